@@ -1,0 +1,101 @@
+// Package testenv decides whether this machine can run a test, and holds the
+// few helpers that tests of every package share.
+package testenv
+
+import (
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// Missing ends a test that this machine cannot run. The message says what to
+// install or change. It is a skip, or a failure with GOPMD_REQUIRE=all.
+func Missing(t testing.TB, message string) {
+	t.Helper()
+	if os.Getenv("GOPMD_REQUIRE") == "all" {
+		t.Fatal("GOPMD_REQUIRE=all: " + message)
+	}
+	t.Skip(message)
+}
+
+// Root requires the superuser.
+func Root(t testing.TB) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		Missing(t, "needs root: run the test with sudo")
+	}
+}
+
+// Program returns the path of a program, which the named Debian package holds.
+func Program(t testing.TB, name, debianPackage string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(t, "needs "+name+": apt-get install "+debianPackage)
+	}
+	return path
+}
+
+const hugepageDir = "/sys/kernel/mm/hugepages/hugepages-2048kB/"
+
+// FreeHugepages returns the number of free 2 MiB pages on the machine.
+func FreeHugepages() int {
+	text, _ := os.ReadFile(hugepageDir + "free_hugepages")
+	n, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return n
+}
+
+// Hugepages requires n free 2 MiB pages.
+func Hugepages(t testing.TB, n int) {
+	t.Helper()
+	if FreeHugepages() < n {
+		Missing(t, "needs "+strconv.Itoa(n)+" free 2 MiB pages: echo 1024 | sudo tee "+hugepageDir+"nr_hugepages")
+	}
+}
+
+// ModuleRoot returns the directory that holds go.mod.
+func ModuleRoot() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// Shared returns the path of public test data, which is kept beside the
+// checkout. Without it the test skips, whatever GOPMD_REQUIRE says.
+func Shared(t testing.TB, name string) string {
+	t.Helper()
+	path := filepath.Join(ModuleRoot(), "..", "shared", name)
+	if _, err := os.Stat(path); err != nil {
+		t.Skip("needs ../shared/" + name)
+	}
+	return path
+}
+
+// Patience bounds every wait in a test. It is long because tests share the
+// machine with busy-polling peers and emulators.
+const Patience = 60 * time.Second
+
+// Eventually waits until done reports true, and fails the test after Patience.
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(Patience); !done(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("timed out waiting until " + what)
+		}
+	}
+}
+
+// Seeded fixes the seed of the rapid property tests, unless -rapid.seed gave one.
+func Seeded(t testing.TB) {
+	t.Helper()
+	if f := flag.Lookup("rapid.seed"); f != nil && f.Value.String() == "0" {
+		if err := f.Value.Set("1"); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
