@@ -1,0 +1,60 @@
+#include "textflag.h"
+
+TEXT ·Full(SB), NOSPLIT, $0-0
+	LOCK
+	ADDL $0, -128(SP)
+	RET
+
+TEXT ·Load(SB), NOSPLIT, $0-0
+	RET
+
+TEXT ·Store(SB), NOSPLIT, $0-0
+	RET
+
+TEXT ·ToDevice(SB), NOSPLIT, $0-0
+	RET
+
+TEXT ·FromDevice(SB), NOSPLIT, $0-0
+	LFENCE
+	RET
+
+TEXT ·WCStart(SB), NOSPLIT, $0-0
+	SFENCE
+	RET
+
+TEXT ·WCFlush(SB), NOSPLIT, $0-0
+	SFENCE
+	RET
+
+TEXT ·Pause(SB), NOSPLIT, $0-0
+	PAUSE
+	RET
+
+TEXT ·Cycles(SB), NOSPLIT, $0-8
+	RDTSC
+	SHLQ $32, DX
+	ORQ DX, AX
+	MOVQ AX, ret+0(FP)
+	RET
+
+TEXT ·Prefetch(SB), NOSPLIT, $0-8
+	MOVQ addr+0(FP), AX
+	PREFETCHT0 (AX)
+	RET
+
+TEXT ·PrefetchWrite(SB), NOSPLIT, $0-8
+	MOVQ addr+0(FP), AX
+	PREFETCHT0 (AX)
+	RET
+
+TEXT ·LoadAcquire16(SB), NOSPLIT, $0-10
+	MOVQ p+0(FP), AX
+	MOVW (AX), AX
+	MOVW AX, ret+8(FP)
+	RET
+
+TEXT ·StoreRelease16(SB), NOSPLIT, $0-10
+	MOVQ p+0(FP), AX
+	MOVW v+8(FP), BX
+	MOVW BX, (AX)
+	RET
