@@ -1,0 +1,166 @@
+package ring
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+	"reflect"
+)
+
+const (
+	maxSize  = 1 << 28
+	maxBytes = min(1<<32, math.MaxInt/2+1)
+)
+
+// Config describes a ring. The modes' zero values are safe for any use.
+type Config struct {
+	// Size is the exact capacity in elements, from 1 to 1<<28. Storage is
+	// rounded up to a power of two and may not exceed 4 GiB (1 GiB on 32-bit
+	// machines).
+	Size int
+	// SingleProducer promises that enqueues never overlap, which makes them cheaper.
+	SingleProducer bool
+	// SingleConsumer promises the same of dequeues.
+	SingleConsumer bool
+}
+
+// Ring is a bounded queue, made by [New]. Any goroutine may call any method,
+// within the promises of its [Config].
+type Ring[T any] struct {
+	_        pad
+	slots    []T // a power of two long
+	size     int
+	pointers bool // T holds pointers, so vacated slots are cleared
+	_        pad
+	prod     side
+	cons     side
+}
+
+// New returns an empty ring.
+func New[T any](cfg Config) (*Ring[T], error) {
+	if cfg.Size < 1 || cfg.Size > maxSize {
+		return nil, fmt.Errorf("ring: size %d is out of range: set Size between 1 and %d", cfg.Size, maxSize)
+	}
+	element := reflect.TypeFor[T]()
+	slots := 1 << bits.Len(uint(cfg.Size-1))
+	if uint64(element.Size()) > maxBytes/uint64(slots) {
+		return nil, fmt.Errorf("ring: %d slots of %d bytes exceed %d GiB: lower Size or queue pointers",
+			slots, element.Size(), maxBytes>>30)
+	}
+	r := &Ring[T]{slots: make([]T, slots), size: cfg.Size, pointers: holdsPointers(element)}
+	r.prod = side{single: cfg.SingleProducer, opposite: &r.cons.tail, lead: uint64(cfg.Size)}
+	r.cons = side{single: cfg.SingleConsumer, opposite: &r.prod.tail}
+	return r, nil
+}
+
+func holdsPointers(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Array:
+		return t.Len() > 0 && holdsPointers(t.Elem())
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if holdsPointers(field.Type) {
+				return true
+			}
+		}
+		return false
+	case reflect.Chan, reflect.Func, reflect.Interface, reflect.Map,
+		reflect.Pointer, reflect.Slice, reflect.String, reflect.UnsafePointer:
+		return true
+	default:
+		return false
+	}
+}
+
+// Cap returns the number of elements that the ring can hold.
+func (r *Ring[T]) Cap() int { return r.size }
+
+// Len returns the number of elements in the ring. While other calls are under
+// way it is an estimate between 0 and Cap.
+func (r *Ring[T]) Len() int {
+	n := int64(loadRelaxed(&r.prod.tail) - loadRelaxed(&r.cons.tail))
+	return int(min(max(n, 0), int64(r.size)))
+}
+
+// Enqueue adds one element and reports whether there was room.
+func (r *Ring[T]) Enqueue(v T) bool {
+	start, n := r.prod.claim(1, 1)
+	if n == 0 {
+		return false
+	}
+	r.slots[r.index(start)] = v
+	r.prod.publish(start, 1)
+	return true
+}
+
+// EnqueueBulk adds all of src and returns true, or adds nothing.
+func (r *Ring[T]) EnqueueBulk(src []T) bool { return r.enqueue(src, len(src)) == len(src) }
+
+// EnqueueBurst adds as long a prefix of src as fits and returns its length.
+func (r *Ring[T]) EnqueueBurst(src []T) int { return r.enqueue(src, 1) }
+
+// Dequeue removes the oldest element and reports whether there was one.
+func (r *Ring[T]) Dequeue() (T, bool) {
+	var zero T
+	start, n := r.cons.claim(1, 1)
+	if n == 0 {
+		return zero, false
+	}
+	slot := &r.slots[r.index(start)]
+	v := *slot
+	if r.pointers {
+		*slot = zero
+	}
+	r.cons.publish(start, 1)
+	return v, true
+}
+
+// DequeueBulk fills dst with the oldest elements and returns true, or removes nothing.
+func (r *Ring[T]) DequeueBulk(dst []T) bool { return r.dequeue(dst, len(dst)) == len(dst) }
+
+// DequeueBurst moves up to len(dst) of the oldest elements to dst and returns how many.
+func (r *Ring[T]) DequeueBurst(dst []T) int { return r.dequeue(dst, 1) }
+
+func (r *Ring[T]) enqueue(src []T, least int) int {
+	start, n := r.prod.claim(least, len(src))
+	if n == 0 {
+		return 0
+	}
+	if done := move(r.slots[r.index(start):], src[:n]); done < n {
+		move(r.slots, src[done:n])
+	}
+	r.prod.publish(start, n)
+	return n
+}
+
+func (r *Ring[T]) dequeue(dst []T, least int) int {
+	start, n := r.cons.claim(least, len(dst))
+	if n == 0 {
+		return 0
+	}
+	if done := move(dst[:n], r.slots[r.index(start):]); done < n {
+		move(dst[done:n], r.slots)
+	}
+	if r.pointers {
+		r.vacate(start, n)
+	}
+	r.cons.publish(start, n)
+	return n
+}
+
+func (r *Ring[T]) index(position uint64) int { return int(position) & (len(r.slots) - 1) }
+
+// span returns n slots from a position on, split where the storage wraps.
+func (r *Ring[T]) span(start uint64, n int) (first, second []T) {
+	i := r.index(start)
+	end := min(i+n, len(r.slots))
+	rest := i + n - end
+	return r.slots[i:end:end], r.slots[:rest:rest]
+}
+
+// vacate drops the references in n slots that the caller owns.
+func (r *Ring[T]) vacate(start uint64, n int) {
+	first, second := r.span(start, n)
+	clear(first)
+	clear(second)
+}
