@@ -1,0 +1,143 @@
+package hugepage
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"runtime/debug"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// errNoPages marks the kernel's refusal to supply pages, whatever the cause.
+var errNoPages = errors.New("the kernel supplied no pages")
+
+// layout describes a segment to be made.
+type layout struct {
+	size            int // a multiple of pageSize
+	pageSize        int
+	align           int // of the address and the IOVA; at least pageSize
+	transparentSize int // of the transparent hugepages to ask for, or 0
+	hugetlb         bool
+	dir             string // a hugetlbfs directory, or "" for a memfd
+	nodes           []int  // sorted; empty for any
+	soleNode        bool   // the machine has one NUMA node
+	exclusive       bool
+}
+
+// segment is one file, mapped whole.
+type segment struct {
+	layout
+	fd       int
+	bytes    []byte
+	iova     uint64   // of the first byte, unless physical is set
+	physical []uint64 // the address of each page, under IOVAPhysical
+
+	// Memory.mu guards the rest.
+	free     freeList
+	blocks   int
+	retired  bool
+	mappings []mapping
+}
+
+func newSegment(l layout) (*segment, error) {
+	fd, err := createFile(l)
+	if err != nil {
+		return nil, err
+	}
+	s := &segment{layout: l, fd: fd, free: freeList{{0, uint64(l.size)}}}
+	if s.bytes, err = mapAligned(fd, l.size, l.align); err != nil {
+		unix.Close(fd)
+		if errors.Is(err, unix.ENOMEM) {
+			err = fmt.Errorf("%w (%w)", errNoPages, err)
+		}
+		return nil, err
+	}
+	if err = s.bind(); err == nil {
+		err = s.populate()
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func (s *segment) close() error { return errors.Join(unmap(s.bytes), unix.Close(s.fd)) }
+
+// carve finds room for r among the blocks already in the segment.
+func (s *segment) carve(r request) (offset int, ok bool) {
+	if s.exclusive || r.Exclusive || s.retired || r.Align > s.align || !s.within(r.Nodes) {
+		return 0, false
+	}
+	var boundary uint64
+	if s.physical != nil && r.size <= s.pageSize {
+		boundary = uint64(s.pageSize)
+	}
+	start, ok := s.free.take(uint64(r.size), uint64(r.Align), boundary)
+	if ok {
+		s.blocks++
+	}
+	return int(start), ok
+}
+
+// within reports whether all of the segment is sure to be on the given nodes.
+func (s *segment) within(nodes []int) bool {
+	if len(nodes) == 0 || s.soleNode {
+		return true
+	}
+	return len(s.nodes) > 0 && !slices.ContainsFunc(s.nodes, func(n int) bool { return !slices.Contains(nodes, n) })
+}
+
+// bind confines the pages, none of which exists yet, to the segment's nodes.
+func (s *segment) bind() error {
+	if len(s.nodes) == 0 {
+		return nil
+	}
+	mask := make([]uint, slices.Max(s.nodes)/bits.UintSize+1)
+	for _, node := range s.nodes {
+		mask[node/bits.UintSize] |= 1 << (node % bits.UintSize)
+	}
+	err := mbind(s.bytes, mask)
+	switch {
+	case err == nil || s.soleNode: // with one node, a refusal changes nothing
+		return nil
+	case errors.Is(err, unix.EINVAL):
+		return fmt.Errorf("NUMA nodes %v have no memory that this process may use (mbind: %w): choose others, or widen cpuset.mems", s.nodes, err)
+	}
+	return fmt.Errorf("cannot place memory on NUMA nodes %v (mbind: %w): in a container, add the capability SYS_NICE", s.nodes, err)
+}
+
+// populate makes every page present and writable.
+func (s *segment) populate() error {
+	if s.transparentSize > 0 {
+		// MADV_HUGEPAGE is enough unless shmem_enabled is "never". MADV_COLLAPSE
+		// overrides that, but skips a range with no page in it; one page each
+		// also picks the node and leaves little to copy. Both may be refused.
+		whole := s.bytes[:s.size&^(s.transparentSize-1)]
+		_ = unix.Madvise(whole, unix.MADV_HUGEPAGE)
+		if err := touch(whole, s.transparentSize); err != nil {
+			return err
+		}
+		_ = unix.Madvise(whole, unix.MADV_COLLAPSE)
+	}
+	if err := unix.Madvise(s.bytes, unix.MADV_POPULATE_WRITE); errors.Is(err, unix.EFAULT) || errors.Is(err, unix.ENOMEM) {
+		return fmt.Errorf("%w (madvise: %w)", errNoPages, err)
+	}
+	// Linux before 5.14 refuses that advice, and qemu-user only pretends to take it.
+	return touch(s.bytes, s.pageSize)
+}
+
+// touch writes to each page of fresh memory, turning a SIGBUS into an error.
+func touch(memory []byte, pageSize int) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil {
+			err = fmt.Errorf("%w (fault on first use)", errNoPages)
+		}
+	}()
+	for i := 0; i < len(memory); i += pageSize {
+		memory[i] = 0
+	}
+	return nil
+}
