@@ -1,0 +1,126 @@
+#include "textflag.h"
+
+#define TO_DEVICE DMB $0x2 // oshst
+#define FROM_DEVICE DMB $0x1 // oshld
+#define WC_FENCE DSB $0xe // st
+
+TEXT ·full(SB), NOSPLIT, $0-0
+	DMB	$0xb // ish
+	RET
+
+TEXT ·load(SB), NOSPLIT, $0-0
+	DMB	$0x9 // ishld
+	RET
+
+TEXT ·store(SB), NOSPLIT, $0-0
+	DMB	$0xa // ishst
+	RET
+
+TEXT ·toDevice(SB), NOSPLIT, $0-0
+	TO_DEVICE
+	RET
+
+TEXT ·fromDevice(SB), NOSPLIT, $0-0
+	FROM_DEVICE
+	RET
+
+TEXT ·wcFence(SB), NOSPLIT, $0-0
+	WC_FENCE
+	RET
+
+TEXT ·pause(SB), NOSPLIT, $0-0
+	YIELD
+	RET
+
+TEXT ·cycles(SB), NOSPLIT, $0-8
+	MRS	CNTVCT_EL0, R0
+	MOVD	R0, ret+0(FP)
+	RET
+
+TEXT ·prefetch(SB), NOSPLIT, $0-8
+	MOVD	addr+0(FP), R0
+	PRFM	(R0), PLDL1KEEP
+	RET
+
+TEXT ·prefetchWrite(SB), NOSPLIT, $0-8
+	MOVD	addr+0(FP), R0
+	PRFM	(R0), PSTL1KEEP
+	RET
+
+TEXT ·read8(SB), NOSPLIT, $0-9
+	MOVD	p+0(FP), R0
+	MOVBU	(R0), R1
+	FROM_DEVICE
+	MOVB	R1, ret+8(FP)
+	RET
+
+TEXT ·read16(SB), NOSPLIT, $0-10
+	MOVD	p+0(FP), R0
+	MOVHU	(R0), R1
+	FROM_DEVICE
+	MOVH	R1, ret+8(FP)
+	RET
+
+TEXT ·read32(SB), NOSPLIT, $0-12
+	MOVD	p+0(FP), R0
+	MOVWU	(R0), R1
+	FROM_DEVICE
+	MOVW	R1, ret+8(FP)
+	RET
+
+TEXT ·read64(SB), NOSPLIT, $0-16
+	MOVD	p+0(FP), R0
+	MOVD	(R0), R1
+	FROM_DEVICE
+	MOVD	R1, ret+8(FP)
+	RET
+
+TEXT ·write8(SB), NOSPLIT, $0-9
+	MOVD	p+0(FP), R0
+	MOVBU	v+8(FP), R1
+	TO_DEVICE
+	MOVB	R1, (R0)
+	RET
+
+TEXT ·write16(SB), NOSPLIT, $0-10
+	MOVD	p+0(FP), R0
+	MOVHU	v+8(FP), R1
+	TO_DEVICE
+	MOVH	R1, (R0)
+	RET
+
+TEXT ·write32(SB), NOSPLIT, $0-12
+	MOVD	p+0(FP), R0
+	MOVWU	v+8(FP), R1
+	TO_DEVICE
+	MOVW	R1, (R0)
+	RET
+
+TEXT ·write64(SB), NOSPLIT, $0-16
+	MOVD	p+0(FP), R0
+	MOVD	v+8(FP), R1
+	TO_DEVICE
+	MOVD	R1, (R0)
+	RET
+
+TEXT ·writeRelaxed64(SB), NOSPLIT, $0-16
+	MOVD	p+0(FP), R0
+	MOVD	v+8(FP), R1
+	MOVD	R1, (R0)
+	RET
+
+TEXT ·doorbell32(SB), NOSPLIT, $0-12
+	MOVD	p+0(FP), R0
+	MOVWU	v+8(FP), R1
+	WC_FENCE
+	MOVW	R1, (R0)
+	WC_FENCE
+	RET
+
+TEXT ·doorbell64(SB), NOSPLIT, $0-16
+	MOVD	p+0(FP), R0
+	MOVD	v+8(FP), R1
+	WC_FENCE
+	MOVD	R1, (R0)
+	WC_FENCE
+	RET

@@ -1,0 +1,107 @@
+#include "textflag.h"
+
+#define TO_DEVICE SYNC
+#define FROM_DEVICE SYNC
+#define WC_FENCE SYNC
+
+TEXT ·full(SB), NOSPLIT, $0-0
+	SYNC
+	RET
+
+TEXT ·load(SB), NOSPLIT, $0-0
+	SYNC
+	RET
+
+TEXT ·store(SB), NOSPLIT, $0-0
+	SYNC
+	RET
+
+TEXT ·toDevice(SB), NOSPLIT, $0-0
+	TO_DEVICE
+	RET
+
+TEXT ·fromDevice(SB), NOSPLIT, $0-0
+	FROM_DEVICE
+	RET
+
+TEXT ·wcFence(SB), NOSPLIT, $0-0
+	WC_FENCE
+	RET
+
+TEXT ·read8(SB), NOSPLIT, $0-9
+	MOVV	p+0(FP), R1
+	MOVBU	(R1), R2
+	FROM_DEVICE
+	MOVB	R2, ret+8(FP)
+	RET
+
+TEXT ·read16(SB), NOSPLIT, $0-10
+	MOVV	p+0(FP), R1
+	MOVHU	(R1), R2
+	FROM_DEVICE
+	MOVH	R2, ret+8(FP)
+	RET
+
+TEXT ·read32(SB), NOSPLIT, $0-12
+	MOVV	p+0(FP), R1
+	MOVWU	(R1), R2
+	FROM_DEVICE
+	MOVW	R2, ret+8(FP)
+	RET
+
+TEXT ·read64(SB), NOSPLIT, $0-16
+	MOVV	p+0(FP), R1
+	MOVV	(R1), R2
+	FROM_DEVICE
+	MOVV	R2, ret+8(FP)
+	RET
+
+TEXT ·write8(SB), NOSPLIT, $0-9
+	MOVV	p+0(FP), R1
+	MOVBU	v+8(FP), R2
+	TO_DEVICE
+	MOVB	R2, (R1)
+	RET
+
+TEXT ·write16(SB), NOSPLIT, $0-10
+	MOVV	p+0(FP), R1
+	MOVHU	v+8(FP), R2
+	TO_DEVICE
+	MOVH	R2, (R1)
+	RET
+
+TEXT ·write32(SB), NOSPLIT, $0-12
+	MOVV	p+0(FP), R1
+	MOVWU	v+8(FP), R2
+	TO_DEVICE
+	MOVW	R2, (R1)
+	RET
+
+TEXT ·write64(SB), NOSPLIT, $0-16
+	MOVV	p+0(FP), R1
+	MOVV	v+8(FP), R2
+	TO_DEVICE
+	MOVV	R2, (R1)
+	RET
+
+TEXT ·writeRelaxed64(SB), NOSPLIT, $0-16
+	MOVV	p+0(FP), R1
+	MOVV	v+8(FP), R2
+	MOVV	R2, (R1)
+	RET
+
+TEXT ·doorbell32(SB), NOSPLIT, $0-12
+	MOVV	p+0(FP), R1
+	MOVWU	v+8(FP), R2
+	WC_FENCE
+	MOVW	R2, (R1)
+	WC_FENCE
+	RET
+
+TEXT ·doorbell64(SB), NOSPLIT, $0-16
+	MOVV	p+0(FP), R1
+	MOVV	v+8(FP), R2
+	WC_FENCE
+	MOVV	R2, (R1)
+	WC_FENCE
+	RET

@@ -1,0 +1,127 @@
+#include "textflag.h"
+
+#define TO_DEVICE SYNC
+#define FROM_DEVICE SYNC
+#define WC_FENCE SYNC
+
+TEXT ·full(SB), NOSPLIT, $0-0
+	SYNC
+	RET
+
+TEXT ·load(SB), NOSPLIT, $0-0
+	SYNC
+	RET
+
+TEXT ·store(SB), NOSPLIT, $0-0
+	SYNC
+	RET
+
+TEXT ·toDevice(SB), NOSPLIT, $0-0
+	TO_DEVICE
+	RET
+
+TEXT ·fromDevice(SB), NOSPLIT, $0-0
+	FROM_DEVICE
+	RET
+
+TEXT ·wcFence(SB), NOSPLIT, $0-0
+	WC_FENCE
+	RET
+
+TEXT ·pause(SB), NOSPLIT, $0-0
+	OR	R1, R1, R1 // low thread priority
+	OR	R2, R2, R2 // back to normal
+	RET
+
+TEXT ·cycles(SB), NOSPLIT, $0-8
+	MOVD	SPR(268), R3 // time base
+	MOVD	R3, ret+0(FP)
+	RET
+
+TEXT ·prefetch(SB), NOSPLIT, $0-8
+	MOVD	addr+0(FP), R3
+	DCBT	(R3)
+	RET
+
+TEXT ·prefetchWrite(SB), NOSPLIT, $0-8
+	MOVD	addr+0(FP), R3
+	DCBTST	(R3)
+	RET
+
+TEXT ·read8(SB), NOSPLIT, $0-9
+	MOVD	p+0(FP), R3
+	MOVBZ	(R3), R4
+	FROM_DEVICE
+	MOVB	R4, ret+8(FP)
+	RET
+
+TEXT ·read16(SB), NOSPLIT, $0-10
+	MOVD	p+0(FP), R3
+	MOVHZ	(R3), R4
+	FROM_DEVICE
+	MOVH	R4, ret+8(FP)
+	RET
+
+TEXT ·read32(SB), NOSPLIT, $0-12
+	MOVD	p+0(FP), R3
+	MOVWZ	(R3), R4
+	FROM_DEVICE
+	MOVW	R4, ret+8(FP)
+	RET
+
+TEXT ·read64(SB), NOSPLIT, $0-16
+	MOVD	p+0(FP), R3
+	MOVD	(R3), R4
+	FROM_DEVICE
+	MOVD	R4, ret+8(FP)
+	RET
+
+TEXT ·write8(SB), NOSPLIT, $0-9
+	MOVD	p+0(FP), R3
+	MOVBZ	v+8(FP), R4
+	TO_DEVICE
+	MOVB	R4, (R3)
+	RET
+
+TEXT ·write16(SB), NOSPLIT, $0-10
+	MOVD	p+0(FP), R3
+	MOVHZ	v+8(FP), R4
+	TO_DEVICE
+	MOVH	R4, (R3)
+	RET
+
+TEXT ·write32(SB), NOSPLIT, $0-12
+	MOVD	p+0(FP), R3
+	MOVWZ	v+8(FP), R4
+	TO_DEVICE
+	MOVW	R4, (R3)
+	RET
+
+TEXT ·write64(SB), NOSPLIT, $0-16
+	MOVD	p+0(FP), R3
+	MOVD	v+8(FP), R4
+	TO_DEVICE
+	MOVD	R4, (R3)
+	RET
+
+TEXT ·writeRelaxed64(SB), NOSPLIT, $0-16
+	MOVD	p+0(FP), R3
+	MOVD	v+8(FP), R4
+	MOVD	R4, (R3)
+	RET
+
+TEXT ·doorbell32(SB), NOSPLIT, $0-12
+	MOVD	p+0(FP), R3
+	MOVWZ	v+8(FP), R4
+	WC_FENCE
+	MOVW	R4, (R3)
+	WC_FENCE
+	RET
+
+TEXT ·doorbell64(SB), NOSPLIT, $0-16
+	MOVD	p+0(FP), R3
+	MOVD	v+8(FP), R4
+	WC_FENCE
+	MOVD	R4, (R3)
+	WC_FENCE
+	RET
