@@ -1,0 +1,146 @@
+package mbuf
+
+import "iter"
+
+// Buf is a handle to a packet buffer. The zero Buf refers to nothing.
+type Buf struct {
+	life life // empty unless debugging
+	addr uintptr
+}
+
+// IsZero reports whether b refers to nothing.
+func (b Buf) IsZero() bool { return b.addr == 0 }
+
+// Bytes returns the first segment's data, with its capacity clipped. The slice
+// is valid until b is freed or sent, and may be written only if [Buf.Writable].
+func (b Buf) Bytes() []byte { return b.header().bytes() }
+
+// Len returns the length of the whole packet.
+func (b Buf) Len() int { return int(b.header().packetLen) }
+
+// Headroom returns how many bytes Prepend can add.
+func (b Buf) Headroom() int { return int(b.header().offset) }
+
+// Tailroom returns how many bytes Append can add.
+func (b Buf) Tailroom() int { return b.header().lastSegment().tailroom() }
+
+// Prepend grows the packet by n bytes at its front and returns them,
+// uninitialised. It returns nil if the headroom is short or shared with a clone.
+func (b Buf) Prepend(n int) []byte {
+	h := b.header()
+	if uint(n) > uint(h.offset) || !h.exclusive() {
+		return nil
+	}
+	h.offset -= uint16(n)
+	h.segmentLen += uint16(n)
+	h.packetLen += uint32(n)
+	return bytesAt(h.room+uintptr(h.offset), n)
+}
+
+// Append grows the last segment by n bytes and returns them, uninitialised. It
+// returns nil if the tailroom is short or shared with a clone. [Cache.Write]
+// adds segments as needed.
+func (b Buf) Append(n int) []byte {
+	h := b.header()
+	last := h.lastSegment()
+	if uint(n) > uint(last.tailroom()) || !last.exclusive() {
+		return nil
+	}
+	end := last.room + uintptr(last.offset) + uintptr(last.segmentLen)
+	last.segmentLen += uint16(n)
+	h.packetLen += uint32(n)
+	return bytesAt(end, n)
+}
+
+// TrimFront removes n bytes from the first segment. It reports false, and
+// changes nothing, if that segment is shorter.
+func (b Buf) TrimFront(n int) bool {
+	h := b.header()
+	if uint(n) > uint(h.segmentLen) {
+		return false
+	}
+	h.offset += uint16(n)
+	h.segmentLen -= uint16(n)
+	h.packetLen -= uint32(n)
+	return true
+}
+
+// TrimBack removes n bytes from the last segment. It reports false, and changes
+// nothing, if that segment is shorter. [Cache.Truncate] crosses segments.
+func (b Buf) TrimBack(n int) bool {
+	h := b.header()
+	last := h.lastSegment()
+	if uint(n) > uint(last.segmentLen) {
+		return false
+	}
+	last.segmentLen -= uint16(n)
+	h.packetLen -= uint32(n)
+	return true
+}
+
+// Chained reports whether another segment follows b.
+func (b Buf) Chained() bool { return b.header().owner&stateChained != 0 }
+
+// Next returns the segment after b, or the zero Buf. The packet keeps owning
+// it: use only its Bytes, Addr, IOVA, Chained and Next. A segment may be empty.
+func (b Buf) Next() Buf {
+	if next := b.header().nextSegment(); next != nil {
+		return next.handle()
+	}
+	return Buf{}
+}
+
+// Segments yields the data of each segment in order.
+func (b Buf) Segments() iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for h := b.header(); h != nil && yield(h.bytes()); {
+			h = h.nextSegment()
+		}
+	}
+}
+
+// Chain appends the packet tail to b, which takes ownership of it. The
+// metadata of tail is dropped.
+func (b Buf) Chain(tail Buf) {
+	h, t := b.header(), tail.header()
+	h.lastSegment().link(t)
+	h.packetLen += t.packetLen
+}
+
+// CopyTo copies the packet's bytes from offset on into dst, across segments,
+// and returns how many it copied.
+func (b Buf) CopyTo(dst []byte, offset int) int {
+	copied := 0
+	for h := b.header(); h != nil && copied < len(dst); h = h.nextSegment() {
+		if data := h.bytes(); offset < len(data) {
+			copied += copy(dst[copied:], data[offset:])
+			offset = 0
+		} else {
+			offset -= len(data)
+		}
+	}
+	return copied
+}
+
+// Writable reports whether the packet's bytes may be changed, which is so
+// unless a clone shares them. See [Cache.MakeWritable].
+func (b Buf) Writable() bool {
+	h := b.header()
+	return h.owner&stateMask == 0 || h.allExclusive()
+}
+
+func (h *header) allExclusive() bool {
+	for ; h != nil; h = h.nextSegment() {
+		if !h.exclusive() {
+			return false
+		}
+	}
+	return true
+}
+
+// Private returns the application's bytes in this buffer, as reserved by
+// [PoolConfig.PrivateSize]. They are zero when the pool is made and are never
+// cleared, copied or cloned. Do not store Go pointers in them.
+func (b Buf) Private() []byte {
+	return bytesAt(b.addr+uintptr(headerSize), b.header().pool().privateSize)
+}

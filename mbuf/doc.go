@@ -1,0 +1,16 @@
+// Package mbuf provides packet buffers, the pools they come from, and the
+// per-goroutine caches that make allocating and freeing them cheap.
+//
+// A [Buf] is a handle to memory outside the Go heap. It holds no Go pointer,
+// so moving handles costs no write barrier and gives the garbage collector
+// nothing to scan. In exchange, a buffer must be freed or sent exactly once,
+// and neither its handle nor a slice of its bytes may be used afterwards. One
+// goroutine owns a buffer at a time.
+//
+// A packet is one buffer, or a chain of them called segments. The first
+// segment stands for the packet and carries its length and metadata.
+//
+// Building with -tags gopmd_debug turns a double free, a use after free and a
+// write after free into a panic that names the call sites, and makes
+// [Pool.Close] list where each leaked buffer was allocated.
+package mbuf

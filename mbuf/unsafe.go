@@ -1,0 +1,32 @@
+package mbuf
+
+import "unsafe"
+
+// headerSize is a whole number of cache lines.
+const headerSize = (int(unsafe.Sizeof(header{})) + cacheLine - 1) &^ (cacheLine - 1)
+
+func headerAt(addr uintptr) *header { return (*header)(unsafe.Add(nil, addr)) }
+
+func (h *header) address() uintptr { return uintptr(unsafe.Pointer(h)) }
+
+// pool follows a pointer that the collector cannot see; NewPool pins its target.
+func (h *header) pool() *Pool { return (*Pool)(unsafe.Add(nil, h.owner&^stateMask)) }
+
+func (p *Pool) address() uintptr { return uintptr(unsafe.Pointer(p)) }
+
+// bytesAt is unsafe.Slice without the overflow and nil checks, which would be
+// paid for every packet.
+func bytesAt(addr uintptr, n int) []byte {
+	s := struct {
+		data     unsafe.Pointer
+		len, cap int
+	}{unsafe.Add(nil, addr), n, n}
+	return *(*[]byte)(unsafe.Pointer(&s))
+}
+
+// freshWords is a fresh that the compiler can hold in two registers.
+type freshWords struct{ lengths, metadata uint64 }
+
+func (f *fresh) words() freshWords { return *(*freshWords)(unsafe.Pointer(f)) }
+
+func (f *fresh) setWords(w freshWords) { *(*freshWords)(unsafe.Pointer(f)) = w }
