@@ -15,8 +15,8 @@
 // A ring is linearizable as a bounded queue, with one exception: slots that
 // another call is still filling or emptying count as taken. So an enqueue can
 // find less room than there is, by at most the number of elements that
-// overlapping calls move. With a single producer and a single consumer, the
-// exception applies only to bursts and reservations.
+// overlapping calls move. There is no exception for a single producer and a
+// single consumer that use neither bursts nor reservations.
 //
 // Goroutines that share a side copy in parallel but finish in the order they
 // began, as in DPDK's default mode. One that is preempted in mid-call therefore

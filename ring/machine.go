@@ -26,40 +26,21 @@ func swapAcquireRelease(p *uint64, old, v uint64) bool {
 func move[T any](dst, src []T) int { return copy(dst, src) }
 
 const (
-	spinRounds  = 128 // outlasts a call that is running on another core
 	yieldRounds = 256
 	nap         = 50 * time.Microsecond
 )
 
-// A waiter paces a goroutine that waits for another on its side.
-type waiter struct{ rounds int }
-
-func (w *waiter) wait() {
+// backOff passes time while another goroutine on this side finishes its call.
+// The round counts from 0 within one wait.
+func backOff(round int) {
 	switch {
-	case w.rounds < spinRounds:
+	case round < spinRounds:
 		barrier.Pause()
-	case w.rounds < spinRounds+yieldRounds:
-		yield()
+	case round < spinRounds+yieldRounds:
+		runtime.Gosched()                                     // it may lack a processor,
+		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // or its thread a CPU
 	default:
 		// Yielding does not make way for a thread of lower priority.
 		time.Sleep(nap)
-		return
 	}
-	w.rounds++
-}
-
-// leave ends a wait. A goroutine that had to yield does so once more, now that
-// it has no claim. Otherwise it would claim again behind those still parked,
-// and from then on every call would cost a context switch.
-func (w *waiter) leave() {
-	if w.rounds > spinRounds {
-		yield()
-	}
-}
-
-// yield gives way to a goroutine that lacks a processor, and then to a thread
-// that lacks a CPU.
-func yield() {
-	runtime.Gosched()
-	_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // cannot fail
 }

@@ -10,6 +10,9 @@ type pad [128]byte
 // head so far past any limit that the room looks negative.
 const held = 1 << 62
 
+// spinRounds of waiting outlast a call that is running on another core.
+const spinRounds = 128
+
 // A side is the producers' or the consumers' half of the protocol. A call claims
 // slots by moving head, uses them, and publishes them by moving tail.
 //
@@ -24,6 +27,7 @@ type side struct {
 	limit    uint64           // an earlier value of *opposite + lead, which saves reading the other core's line
 	lead     uint64           // how far head may pass the opposite tail: the capacity, or 0 for consumers
 	opposite *uint64          // the other side's tail
+	stalled  atomic.Int32     // calls that wait behind a preempted one
 	single   bool             // head and limit belong to one goroutine
 	_        pad
 	_        [0]atomic.Uint64
@@ -57,8 +61,13 @@ func (s *side) claimShared(least, most int, hold bool) (start uint64, n int) {
 	if most == 0 {
 		return 0, 0
 	}
-	var w waiter
-	for {
+	for round := 0; ; round++ {
+		if s.stalled.Load() != 0 {
+			// Claims that queue up behind a preempted call each need a context
+			// switch to finish, and new ones would keep that queue alive forever.
+			backOff(spinRounds + round)
+			continue
+		}
 		// A1 pairs with R2 and R3, so the opposite tail read below is at least
 		// as new as the one that let head get here. An older one would make up
 		// a full or empty ring that never was.
@@ -69,7 +78,7 @@ func (s *side) claimShared(least, most int, hold bool) (start uint64, n int) {
 			limit := s.currentLimit()
 			room = int64(limit - start)
 			if room < 0 { // held
-				w.wait()
+				backOff(round)
 				continue
 			}
 			if room < int64(least) {
@@ -99,15 +108,31 @@ func (s *side) currentLimit() uint64 {
 
 // publish hands n > 0 claimed slots to the other side.
 func (s *side) publish(start uint64, n int) {
-	var w waiter
-	// A5 pairs with the R4 of the claim before this one, so that the R4 below
-	// vouches for that claim's slots too.
-	for !s.single && loadAcquire(&s.tail) != start {
-		w.wait()
+	if !s.single && !s.isTurn(start) {
+		s.awaitTurn(start)
 	}
 	// R4 pairs with A5 and with the other side's A4.
 	storeRelease(&s.tail, start+uint64(n))
-	w.leave()
+}
+
+func (s *side) isTurn(start uint64) bool {
+	// A5 pairs with the R4 of the claim before this one, so that this claim's
+	// R4 vouches for those slots too.
+	return loadAcquire(&s.tail) == start
+}
+
+func (s *side) awaitTurn(start uint64) {
+	for round := range spinRounds {
+		backOff(round)
+		if s.isTurn(start) {
+			return
+		}
+	}
+	s.stalled.Add(1)
+	for round := spinRounds; !s.isTurn(start); round++ {
+		backOff(round)
+	}
+	s.stalled.Add(-1)
 }
 
 // hold takes up to most slots and keeps later claims out until commit, which
