@@ -1,0 +1,3 @@
+package packet
+
+func sum(data []byte) uint16 { return sumWords(data, 0) }

@@ -1,0 +1,120 @@
+package packet
+
+import "github.com/gopmd/gopmd/mbuf"
+
+// FinishChecksum completes an unfinished checksum and marks it good; any other
+// packet needs nothing. It reports false, and changes nothing, if the position
+// is out of range or b is read-only. Cut a packet that has a segment size with
+// [Segment] first.
+func FinishChecksum(b mbuf.Buf) bool {
+	start, offset, unfinished := b.UnfinishedChecksum()
+	if !unfinished {
+		return true
+	}
+	if start+offset+2 > b.Len() || !b.Writable() {
+		return false
+	}
+	storeChecksum(b, start, offset, ^sumRange(b, start, b.Len()))
+	return true
+}
+
+// storeChecksum tells UDP by the field's offset, which holds inside tunnels too.
+func storeChecksum(b mbuf.Buf, start, offset int, checksum uint16) {
+	if offset == udpChecksumAt {
+		checksum = present(checksum)
+	}
+	write16At(b, start+offset, checksum)
+	b.SetChecksum(mbuf.ChecksumGood)
+}
+
+// RepairChecksum recomputes a TCP or UDP checksum whose state is unknown, marks
+// it good and reports true. It is for ports that receive unfinished checksums
+// without being told, as AF_XDP does on veth, and it hides real corruption.
+//
+// It leaves all else alone: other states and protocols, fragments, UDP without
+// a checksum, and packets that are malformed, cut short or read-only.
+func RepairChecksum(b mbuf.Buf) bool {
+	if b.Checksum() != mbuf.ChecksumUnknown || !b.Writable() {
+		return false
+	}
+	frame := b.Bytes()
+	if scattered(b) {
+		frame = new(headerRoom).gather(b)
+	}
+	var l layout
+	if !l.parse(frame) || !l.summable() || l.end > b.Len() {
+		return false
+	}
+	if n, ok := l.transportLen(frame); !ok || l.transport+n > l.end {
+		return false
+	}
+	length := l.end - l.transport
+	if l.protocol == ProtocolUDP {
+		udp := UDP(frame[l.transport:])
+		if udp.Checksum() == 0 || !udp.Valid() || udp.TotalLen() > length {
+			return false
+		}
+		length = udp.TotalLen()
+	}
+	offset := l.checksumOffset()
+	// Subtracting the old field avoids a store just before the loads that sum it.
+	seed := add(pseudoSum(l.addressSum(frame), l.protocol, length), ^get16(frame, l.transport+offset))
+	storeChecksum(b, l.transport, offset, ^add(seed, sumRange(b, l.transport, l.transport+length)))
+	return true
+}
+
+// InsertVLAN moves the tag that b holds, if any, into its bytes and returns the
+// packet. Without headroom it shifts the bytes, and takes a segment from c if
+// there is no tailroom either. It reports false if b is read-only or shorter
+// than its addresses, or the pool is empty; b is then unchanged and still the
+// caller's.
+func InsertVLAN(c *mbuf.Cache, b mbuf.Buf) (mbuf.Buf, bool) {
+	held, ok := b.VLAN()
+	if !ok {
+		return b, true
+	}
+	if b.Len() < etherTypeAt || !b.Writable() {
+		return b, false
+	}
+	var tag [VLANLen]byte
+	put16(tag[:], 0, held.TPID)
+	put16(tag[:], 2, held.TCI)
+	if len(b.Bytes()) >= etherTypeAt && b.Prepend(VLANLen) != nil {
+		frame := b.Bytes()
+		addresses := [etherTypeAt]byte(frame[VLANLen:])
+		*(*[etherTypeAt]byte)(frame) = addresses
+		*(*[VLANLen]byte)(frame[etherTypeAt:]) = tag
+	} else if !shiftIn(c, b, tag) {
+		return b, false
+	}
+	if lengths, ok := b.Headers(); ok {
+		if lengths.OuterL2 != 0 {
+			lengths.OuterL2 += VLANLen
+		} else {
+			lengths.L2 += VLANLen
+		}
+		b.SetHeaders(lengths)
+	}
+	b.ClearVLAN()
+	return b, true
+}
+
+// shiftIn puts carry after the addresses by growing b at its end.
+func shiftIn(c *mbuf.Cache, b mbuf.Buf, carry [VLANLen]byte) bool {
+	if !c.Write(b, carry[:]) {
+		return false
+	}
+	at := seek(b, etherTypeAt)
+	for data := at.take(b.Len()); len(data) > 0; data = at.take(b.Len()) {
+		n := min(len(data), VLANLen)
+		var next [VLANLen]byte
+		copy(next[copy(next[:], carry[n:]):], data[len(data)-n:])
+		copy(data[n:], data)
+		copy(data, carry[:n])
+		carry = next
+	}
+	if start, offset, ok := b.UnfinishedChecksum(); ok {
+		b.SetUnfinishedChecksum(start+VLANLen, offset)
+	}
+	return true
+}
