@@ -94,10 +94,10 @@ func (r *Ring[T]) Enqueue(v T) bool {
 }
 
 // EnqueueBulk adds all of src and returns true, or adds nothing.
-func (r *Ring[T]) EnqueueBulk(src []T) bool { return r.enqueue(src, len(src)) == len(src) }
+func (r *Ring[T]) EnqueueBulk(src []T) bool { return r.transfer(&r.prod, src, len(src)) == len(src) }
 
 // EnqueueBurst adds as long a prefix of src as fits and returns its length.
-func (r *Ring[T]) EnqueueBurst(src []T) int { return r.enqueue(src, 1) }
+func (r *Ring[T]) EnqueueBurst(src []T) int { return r.transfer(&r.prod, src, 1) }
 
 // Dequeue removes the oldest element and reports whether there was one.
 func (r *Ring[T]) Dequeue() (T, bool) {
@@ -116,36 +116,49 @@ func (r *Ring[T]) Dequeue() (T, bool) {
 }
 
 // DequeueBulk fills dst with the oldest elements and returns true, or removes nothing.
-func (r *Ring[T]) DequeueBulk(dst []T) bool { return r.dequeue(dst, len(dst)) == len(dst) }
+func (r *Ring[T]) DequeueBulk(dst []T) bool { return r.transfer(&r.cons, dst, len(dst)) == len(dst) }
 
 // DequeueBurst moves up to len(dst) of the oldest elements to dst and returns how many.
-func (r *Ring[T]) DequeueBurst(dst []T) int { return r.dequeue(dst, 1) }
+func (r *Ring[T]) DequeueBurst(dst []T) int { return r.transfer(&r.cons, dst, 1) }
 
-func (r *Ring[T]) enqueue(src []T, least int) int {
-	start, n := r.prod.claim(least, len(src))
+// transfer moves between least and len(buf) elements through one side. It spells
+// out side.claim and side.publish, which are too big to inline.
+func (r *Ring[T]) transfer(s *side, buf []T, least int) (n int) {
+	var start uint64
+	if s.single {
+		start, n = s.claimSingle(least, len(buf))
+	} else if start, n = s.tryShared(least, len(buf), false); n == busy {
+		start, n = s.claimShared(least, len(buf), false)
+	}
 	if n == 0 {
 		return 0
 	}
-	if done := move(r.slots[r.index(start):], src[:n]); done < n {
-		move(r.slots, src[done:n])
+	switch i := r.index(start); {
+	case i+n > len(r.slots) || r.pointers:
+		r.copySpan(s, buf[:n], start)
+	case s == &r.prod:
+		move(r.slots[i:i+n], buf[:n])
+	default:
+		move(buf[:n], r.slots[i:i+n])
 	}
-	r.prod.publish(start, n)
+	if !s.isTurn(start) {
+		s.awaitTurn(start)
+	}
+	s.moveTail(start + uint64(n))
 	return n
 }
 
-func (r *Ring[T]) dequeue(dst []T, least int) int {
-	start, n := r.cons.claim(least, len(dst))
-	if n == 0 {
-		return 0
+// copySpan is the copy in transfer for slots that may wrap or hold pointers.
+func (r *Ring[T]) copySpan(s *side, buf []T, start uint64) {
+	first, second := r.span(start, len(buf))
+	if s == &r.prod {
+		move(second, buf[move(first, buf):])
+		return
 	}
-	if done := move(dst[:n], r.slots[r.index(start):]); done < n {
-		move(dst[done:n], r.slots)
-	}
+	move(buf[move(buf, first):], second)
 	if r.pointers {
-		r.vacate(start, n)
+		r.vacate(start, len(buf))
 	}
-	r.cons.publish(start, n)
-	return n
 }
 
 func (r *Ring[T]) index(position uint64) int { return int(position) & (len(r.slots) - 1) }

@@ -10,6 +10,9 @@ type pad [128]byte
 // head so far past any limit that the room looks negative.
 const held = 1 << 62
 
+// busy is the count of a claim that must wait for another call on its side.
+const busy = -1
+
 // spinRounds of waiting outlast a call that is running on another core.
 const spinRounds = 128
 
@@ -37,9 +40,13 @@ type side struct {
 
 // claim takes between least and most slots. If it cannot, n is 0.
 func (s *side) claim(least, most int) (start uint64, n int) {
-	if !s.single {
-		return s.claimShared(least, most, false)
+	if s.single {
+		return s.claimSingle(least, most)
 	}
+	return s.claimShared(least, most, false)
+}
+
+func (s *side) claimSingle(least, most int) (start uint64, n int) {
 	start = s.head
 	if int64(s.limit-start) < int64(most) {
 		s.limit = s.currentLimit()
@@ -58,37 +65,43 @@ func (s *side) claim(least, most int) (start uint64, n int) {
 }
 
 func (s *side) claimShared(least, most int, hold bool) (start uint64, n int) {
+	for round := 0; ; round++ {
+		if start, n = s.tryShared(least, most, hold); n != busy {
+			return start, n
+		}
+		backOff(round)
+	}
+}
+
+// tryShared claims on a shared side, unless it is busy. It calls nothing, and
+// so needs no stack frame.
+func (s *side) tryShared(least, most int, hold bool) (start uint64, n int) {
 	if most == 0 {
 		return 0, 0
 	}
-	for round := 0; ; round++ {
-		if s.stalled.Load() != 0 {
-			// Claims that queue up behind a preempted call each need a context
-			// switch to finish, and new ones would keep that queue alive forever.
-			backOff(spinRounds + round)
-			continue
-		}
+	// Claims queued behind a preempted call each need a context switch to
+	// finish. If new ones could join them, that queue would never drain.
+	for s.stalled.Load() == 0 {
 		// A1 pairs with R2 and R3, so the opposite tail read below is at least
 		// as new as the one that let head get here. An older one would make up
 		// a full or empty ring that never was.
 		start = loadAcquire(&s.head)
+		n = most
 		// A2 pairs with R1.
-		room := int64(loadAcquire(&s.limit) - start)
-		if room < int64(most) {
+		if int64(loadAcquire(&s.limit)-start) < int64(most) {
 			limit := s.currentLimit()
-			room = int64(limit - start)
+			room := int64(limit - start)
 			if room < 0 { // held
-				backOff(round)
-				continue
+				break
 			}
 			if room < int64(least) {
 				return 0, 0
 			}
+			n = int(min(int64(most), room))
 			// R1 pairs with A2 and passes on what A4 acquired. Overwriting
 			// a newer limit costs only another look at the opposite tail.
 			storeRelease(&s.limit, limit)
 		}
-		n = int(min(int64(most), room))
 		next := start + uint64(n)
 		if hold {
 			next = start + held
@@ -99,6 +112,7 @@ func (s *side) claimShared(least, most int, hold bool) (start uint64, n int) {
 			return start, n
 		}
 	}
+	return 0, busy
 }
 
 func (s *side) currentLimit() uint64 {
@@ -108,17 +122,21 @@ func (s *side) currentLimit() uint64 {
 
 // publish hands n > 0 claimed slots to the other side.
 func (s *side) publish(start uint64, n int) {
-	if !s.single && !s.isTurn(start) {
+	if !s.isTurn(start) {
 		s.awaitTurn(start)
 	}
+	s.moveTail(start + uint64(n))
+}
+
+func (s *side) moveTail(to uint64) {
 	// R4 pairs with A5 and with the other side's A4.
-	storeRelease(&s.tail, start+uint64(n))
+	storeRelease(&s.tail, to)
 }
 
 func (s *side) isTurn(start uint64) bool {
 	// A5 pairs with the R4 of the claim before this one, so that this claim's
 	// R4 vouches for those slots too.
-	return loadAcquire(&s.tail) == start
+	return s.single || loadAcquire(&s.tail) == start
 }
 
 func (s *side) awaitTurn(start uint64) {
