@@ -1,0 +1,107 @@
+package eal
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// allowedCPUs returns the process's CPU set: that of its first thread, which
+// no worker ever takes.
+func allowedCPUs() ([]int, error) {
+	set := unix.NewCPUSet(maxLcores)
+	if err := unix.SchedGetaffinityDynamic(os.Getpid(), set); err != nil {
+		return nil, fmt.Errorf("reading the allowed CPUs: %w", err)
+	}
+	var cpus []int
+	for id := range maxLcores {
+		if set.IsSet(id) {
+			cpus = append(cpus, id)
+		}
+	}
+	return cpus, nil
+}
+
+func chooseCPUs(wanted []int) ([]int, error) {
+	allowed, err := allowedCPUs()
+	if err != nil || len(wanted) == 0 {
+		return allowed, err
+	}
+	var cpus []int
+	for _, id := range wanted {
+		if !slices.Contains(allowed, id) {
+			return nil, fmt.Errorf("CPU %d is not among those this process may use, %v: choose from them (-l), or widen the set with taskset or the container's cpuset", id, allowed)
+		}
+		if !slices.Contains(cpus, id) {
+			cpus = append(cpus, id)
+		}
+	}
+	return cpus, nil
+}
+
+// goPinned runs f on a thread of its own that is bound to one CPU, and then done.
+//
+// No other goroutine can inherit the binding. Go creates threads on behalf of
+// a locked one from a template thread, which it starts in LockOSThread, before
+// the mask changes; and the thread gets its old mask back before it is let go.
+func goPinned(cpuID int, f func(pinErr error), done func()) {
+	goLocked(func() {
+		defer done()
+		before, pinned := unix.NewCPUSet(maxLcores), unix.NewCPUSet(maxLcores)
+		pinned.Set(cpuID)
+		err := unix.SchedGetaffinityDynamic(0, before)
+		if err == nil {
+			err = unix.SchedSetaffinityDynamic(0, pinned)
+		}
+		if err != nil {
+			f(fmt.Errorf("pinning the thread: %w; check that the CPU is online and in the process's cpuset", err))
+			return
+		}
+		// The goroutine ends locked, so the thread ends too, whether or not this works.
+		defer func() { _ = unix.SchedSetaffinityDynamic(0, before) }()
+		f(nil)
+	})
+}
+
+// goLocked runs f in a new goroutine, locked to any thread but the process's
+// first: that one's mask is what taskset shows and what allowedCPUs reads.
+func goLocked(f func()) {
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() != os.Getpid() {
+			f()
+			return
+		}
+		defer runtime.UnlockOSThread()
+		moved := make(chan struct{})
+		goLocked(func() { close(moved); f() })
+		<-moved
+	}()
+}
+
+// processors is the one piece of process-wide state: the workers of all
+// runtimes, and GOMAXPROCS as it was without them.
+var processors struct {
+	sync.Mutex
+	workers, base int
+}
+
+// reserveProcessors adds a scheduler processor for each of n workers, which
+// never give theirs up. It returns the function that takes them away again.
+func reserveProcessors(n int) (release func()) {
+	adjust := func(change int) {
+		processors.Lock()
+		defer processors.Unlock()
+		if processors.workers == 0 {
+			processors.base = runtime.GOMAXPROCS(0)
+		}
+		processors.workers += change
+		runtime.GOMAXPROCS(processors.base + processors.workers)
+	}
+	adjust(n)
+	return func() { adjust(-n) }
+}

@@ -1,0 +1,231 @@
+package eal
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/pflag"
+
+	"github.com/gopmd/gopmd/hugepage"
+)
+
+// ParseArgs reads DPDK's EAL options from a command line without its program
+// name, and returns the arguments that belong to the program.
+//
+// If there is a "--", everything before it must be an EAL option and everything
+// after it is the program's. Otherwise EAL options may stand anywhere.
+//
+// The Config logs to standard error; set its Logger to change that.
+func ParseArgs(args []string) (config Config, rest []string, err error) {
+	var o options
+	flags := o.flags()
+	own, rest, err := separate(flags, args)
+	if err == nil {
+		err = flags.Parse(own)
+	}
+	if err == nil {
+		err = o.finish()
+	}
+	if err != nil {
+		return Config{}, nil, fmt.Errorf("eal: %w", err)
+	}
+	console := zerolog.ConsoleWriter{Out: os.Stderr, NoColor: true, TimeFormat: time.TimeOnly}
+	logger := zerolog.New(console).Level(zerolog.InfoLevel).With().Timestamp().Logger()
+	o.Logger = &logger
+	return o.Config, rest, nil
+}
+
+// Usage describes the options that ParseArgs reads, a line each.
+func Usage() string { return new(options).flags().FlagUsages() }
+
+// separate tells the EAL's arguments from the program's.
+func separate(flags *pflag.FlagSet, args []string) (own, rest []string, err error) {
+	end := slices.Index(args, "--")
+	strict := end >= 0
+	if strict {
+		args, rest = args[:end], args[end+1:]
+	}
+	for i := 0; i < len(args); i++ {
+		flag, hasValue := lookup(flags, args[i])
+		switch {
+		case flag != nil:
+			own = append(own, args[i])
+			if flag.NoOptDefVal == "" && !hasValue && i+1 < len(args) {
+				i++
+				own = append(own, args[i])
+			}
+		case strict:
+			return nil, nil, fmt.Errorf("%q is not an EAL option; the program's own options go after --", args[i])
+		default:
+			rest = append(rest, args[i])
+		}
+	}
+	return own, rest, nil
+}
+
+func lookup(flags *pflag.FlagSet, arg string) (flag *pflag.Flag, hasValue bool) {
+	if long, ok := strings.CutPrefix(arg, "--"); ok {
+		name, _, hasValue := strings.Cut(long, "=")
+		return flags.Lookup(name), hasValue
+	}
+	// "-l0-3" is ours, but "-config" is a program's long option in Go's style.
+	if len(arg) < 2 || arg[0] != '-' || len(arg) > 2 && !strings.ContainsAny(arg[2:3], "0123456789=(") {
+		return nil, false
+	}
+	return flags.ShorthandLookup(arg[1:2]), len(arg) > 2
+}
+
+// options is a Config being read from a command line.
+type options struct {
+	Config
+	lcores    []lcore
+	mainLcore int
+	noHuge    bool
+}
+
+func (o *options) flags() *pflag.FlagSet {
+	f := pflag.NewFlagSet("eal", pflag.ContinueOnError)
+	f.SetOutput(io.Discard)
+	f.SortFlags = false
+	addDevice := func(text string) error {
+		_, err := ParseDeviceArgs(text)
+		o.Devices = append(o.Devices, text)
+		return err
+	}
+	f.FuncP("lcores", "l", "run a worker on each CPU of a `LIST` such as 1-3,5, or of a map such as 0@2,1@3", o.lcoresFrom(parseLcores))
+	f.FuncP("coremask", "c", "run a worker on each CPU of a hexadecimal `MASK`", o.lcoresFrom(parseCoremask))
+	o.mainLcore = -1
+	f.Func("main-lcore", "make lcore `ID` worker 0", func(text string) (err error) {
+		o.mainLcore, err = parseCount(text, "an lcore id")
+		return err
+	})
+	f.Func("vdev", "use a virtual device, given as `NAME[,KEY=VALUE...]`", addDevice)
+	f.FuncP("allow", "a", "use a PCI device, given as `ADDRESS[,KEY=VALUE...]`", addDevice)
+	f.StringArrayVarP(&o.Block, "block", "b", nil, "never open the PCI device at `ADDRESS`")
+	f.BoolVar(&o.NoPCI, "no-pci", false, "never open a PCI device")
+	f.FuncP("memory-size", "m", "map at most `MIB` of packet memory", func(text string) (err error) {
+		o.Memory.Limit, err = parseMiB(text)
+		return err
+	})
+	f.Func("socket-mem", "map at most this much on each NUMA node: `MIB,MIB...`", o.setNodeLimits)
+	f.StringVar(&o.Memory.Dir, "huge-dir", "", "require hugepages, from the hugetlbfs mount at `DIR`")
+	f.BoolVar(&o.noHuge, "no-huge", false, "leave reserved hugepages alone")
+	f.Func("iova-mode", "give devices addresses of this `KIND`: va (behind an IOMMU) or pa (physical)", o.setIOVAMode)
+	f.Func("file-prefix", "`NAME` that tells this program's sockets from others'", func(text string) error {
+		o.FilePrefix = text
+		return checkFilePrefix(text)
+	})
+	f.BoolVar(&o.NoTelemetry, "no-telemetry", false, "serve no telemetry")
+	f.Func("log-level", "log from `[PATTERN:]LEVEL` up, as in debug or pmd.net.*:debug", func(text string) error {
+		level, err := parseLogLevel(text)
+		o.LogLevels = append(o.LogLevels, level)
+		return err
+	})
+	o.addCompatibilityFlags(f)
+	return f
+}
+
+// addCompatibilityFlags accepts, unlisted, the DPDK options that are other
+// names for ours or that ask for something that is always so or never matters.
+func (o *options) addCompatibilityFlags(f *pflag.FlagSet) {
+	hidden := pflag.NewFlagSet("", pflag.ContinueOnError)
+	for _, name := range []string{"numa-mem", "numa-limit", "socket-limit"} {
+		hidden.Func(name, "", o.setNodeLimits)
+	}
+	hidden.Func("proc-type", "", func(text string) error {
+		if !strings.EqualFold(text, "primary") && !strings.EqualFold(text, "auto") {
+			return errors.New("there are no secondary processes; join programs with net_memif")
+		}
+		return nil
+	})
+	for _, name := range []string{"in-memory", "no-shconf", "no-hpet", "legacy-mem", "single-file-segments",
+		"match-allocations", "telemetry", "no-auto-probing", "vmware-tsc-map"} {
+		hidden.Bool(name, false, "")
+	}
+	for name, short := range map[string]string{"memory-channels": "n", "memory-ranks": "r", "driver-path": "d",
+		"base-virtaddr": "", "force-max-simd-bitwidth": "", "mbuf-pool-ops-name": ""} {
+		hidden.StringP(name, short, "", "")
+	}
+	for _, name := range []string{"huge-unlink", "huge-worker-stack", "log-color", "log-timestamp"} {
+		hidden.String(name, "", "")
+		hidden.Lookup(name).NoOptDefVal = "default"
+	}
+	hidden.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
+	f.AddFlagSet(hidden)
+}
+
+func (o *options) lcoresFrom(parse func(string) ([]lcore, error)) func(string) error {
+	return func(text string) (err error) {
+		if o.lcores != nil {
+			return errors.New("the CPUs are already chosen; give only one of -l, -c and --lcores")
+		}
+		o.lcores, err = parse(text)
+		return err
+	}
+}
+
+func (o *options) setNodeLimits(text string) error {
+	o.Memory.NodeLimits = nil
+	for field := range strings.SplitSeq(text, ",") {
+		limit, err := parseMiB(field)
+		if err != nil {
+			return err
+		}
+		o.Memory.NodeLimits = append(o.Memory.NodeLimits, limit)
+	}
+	return nil
+}
+
+func (o *options) setIOVAMode(text string) error {
+	switch strings.ToLower(text) {
+	case "va":
+		o.Memory.IOVA = hugepage.IOVAVirtual
+	case "pa":
+		o.Memory.IOVA = hugepage.IOVAPhysical
+	default:
+		return errors.New("use va or pa")
+	}
+	return nil
+}
+
+func (o *options) finish() (err error) {
+	if o.noHuge {
+		o.Memory.Policy = hugepage.Never
+	}
+	if o.lcores == nil && o.mainLcore >= 0 {
+		allowed, err := allowedCPUs()
+		if err != nil {
+			return err
+		}
+		o.lcores = ownCPUs(allowed)
+	}
+	o.CPUs, err = placeLcores(o.lcores, o.mainLcore)
+	return err
+}
+
+func parseCount(text, what string) (int, error) {
+	n, err := strconv.ParseUint(strings.TrimSpace(text), 10, 31)
+	if err != nil {
+		return 0, fmt.Errorf("give %s, in digits alone", what)
+	}
+	return int(n), nil
+}
+
+func parseMiB(text string) (int64, error) {
+	n, err := parseCount(text, "a number of MiB")
+	return int64(n) << 20, err
+}
+
+func checkFilePrefix(prefix string) error {
+	if strings.ContainsAny(prefix, "/\x00") || prefix == "." || prefix == ".." {
+		return fmt.Errorf("file prefix %q must be a plain file name", prefix)
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+// Package eal is the runtime of a dataplane program: its memory, its pinned
+// workers, its log, and the devices it has open.
+//
+// A program fills in a [Config], or gets one from [ParseArgs], and passes it to
+// [Init]. It then makes pools, opens ports, and calls [Runtime.Run]. Runtimes
+// share nothing, so a process may have several, together or in turn.
+package eal
+
+import (
+	"github.com/rs/zerolog"
+
+	"github.com/gopmd/gopmd/hugepage"
+)
+
+// Config describes a Runtime. The zero value works on any machine: a worker on
+// every CPU that the process may use, hugepages if there are any, and no log.
+type Config struct {
+	// CPUs has the CPU of each worker, in worker order. Repeats are dropped.
+	CPUs []int
+	// Memory describes the allocator. Init sets its Logger.
+	Memory hugepage.Config
+
+	// Devices names the devices to use, each as [ParseDeviceArgs] reads it.
+	// Init opens none of them, and no other device is ever looked for.
+	Devices []string
+	// Block lists PCI addresses that must not be opened, even by name.
+	Block []string
+	// NoPCI forbids opening any PCI device.
+	NoPCI bool
+
+	// FilePrefix tells this program's sockets from those of others.
+	FilePrefix string
+	// NoTelemetry asks a program that serves telemetry not to.
+	NoTelemetry bool
+
+	// Logger receives every message. Nil discards them.
+	Logger *zerolog.Logger
+	// LogLevels overrides the Logger's level by component; the last match wins.
+	LogLevels []LogLevel
+}
+
+// LogLevel sets the level of some components. The components are "eal",
+// "hugepage", "ethdev", and one for each driver, such as "pmd.net.memif".
+type LogLevel struct {
+	Pattern string // as for path.Match, so "pmd.*" covers all drivers
+	Level   zerolog.Level
+}

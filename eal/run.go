@@ -1,0 +1,124 @@
+package eal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/cpu"
+)
+
+// run is one call of Runtime.Run.
+type run struct {
+	_       cpu.CacheLinePad
+	stopped atomic.Bool // read by every worker on every turn of its loop
+	_       cpu.CacheLinePad
+
+	ctx    context.Context
+	cancel func()
+	done   chan struct{}
+
+	failOnce sync.Once
+	err      error
+}
+
+// Run calls work once for each worker, on a thread pinned to that worker's CPU,
+// and waits for all of them. A worker with nothing to do may simply return nil.
+//
+// Workers are told to stop when ctx ends, when the runtime is closed, or when
+// one of them returns an error or panics. Run returns that first error, a
+// panic as a [*PanicError]; being told to stop is not an error. One Run may
+// follow another, but they cannot overlap.
+//
+// While workers run, GOMAXPROCS is higher by their number, so that the rest of
+// the program keeps the processors it had. A process that a worker starts
+// inherits its CPU; start those from another goroutine.
+func (rt *Runtime) Run(ctx context.Context, work func(*Worker) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	r := &run{ctx: ctx, done: make(chan struct{})}
+	r.cancel = func() {
+		r.stopped.Store(true)
+		cancel()
+	}
+	defer r.cancel()
+	if err := rt.begin(r); err != nil {
+		return err
+	}
+	defer rt.end(r)
+	defer reserveProcessors(rt.Workers())()
+	r.stopped.CompareAndSwap(false, ctx.Err() != nil)
+	context.AfterFunc(ctx, r.cancel)
+
+	var workers sync.WaitGroup
+	for index, cpuID := range rt.config.CPUs {
+		w := &Worker{run: r, index: index, cpu: cpuID}
+		workers.Add(1)
+		goPinned(cpuID, func(pinErr error) {
+			if pinErr != nil {
+				r.fail(w, pinErr)
+				return
+			}
+			defer w.finish()
+			r.guard(w, func() error { return work(w) })
+		}, workers.Done)
+	}
+	workers.Wait()
+	return r.err
+}
+
+func (rt *Runtime) begin(r *run) error {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	if rt.closed {
+		return ErrClosed
+	}
+	if rt.run != nil {
+		return errors.New("eal: the workers are already running; wait for the other Run to return")
+	}
+	rt.run = r
+	return nil
+}
+
+func (rt *Runtime) end(r *run) {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	rt.run = nil
+	close(r.done)
+}
+
+// guard calls f, and fails the run if f fails in any way.
+func (r *run) guard(w *Worker, f func() error) {
+	err := errors.New("runtime.Goexit was called")
+	defer func() {
+		if value := recover(); value != nil {
+			cause, ok := value.(error)
+			if !ok {
+				cause = errors.New(fmt.Sprint(value))
+			}
+			err = &PanicError{Cause: cause, Stack: string(debug.Stack())}
+		}
+		if err != nil {
+			r.fail(w, err)
+		}
+	}()
+	err = f()
+}
+
+func (r *run) fail(w *Worker, err error) {
+	r.failOnce.Do(func() { r.err = fmt.Errorf("worker %d on CPU %d: %w", w.index, w.cpu, err) })
+	r.cancel()
+}
+
+// PanicError is a worker's panic.
+type PanicError struct {
+	Cause error  // the panic's value if that is an error, else its text
+	Stack string // of the worker, where it panicked
+}
+
+func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v\n\n%s", e.Cause, e.Stack) }
+
+// Unwrap returns Cause.
+func (e *PanicError) Unwrap() error { return e.Cause }

@@ -1,0 +1,130 @@
+package eal
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gopmd/gopmd/hugepage"
+)
+
+// ErrClosed is returned when a closed Runtime is asked for more work.
+var ErrClosed = errors.New("eal: the runtime is closed")
+
+// Runtime owns memory, workers and open devices. It is safe for concurrent use.
+type Runtime struct {
+	config    Config
+	memory    *hugepage.Memory
+	stopGrace time.Duration // how long Close waits for workers
+
+	mu      sync.Mutex
+	closed  bool
+	run     *run          // nil between runs
+	devices []*Attachment // in the order of attachment
+}
+
+// Init checks config and returns a Runtime, which has started no worker,
+// mapped no memory and opened no device yet.
+func Init(config Config) (*Runtime, error) {
+	config.Devices, config.Block = slices.Clone(config.Devices), slices.Clone(config.Block)
+	config.LogLevels = slices.Clone(config.LogLevels)
+	rt := &Runtime{config: config, stopGrace: 10 * time.Second}
+	err := checkFilePrefix(config.FilePrefix)
+	for _, level := range config.LogLevels {
+		err = errors.Join(err, level.check())
+	}
+	if err == nil {
+		rt.config.CPUs, err = chooseCPUs(config.CPUs)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("eal: %w", err)
+	}
+	config.Memory.Logger = rt.Logger("hugepage")
+	if rt.memory, err = hugepage.New(config.Memory); err != nil {
+		return nil, err
+	}
+	return rt, nil
+}
+
+// Config returns the configuration in force, with its CPUs filled in. The
+// caller must not change what its slices hold.
+func (rt *Runtime) Config() Config { return rt.config }
+
+// Memory returns the allocator for pools and devices. Close closes it.
+func (rt *Runtime) Memory() *hugepage.Memory { return rt.memory }
+
+// Workers returns how many workers Run starts.
+func (rt *Runtime) Workers() int { return len(rt.config.CPUs) }
+
+// Close stops the workers, then closes the devices, newest first, so that DMA
+// has ended, and then frees pools and memory.
+//
+// If a worker does not return within ten seconds, or a queue, cache or buffer
+// is still held, Close returns an error and leaves that memory mapped. It may
+// be called again.
+func (rt *Runtime) Close() error {
+	rt.mu.Lock()
+	rt.closed = true
+	run := rt.run
+	rt.mu.Unlock()
+	var errs []error
+	if run != nil {
+		run.cancel()
+		select {
+		case <-run.done:
+		case <-time.After(rt.stopGrace):
+			errs = append(errs, errors.New("eal: a worker has not stopped; it must return once Running is false, and must not call Close"))
+		}
+	}
+	rt.mu.Lock()
+	devices := slices.Clone(rt.devices)
+	rt.mu.Unlock()
+	for _, a := range slices.Backward(devices) {
+		errs = append(errs, a.device.Close())
+		a.Detach()
+	}
+	return errors.Join(append(errs, rt.memory.Close())...)
+}
+
+// Attachment is a runtime's record of an open device.
+type Attachment struct {
+	rt     *Runtime
+	name   string
+	id     int
+	device io.Closer
+}
+
+// Attach records a device, which Close will close, and claims its name unless
+// that is empty. It is for device classes such as ethdev, not applications.
+func (rt *Runtime) Attach(name string, device io.Closer) (*Attachment, error) {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	if rt.closed {
+		return nil, ErrClosed
+	}
+	used := make([]bool, len(rt.devices)+1)
+	for _, other := range rt.devices {
+		if other.name == name && name != "" {
+			return nil, errors.New("a device of that name is already open; give each its own, as in net_null0 and net_null1")
+		}
+		if other.id < len(used) {
+			used[other.id] = true
+		}
+	}
+	a := &Attachment{rt: rt, name: name, id: slices.Index(used, false), device: device}
+	rt.devices = append(rt.devices, a)
+	return a, nil
+}
+
+// ID returns the device's number: the lowest that was free when it was attached.
+func (a *Attachment) ID() int { return a.id }
+
+// Detach frees the name and number. It may be called more than once.
+func (a *Attachment) Detach() {
+	a.rt.mu.Lock()
+	defer a.rt.mu.Unlock()
+	a.rt.devices = slices.DeleteFunc(a.rt.devices, func(other *Attachment) bool { return other == a })
+}
