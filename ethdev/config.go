@@ -1,0 +1,76 @@
+package ethdev
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+const (
+	maxQueues      = 1024
+	maxDescriptors = 1 << 15
+	minMTU         = 68
+	headerLen      = 14
+	// frameOverhead is what a frame may add to the MTU: a header and two VLAN tags.
+	frameOverhead = headerLen + 2*4
+)
+
+// Config says how to open a port. Only Pool is required.
+type Config struct {
+	// Pool supplies the buffers for received packets. Ports may share one.
+	Pool *mbuf.Pool
+	// Queues is the number of queues in each direction: 1 by default, at most
+	// 1024. RxQueues and TxQueues override it for one direction.
+	Queues, RxQueues, TxQueues int
+	// Descriptors is the depth of each queue's ring, a power of two up to
+	// 32768, for drivers that have no setting of their own. Zero is the driver's default.
+	Descriptors int
+
+	// These are set before Open returns. Zero keeps the device's own.
+	MTU int
+	MAC packet.MAC
+	RSS *RSS
+}
+
+func (c Config) withDefaults() (Config, error) {
+	c.RxQueues, c.TxQueues = cmp.Or(c.RxQueues, c.Queues, 1), cmp.Or(c.TxQueues, c.Queues, 1)
+	c.Queues = max(c.RxQueues, c.TxQueues)
+	switch {
+	case c.Pool == nil:
+		return c, errors.New("no buffer pool: set Config.Pool to one from mbuf.NewPool")
+	case min(c.RxQueues, c.TxQueues) < 0 || c.Queues > maxQueues:
+		return c, fmt.Errorf("%d receive and %d transmit queues: choose 1 to %d of each", c.RxQueues, c.TxQueues, maxQueues)
+	case c.Descriptors < 0 || c.Descriptors > maxDescriptors || c.Descriptors&(c.Descriptors-1) != 0:
+		return c, fmt.Errorf("%d descriptors: choose a power of two up to %d", c.Descriptors, maxDescriptors)
+	}
+	return c, nil
+}
+
+// Info is what a device is and can do. A driver fills it in.
+type Info struct {
+	Driver string // such as "net_memif"
+	MAC    packet.MAC
+	// MTU limits frames, in both directions, to MTU plus 22 bytes: an Ethernet
+	// header and two VLAN tags. Frames here never include the FCS.
+	MTU, MaxMTU int
+	// Offloads are the steps that the device does when sending. The others are
+	// done in software, so a program may ask for any of them on any port.
+	Offloads mbuf.Offload
+	// RSSFields are those that the device can hash; zero if it has no RSS.
+	RSSFields packet.HashFields
+	// Recorded says that received packets come from a store, such as a file,
+	// that loses nothing by waiting. A forwarder should retry rather than drop them.
+	Recorded bool
+	// Runts says that the device sends frames shorter than an Ethernet header.
+	Runts bool
+}
+
+// Link is the state of a port's link.
+type Link struct {
+	Up     bool
+	Mbps   int    // 0 if unknown or without meaning
+	Reason string // why it is down
+}

@@ -1,0 +1,104 @@
+package ethdev
+
+import (
+	"github.com/rs/zerolog"
+
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// Device is the control side of a driver. The Port calls its methods, and those
+// of the optional interfaces, one at a time, while its queues may be running.
+//
+// A Device may also be an [MTUSetter], [MACSetter], [PromiscuousSetter],
+// [RSSSetter] or [DropCounter].
+type Device interface {
+	Info() Info
+	Link() Link
+	// Receiver and Sender are called once for each queue, when the port opens.
+	Receiver(queue int) Receiver
+	Sender(queue int) Sender
+	// Stop ends what the world can see: it stops DMA and goroutines, and lets
+	// go of peers and names. A queue may still be inside its last burst, so
+	// whatever the queues use must stay valid.
+	Stop() error
+	// Close follows Stop, once no queue is leased. It frees all that is left,
+	// including buffers in rings.
+	Close() error
+}
+
+// Receiver is a driver's receive queue. One goroutine at a time calls it. It
+// may also be a [Waker] or a [Releaser].
+type Receiver interface {
+	// Receive stores packets, with their Port set, in a prefix of bufs, which
+	// is not empty. It returns their number and total length, and never blocks.
+	Receive(q *Queue, bufs []mbuf.Buf) (n, bytes int)
+}
+
+// Sender is a driver's transmit queue. One goroutine at a time calls it. It may
+// also be a [Releaser].
+type Sender interface {
+	// Send takes a prefix of bufs and returns its length, without blocking. What
+	// it takes must leave without any further call, or go to [Queue.Discard].
+	//
+	// The packets are within the MTU and need only the device's Offloads. They
+	// may be of any pool, chained (with empty segments) or read-only. An empty
+	// burst is a chance to free buffers that the device has finished with.
+	Send(q *Queue, bufs []mbuf.Buf) int
+}
+
+// Releaser is a Receiver or Sender with work to do, such as flushing a file,
+// when its lease ends. The queue may be leased again afterwards.
+type Releaser interface {
+	Release(q *Queue)
+}
+
+// Waker is a Receiver that can be slept on.
+type Waker interface {
+	// Arm asks to be woken by arriving packets, and then reports whether some
+	// are already there. If not, fd becomes readable when one comes; -1 means
+	// that there is nothing to wait on for now. The descriptor must stay open
+	// until Disarm. Arm may be called again before that.
+	Arm(q *Queue) (fd int, ready bool)
+	// Disarm ends the request and makes fd unreadable again.
+	Disarm(q *Queue)
+}
+
+// MTUSetter is a Device whose MTU can change. The Port has checked the range.
+type MTUSetter interface {
+	SetMTU(mtu int) error
+}
+
+// MACSetter is a Device whose address can change.
+type MACSetter interface {
+	SetMAC(mac packet.MAC) error
+}
+
+// PromiscuousSetter is a Device that can filter frames by address.
+type PromiscuousSetter interface {
+	SetPromiscuous(on bool) error
+}
+
+// RSSSetter is a Device with receive-side scaling.
+type RSSSetter interface {
+	// RSS returns the settings in force, in slices that nobody changes.
+	RSS() RSS
+	// SetRSS gets settings that are complete, checked and the device's to keep.
+	SetRSS(RSS) error
+}
+
+// DropCounter is a Device that loses packets where its queues cannot see it.
+type DropCounter interface {
+	// Drops returns the totals since the device was opened.
+	Drops() map[DropReason]uint64
+}
+
+// Setup is what a driver needs to open a device.
+type Setup struct {
+	// Config has been checked. RxQueues and TxQueues are filled in, and Queues
+	// is the larger. The Port applies MTU, MAC and RSS once the device is open.
+	Config
+	Name string         // of the port
+	Port uint16         // its number, for received packets
+	Log  zerolog.Logger // labelled with the driver and the port
+}

@@ -1,0 +1,88 @@
+package ethdev
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+// Queues leases the receive and the transmit queue that have the worker's
+// index. They share its cache of the port's pool, and are released when it returns.
+func (p *Port) Queues(w *eal.Worker) (*RxQueue, *TxQueue, error) {
+	cache := w.Cache(p.pool)
+	rx, err := p.RxQueue(w.Index(), cache)
+	if err != nil {
+		return nil, nil, err
+	}
+	tx, err := p.TxQueue(w.Index(), cache)
+	if err != nil {
+		rx.Release()
+		return nil, nil, err
+	}
+	w.Defer(rx.Release)
+	w.Defer(tx.Release)
+	return rx, tx, nil
+}
+
+// RxQueue leases a receive queue to the goroutine that owns cache, which must
+// be of the port's pool. Release the queue before closing the cache.
+func (p *Port) RxQueue(index int, cache *mbuf.Cache) (*RxQueue, error) {
+	if cache != nil && cache.Pool() != p.pool {
+		return nil, fmt.Errorf("%s: receive queue %d: the cache is of another pool; make it from Port.Pool", p.name, index)
+	}
+	if _, err := p.lease(p.rx, index, cache); err != nil {
+		return nil, fmt.Errorf("%s: receive queue %d: %w", p.name, index, err)
+	}
+	return &RxQueue{q: p.rx[index]}, nil
+}
+
+// TxQueue leases a transmit queue to the goroutine that owns cache. It is
+// fastest if most packets are of that cache's pool. Release the queue before
+// closing the cache.
+func (p *Port) TxQueue(index int, cache *mbuf.Cache) (*TxQueue, error) {
+	info, err := p.lease(p.tx, index, cache)
+	if err != nil {
+		return nil, fmt.Errorf("%s: transmit queue %d: %w", p.name, index, err)
+	}
+	tx := &TxQueue{q: p.tx[index], inSoftware: ^info.Offloads, minFrame: headerLen}
+	if info.Runts {
+		tx.minFrame = 0
+	}
+	return tx, nil
+}
+
+func (p *Port) lease(queues []*Queue, index int, cache *mbuf.Cache) (Info, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.closed:
+		return Info{}, ErrClosed
+	case cache == nil:
+		return Info{}, errors.New("no cache: pass one from Worker.Cache or Pool.NewCache")
+	case index < 0 || index >= len(queues):
+		return Info{}, fmt.Errorf("the port has only %d; set Config.Queues to the number of workers, or use fewer (-l)", len(queues))
+	case queues[index].leased:
+		return Info{}, errors.New("it is already leased; a queue belongs to one goroutine at a time")
+	}
+	queues[index].leased, queues[index].cache = true, cache
+	p.leases++
+	return p.info, nil
+}
+
+func (q *Queue) release() {
+	if r, ok := q.receiver.(Releaser); ok {
+		r.Release(q)
+	} else if r, ok := q.sender.(Releaser); ok {
+		r.Release(q)
+	}
+	p := q.port
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	q.leased, q.cache, q.wake = false, nil, nil
+	p.leases--
+	if err := p.freeIfUnused(); err != nil {
+		p.log.Error().Err(err).Msg("closing the device after its last queue")
+	}
+}

@@ -1,0 +1,122 @@
+package ethdev
+
+import (
+	"math"
+
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// verdict is what prepare decides: a DropReason, or one of these.
+type verdict DropReason
+
+const (
+	ready verdict = verdict(dropReasons) + iota
+	mustCut
+)
+
+// maxUncut is the longest packet that a device is asked to cut: the most that
+// an IPv6 header can describe.
+const maxUncut = frameOverhead + 40 + math.MaxUint16
+
+// sendPreparing is Send for a burst in which some packet needs work. Packets
+// still reach the driver in runs, which only a drop or a cut interrupts.
+func (tx *TxQueue) sendPreparing(bufs []mbuf.Buf) int {
+	q := tx.q
+	start := 0 // of the run
+	for i := 0; i <= len(bufs); i++ {
+		v := ready
+		if i < len(bufs) {
+			if v = tx.prepare(&bufs[i]); v == ready {
+				continue
+			}
+		}
+		if run := bufs[start:i]; len(run) > 0 {
+			if start += q.transmit(run, totalLen(run)); start < i {
+				return start
+			}
+		}
+		switch v {
+		case ready:
+		case mustCut:
+			if !tx.sendCut(&bufs[i]) {
+				return i
+			}
+		default:
+			q.drop(DropReason(v), bufs[i])
+		}
+		start = i + 1
+	}
+	return len(bufs)
+}
+
+// prepare does in place whatever *b needs that the device cannot do.
+func (tx *TxQueue) prepare(b *mbuf.Buf) verdict {
+	q := tx.q
+	needs := b.Offloads() & tx.inSoftware
+	large := b.SegmentSize() != 0
+	switch {
+	case b.Len() < tx.minFrame:
+		return verdict(TxMalformed)
+	case !large && b.Len() > q.maxFrame:
+		return verdict(TxTooLong)
+	}
+	cut := large && (needs&^mbuf.OffloadVLAN != 0 || b.Len() > maxUncut)
+	if needs == 0 && !cut {
+		return ready
+	}
+	var ok bool
+	if *b, ok = q.cache.MakeWritable(*b); !ok {
+		return verdict(TxNoBuffer)
+	}
+	if cut {
+		return mustCut
+	}
+	if needs&mbuf.OffloadChecksum != 0 && !packet.FinishChecksum(*b) {
+		return verdict(TxMalformed)
+	}
+	if needs&mbuf.OffloadVLAN != 0 {
+		if *b, ok = packet.InsertVLAN(q.cache, *b); !ok {
+			return verdict(TxNoBuffer)
+		}
+		if !large && b.Len() > q.maxFrame {
+			return verdict(TxTooLong)
+		}
+	}
+	return ready
+}
+
+// sendCut sends a large packet as frames, and reports whether it is consumed.
+// If the queue fills, *b becomes what is left. No frames wait here, since
+// nothing might come to push them out.
+func (tx *TxQueue) sendCut(b *mbuf.Buf) bool {
+	q := tx.q
+	left := packet.SegmentCount(*b)
+	if left == 0 {
+		q.drop(TxMalformed, *b)
+		return true
+	}
+	for {
+		frames := tx.frames[:packet.Segment(q.cache, *b, tx.frames[:])]
+		if len(frames) == 0 {
+			q.drop(TxNoBuffer, *b)
+			return true
+		}
+		sent := tx.sendPreparing(frames)
+		q.cache.Free(frames[sent:]...)
+		if left -= sent; left == 0 {
+			q.cache.Free(*b)
+			return true
+		}
+		if sent > 0 {
+			var ok bool
+			if *b, ok = packet.SkipSegments(q.cache, *b, sent); !ok {
+				q.drop(TxNoBuffer, *b)
+				return true
+			}
+		}
+		if sent < len(frames) {
+			return false
+		}
+	}
+}

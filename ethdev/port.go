@@ -1,0 +1,164 @@
+package ethdev
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/rs/zerolog"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// ErrClosed is wrapped by the errors of a closed port.
+var ErrClosed = errors.New("the port is closed")
+
+// Port is an open Ethernet device.
+type Port struct {
+	name   string
+	id     uint16
+	pool   *mbuf.Pool
+	log    zerolog.Logger
+	rx, tx []*Queue
+
+	mu         sync.Mutex
+	device     Device // nil once closed and no queue is leased
+	info       Info
+	attachment *eal.Attachment
+	poolLease  *mbuf.Cache // keeps the pool mapped for as long as the device may use it
+	closed     bool
+	leases     int
+
+	lost, lostAtReset [dropReasons]uint64 // the device's own drops
+}
+
+// NewPort checks config, calls open, and wraps the device in a Port. It is how
+// a driver's typed constructor ends. Without a name, the port is called after the
+// driver and its own number, as in "net_null0".
+//
+// If open fails it must leave nothing behind. Its error gains the port's name.
+func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Device, error)) (*Port, error) {
+	p := &Port{name: name}
+	if err := p.open(rt, driver, config, open); err != nil {
+		if p.name == "" {
+			p.name = driver
+		}
+		return nil, errors.Join(p.named(err), p.Close())
+	}
+	p.log.Debug().Int("rx_queues", len(p.rx)).Int("tx_queues", len(p.tx)).Msg("port open")
+	return p, nil
+}
+
+func (p *Port) open(rt *eal.Runtime, driver string, config Config, open func(Setup) (Device, error)) error {
+	config, err := config.withDefaults()
+	if err != nil {
+		return err
+	}
+	if err := p.start(rt, driver, config, open); err != nil {
+		return err
+	}
+	if config.MTU != 0 {
+		err = p.setMTU(config.MTU)
+	}
+	if err == nil && config.MAC != (packet.MAC{}) {
+		err = p.setMAC(config.MAC)
+	}
+	if err == nil && config.RSS != nil {
+		err = p.setRSS(*config.RSS)
+	}
+	return err
+}
+
+// start holds the lock throughout, as the runtime may close the port as soon as
+// it is attached.
+func (p *Port) start(rt *eal.Runtime, driver string, config Config, open func(Setup) (Device, error)) (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.attachment, err = rt.Attach(p.name, p); err != nil {
+		return err
+	}
+	if p.attachment.ID() >= mbuf.NoPort {
+		return fmt.Errorf("%d devices are open, which is the limit", mbuf.NoPort)
+	}
+	p.id, p.pool = uint16(p.attachment.ID()), config.Pool
+	if p.name == "" {
+		p.name = fmt.Sprint(driver, p.id)
+	}
+	p.log = rt.Logger("ethdev").With().Str("port", p.name).Logger()
+	log := rt.Logger("pmd."+strings.Replace(driver, "_", ".", 1)).With().Str("port", p.name).Logger()
+	device, err := open(Setup{Config: config, Name: p.name, Port: p.id, Log: log})
+	if err != nil {
+		return err
+	}
+	p.device, p.poolLease = device, config.Pool.NewCache()
+	for i := range config.RxQueues {
+		p.rx = append(p.rx, &Queue{port: p, index: i, receiver: device.Receiver(i)})
+	}
+	for i := range config.TxQueues {
+		p.tx = append(p.tx, &Queue{port: p, index: i, sender: device.Sender(i)})
+	}
+	p.refresh()
+	return nil
+}
+
+func (p *Port) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", p.name, err)
+}
+
+func (p *Port) eachQueue(f func(*Queue)) {
+	for _, queues := range [][]*Queue{p.rx, p.tx} {
+		for _, q := range queues {
+			f(q)
+		}
+	}
+}
+
+// Name returns the port's name, such as "net_memif0".
+func (p *Port) Name() string { return p.name }
+
+// ID returns the port's number, which its received packets carry. Numbers are
+// given out from 0, and reused after a port closes.
+func (p *Port) ID() uint16 { return p.id }
+
+// Pool returns the pool that received packets come from.
+func (p *Port) Pool() *mbuf.Pool { return p.pool }
+
+// QueueCounts returns how many receive and transmit queues the port has.
+func (p *Port) QueueCounts() (rx, tx int) { return len(p.rx), len(p.tx) }
+
+// Close stops the port. Queues that are still leased, even those in the middle
+// of a burst, stay safe to use and move no more packets; what they need is
+// freed when the last is released. Counters stay readable.
+func (p *Port) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil
+	}
+	p.readDeviceDrops()
+	p.closed = true
+	if p.attachment != nil {
+		defer p.attachment.Detach()
+	}
+	if p.device == nil {
+		return nil
+	}
+	p.eachQueue((*Queue).shut)
+	return p.named(errors.Join(p.device.Stop(), p.freeIfUnused()))
+}
+
+func (p *Port) freeIfUnused() error {
+	if !p.closed || p.leases > 0 {
+		return nil
+	}
+	err := p.device.Close()
+	p.device = nil
+	p.poolLease.Close()
+	return err
+}

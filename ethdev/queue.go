@@ -1,0 +1,81 @@
+package ethdev
+
+import (
+	"sync/atomic"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+// Queue is a driver's view of the queue that it is serving. It is valid during
+// the call that it was passed to.
+type Queue struct {
+	_        cpu.CacheLinePad
+	_        [0]atomic.Uint64 // aligns the counters on 32-bit machines
+	counters counters
+	// frameLimit is the longest frame, or 0 once the port is closed, so that one
+	// load per burst serves both.
+	frameLimit atomic.Uint32
+	maxFrame   int // frameLimit, as loaded for this burst
+	cache      *mbuf.Cache
+	receiver   Receiver // one of these two is set
+	sender     Sender
+	refusal    DropReason
+	discarded  struct{ packets, bytes int } // during this Send
+	end        error
+
+	port  *Port
+	index int
+
+	// Guarded by port.mu.
+	leased bool
+	wake   func() // of the Sleeper that watches this queue
+	zero   counters
+	_      cpu.CacheLinePad
+}
+
+// Cache returns the cache to allocate from and free to. That of a transmit
+// queue may be of another pool than the port's.
+func (q *Queue) Cache() *mbuf.Cache { return q.cache }
+
+// MaxFrame returns the length of the longest frame that the MTU allows.
+func (q *Queue) MaxFrame() int { return q.maxFrame }
+
+// Count records n lost packets. A Sender uses Discard instead for those of the
+// burst in hand.
+func (q *Queue) Count(reason DropReason, n int) { add(&q.counters.drops[reason], n) }
+
+// Discard frees a packet that Send takes but will never send, and counts it
+// as dropped instead of sent.
+func (q *Queue) Discard(reason DropReason, b mbuf.Buf) {
+	q.discarded.packets++
+	q.discarded.bytes += b.Len()
+	q.drop(reason, b)
+}
+
+func (q *Queue) drop(reason DropReason, bufs ...mbuf.Buf) {
+	q.Count(reason, len(bufs))
+	q.cache.Free(bufs...)
+}
+
+// Refuse says why this Send takes less than the whole burst, if the reason is
+// not TxFull.
+func (q *Queue) Refuse(reason DropReason) { q.refusal = reason }
+
+// End says that a Receiver will deliver nothing after this burst: err is io.EOF
+// at the end of its input, or else what went wrong.
+func (q *Queue) End(err error) { q.end = err }
+
+// begin starts a burst, and reports whether the port is open.
+func (q *Queue) begin() bool {
+	q.maxFrame = int(q.frameLimit.Load())
+	return q.maxFrame != 0
+}
+
+func (q *Queue) shut() {
+	q.frameLimit.Store(0)
+	if q.wake != nil {
+		q.wake()
+	}
+}

@@ -1,0 +1,51 @@
+package ethdev
+
+import (
+	"io"
+
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+// RxQueue is a lease on a receive queue. One goroutine at a time may use it.
+type RxQueue struct {
+	q *Queue // nil once released
+}
+
+// Receive stores waiting packets in a prefix of bufs and returns its length.
+// The caller owns them. It never blocks, and returns 0 once the port is closed.
+func (rx *RxQueue) Receive(bufs []mbuf.Buf) int {
+	q := rx.q
+	if q == nil || !q.begin() || len(bufs) == 0 {
+		return 0
+	}
+	n, bytes := q.receiver.Receive(q, bufs)
+	if n > 0 {
+		add(&q.counters.packets, n)
+		add(&q.counters.bytes, bytes)
+	}
+	return n
+}
+
+// Err returns nil while more packets may come. Then it returns io.EOF if the
+// input simply ended, as a file does, and otherwise an error with the cause,
+// such as ErrClosed. A link that is merely down is no error.
+func (rx *RxQueue) Err() error {
+	switch q := rx.q; {
+	case q == nil:
+		return ErrClosed
+	case q.end == io.EOF: //nolint:errorlint // passed on bare, as io.Reader does
+		return io.EOF
+	case q.end == nil && !q.begin():
+		return q.port.named(ErrClosed)
+	default:
+		return q.port.named(q.end)
+	}
+}
+
+// Release ends the lease. It may be called more than once.
+func (rx *RxQueue) Release() {
+	if rx.q != nil {
+		rx.q.release()
+		rx.q = nil
+	}
+}

@@ -1,0 +1,122 @@
+package ethdev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gopmd/gopmd/packet"
+)
+
+// Info returns the device's address, MTU and abilities.
+func (p *Port) Info() Info {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.closed {
+		p.refresh()
+	}
+	return p.info
+}
+
+// refresh reads the device's Info, and tells the queues their frame limit.
+func (p *Port) refresh() {
+	p.info = p.device.Info()
+	limit := uint32(p.info.MTU + frameOverhead)
+	p.eachQueue(func(q *Queue) { q.frameLimit.Store(limit) })
+}
+
+var closedLink = Link{Reason: ErrClosed.Error()}
+
+// Link returns the state of the link.
+func (p *Port) Link() Link {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return closedLink
+	}
+	return p.device.Link()
+}
+
+// WaitLink waits until the link is up. If ctx ends or the port closes first, the
+// error says why the link is down.
+func (p *Port) WaitLink(ctx context.Context) error {
+	for {
+		link := p.Link()
+		if link.Up {
+			return nil
+		}
+		if link == closedLink {
+			return p.named(ErrClosed)
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%s: the link is down: %s: %w", p.name, link.Reason, ctx.Err())
+		case <-time.After(time.Millisecond):
+		}
+	}
+}
+
+// SetMTU changes the MTU. Here and in the other setters, the error wraps
+// [errors.ErrUnsupported] if the driver cannot do it.
+func (p *Port) SetMTU(mtu int) error { return p.named(p.setMTU(mtu)) }
+
+func (p *Port) setMTU(mtu int) error {
+	return p.configure(func() error {
+		if mtu == p.info.MTU {
+			return nil
+		}
+		if mtu < minMTU || mtu > p.info.MaxMTU {
+			return fmt.Errorf("MTU %d: choose %d to %d", mtu, minMTU, p.info.MaxMTU)
+		}
+		if d, ok := p.device.(MTUSetter); ok {
+			return d.SetMTU(mtu)
+		}
+		return p.unsupported("change its MTU")
+	})
+}
+
+// SetMAC changes the port's own address.
+func (p *Port) SetMAC(mac packet.MAC) error { return p.named(p.setMAC(mac)) }
+
+func (p *Port) setMAC(mac packet.MAC) error {
+	return p.configure(func() error {
+		if mac == (packet.MAC{}) || mac[0]&1 != 0 {
+			return fmt.Errorf("%v cannot be a port's address: use a unicast one, such as 02:00:00:00:00:01", mac)
+		}
+		if d, ok := p.device.(MACSetter); ok {
+			return d.SetMAC(mac)
+		}
+		return p.unsupported("change its address")
+	})
+}
+
+// SetPromiscuous says whether to receive frames addressed to other hosts. A
+// device without an address filter always does.
+func (p *Port) SetPromiscuous(on bool) error {
+	return p.named(p.configure(func() error {
+		if d, ok := p.device.(PromiscuousSetter); ok {
+			return d.SetPromiscuous(on)
+		}
+		if on {
+			return nil
+		}
+		return p.unsupported("filter by address")
+	}))
+}
+
+// configure calls change on an open port, with p.info current before and after.
+func (p *Port) configure(change func() error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return ErrClosed
+	}
+	p.refresh()
+	defer p.refresh()
+	return change()
+}
+
+func (p *Port) unsupported(action string) error {
+	return fmt.Errorf("%s cannot %s: %w", p.info.Driver, action, errors.ErrUnsupported)
+}

@@ -1,0 +1,147 @@
+package ethdev
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// quietSpell is how long queues must stay empty before a worker sleeps. It
+	// outlasts the gaps of a loaded link, so that load is served by polling.
+	quietSpell = 200 * time.Microsecond
+	// pollsPerClock keeps reading the clock out of most empty polls.
+	pollsPerClock = 16
+	// settle bounds the first sleep after arming. A peer in shared memory may
+	// publish a packet and test our flag with no fence between; looking again
+	// once its store must have landed closes that race at no cost to the peer.
+	settle = time.Millisecond
+	// nap bounds a sleep on a queue that has nothing to wake us with.
+	nap = 2 * time.Millisecond
+	// longestSleep returns control to the worker now and then, for its timers.
+	longestSleep = time.Second
+)
+
+// Sleeper lets a worker sleep while its receive queues are quiet, trading
+// microseconds on the first packet after a pause for an idle CPU. It belongs to
+// the goroutine that has the queues.
+type Sleeper struct {
+	emptyPolls int
+	quietSince time.Time
+	queues     []*RxQueue
+	fds        []unix.PollFd
+	ctx        context.Context
+	unhook     func() bool
+
+	mu    sync.Mutex // keeps wake from writing to a closed descriptor
+	event int
+}
+
+// NewSleeper watches some leased queues. A sleep ends when a packet arrives,
+// one of their ports closes, or ctx ends, and after a second at most. Queues
+// whose driver cannot wake anybody are polled every two milliseconds.
+func NewSleeper(ctx context.Context, queues ...*RxQueue) (*Sleeper, error) {
+	event, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, fmt.Errorf("ethdev: making an eventfd to sleep on: %w; raise ulimit -n", err)
+	}
+	s := &Sleeper{ctx: ctx, event: event, fds: make([]unix.PollFd, 0, len(queues)+1)}
+	s.unhook = context.AfterFunc(ctx, s.wake)
+	for _, rx := range queues {
+		if q := rx.q; q != nil {
+			s.queues = append(s.queues, rx)
+			q.port.mu.Lock()
+			q.wake = s.wake
+			q.port.mu.Unlock()
+		}
+	}
+	return s, nil
+}
+
+// Polled ends a turn of the polling loop that moved n packets in all. It sleeps
+// if turns have been empty for a while. Packets still to be sent count as moved.
+func (s *Sleeper) Polled(n int) {
+	if n > 0 {
+		s.emptyPolls = 0
+		return
+	}
+	s.empty()
+}
+
+func (s *Sleeper) empty() {
+	const asleep = -1 // nothing has come since the last sleep
+	if s.emptyPolls != asleep {
+		if s.emptyPolls++; s.emptyPolls == pollsPerClock {
+			s.quietSince = time.Now()
+		}
+		if s.emptyPolls%pollsPerClock != 0 || time.Since(s.quietSince) < quietSpell {
+			return
+		}
+	}
+	s.emptyPolls = asleep
+	if !s.wait(settle) {
+		s.wait(longestSleep)
+	}
+	for _, rx := range s.queues {
+		if q := rx.q; q != nil {
+			if w, ok := q.receiver.(Waker); ok {
+				w.Disarm(q)
+			}
+		}
+	}
+}
+
+// wait arms the queues and reports whether something happened within limit.
+func (s *Sleeper) wait(limit time.Duration) bool {
+	s.fds = append(s.fds[:0], unix.PollFd{Fd: int32(s.event), Events: unix.POLLIN})
+	for _, rx := range s.queues {
+		q := rx.q
+		if q == nil || q.end != nil || !q.begin() {
+			continue
+		}
+		fd, ready := -1, false
+		if w, ok := q.receiver.(Waker); ok {
+			fd, ready = w.Arm(q)
+		}
+		switch {
+		case ready:
+			return true
+		case fd < 0:
+			limit = min(limit, nap)
+		default:
+			s.fds = append(s.fds, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
+		}
+	}
+	if s.ctx.Err() != nil {
+		return true
+	}
+	n, _ := unix.Poll(s.fds, int(limit.Milliseconds())) // a signal is just an early wake-up
+	if s.fds[0].Revents != 0 {
+		var count [8]byte
+		_, _ = unix.Read(s.event, count[:]) // readable, so it cannot fail
+	}
+	return n != 0
+}
+
+func (s *Sleeper) wake() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.event >= 0 {
+		_, _ = unix.Write(s.event, binary.NativeEndian.AppendUint64(nil, 1)) // fails only if already readable
+	}
+}
+
+// Close frees the Sleeper, which must not be used again.
+func (s *Sleeper) Close() {
+	s.unhook()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.event >= 0 {
+		_ = unix.Close(s.event) // an eventfd has nothing to flush
+		s.event = -1
+	}
+}

@@ -1,0 +1,95 @@
+package ethdev
+
+import "github.com/gopmd/gopmd/mbuf"
+
+// TxQueue is a lease on a transmit queue. One goroutine at a time may use it.
+type TxQueue struct {
+	q          *Queue // nil once released
+	inSoftware mbuf.Offload
+	minFrame   int
+	frames     [64]mbuf.Buf // cut from one large packet
+}
+
+// Send takes a prefix of bufs and returns its length; the caller keeps the
+// rest. It never blocks, and returns 0 once the port is closed.
+//
+// A packet that can never be sent, such as one over the MTU, is taken, freed
+// and counted as dropped. Offloads that the device lacks are done in software,
+// which may replace handles in bufs: read the rest from bufs again. The first
+// of them may be what remains of a large packet whose first frames have left.
+//
+// Sending an empty burst lets the driver free buffers that have gone out.
+func (tx *TxQueue) Send(bufs []mbuf.Buf) int {
+	q := tx.q
+	if q == nil {
+		return 0
+	}
+	if !q.begin() {
+		q.refusal = TxLinkDown
+		return 0
+	}
+	q.refusal = TxFull
+	n, bytes := countReady(bufs, tx.minFrame, q.maxFrame, tx.inSoftware)
+	if n < len(bufs) {
+		return tx.sendPreparing(bufs)
+	}
+	return q.transmit(bufs, bytes)
+}
+
+// SendOrDrop is Send, but also frees the packets that were not taken and counts
+// them as dropped. It returns how many Send took.
+func (tx *TxQueue) SendOrDrop(bufs []mbuf.Buf) int {
+	n := tx.Send(bufs)
+	if n == len(bufs) {
+		return n
+	}
+	if tx.q == nil {
+		mbuf.Free(bufs...)
+	} else {
+		tx.q.drop(tx.q.refusal, bufs[n:]...)
+	}
+	return n
+}
+
+// Release ends the lease. It may be called more than once.
+func (tx *TxQueue) Release() {
+	if tx.q != nil {
+		tx.q.release()
+		tx.q = nil
+	}
+}
+
+// countReady returns the number and total length of the leading packets that
+// can go to the driver as they are.
+//
+//go:noinline
+func countReady(bufs []mbuf.Buf, minFrame, maxFrame int, inSoftware mbuf.Offload) (n, bytes int) {
+	span := uint(maxFrame - minFrame)
+	for i, b := range bufs {
+		length := b.Len()
+		if uint(length-minFrame) > span || b.Offloads()&inSoftware != 0 {
+			return i, bytes
+		}
+		bytes += length
+	}
+	return len(bufs), bytes
+}
+
+// transmit offers the driver ready packets of that total length, and counts
+// those that it sends.
+func (q *Queue) transmit(bufs []mbuf.Buf, bytes int) int {
+	q.discarded.packets, q.discarded.bytes = 0, 0
+	n := q.sender.Send(q, bufs)
+	if n > 0 {
+		add(&q.counters.packets, n-q.discarded.packets)
+		add(&q.counters.bytes, bytes-totalLen(bufs[n:])-q.discarded.bytes)
+	}
+	return n
+}
+
+func totalLen(bufs []mbuf.Buf) (bytes int) {
+	for _, b := range bufs {
+		bytes += b.Len()
+	}
+	return bytes
+}

@@ -1,0 +1,7 @@
+// Package all links every driver. Import it for its side effects; a program
+// that imports only the drivers it needs is smaller.
+package all
+
+import (
+	_ "github.com/gopmd/gopmd/pmd/net/null"
+)
