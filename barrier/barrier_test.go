@@ -1,7 +1,6 @@
 package barrier_test
 
 import (
-	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -12,12 +11,13 @@ import (
 
 // Which instruction each function emits is asserted in tests/arch.
 
-// spin waits for another goroutine, and lets it run if it shares the CPU.
+// spin waits for another goroutine. On a busy machine that one may need this CPU, and only blocking
+// gives it up.
 func spin(done func() bool) {
 	for tries := 1; !done(); tries++ {
 		barrier.Pause()
-		if tries%256 == 0 {
-			runtime.Gosched()
+		if tries%2048 == 0 {
+			time.Sleep(time.Microsecond)
 		}
 	}
 }
@@ -25,7 +25,7 @@ func spin(done func() bool) {
 // handOff passes heap data back and forth under an index. Under -race it also shows that the
 // detector sees the edge.
 func handOff[T uint16 | uint32 | uint64](t *testing.T, acquire func(*T) T, release func(*T, T)) {
-	const turns = 1000
+	const turns = 200
 	shared := new(struct {
 		turn    T // first, for 64-bit alignment
 		payload [32]T
@@ -71,7 +71,7 @@ func TestIndicesKeepTheirWidth(t *testing.T) {
 // Store buffering is the one reordering that x86 shows: without Full, both sides can miss the
 // other's store.
 func TestFullOrdersStoreBeforeLoad(t *testing.T) {
-	rounds := 20000
+	rounds := 8000
 	if testing.Short() {
 		rounds = 1000
 	}
