@@ -1,0 +1,41 @@
+package netlab
+
+import (
+	"errors"
+	"os"
+	"testing"
+
+	"github.com/gopmd/gopmd/internal/testenv"
+)
+
+// ForTest returns a namespace that is closed when the test ends. Without the
+// right to make one, the test is skipped.
+func ForTest(t testing.TB) *Namespace {
+	t.Helper()
+	testenv.Root(t)
+	n, err := New()
+	if errors.Is(err, os.ErrPermission) {
+		testenv.Missing(t, "needs CAP_SYS_ADMIN and CAP_NET_ADMIN: run the container with --privileged")
+	}
+	Must(t, err)
+	t.Cleanup(n.Close)
+	return n
+}
+
+// SilentPair returns a silenced namespace for a test, with a veth pair in it
+// whose ends are called "a" and "b".
+func SilentPair(t testing.TB, o VethOptions) *Namespace {
+	t.Helper()
+	n := ForTest(t)
+	Must(t, n.Silence())
+	Must(t, Veth(End{n, "a"}, End{n, "b"}, o))
+	return n
+}
+
+// Must ends the test if a step of its set-up failed.
+func Must(t testing.TB, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}

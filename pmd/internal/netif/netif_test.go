@@ -1,0 +1,67 @@
+package netif
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/packet"
+)
+
+func open(n *netlab.Namespace, name string) (i *Interface, err error) {
+	err = n.Do(func() error {
+		i, err = Open(name)
+		return err
+	})
+	return i, err
+}
+
+func TestInterfaceWorksFromOutsideItsNamespace(t *testing.T) {
+	n := netlab.SilentPair(t, netlab.VethOptions{Queues: 3, MTU: 4000})
+	i, err := open(n, "b")
+	netlab.Must(t, err)
+	defer i.Close()
+	if i.Kind != "veth" || i.RxQueues != 3 || i.TxQueues != 3 || i.MaxMTU != 65535 || i.Info().MTU != 4000 {
+		t.Errorf("got %+v with %+v", i, i.Info())
+	}
+	mac := packet.RandomMAC()
+	netlab.Must(t, i.SetMAC(mac), i.SetMTU(9000))
+	for _, step := range []struct {
+		change func() error
+		reason string
+	}{
+		{func() error { return n.SetUp("b", false) }, "is down"},
+		{i.SetUp, ""},
+		{func() error { return n.SetUp("a", false) }, "no carrier"},
+		{func() error { return n.Delete("a") }, "deleted"},
+	} {
+		netlab.Must(t, step.change())
+		if link := i.Link(); link.Up != (step.reason == "") || !strings.Contains(link.Reason, step.reason) {
+			t.Errorf("link is %+v, want reason %q", link, step.reason)
+		}
+		if info := i.Info(); info.MAC != mac || info.MTU != 9000 {
+			t.Errorf("info is %+v", info)
+		}
+	}
+}
+
+func TestMissingInterfaceListsTheOthers(t *testing.T) {
+	n := netlab.SilentPair(t, netlab.VethOptions{})
+	for _, name := range []string{"c", strings.Repeat("c", 40), strings.Repeat("c", 400)} {
+		if _, err := open(n, name); !errors.Is(err, unix.ENODEV) || !strings.Contains(err.Error(), `"lo", "b", "a"`) {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestOnlyRefusalsSuggestSetcap(t *testing.T) {
+	if err := Error("a", "binding", unix.EPERM, NetRaw, BPF); !strings.Contains(err.Error(), "setcap cap_net_raw,cap_bpf+ep") {
+		t.Error(err)
+	}
+	if err := Error("a", "binding", unix.EBUSY, NetRaw); strings.Contains(err.Error(), "setcap") {
+		t.Error(err)
+	}
+}
