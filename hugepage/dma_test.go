@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gopmd/gopmd/internal/testenv"
 )
 
@@ -45,10 +47,9 @@ func (f *fakeIOMMU) UnmapDMA(r Region) error {
 	if i < 0 {
 		return syscall.ENOENT
 	}
-	// Compares the mapping with the file, and so fails if either is gone.
-	var first [1]byte
-	if _, err := syscall.Pread(r.FD, first[:], r.Offset); err != nil || first[0] != r.Bytes[0] {
-		return errors.Join(syscall.EFAULT, err)
+	// These fail if the mapping or the file is already gone.
+	if err := errors.Join(unix.Msync(r.Bytes, unix.MS_ASYNC), unix.Fstat(r.FD, new(unix.Stat_t))); err != nil {
+		return err
 	}
 	f.regions = slices.Delete(f.regions, i, i+1)
 	return nil
@@ -134,7 +135,10 @@ func TestFailedUnmapKeepsMemoryOutOfUse(t *testing.T) {
 
 func TestPhysicalAddresses(t *testing.T) {
 	testenv.Root(t)
-	testenv.Hugepages(t, 8)
+	needHugepages(t, 8)
+	if emulated() {
+		t.Skip("under qemu-user, pagemap describes the emulator")
+	}
 	if err := checkPagemap(); err != nil {
 		testenv.Missing(t, err.Error())
 	}

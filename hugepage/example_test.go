@@ -18,9 +18,11 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer block.Free()
 
 	copy(block.Bytes(), "descriptors")
 	fmt.Printf("%d bytes, which a device finds at %#x\n", block.Size(), block.IOVA(0))
+	if err := block.Free(); err != nil {
+		log.Fatal(err)
+	}
 	// Output: 65536 bytes, which a device finds at 0x100000000
 }

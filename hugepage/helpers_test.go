@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -121,11 +122,26 @@ func logTo(cfg Config) (Config, *bytes.Buffer) {
 	return cfg, &lines
 }
 
+// emulated reports qemu-user, which disguises /proc/self/exe but not this twin.
+func emulated() bool {
+	claimed, _ := os.Readlink("/proc/self/exe")
+	actual, _ := os.Readlink("/proc/thread-self/exe")
+	return claimed != actual
+}
+
+func needHugepages(t *testing.T, n int) {
+	t.Helper()
+	if emulated() && bits.UintSize == 32 {
+		t.Skip("qemu-user cannot map hugepages for a 32-bit program")
+	}
+	testenv.Hugepages(t, n)
+}
+
 // eachBacking runs a test on hugepages and without them.
 func eachBacking(t *testing.T, test func(*testing.T, Config)) {
 	t.Run("plain", func(t *testing.T) { test(t, Config{Policy: Never}) })
 	t.Run("huge", func(t *testing.T) {
-		testenv.Hugepages(t, 32)
+		needHugepages(t, 32)
 		test(t, Config{Policy: Require})
 	})
 }

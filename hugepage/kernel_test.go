@@ -66,8 +66,11 @@ func TestPlacementReadBack(t *testing.T) {
 			testenv.Missing(t, "needs a kernel with NUMA")
 		}
 		b := alloc(t, open(t, cfg), 4*mib, Options{Nodes: []int{node}})
+		if emulated() {
+			t.Skip("qemu-user has no mbind")
+		}
 		if err := mbind(b.Bytes()[:0], []uint{1 << node}); err != nil {
-			testenv.Missing(t, "needs mbind: run outside a container or emulator")
+			testenv.Missing(t, "needs mbind: run outside a container")
 		}
 		maps, err := os.ReadFile("/proc/self/numa_maps")
 		must(t, err)
@@ -136,7 +139,7 @@ func checkLogIsTrue(t *testing.T) *Block {
 }
 
 func TestLogsOncePerKind(t *testing.T) {
-	testenv.Hugepages(t, 8)
+	needHugepages(t, 8)
 	cfg, log := logTo(Config{})
 	m := open(t, cfg)
 	for _, size := range []int{100, 4 * mib, 100, 2 * mib} {
@@ -149,6 +152,7 @@ func TestLogsOncePerKind(t *testing.T) {
 
 // Few machines have a gigantic page to spare, so either outcome is checked.
 func TestGiganticPages(t *testing.T) {
+	needHugepages(t, 0)
 	stocks, err := Survey()
 	must(t, err)
 	i := slices.IndexFunc(stocks, func(s Stock) bool { return s.PageSize == 1<<30 })

@@ -2,6 +2,7 @@ package hugepage
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -166,8 +167,10 @@ func TestConcurrentUse(t *testing.T) {
 				}
 				zeroed := filledWith(b.Bytes(), 0)
 				copy(b.Bytes(), bytes.Repeat([]byte{byte(worker + 1)}, b.Size()))
-				if detach() != nil || !zeroed || !filledWith(b.Bytes(), byte(worker+1)) || b.Free() != nil {
-					t.Error("a block was not the worker's own")
+				detachErr := detach()
+				intact := filledWith(b.Bytes(), byte(worker+1))
+				if err := errors.Join(detachErr, b.Free()); err != nil || !zeroed || !intact {
+					t.Errorf("zeroed %v, intact %v, error %v", zeroed, intact, err)
 				}
 			}
 		})

@@ -24,7 +24,7 @@ func write(t *testing.T, path, text string) {
 // and restores the hierarchy when the test ends.
 func newCgroup(t *testing.T) string {
 	testenv.Root(t)
-	testenv.Hugepages(t, 16)
+	needHugepages(t, 16)
 	mounts, _ := linux().text("/proc/self/mountinfo")
 	top, _, _ := findCgroupMount(mounts, "/", true)
 	if offered, _ := linux().text(top + "/cgroup.controllers"); !strings.Contains(offered, "hugetlb") {
@@ -117,7 +117,7 @@ func TestDir(t *testing.T) {
 	switch role() {
 	case "":
 		testenv.Root(t)
-		testenv.Hugepages(t, 8)
+		needHugepages(t, 8)
 		t.Setenv(dirVariable, t.TempDir())
 		cmd := child(t, "mounter")
 		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}

@@ -125,7 +125,11 @@ func (s *segment) populate() error {
 		return fmt.Errorf("%w (madvise: %w)", errNoPages, err)
 	}
 	// Linux before 5.14 refuses that advice, and qemu-user only pretends to take it.
-	return touch(s.bytes, s.pageSize)
+	if s.hugetlb {
+		return touch(s.bytes, s.pageSize)
+	}
+	const smallestPage = 4 << 10 // an emulator's host may have smaller pages than ours
+	return touch(s.bytes, smallestPage)
 }
 
 // touch writes to each page of fresh memory, turning a SIGBUS into an error.
