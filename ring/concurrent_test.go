@@ -115,6 +115,34 @@ func TestStress(t *testing.T) {
 	t.Run("one slot", func(t *testing.T) { stress(t, Config{Size: 1}, 2, scaled(500), func() {}) })
 }
 
+// TestStressPlain streams pointer-free elements, which have a copy of their own.
+func TestStressPlain(t *testing.T) {
+	eachMode(t, 1000, func(t *testing.T, cfg Config) {
+		r, total := newAt[int](cfg, math.MaxUint64-1000), scaled(500_000)
+		go func() {
+			buf := make([]int, 37)
+			for sent := 0; sent < total && t.Context().Err() == nil; runtime.Gosched() {
+				for i := range buf {
+					buf[i] = sent + i
+				}
+				sent += r.EnqueueBurst(buf)
+			}
+		}()
+		buf, deadline := make([]int, 32), time.Now().Add(testenv.Patience)
+		for want := 0; want < total; runtime.Gosched() {
+			for _, got := range buf[:r.DequeueBurst(buf)] {
+				if got != want {
+					t.Fatalf("got %d, want %d", got, want)
+				}
+				want++
+			}
+			if time.Now().After(deadline) {
+				t.Fatalf("stuck at %d", want)
+			}
+		}
+	})
+}
+
 // eachShortage runs a test where goroutines cannot all run at once. Each
 // goroutine that the test starts calls prepare first.
 func eachShortage(t *testing.T, test func(t *testing.T, prepare func())) {

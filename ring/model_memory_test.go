@@ -13,6 +13,7 @@ package ring
 // Slots are plain memory. Using one while its last use is missing from the
 // thread's view is a data race: the CPU would be free to swap the two. What the
 // model leaves out is a load of a shared word that reads a store not yet executed.
+// States are remembered by a 64-bit hash.
 
 import (
 	"errors"

@@ -31,6 +31,7 @@ type Ring[T any] struct {
 	slots    []T // a power of two long
 	size     int
 	pointers bool // T holds pointers, so vacated slots are cleared
+	wideFrom int  // the fewest elements that moveWide may copy
 	_        pad
 	prod     side
 	cons     side
@@ -48,6 +49,10 @@ func New[T any](cfg Config) (*Ring[T], error) {
 			slots, element.Size(), maxBytes>>30)
 	}
 	r := &Ring[T]{slots: make([]T, slots), size: cfg.Size, pointers: holdsPointers(element)}
+	r.wideFrom = math.MaxInt
+	if !r.pointers {
+		r.wideFrom = wideMinimum(element.Size())
+	}
 	r.prod = side{single: cfg.SingleProducer, opposite: &r.cons.tail, lead: uint64(cfg.Size)}
 	r.cons = side{single: cfg.SingleConsumer, opposite: &r.prod.tail}
 	return r, nil
@@ -134,12 +139,19 @@ func (r *Ring[T]) transfer(s *side, buf []T, least int) (n int) {
 		return 0
 	}
 	switch i := r.index(start); {
-	case i+n > len(r.slots) || r.pointers:
+	case n < r.wideFrom || i+n > len(r.slots):
 		r.copySpan(s, buf[:n], start)
-	case s == &r.prod:
-		move(r.slots[i:i+n], buf[:n])
+	case s == &r.cons:
+		moveWide(buf[:n], r.slots[i:i+n], &buf[0]) // no hint
 	default:
-		move(buf[:n], r.slots[i:i+n])
+		// Free slots sit in the consumer's cache. Asking early for those of the
+		// call after next keeps its stores from waiting on them. Only a single
+		// producer knows that this core will be the one to write them.
+		next := i // no hint
+		if s.single && s.limit-start >= uint64(3*n) && i+3*n <= len(r.slots) {
+			next += 2 * n
+		}
+		moveWide(r.slots[i:i+n], buf[:n], &r.slots[next])
 	}
 	if !s.isTurn(start) {
 		s.awaitTurn(start)
@@ -148,7 +160,7 @@ func (r *Ring[T]) transfer(s *side, buf []T, least int) (n int) {
 	return n
 }
 
-// copySpan is the copy in transfer for slots that may wrap or hold pointers.
+// copySpan is the copy in transfer for any slots, which may wrap or hold pointers.
 func (r *Ring[T]) copySpan(s *side, buf []T, start uint64) {
 	first, second := r.span(start, len(buf))
 	if s == &r.prod {

@@ -276,3 +276,35 @@ func TestNoAllocation(t *testing.T) {
 		}
 	})
 }
+
+// TestPlainCopies covers the copy for pointer-free elements at every length and
+// alignment, against the slots and the buffer around it.
+func TestPlainCopies(t *testing.T) {
+	t.Run("1 byte", func(t *testing.T) { plainCopies(t, 300, func(i int) byte { return byte(1 + i%255) }) })
+	t.Run("8 bytes", func(t *testing.T) { plainCopies(t, 70, func(i int) int64 { return int64(^i) }) })
+	t.Run("68 bytes", func(t *testing.T) { plainCopies(t, 9, func(i int) [17]int32 { return [17]int32{0: 1, 16: int32(i)} }) })
+}
+
+func plainCopies[T comparable](t *testing.T, longest int, element func(int) T) {
+	const size = 512
+	for n := range longest {
+		src := make([]T, n)
+		for i := range src {
+			src[i] = element(i)
+		}
+		for _, at := range []int{0, 1, 7, size - n, size - n/2} {
+			r := newAt[T](Config{Size: size, SingleProducer: true}, uint64(at))
+			want := make([]T, size)
+			for i, v := range src {
+				want[(at+i)%size] = v
+			}
+			if !r.EnqueueBulk(src) || !slices.Equal(r.slots, want) {
+				t.Fatalf("enqueued %d at %d: slots are %v", n, at, r.slots)
+			}
+			margin, dst := make([]T, 64), make([]T, 64+n+64)
+			if r.DequeueBurst(dst[64:]) != n || !slices.Equal(dst, slices.Concat(margin, src, margin)) {
+				t.Fatalf("dequeued %d at %d: got %v", n, at, dst)
+			}
+		}
+	}
+}

@@ -23,7 +23,7 @@ const spinRounds = 128
 // for a head to come round to the value that it read. (Commit(0) does restore a
 // head, but room only grows while a head stands still.)
 //
-// Every ordered access has a label and names its counterparts.
+// Every acquire (A) and release (R) has a label and names its counterparts.
 type side struct {
 	_        [0]atomic.Uint64 // aligns the positions on 32-bit machines
 	head     uint64           // the next position to claim
@@ -160,7 +160,7 @@ func (s *side) hold(most int) (start uint64, n int) {
 	if !s.single {
 		return s.claimShared(1, most, true)
 	}
-	if start, n = s.claim(1, most); n > 0 {
+	if start, n = s.claimSingle(1, most); n > 0 {
 		s.head = start + held
 	}
 	return start, n
