@@ -14,6 +14,9 @@ func FinishChecksum(b mbuf.Buf) bool {
 	if start+offset+2 > b.Len() || !b.Writable() {
 		return false
 	}
+	if offset == sctpChecksumAt && isSCTP(b, start) {
+		return finishSCTP(b, start)
+	}
 	storeChecksum(b, start, offset, ^sumRange(b, start, b.Len()))
 	return true
 }

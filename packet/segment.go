@@ -155,19 +155,19 @@ func Segment(c *mbuf.Cache, b mbuf.Buf, out []mbuf.Buf) int {
 // were sent, and returns it. It takes no buffers, and frees to c the segments
 // that fall empty. It reports false, and changes nothing, if b is read-only or
 // n is not below its [SegmentCount].
+//
+// The headers' lengths and the pseudo-header's sum become those of the whole
+// remainder, as Linux expects them. With n zero that is all it does, and c may be nil.
 func SkipSegments(c *mbuf.Cache, b mbuf.Buf, n int) (mbuf.Buf, bool) {
 	var plan cut
 	var room headerRoom
 	if !plan.plan(b, room.gather(b)) || n < 0 || n >= plan.count || !b.Writable() {
 		return b, false
 	}
-	if n == 0 {
-		return b, true
-	}
 	skipped := n * plan.size
 	headers, rest := room[:plan.headerLen], plan.payload-skipped
 	plan.adjust(headers, n, rest)
-	if b.Chained() {
+	if n > 0 && b.Chained() {
 		// The head stands for the packet and must stay, so the payload moves up.
 		to, from := seek(b, plan.headerLen), seek(b, plan.headerLen+skipped)
 		for data := from.take(rest); len(data) > 0; data = from.take(rest) {
