@@ -1,0 +1,101 @@
+// Package ethdevtest is the conformance suite for Ethernet drivers, in this
+// module or outside it. A driver's test calls [Run] with a [Harness] that opens
+// two ports joined by a link.
+//
+// Each check is a subtest with a runtime, pools and ports of its own, and ends
+// by requiring that every buffer is back in its pool. No check needs hugepages.
+// The suite counts the process's descriptors and goroutines, so it must not run
+// in parallel with other tests.
+//
+// Frames are unicast between two made-up addresses, with an experimental
+// EtherType; those that test offloads are IPv4 within 198.18.0.0/15.
+package ethdevtest
+
+import (
+	"cmp"
+	"testing"
+	"time"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+)
+
+// Harness describes a driver and its link. Only Open is required.
+type Harness struct {
+	// Open opens two ports, each of which receives what the other sends and
+	// nothing else (on a Linux interface, turn IPv6 off). They may be of
+	// different drivers. For a port in loopback b is a, and for one with no
+	// peer b is nil.
+	//
+	// The suite waits for the links, makes the ports promiscuous, closes them,
+	// and then runs what Open gave to t.Cleanup. Make interfaces and socket
+	// paths outside Open, so that the reopening check reuses them.
+	Open func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port)
+
+	// Configure, if set, adjusts each runtime's configuration before
+	// [eal.Init], for example to attach simulated devices.
+	Configure func(t testing.TB, config *eal.Config)
+
+	// Queues is how many queues the ports can have: 1 by default. The suite
+	// asks for at most 4.
+	Queues int
+
+	// Window is for a link that loses frames under overload: it is how many,
+	// at least 16, can be in flight without loss. Zero means that a full link
+	// makes Send take less.
+	Window int
+
+	// Pads says that frames shorter than 60 bytes may arrive padded to that length.
+	Pads bool
+
+	patience time.Duration // how long a wait may go without progress
+}
+
+type check struct {
+	name string
+	run  func(*rig)
+	// needsPeer is set if nothing of the check applies to a port without a peer.
+	needsPeer bool
+}
+
+var checks = []check{
+	{name: "BurstsOf1", run: func(r *rig) { checkOrder(r, 1, 5000) }},
+	{name: "BurstsOf33", run: func(r *rig) { checkOrder(r, 33, 70000) }}, // wraps a 16-bit index
+	{name: "BurstsOf512", run: func(r *rig) { checkOrder(r, 512, 10000) }},
+	{name: "FrameSizes", run: checkFrameSizes, needsPeer: true},
+	{name: "MTU", run: checkMTU},
+	{name: "LoneBurst", run: checkLoneBurst, needsPeer: true},
+	{name: "EmptyPoll", run: checkEmptyPoll},
+	{name: "Overload", run: checkOverload, needsPeer: true},
+	{name: "Counters", run: checkCounters},
+	{name: "Chains", run: checkChains},
+	{name: "Clones", run: checkClones},
+	{name: "OtherPool", run: checkOtherPool},
+	{name: "Queues", run: checkQueues},
+	{name: "Offloads", run: checkOffloads, needsPeer: true},
+	{name: "PoolExhaustion", run: checkExhaustion},
+	{name: "Sleeper", run: checkSleeper, needsPeer: true},
+	{name: "NoAllocation", run: checkNoAllocation},
+	{name: "Reopen", run: checkReopen},
+	{name: "CloseWithFramesInFlight", run: checkCloseInFlight},
+	{name: "CloseUnderTraffic", run: checkCloseUnderTraffic},
+}
+
+// Run runs every check as a subtest of t.
+func Run(t *testing.T, h Harness) {
+	t.Helper()
+	if h.Open == nil || h.Queues < 0 || h.Window != 0 && h.Window < minWindow {
+		t.Fatalf("ethdevtest: a Harness needs Open, no negative Queues, and a Window of 0 or at least %d", minWindow)
+	}
+	for _, c := range checks {
+		t.Run(c.name, func(t *testing.T) { c.runOn(t, h) })
+	}
+}
+
+func (c check) runOn(t testing.TB, h Harness) {
+	h.patience = cmp.Or(h.patience, 30*time.Second)
+	h.Queues = min(max(h.Queues, 1), 4)
+	r := &rig{TB: t, Harness: h, needsPeer: c.needsPeer}
+	defer r.finish()
+	c.run(r)
+}
