@@ -4,4 +4,5 @@ package all
 
 import (
 	_ "github.com/gopmd/gopmd/pmd/net/null"
+	_ "github.com/gopmd/gopmd/pmd/net/ringnet"
 )
