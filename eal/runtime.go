@@ -19,6 +19,7 @@ type Runtime struct {
 	config    Config
 	memory    *hugepage.Memory
 	stopGrace time.Duration // how long Close waits for workers
+	shared    sync.Map      // see Shared
 
 	mu      sync.Mutex
 	closed  bool
