@@ -2,12 +2,13 @@ package ethdev
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/eventfd"
 )
 
 const (
@@ -38,16 +39,16 @@ type Sleeper struct {
 	unhook     func() bool
 
 	mu    sync.Mutex // keeps wake from writing to a closed descriptor
-	event int
+	event eventfd.FD
 }
 
 // NewSleeper watches some leased queues. A sleep ends when a packet arrives,
 // one of their ports closes, or ctx ends, and after a second at most. Queues
 // whose driver cannot wake anybody are polled every two milliseconds.
 func NewSleeper(ctx context.Context, queues ...*RxQueue) (*Sleeper, error) {
-	event, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	event, err := eventfd.New()
 	if err != nil {
-		return nil, fmt.Errorf("ethdev: making an eventfd to sleep on: %w; raise ulimit -n", err)
+		return nil, fmt.Errorf("ethdev: %w", err)
 	}
 	s := &Sleeper{ctx: ctx, event: event, fds: make([]unix.PollFd, 0, len(queues)+1)}
 	s.unhook = context.AfterFunc(ctx, s.wake)
@@ -121,8 +122,7 @@ func (s *Sleeper) wait(limit time.Duration) bool {
 	}
 	n, _ := unix.Poll(s.fds, int(limit.Milliseconds())) // a signal is just an early wake-up
 	if s.fds[0].Revents != 0 {
-		var count [8]byte
-		_, _ = unix.Read(s.event, count[:]) // readable, so it cannot fail
+		s.event.Clear()
 	}
 	return n != 0
 }
@@ -131,7 +131,7 @@ func (s *Sleeper) wake() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.event >= 0 {
-		_, _ = unix.Write(s.event, binary.NativeEndian.AppendUint64(nil, 1)) // fails only if already readable
+		s.event.Signal()
 	}
 }
 
@@ -141,7 +141,7 @@ func (s *Sleeper) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.event >= 0 {
-		_ = unix.Close(s.event) // an eventfd has nothing to flush
+		s.event.Close()
 		s.event = -1
 	}
 }

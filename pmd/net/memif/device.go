@@ -1,0 +1,130 @@
+package memif
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/eventfd"
+	"github.com/gopmd/gopmd/pmd/internal/soft"
+)
+
+// device is a port's control side. Its sessions come and go on a goroutine of
+// their own, and reach the queues through each one's inbox.
+type device struct {
+	soft.Settings
+	options   Options
+	setup     ethdev.Setup
+	memory    *hugepage.Memory
+	receivers []*receiver
+	senders   []*sender
+	listener  *listener // a server's
+
+	ctx      context.Context // ends at Stop
+	cancel   context.CancelCauseFunc
+	sessions sync.WaitGroup
+
+	mu   sync.Mutex
+	link ethdev.Link
+}
+
+var errStopped = errors.New("the port was closed")
+
+func newDevice(rt *eal.Runtime, o Options, setup ethdev.Setup) (_ ethdev.Device, err error) {
+	d := &device{
+		Settings: soft.NewSettings(ethdev.Info{Driver: driverName}),
+		options:  o,
+		setup:    setup,
+		memory:   rt.Memory(),
+		link:     ethdev.Link{Reason: "waiting for a peer on " + o.Socket},
+	}
+	d.ctx, d.cancel = context.WithCancelCause(context.Background())
+	defer func() {
+		if err != nil {
+			d.cancel(err)
+			err = errors.Join(err, d.Close())
+		}
+	}()
+	for range setup.RxQueues {
+		connected, err := eventfd.New()
+		if err != nil {
+			return nil, err
+		}
+		d.receivers = append(d.receivers, &receiver{port: setup.Port, dataRoom: setup.Pool.DataRoom(), connected: connected})
+	}
+	for range setup.TxQueues {
+		d.senders = append(d.senders, &sender{pool: setup.Pool})
+	}
+	if o.Server {
+		d.listener, err = eal.Shared[listeners](rt).join(d)
+	} else {
+		d.sessions.Go(d.keepConnecting)
+	}
+	return d, err
+}
+
+func (d *device) Receiver(i int) ethdev.Receiver { return d.receivers[i] }
+func (d *device) Sender(i int) ethdev.Sender     { return d.senders[i] }
+
+func (d *device) Link() ethdev.Link {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.link
+}
+
+// setDown records why there is no link, and logs it if that is news.
+func (d *device) setDown(cause error) {
+	link := ethdev.Link{Reason: cause.Error()}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if link != d.link && d.ctx.Err() == nil {
+		d.setup.Log.Info().Str("reason", link.Reason).Msg("link down")
+	}
+	d.link = link
+}
+
+// serve hands a session's rings to the queues, and returns when it has ended.
+func (d *device) serve(s *session, c channel, peer string) error {
+	for i, r := range s.rx {
+		d.receivers[i].deliver(r)
+		d.receivers[i].connected.Signal()
+	}
+	for i, r := range s.tx {
+		d.senders[i].deliver(r)
+	}
+	d.mu.Lock()
+	d.link = ethdev.Link{Up: true}
+	d.mu.Unlock()
+	d.setup.Log.Info().Str("peer", peer).Msg("link up")
+	if len(s.rx) < len(d.receivers) || len(s.tx) < len(d.senders) {
+		d.setup.Log.Warn().Int("rx_queues", len(s.rx)).Int("tx_queues", len(s.tx)).
+			Msg("the peer has fewer queues, so the rest stay down: give both ends the same number")
+	}
+	err := c.awaitEnd()
+	s.end()
+	return err
+}
+
+func (d *device) Stop() error {
+	var err error
+	if d.listener != nil {
+		err = d.listener.leave(d)
+	}
+	d.cancel(errStopped)
+	d.sessions.Wait()
+	return err
+}
+
+func (d *device) Close() error {
+	for _, r := range d.receivers {
+		r.close()
+		r.connected.Close()
+	}
+	for _, s := range d.senders {
+		s.close()
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+// Package memif is the net_memif driver: a link to another process, or to the
+// same one, through shared memory. It speaks the protocol of DPDK and VPP.
+//
+// A server listens on a Unix socket; a client connects, and supplies the
+// memory. Either may start first, and either reconnects when the other goes
+// away. A peer that breaks the protocol loses the link, with the reason in
+// [ethdev.Link]; it cannot harm this process, unless it was given ZeroCopy.
+//
+// The keys are DPDK's: role, id, socket, socket-abstract, owner-uid, owner-gid,
+// secret, mac, bsize, rsize (the base-2 logarithm of RingSize) and zero-copy.
+package memif
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/unixsock"
+	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
+)
+
+const (
+	driverName = "net_memif"
+
+	// The defaults and limits are DPDK's.
+	defaultSocket     = "/run/memif.sock"
+	defaultRingSize   = 1024
+	defaultBufferSize = 2048
+	maxLog2RingSize   = 14
+	maxRings          = 256 // in each direction
+	maxRegions        = 256
+	maxBufferSize     = math.MaxUint16
+	maxSecret         = len(wire.Init{}.Secret)
+)
+
+// Options describes a memif port. The zero value is a client of DPDK's default socket.
+type Options struct {
+	Name   string // of the port; made up if empty
+	Server bool
+	// ID tells apart the ports that share a socket. Both ends must agree.
+	ID uint32
+	// Socket is a path, or an abstract name after "@". The default is
+	// "@/run/memif.sock". Any process of the same network namespace can connect
+	// to an abstract socket; a file has permissions.
+	Socket string
+	// Owner is given a server's socket file.
+	Owner *Owner
+	// Secret, of at most 24 bytes, must be presented by a server's clients.
+	Secret string
+
+	// The client decides these.
+	RingSize   int // a power of two from 2 to 16384; by default Config.Descriptors, or 1024
+	BufferSize int // 2048 by default; longer frames span buffers
+	// ZeroCopy has the server read and write the pool's buffers in place of
+	// BufferSize ones. It can then reach every packet of that pool, at any
+	// time, though no buffer header: use it only with a trusted server.
+	ZeroCopy bool
+}
+
+// Owner is a user and a group. Either may be -1, to leave it alone.
+type Owner struct{ UID, GID int }
+
+func init() { ethdev.Register(ethdev.Driver{Name: driverName, Open: openArgs}) }
+
+func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+	o := Options{Name: args.Name(), Socket: defaultSocket}
+	role, abstract, owner, id, log2RingSize := "client", true, Owner{-1, -1}, 0, 0
+	args.Choice("role", &role, "client", "server", "slave", "master")
+	args.Int("id", &id, 0, min(math.MaxUint32, math.MaxInt))
+	args.Text("socket", &o.Socket)
+	args.Bool("socket-abstract", &abstract)
+	args.Int("owner-uid", &owner.UID, 0, math.MaxInt32)
+	args.Int("owner-gid", &owner.GID, 0, math.MaxInt32)
+	args.Text("secret", &o.Secret)
+	args.Unmarshal("mac", &config.MAC)
+	args.Int("bsize", &o.BufferSize, 1, maxBufferSize)
+	args.Int("rsize", &log2RingSize, 1, maxLog2RingSize)
+	args.Bool("zero-copy", &o.ZeroCopy)
+	if err := args.Err(); err != nil {
+		return nil, err
+	}
+	o.Server, o.ID = role == "server" || role == "master", uint32(id)
+	if abstract {
+		o.Socket = "@" + o.Socket
+	}
+	if owner != (Owner{-1, -1}) {
+		o.Owner = &owner
+	}
+	if log2RingSize != 0 {
+		o.RingSize = 1 << log2RingSize
+	}
+	return Open(rt, o, config)
+}
+
+// Open opens a memif port. Its link comes up once the peer is there; see
+// [ethdev.Port.WaitLink].
+func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
+	return ethdev.NewPort(rt, driverName, o.Name, config, func(setup ethdev.Setup) (ethdev.Device, error) {
+		o.Socket = cmp.Or(o.Socket, "@"+defaultSocket)
+		o.RingSize = cmp.Or(o.RingSize, setup.Descriptors, defaultRingSize)
+		o.BufferSize = cmp.Or(o.BufferSize, defaultBufferSize)
+		if err := o.check(setup); err != nil {
+			return nil, err
+		}
+		return newDevice(rt, o, setup)
+	})
+}
+
+func (o Options) check(setup ethdev.Setup) error {
+	switch {
+	case o.RingSize < 2 || o.RingSize > 1<<maxLog2RingSize || o.RingSize&(o.RingSize-1) != 0:
+		return fmt.Errorf("ring size %d: choose a power of two from 2 to %d", o.RingSize, 1<<maxLog2RingSize)
+	case o.BufferSize < 0 || o.BufferSize > maxBufferSize:
+		return fmt.Errorf("buffer size %d: choose 1 to %d", o.BufferSize, maxBufferSize)
+	case len(o.Secret) > maxSecret:
+		return fmt.Errorf("the secret is too long: use at most %d bytes", maxSecret)
+	case setup.Queues > maxRings:
+		return fmt.Errorf("%d queues: use at most %d", setup.Queues, maxRings)
+	case o.Server && o.ZeroCopy:
+		return errors.New("only a client can be zero-copy, as it supplies the memory: swap the roles")
+	case o.Owner != nil && (!o.Server || strings.HasPrefix(o.Socket, "@")):
+		return errors.New("only a server's socket file has an owner: add role=server,socket-abstract=no")
+	case o.ZeroCopy && uint64(setup.Pool.Block().Size()) > math.MaxUint32:
+		return errors.New("memif addresses at most 4 GiB: use a smaller pool, or no zero-copy")
+	case !o.Server && newPlan(o, setup.RxQueues, setup.TxQueues, o.RingSize).size > math.MaxInt32:
+		return errors.New("the rings and buffers would exceed 2 GiB: use fewer queues, or a smaller rsize or bsize")
+	}
+	return unixsock.CheckPath(o.Socket)
+}

@@ -1,0 +1,186 @@
+package memif
+
+import (
+	"errors"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/bulk"
+	"github.com/gopmd/gopmd/internal/eventfd"
+	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
+)
+
+var errUnfinishedFrame = errors.New("the peer published a frame without its last descriptor")
+
+type receiver struct {
+	inbox
+	port      uint16
+	dataRoom  int
+	connected eventfd.FD // wakes a sleeper when a ring is delivered
+
+	// The burst in hand, kept here so that a fault loses no buffer: its first
+	// done packets are whole, and held more buffers follow them.
+	done, bytes, held int
+	moves             [chunk]bulk.Move
+}
+
+func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
+	r := rx.current()
+	if r == nil {
+		return 0, 0
+	}
+	// What the peer sent before it left is still delivered, up to one lap.
+	ended, start := r.session.ended.Load(), r.next
+	rx.done, rx.bytes = 0, 0
+	err := shm.ErrFault
+	shm.Guard(func() { err = rx.receive(q, r, bufs) })
+	if err != nil {
+		rx.freeHeld(q, bufs)
+		q.Count(ethdev.RxError, 1)
+		rx.fail(err)
+	} else if ended {
+		if r.afterEnd += int(r.next - start); r.next == start && r.next == r.limit || r.afterEnd > len(r.slots) {
+			rx.retire()
+		}
+	}
+	return rx.done, rx.bytes
+}
+
+func (rx *receiver) freeHeld(q *ethdev.Queue, bufs []mbuf.Buf) {
+	if rx.held > 0 {
+		q.Cache().Free(bufs[rx.done:][:rx.held]...)
+		rx.held = 0
+	}
+}
+
+func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
+	if r.lent != nil {
+		return rx.receiveInPlace(q, r, bufs)
+	}
+	n, err := r.usable(len(bufs))
+	if n == 0 {
+		return err
+	}
+	for r.next != r.limit && rx.done < len(bufs) && err == nil {
+		before := r.next
+		if !rx.copyRun(q, r, bufs) {
+			err = rx.copyFrame(q, r, bufs)
+		}
+		if r.next == before && err == nil {
+			q.Count(ethdev.RxNoBuffer, 1) // the frame waits in the ring
+			break
+		}
+	}
+	if r.bufferSize == 0 {
+		r.publish(r.next)
+	} else {
+		r.offerOwnBuffers()
+	}
+	return err
+}
+
+// copyRun receives frames that each fill one slot and fit one buffer, and
+// reports whether there was any.
+func (rx *receiver) copyRun(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) bool {
+	slots := r.run(min(int(r.limit-r.next), len(bufs)-rx.done, chunk))
+	fresh := bufs[rx.done:][:len(slots)]
+	bulk.Prefetch(shm.AddrOf(&slots[0]), len(slots)*wire.DescriptorSize)
+	rx.held = q.Cache().AllocPackets(fresh, rx.port, 0)
+	n, bytes := planReceive(rx.moves[:], fresh[:rx.held], slots, r.regions, uint32(min(rx.dataRoom, q.MaxFrame())))
+	bulk.CopyIn(rx.moves[:n])
+	r.next += uint16(n)
+	rx.done, rx.held, rx.bytes = rx.done+n, rx.held-n, rx.bytes+bytes
+	rx.freeHeld(q, bufs)
+	return n > 0
+}
+
+// planReceive sizes bufs and lists their copies, up to the first slot that is not simple.
+func planReceive(moves []bulk.Move, bufs []mbuf.Buf, slots []wire.Slot, regions []region, longest uint32) (n, bytes int) {
+	moves, slots = moves[:len(bufs)], slots[:len(bufs)]
+	for i, b := range bufs {
+		d := slots[i].Descriptor
+		src, inside := locate(regions, d)
+		if !inside || d.Flags&wire.Next != 0 || d.Length > longest {
+			return i, bytes
+		}
+		moves[i] = bulk.Move{Dst: shm.Addr(b.SetLen(int(d.Length))), Src: src, Len: uintptr(d.Length)}
+		bytes += int(d.Length)
+	}
+	return len(bufs), bytes
+}
+
+// copyFrame receives or drops any one frame. Without buffers, it leaves it in the ring.
+func (rx *receiver) copyFrame(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
+	if rx.held = q.Cache().AllocPackets(bufs[rx.done:][:1], rx.port, 0); rx.held == 0 {
+		return nil
+	}
+	b, index, length := bufs[rx.done], r.next, uint64(0)
+	for more := true; more; index++ {
+		if index == r.limit {
+			return errUnfinishedFrame
+		}
+		d := r.slot(index).Descriptor
+		src, inside := locate(r.regions, d)
+		if !inside {
+			return badDescriptor(d)
+		}
+		more = d.Flags&wire.Next != 0
+		if length += uint64(d.Length); length <= uint64(q.MaxFrame()) && !q.Cache().Write(b, shm.Bytes(src, int(d.Length))) {
+			rx.freeHeld(q, bufs)
+			return nil
+		}
+	}
+	r.next = index
+	rx.accept(q, bufs, length)
+	return nil
+}
+
+// accept ends the frame in the one held buffer.
+func (rx *receiver) accept(q *ethdev.Queue, bufs []mbuf.Buf, length uint64) {
+	if length > uint64(q.MaxFrame()) {
+		q.Count(ethdev.RxTooLong, 1)
+		rx.freeHeld(q, bufs)
+		return
+	}
+	rx.done, rx.held, rx.bytes = rx.done+1, 0, rx.bytes+int(length)
+}
+
+// offerOwnBuffers gives the server every slot that a copying client has read.
+func (r *ring) offerOwnBuffers() {
+	end := r.next + uint16(len(r.slots))
+	slots, size, buffers, stride := r.slots, r.bufferSize, r.buffers, r.stride
+	for index := r.offered; index != end; index++ {
+		i := int(index) & (len(slots) - 1)
+		slots[i].Descriptor = wire.Descriptor{Length: size, Offset: buffers + uint32(i)*stride}
+	}
+	r.offered = end
+	r.publish(end)
+}
+
+func (rx *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
+	r := rx.current()
+	if r == nil {
+		return int(rx.connected), false
+	}
+	ready = true // also after a fault, which Receive will report
+	shm.Guard(func() {
+		barrier.StoreRelease16(&r.header.Flags, 0)
+		barrier.Full() // either the peer's notify sees the flag, or we see its index
+		n, err := r.usable(1)
+		ready = n > 0 || err != nil || r.session.ended.Load()
+	})
+	if !ready && r.starved() {
+		return -1, false // the peer cannot send until we find buffers to offer
+	}
+	return int(r.interrupt), ready
+}
+
+func (rx *receiver) Disarm(*ethdev.Queue) {
+	rx.connected.Clear()
+	if r := rx.ring; r != nil {
+		shm.Guard(func() { barrier.StoreRelease16(&r.header.Flags, wire.MaskInterrupt) })
+		r.interrupt.Clear()
+	}
+}

@@ -1,0 +1,115 @@
+package memif
+
+import (
+	"context"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/eventfd"
+	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/unixsock"
+	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
+)
+
+// admit checks a client that has asked for this port.
+func (d *device) admit(m *wire.Init) error {
+	switch {
+	case m.Version != wire.Version:
+		return fmt.Errorf("memif version %#x is not %#x", m.Version, wire.Version)
+	case m.Mode != wire.ModeEthernet:
+		return errors.New("only Ethernet mode is supported")
+	case d.options.Secret != "" && subtle.ConstantTimeCompare([]byte(wire.Text(m.Secret[:])), []byte(d.options.Secret)) != 1:
+		return errors.New("the secret is wrong or missing")
+	}
+	return nil
+}
+
+// accept runs the session of an admitted client, and returns why it ended.
+func (d *device) accept(c channel, client string) error {
+	defer context.AfterFunc(d.ctx, func() { c.abort(errStopped) })()
+	h := handshake{device: d, session: newSession(d, c)}
+	defer h.session.release()
+	for done := false; !done; {
+		if err := c.send(&wire.Ack{}); err != nil {
+			return err
+		}
+		m, fd, err := c.receive()
+		if err != nil {
+			return err
+		}
+		switch m := m.(type) {
+		case *wire.AddRegion:
+			err = h.addRegion(m, fd)
+		case *wire.AddRing:
+			err = h.addRing(m, fd)
+		case *wire.Connect:
+			done, err = true, h.session.start()
+		default:
+			err = fmt.Errorf("the client sent %T during the handshake", m)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	var m wire.Connected
+	wire.SetText(m.Name[:], d.setup.Name)
+	if err := c.send(&m); err != nil {
+		return err
+	}
+	return d.serve(h.session, c, client)
+}
+
+// handshake is a server's session being described by its client.
+type handshake struct {
+	device  *device
+	session *session
+	mapped  [][]byte
+}
+
+func (h *handshake) addRegion(m *wire.AddRegion, fd int) error {
+	defer unixsock.CloseAll([]int{fd})
+	if int(m.Index) != len(h.mapped) || m.Index >= maxRegions {
+		return fmt.Errorf("region %d is out of order, or past the limit of %d", m.Index, maxRegions)
+	}
+	mapping, err := shm.Map(fd, 0, m.Size)
+	if err != nil {
+		return fmt.Errorf("region %d: %w", m.Index, err)
+	}
+	h.session.cleanup = append(h.session.cleanup, mapping.Close)
+	h.session.addRegion(mapping.Bytes)
+	h.mapped = append(h.mapped, mapping.Bytes)
+	return nil
+}
+
+func (h *handshake) addRing(m *wire.AddRing, fd int) error {
+	s := h.session
+	s.ownEventFD(eventfd.FD(fd))
+	rings, queues, direction := &s.tx, len(h.device.senders), "transmit"
+	if m.Flags&wire.RingToServer != 0 {
+		rings, queues, direction = &s.rx, len(h.device.receivers), "receive"
+	}
+	switch {
+	case int(m.Index) >= queues:
+		return fmt.Errorf("the server has only %d %s queues: give both ends the same number", queues, direction)
+	case int(m.Index) != len(*rings):
+		return fmt.Errorf("ring %d is out of order", m.Index)
+	case int(m.Region) >= len(h.mapped):
+		return fmt.Errorf("ring %d is in unknown region %d", m.Index, m.Region)
+	case m.Log2Size > maxLog2RingSize:
+		return fmt.Errorf("ring %d has 2^%d slots, over the limit of 2^%d", m.Index, m.Log2Size, maxLog2RingSize)
+	case m.PrivateHeaderSize != 0:
+		return errors.New("private headers are not supported")
+	}
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return fmt.Errorf("ring %d's interrupt: %w", m.Index, err)
+	}
+	r, err := newRing(s, h.mapped[m.Region], m.Offset, 1<<m.Log2Size, true, eventfd.FD(fd))
+	if err != nil {
+		return err
+	}
+	*rings = append(*rings, r)
+	return nil
+}

@@ -1,0 +1,197 @@
+package memif
+
+import (
+	"errors"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/bulk"
+	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
+)
+
+// These end a frame's copy without ending the connection.
+var (
+	errRingFull  = errors.New("no slot is free")
+	errNeverFits = errors.New("the frame is larger than the ring")
+)
+
+type sender struct {
+	inbox
+	pool    *mbuf.Pool
+	staging *mbuf.Cache // of pool, for a zero-copy client's copies of other pools' packets
+
+	// The burst in hand: how many packets are taken, and how many of those need no freeing.
+	taken, settled int
+	moves          [chunk]bulk.Move
+}
+
+func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
+	r := tx.current()
+	for ; r != nil && r.session.ended.Load(); r = tx.current() {
+		tx.retire()
+	}
+	if r == nil {
+		q.Refuse(ethdev.TxLinkDown)
+		return 0
+	}
+	if len(bufs) == 0 && r.lent == nil {
+		return 0
+	}
+	tx.taken, tx.settled = 0, 0
+	err := shm.ErrFault
+	shm.Guard(func() { err = tx.send(q, r, bufs) })
+	q.Cache().Free(bufs[tx.settled:tx.taken]...)
+	if err != nil {
+		q.Refuse(ethdev.TxLinkDown)
+		tx.fail(err)
+	}
+	return tx.taken
+}
+
+func (tx *sender) send(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (err error) {
+	start := r.next
+	if r.lent != nil {
+		err = tx.sendInPlace(q, r, bufs)
+	} else {
+		err = tx.sendCopies(q, r, bufs)
+	}
+	if r.next != start {
+		r.publish(r.next)
+		// No fence parts this load from that store; a sleeping receiver looks again instead.
+		if barrier.LoadAcquire16(&r.header.Flags)&wire.MaskInterrupt == 0 {
+			r.interrupt.Signal()
+		}
+	}
+	return err
+}
+
+func (tx *sender) sendCopies(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
+	if _, err := r.usable(len(bufs)); err != nil {
+		return err
+	}
+	for tx.taken < len(bufs) && r.next != r.limit {
+		if tx.copyRun(r, bufs[tx.taken:]) {
+			continue
+		}
+		switch err := r.copyFrame(bufs[tx.taken]); {
+		case err == nil:
+			tx.taken++
+		case errors.Is(err, errRingFull):
+			return nil
+		case errors.Is(err, errNeverFits):
+			tx.discard(q, ethdev.TxTooLong, bufs)
+		default:
+			return err
+		}
+	}
+	return nil
+}
+
+// discard drops the next packet of the burst.
+func (tx *sender) discard(q *ethdev.Queue, reason ethdev.DropReason, bufs []mbuf.Buf) {
+	q.Cache().Free(bufs[tx.settled:tx.taken]...)
+	q.Discard(reason, bufs[tx.taken])
+	tx.taken++
+	tx.settled = tx.taken
+}
+
+// copyRun sends packets of one segment that each fit one slot, and reports
+// whether there was any.
+func (tx *sender) copyRun(r *ring, bufs []mbuf.Buf) bool {
+	slots := r.run(min(int(r.limit-r.next), len(bufs), chunk))
+	bulk.PrefetchWrite(shm.AddrOf(&slots[0]), len(slots)*wire.DescriptorSize)
+	var n int
+	if r.bufferSize == 0 {
+		n = planServerSend(tx.moves[:], bufs[:len(slots)], slots, r.regions)
+	} else {
+		n, r.cursor = planClientSend(tx.moves[:], bufs[:len(slots)], slots, r.regions[0].addr, r.cursorAt(r.next, r.cursor), int(r.bufferSize))
+	}
+	bulk.CopyOut(tx.moves[:n])
+	r.next += uint16(n)
+	tx.taken += n
+	return n > 0
+}
+
+// planServerSend lists copies into the buffers that the client offered.
+func planServerSend(moves []bulk.Move, bufs []mbuf.Buf, slots []wire.Slot, regions []region) int {
+	moves, slots = moves[:len(bufs)], slots[:len(bufs)]
+	for i, b := range bufs {
+		d, length := slots[i].Descriptor, uint32(b.Len())
+		dst, inside := locate(regions, d)
+		if !inside || length > d.Length || b.Chained() {
+			return i
+		}
+		moves[i] = bulk.Move{Dst: dst, Src: b.Addr(), Len: uintptr(length)}
+		slots[i].Flags, slots[i].Length = 0, length
+	}
+	return len(bufs)
+}
+
+// planClientSend lists copies into the client's own area, from cursor on, and
+// returns where that leaves the cursor.
+func planClientSend(moves []bulk.Move, bufs []mbuf.Buf, slots []wire.Slot, base uintptr, cursor uint32, longest int) (int, uint32) {
+	moves, slots = moves[:len(bufs)], slots[:len(bufs)]
+	for i, b := range bufs {
+		length := b.Len()
+		if length > longest || b.Chained() {
+			return i, cursor
+		}
+		moves[i] = bulk.Move{Dst: base + uintptr(cursor), Src: b.Addr(), Len: uintptr(length)}
+		slots[i].Descriptor = wire.Descriptor{Length: uint32(length), Offset: cursor}
+		cursor += wholeLines(uint32(length))
+	}
+	return len(bufs), cursor
+}
+
+// cursorAt returns where a copying client puts the data of a slot, given where
+// that of the one before ended. Each lap starts afresh in the other area; see plan.
+func (r *ring) cursorAt(index uint16, cursor uint32) uint32 {
+	if r.place(index) != 0 {
+		return cursor
+	}
+	return r.buffers + uint32(int(index)&len(r.slots))*r.stride
+}
+
+// copyFrame sends any one packet. It writes no descriptor until it knows that
+// the packet fits, as that would spoil the client's offer.
+func (r *ring) copyFrame(b mbuf.Buf) error {
+	free, err := r.usable(len(r.slots))
+	if err != nil {
+		return err
+	}
+	count := 0
+	for room := uint64(0); room < uint64(b.Len()); count++ {
+		if count == len(r.slots) {
+			return errNeverFits
+		}
+		if count == free {
+			return errRingFull
+		}
+		if r.bufferSize != 0 {
+			room += uint64(r.bufferSize)
+		} else {
+			room += uint64(r.slot(r.next + uint16(count)).Length)
+		}
+	}
+	index := r.next
+	for sent := 0; sent < b.Len(); index++ {
+		d := r.slot(index).Descriptor
+		if r.bufferSize != 0 {
+			d = wire.Descriptor{Length: r.bufferSize, Offset: r.cursorAt(index, r.cursor)}
+		}
+		dst, inside := locate(r.regions, d)
+		if !inside || int(index-r.next) == count { // the latter: the offer has shrunk since
+			return badDescriptor(d)
+		}
+		n := b.CopyTo(shm.Bytes(dst, int(min(d.Length, uint32(b.Len())))), sent)
+		d.Flags, d.Length, r.cursor = 0, uint32(n), d.Offset+wholeLines(uint32(n))
+		if sent += n; sent < b.Len() {
+			d.Flags = wire.Next
+		}
+		r.slot(index).Descriptor = d
+	}
+	r.next = index
+	return nil
+}
