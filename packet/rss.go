@@ -77,6 +77,10 @@ func NewHasher(key []byte, fields HashFields) (*Hasher, error) {
 // Frame returns the hash of an Ethernet frame, looking past VLAN tags and IPv6
 // extension headers. It reports false if the frame is of no kind that h hashes.
 func (h *Hasher) Frame(frame []byte) (hash uint32, ok bool) {
+	if isPlainIPv4(frame) && h.fields.withPorts(Protocol(frame[EthernetLen+9])) {
+		tuple := frame[EthernetLen+ipv4SourceAt:]
+		return h.word(0, tuple) ^ h.word(4, tuple[4:]) ^ h.word(8, tuple[8:]), true
+	}
 	var l layout
 	if !l.parse(frame) {
 		return 0, false
@@ -85,21 +89,35 @@ func (h *Hasher) Frame(frame []byte) (hash uint32, ok bool) {
 	if !l.isIPv4() {
 		fields /= HashIPv6 // onto the IPv4 bits
 	}
-	withPorts := !l.fragment && l.transport+portsLen <= len(frame) &&
-		(l.protocol == ProtocolTCP && fields&HashTCPv4 != 0 || l.protocol == ProtocolUDP && fields&HashUDPv4 != 0)
+	withPorts := !l.fragment && l.transport+portsLen <= len(frame) && fields.withPorts(l.protocol)
 	if !withPorts && fields&HashIPv4 == 0 {
 		return 0, false
 	}
-	n := 2 * l.addrLen
-	for at := 0; at < n; at += 4 {
-		hash ^= hashWord((*[4]hashTable)(h.table[at:]), (*[4]byte)(frame[l.source+at:]))
+	addresses := frame[l.source:][:2*l.addrLen]
+	for at := 0; at < len(addresses); at += 4 {
+		hash ^= h.word(at, addresses[at:])
 	}
 	if withPorts {
-		hash ^= hashWord((*[4]hashTable)(h.table[n:]), (*[4]byte)(frame[l.transport:]))
+		hash ^= h.word(len(addresses), frame[l.transport:])
 	}
 	return hash, true
 }
 
-func hashWord(t *[4]hashTable, word *[4]byte) uint32 {
-	return t[0][word[0]] ^ t[1][word[1]] ^ t[2][word[2]] ^ t[3][word[3]]
+// isPlainIPv4 reports whether frame has no tag or options, is no fragment and
+// reaches past the ports, which then follow the addresses directly.
+func isPlainIPv4(frame []byte) bool {
+	return len(frame) >= EthernetLen+IPv4Len+portsLen &&
+		binary.BigEndian.Uint32(frame[etherTypeAt:])>>8 == uint32(EtherTypeIPv4)<<8|0x45 &&
+		binary.BigEndian.Uint16(frame[EthernetLen+6:])&(ipv4MoreFragments|ipv4OffsetMask) == 0
+}
+
+// withPorts reports whether the IPv4 bits of f ask for the ports of p.
+func (f HashFields) withPorts(p Protocol) bool {
+	return p == ProtocolTCP && f&HashTCPv4 != 0 || p == ProtocolUDP && f&HashUDPv4 != 0
+}
+
+// word returns the hash of four bytes at a position in the input.
+func (h *Hasher) word(at int, data []byte) uint32 {
+	t, w := (*[4]hashTable)(h.table[at:]), (*[4]byte)(data)
+	return t[0][w[0]] ^ t[1][w[1]] ^ t[2][w[2]] ^ t[3][w[3]]
 }
