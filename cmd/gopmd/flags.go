@@ -1,0 +1,57 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// intFlag defines a whole number with bounds. Here and below, dst holds the default.
+func intFlag(f *pflag.FlagSet, dst *int, name string, lowest, highest int, usage string) {
+	if *dst != 0 {
+		usage += fmt.Sprintf(" (default %d)", *dst)
+	}
+	f.Func(name, usage, func(text string) (err error) {
+		*dst, err = parseInt(text, lowest, highest)
+		return err
+	})
+}
+
+func parseInt(text string, lowest, highest int) (int, error) {
+	n, err := strconv.Atoi(strings.TrimSpace(text))
+	if err != nil || n < lowest || n > highest {
+		return 0, fmt.Errorf("give a whole number from %d to %d", lowest, highest)
+	}
+	return n, nil
+}
+
+// wordFlag defines a word in any letter case.
+func wordFlag[T ~string](f *pflag.FlagSet, dst *T, name, usage string) {
+	f.Func(name, fmt.Sprintf("%s (default %s)", usage, *dst), func(text string) error {
+		if *dst = T(strings.ToLower(strings.TrimSpace(text))); *dst == "" {
+			return errors.New("give a value")
+		}
+		return nil
+	})
+}
+
+// timeFlag defines a time in plain seconds or with units.
+func timeFlag(f *pflag.FlagSet, dst *time.Duration, name, usage string) {
+	if *dst != 0 {
+		usage += fmt.Sprintf(" (default %v)", *dst)
+	}
+	f.Func(name, usage, func(text string) (err error) {
+		text = strings.ToLower(strings.TrimSpace(text))
+		if _, err := strconv.ParseFloat(text, 64); err == nil {
+			text += "s"
+		}
+		if *dst, err = time.ParseDuration(text); err != nil || *dst < 0 {
+			return errors.New("give seconds, as in 2.5, or a time with units, as in 500ms or 1m30s")
+		}
+		return nil
+	})
+}

@@ -1,0 +1,74 @@
+// Gopmd forwards, generates and counts packets on poll-mode ports.
+//
+//	gopmd COMMAND [EAL options] [--] [command options]
+//
+// The exit status is 0, 1 after a failure, or 2 after wrong usage. See
+// docs/tool.md, or "gopmd help".
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	_ "github.com/gopmd/gopmd/pmd/all"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func main() {
+	root := &cobra.Command{
+		Use:               "gopmd",
+		Short:             "Forward, generate and count packets on poll-mode ports",
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cmd.PrintErrln(cmd.UsageString())
+			return errors.New("name a command")
+		},
+	}
+	root.AddCommand(demoCommand(), fwdCommand(), infoCommand())
+
+	cmd, err := root.ExecuteContextC(untilSignal())
+	if err == nil {
+		return
+	}
+	fmt.Fprintf(os.Stderr, "%s: %v\n", cmd.CommandPath(), err)
+	if cmd == root || errors.As(err, new(usageError)) {
+		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		os.Exit(exitUsage)
+	}
+	os.Exit(exitFailure)
+}
+
+// untilSignal returns a context that SIGINT or SIGTERM ends. A second signal
+// ends the process.
+func untilSignal() context.Context {
+	// timeout(1) signals its child and then the whole group, which is one request.
+	const echo = 50 * time.Millisecond
+	ctx, cancel := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	go func() {
+		<-signals
+		first := time.Now()
+		cancel()
+		for range signals {
+			if time.Since(first) > echo {
+				fmt.Fprintln(os.Stderr, "gopmd: ended by a second signal")
+				os.Exit(exitFailure)
+			}
+		}
+	}()
+	return ctx
+}

@@ -1,0 +1,111 @@
+package forward
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+// Headroom is the part of PortConfig.BufferSize that holds no packet data.
+const Headroom = 128
+
+// DefaultBufferSize is DPDK's.
+const DefaultBufferSize = Headroom + 2048
+
+// MinBufferSize lets a packet's headers be gathered in its first segment.
+const MinBufferSize = Headroom + headerSpan
+
+// PortConfig says how to open ports. Every zero field has a default.
+type PortConfig struct {
+	RxQueues, TxQueues int
+	Descriptors        int
+	MTU                int
+	Buffers            int // in the pool; by default enough for the devices
+	BufferSize         int // with Headroom
+}
+
+// OpenPorts opens the runtime's devices, promiscuous, on one new pool that fits
+// forwarding as config says. Pass them to ClosePorts.
+func OpenPorts(rt *eal.Runtime, p PortConfig, config Config) ([]*ethdev.Port, error) {
+	p.RxQueues, p.TxQueues = cmp.Or(p.RxQueues, 1), cmp.Or(p.TxQueues, 1)
+	p.BufferSize = cmp.Or(p.BufferSize, DefaultBufferSize)
+	if p.Buffers == 0 {
+		p.Buffers = p.poolSize(rt.Config().Devices, rt.Workers(), config.withDefaults())
+	}
+	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: p.Buffers, Headroom: Headroom, DataRoom: p.BufferSize - Headroom})
+	if err != nil {
+		return nil, fmt.Errorf("%w (--total-num-mbufs sizes the pool)", err)
+	}
+	ports, err := ethdev.OpenAll(rt, ethdev.Config{Pool: pool, RxQueues: p.RxQueues, TxQueues: p.TxQueues, Descriptors: p.Descriptors, MTU: p.MTU})
+	if err != nil {
+		return nil, errors.Join(err, pool.Close())
+	}
+	for _, port := range ports {
+		if err := port.SetPromiscuous(true); err != nil {
+			log := rt.Logger("fwd")
+			log.Warn().Err(err).Msg("frames for other hosts will not be received")
+		}
+	}
+	return ports, nil
+}
+
+// ClosePorts closes what OpenPorts returned, and their pool. It fails if a buffer was leaked.
+func ClosePorts(ports []*ethdev.Port) (err error) {
+	for _, port := range ports {
+		err = errors.Join(err, port.Close())
+	}
+	return errors.Join(err, ports[0].Pool().Close())
+}
+
+// poolSize adds up the buffers that can be out at once: in workers' caches, in
+// streams' bursts, and in devices' rings.
+func (p PortConfig) poolSize(devices []string, workers int, config Config) int {
+	const perCache, spare = 512, 1024
+	dataRoom, queues := p.BufferSize-Headroom, max(p.RxQueues, p.TxQueues)
+	generated := len(config.Traffic.Segments) + config.Traffic.frameLen()/dataRoom
+	longest := math.MaxUint16/dataRoom + 2
+
+	size := spare + perCache*min(workers, len(devices)*queues)
+	for _, device := range devices {
+		args, err := eal.ParseDeviceArgs(device)
+		if err != nil {
+			continue // opening it reports that
+		}
+		size += queues * config.Burst * generated
+		if !isDriver(args, "null") {
+			size += longest*config.Burst + (p.RxQueues+p.TxQueues)*p.heldPerQueue(args)
+		}
+	}
+	return size
+}
+
+// heldPerQueue estimates how many buffers a device keeps in one ring.
+func (p PortConfig) heldPerQueue(args *eal.DeviceArgs) int {
+	const deepestDefault = 2048
+	switch {
+	case isDriver(args, "pcap"), isDriver(args, "af_packet"), isDriver(args, "tap"):
+		return 0 // they copy
+	case isDriver(args, "memif"):
+		zeroCopy, log2Slots := false, 10
+		args.Bool("zero-copy", &zeroCopy)
+		args.Int("rsize", &log2Slots, 1, 15)
+		if !zeroCopy {
+			return 0
+		}
+		return max(1<<log2Slots, p.Descriptors)
+	}
+	depth := 0
+	args.Int("queue_size", &depth, 1, 1<<15)
+	return max(depth, p.Descriptors, deepestDefault)
+}
+
+func isDriver(args *eal.DeviceArgs, driver string) bool {
+	_, name, _ := strings.Cut(strings.ToLower(args.Name()), "_")
+	return strings.HasPrefix(name, driver)
+}

@@ -1,0 +1,161 @@
+package forward
+
+import (
+	"errors"
+	"io"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// stream joins a receive queue to a transmit queue. Only its worker touches it.
+type stream struct {
+	_     cpu.CacheLinePad
+	rx    *ethdev.RxQueue // nil if there is none, or it is no longer read
+	tx    *ethdev.TxQueue // nil if there is none
+	cache *mbuf.Cache
+	burst []mbuf.Buf
+	// change does the mode's work on a received burst and returns what to send,
+	// which is a prefix of it. It is nil if there is no work.
+	change    func(*stream, []mbuf.Buf) []mbuf.Buf
+	generator *generator // nil unless the stream is generating
+	repair    bool
+	patient   bool       // packets wait for the output instead of being dropped
+	held      []mbuf.Buf // received packets that are waiting; part of burst
+	// starting is set until the output's link is up and the opening burst has left.
+	starting bool
+	opening  *generator // of TxFirst's burst
+
+	own, peer packet.MAC // of the output port
+	route     route
+	engine    *Engine
+	_         cpu.CacheLinePad
+}
+
+var changes = map[Mode]func(*stream, []mbuf.Buf) []mbuf.Buf{
+	MAC:      (*stream).readdress,
+	MACSwap:  (*stream).swap,
+	RxOnly:   (*stream).discard,
+	FlowGen:  (*stream).discard,
+	ICMPEcho: (*stream).answer,
+}
+
+func (e *Engine) newStream(r route, cache *mbuf.Cache, rx *ethdev.RxQueue, tx *ethdev.TxQueue) *stream {
+	c := &e.config
+	s := &stream{
+		rx: rx, tx: tx, cache: cache, burst: newBurst(c.Burst), change: changes[r.mode],
+		repair: c.FixChecksums, patient: r.recorded || c.Retry,
+		own: e.ports[r.output].Info().MAC, peer: c.peerOf(r.output), route: r, engine: e,
+	}
+	switch {
+	case tx == nil:
+	case r.mode.generates():
+		s.generator = newGenerator(s, r.mode)
+	case c.TxFirst:
+		s.starting, s.opening = true, newGenerator(s, TxOnly)
+	default:
+		s.starting = s.patient && r.mode != RxOnly
+	}
+	return s
+}
+
+// newBurst returns n handles that share no cache line with another worker's.
+func newBurst(n int) []mbuf.Buf {
+	const pad = 32
+	return make([]mbuf.Buf, pad+n+pad)[pad : pad+n]
+}
+
+// poll takes one turn, which never blocks, and returns how many packets moved.
+func (s *stream) poll() (moved int) {
+	if s.starting {
+		return s.start()
+	}
+	if len(s.held) > 0 {
+		return s.sendHeld()
+	}
+	if s.rx != nil {
+		if moved = s.rx.Receive(s.burst); moved > 0 {
+			s.forward(s.burst[:moved])
+		} else if err := s.rx.Err(); err != nil {
+			s.endInput(err)
+		}
+	}
+	if s.generator != nil {
+		moved += s.generator.send()
+	}
+	return moved
+}
+
+func (s *stream) forward(bufs []mbuf.Buf) {
+	if s.repair {
+		for _, b := range bufs {
+			packet.RepairChecksum(b)
+		}
+	}
+	if s.change != nil {
+		bufs = s.change(s, bufs)
+	}
+	switch {
+	case len(bufs) == 0:
+	case s.patient:
+		s.held = bufs
+		s.sendHeld()
+	default:
+		s.tx.SendOrDrop(bufs)
+	}
+}
+
+func (s *stream) sendHeld() int {
+	n := s.tx.Send(s.held)
+	s.held = s.held[n:]
+	return n
+}
+
+func (s *stream) start() (moved int) {
+	if !s.engine.ports[s.route.output].Link().Up {
+		return 0
+	}
+	if s.opening != nil {
+		if moved = s.opening.send(); moved == 0 || len(s.opening.unsent) > 0 {
+			return moved
+		}
+	}
+	s.starting = false
+	return moved
+}
+
+func (s *stream) endInput(err error) {
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	s.rx = nil
+	s.engine.inputEnded(s.route, err)
+}
+
+// stalled reports whether the stream has work that no arriving packet will announce.
+func (s *stream) stalled() bool { return s.starting || len(s.held) > 0 || s.generator != nil }
+
+// windDown ends the making of new packets and the reading of recorded ones.
+func (s *stream) windDown() {
+	for _, g := range []*generator{s.generator, s.opening} {
+		if g != nil {
+			s.cache.Free(g.unsent...) // never offered again, so not lost
+		}
+	}
+	s.generator, s.opening, s.starting = nil, nil, false
+	if s.route.recorded {
+		s.rx = nil
+	}
+}
+
+// abandon gives up what the stream still has, counting received packets as dropped.
+func (s *stream) abandon() {
+	s.windDown()
+	if len(s.held) > 0 {
+		s.tx.SendOrDrop(s.held)
+		s.held = nil
+	}
+}
