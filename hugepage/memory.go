@@ -32,6 +32,7 @@ type Memory struct {
 	segments []*segment
 	iovas    freeList
 	mappers  []*attachment
+	owners   []*owner
 	logged   string // the kind of pages last reported
 }
 
@@ -153,10 +154,14 @@ func (m *Memory) release(s *segment) error {
 	return s.close()
 }
 
-// Close refuses further allocations. With blocks outstanding it returns an
-// error that wraps [ErrInUse]; they stay valid, and freeing them unmaps their
-// memory. Close may be called again.
+// Close closes the owners given to OnClose and refuses further allocations.
+// With blocks outstanding it returns an error that wraps [ErrInUse]; they stay
+// valid, and freeing them unmaps their memory. Close may be called again.
 func (m *Memory) Close() error {
+	return errors.Join(m.closeOwners(), m.close())
+}
+
+func (m *Memory) close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.closed = true

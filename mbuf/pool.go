@@ -104,7 +104,7 @@ func NewPool(mem *hugepage.Memory, config PoolConfig) (*Pool, error) {
 		p.useOwnRoom(h)
 		p.free[config.Size-1-i] = h.handle()
 	}
-	p.forget = func() {}
+	p.forget = mem.OnClose(p.Close)
 	return p, nil
 }
 
