@@ -3,6 +3,7 @@
 package all
 
 import (
+	_ "github.com/gopmd/gopmd/pmd/net/afxdp"
 	_ "github.com/gopmd/gopmd/pmd/net/memif"
 	_ "github.com/gopmd/gopmd/pmd/net/null"
 	_ "github.com/gopmd/gopmd/pmd/net/ringnet"

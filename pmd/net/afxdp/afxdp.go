@@ -1,0 +1,130 @@
+// Package afxdp is the net_af_xdp driver: a port on queues of any Linux
+// Ethernet interface, through AF_XDP sockets.
+//
+// The kernel receives into the port's pool and sends from it, so forwarding
+// between ports on one pool copies nothing in user space. An XDP program steers
+// packets to the port; it is attached only while the process lives. With a
+// [Filter], the rest of the traffic stays with Linux.
+//
+// It needs Linux 5.10 (6.6 for frames longer than a buffer), and CAP_NET_RAW,
+// CAP_NET_ADMIN and CAP_BPF. The pool counts as locked memory. Copy mode is
+// tested on veth; zero-copy mode has met no NIC.
+//
+// The keys are iface, start_queue, queue_count, mode, force_copy, shared_umem,
+// busy_budget, use_pinned_map, dp_path, filter_ethertype, filter_proto and
+// filter_port, as in [Options] and [Filter].
+package afxdp
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/pmd/internal/netif"
+)
+
+const (
+	driverName = "net_af_xdp"
+	maxQueue   = math.MaxUint16
+)
+
+// Mode says where the XDP program runs.
+type Mode uint8
+
+const (
+	Auto    Mode = iota // Native if the interface allows it, or else Generic
+	Native              // in the interface's driver (mode=drv)
+	Generic             // in the network stack (mode=skb): slower, and never zero-copy
+)
+
+// Options describes an AF_XDP port. Only Interface is required.
+type Options struct {
+	Name string // of the port; made up if empty
+	// Interface (iface) is looked up in the calling thread's network namespace.
+	Interface string
+	// StartQueue (start_queue) is the interface's queue that is the port's queue
+	// 0. The port takes as many as its Config has; the key queue_count limits that.
+	StartQueue int
+	Mode       Mode
+	// ForceCopy (force_copy) declines zero-copy mode.
+	ForceCopy bool
+	// PrivateUMEM (shared_umem=0) registers the pool anew, and so locks it
+	// again, even if another port has it registered.
+	PrivateUMEM bool
+	// BusyBudget (busy_budget), if not 0, makes an empty poll run the interface's
+	// driver for up to that many packets, at most 65535, instead of awaiting an interrupt.
+	BusyBudget int
+	// Filter selects the packets for the port. The zero value takes all.
+	Filter Filter
+	// Map is the XSKMAP of a program that the caller attaches instead of ours.
+	// Each socket is stored under its queue's number on the interface. The caller
+	// may close the map once Open has returned.
+	Map *ebpf.Map
+	// MapPath (dp_path) is like Map, for one that is pinned in a BPF file system.
+	MapPath string
+}
+
+func init() { ethdev.Register(ethdev.Driver{Name: driverName, Open: openArgs}) }
+
+func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+	o := Options{Name: args.Name()}
+	var mode string
+	var pinned bool
+	queueCount, shared := maxQueue, true
+	args.Text("iface", &o.Interface)
+	args.Int("start_queue", &o.StartQueue, 0, maxQueue)
+	args.Int("queue_count", &queueCount, 1, maxQueue)
+	args.Choice("mode", &mode, "drv", "skb")
+	args.Bool("force_copy", &o.ForceCopy)
+	args.Bool("shared_umem", &shared)
+	args.Int("busy_budget", &o.BusyBudget, 0, math.MaxUint16)
+	args.Bool("use_pinned_map", &pinned)
+	args.Text("dp_path", &o.MapPath)
+	filterErr := o.Filter.read(args)
+	if err := args.Err(); err != nil {
+		return nil, err
+	}
+	o.Mode, o.PrivateUMEM = map[string]Mode{"drv": Native, "skb": Generic}[mode], !shared
+	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+		switch {
+		case filterErr != nil:
+			return nil, filterErr
+		case pinned && o.MapPath == "":
+			return nil, errors.New("use_pinned_map needs the map's path, as in dp_path=/sys/fs/bpf/xsks_map")
+		case s.Queues > queueCount:
+			return nil, fmt.Errorf("%d queues are wanted, but queue_count is %d: raise it, or leave it out", s.Queues, queueCount)
+		}
+		return openDevice(rt, o, s)
+	})
+}
+
+// Open opens an AF_XDP port.
+func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
+	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+		return openDevice(rt, o, s)
+	})
+}
+
+func (o *Options) ownProgram() bool { return o.Map != nil || o.MapPath != "" }
+
+func (o *Options) check() error {
+	switch {
+	case o.Interface == "":
+		return netif.CheckName("")
+	case o.StartQueue < 0 || o.StartQueue > maxQueue:
+		return fmt.Errorf("start queue %d: choose 0 to %d", o.StartQueue, maxQueue)
+	case o.BusyBudget < 0 || o.BusyBudget > math.MaxUint16:
+		return fmt.Errorf("busy budget %d: choose 0 to %d", o.BusyBudget, math.MaxUint16)
+	case o.Mode > Generic:
+		return fmt.Errorf("mode %d: choose Auto, Native or Generic", o.Mode)
+	case o.Map != nil && o.MapPath != "":
+		return errors.New("both Map and MapPath are set: drop one")
+	case o.ownProgram() && (o.Mode != Auto || !o.Filter.empty()):
+		return errors.New("with a map of your own, your program decides the mode and filters: drop those settings")
+	}
+	return o.Filter.check()
+}
