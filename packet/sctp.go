@@ -10,10 +10,9 @@ import (
 // Linux leaves SCTP's checksum unfinished on veth like any other, but it is a
 // CRC32c (RFC 9260), and the field holds zero meanwhile.
 
-const (
-	protocolSCTP   Protocol = 132
-	sctpChecksumAt          = 8
-)
+const protocolSCTP Protocol = 132
+
+const sctpChecksumAt = 8
 
 func isSCTP(b mbuf.Buf, start int) bool {
 	var l layout

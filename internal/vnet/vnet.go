@@ -63,7 +63,7 @@ func (h *Header) Decode(b mbuf.Buf) bool {
 
 // Encode writes what b still needs. It reports false if b's metadata does not
 // fit its bytes; drop b then. The receiver must have agreed to those offloads.
-func (h *Header) Encode(b mbuf.Buf) bool { return h.clearOr((*Header).encode, b, false) }
+func (h *Header) Encode(b mbuf.Buf) bool { return h.clearOr(encode, b, false) }
 
 // MarkValid tells the receiver of an encoded packet not to verify its checksum,
 // unless that is unfinished. Only a device may say so, never a virtio driver.
@@ -84,7 +84,7 @@ func (h *NativeHeader) Decode(b mbuf.Buf) bool {
 
 // Encode is [Header.Encode].
 func (h *NativeHeader) Encode(b mbuf.Buf) bool {
-	return (*Header)(h).clearOr((*Header).encode, b, cpu.IsBigEndian)
+	return (*Header)(h).clearOr(encode, b, cpu.IsBigEndian)
 }
 
 // NumBuffers returns how many buffers hold the packet, from a little-endian
@@ -154,28 +154,32 @@ func reopenChecksum(b mbuf.Buf, gsoType uint8) bool {
 
 // clearOr is Encode's fast path. The inliner charges less for calling a
 // parameter than a method, which is what lets Encode inline.
-func (h *Header) clearOr(encode func(*Header, mbuf.Buf, bool) bool, b mbuf.Buf, bigEndian bool) bool {
-	*h = Header{}
-	return b.Offloads() == 0 || encode(h, b, bigEndian)
+func (h *Header) clearOr(slow func(mbuf.Buf, bool) (Header, bool), b mbuf.Buf, bigEndian bool) (ok bool) {
+	if b.Offloads() == 0 {
+		*h = Header{}
+		return true
+	}
+	*h, ok = slow(b, bigEndian)
+	return ok
 }
 
-func (h *Header) encode(b mbuf.Buf, bigEndian bool) bool {
+func encode(b mbuf.Buf, bigEndian bool) (h Header, ok bool) {
 	if start, offset, unfinished := b.UnfinishedChecksum(); unfinished {
 		if !checksumFits(b, start, offset) {
-			return false
+			return h, false
 		}
 		h[flagsAt] = flagNeedsChecksum
 		h.put(checksumStartAt, start, bigEndian)
 		h.put(checksumOffsetAt, offset, bigEndian)
 	}
 	if b.SegmentSize() == 0 {
-		return true
+		return h, true
 	}
 	gsoType, headerLen, ok := describe(b)
 	h[gsoTypeAt] = gsoType
 	h.put(headerLenAt, headerLen, bigEndian)
 	h.put(gsoSizeAt, b.SegmentSize(), bigEndian)
-	return ok
+	return h, ok
 }
 
 func checksumFits(b mbuf.Buf, start, offset int) bool {
