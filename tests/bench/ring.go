@@ -206,3 +206,19 @@ func ringParse(output io.Reader) (map[string]float64, error) {
 		"found %d of %d ring results, which need DPDK 22.11, two CPUs and 64 MiB of free hugepages; the output ended with %q",
 		len(rates), len(ringCases), recent))
 }
+
+func init() {
+	s := suite{name: "ring", order: 30}
+	for _, title := range ringCases {
+		s.rows = append(s.rows, row{title: title, unit: "M/s", wanted: "1.0x"})
+	}
+	inOrder := func(rates map[string]float64, err error) (values []float64, _ error) {
+		for _, title := range ringCases {
+			values = append(values, rates[title])
+		}
+		return values, err
+	}
+	s.ours = func(l *lab) ([]float64, error) { return inOrder(ringOurs(l.cpus)) }
+	s.reference = func(l *lab) ([]float64, error) { return inOrder(ringDPDK(context.Background(), l.dpdkTest, l.cpus)) }
+	register(s)
+}

@@ -1,0 +1,163 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/forward"
+	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testpmd"
+)
+
+// lab is what every suite runs in.
+type lab struct {
+	seconds, size, burst int
+	testpmd, dpdkTest    string
+	cpus                 [2]int
+	dir                  string // scratch
+	gopmd                string // the tool, built from this checkout
+}
+
+func (l *lab) open() error {
+	rt, err := eal.Init(eal.Config{})
+	if err != nil {
+		return err
+	}
+	cpus := rt.Config().CPUs
+	if err := rt.Close(); err != nil || len(cpus) < 2 {
+		return errors.Join(err, errors.New("two CPUs are needed"))
+	}
+	l.cpus = [2]int(cpus[len(cpus)-2:])
+	if l.dir, err = os.MkdirTemp("", "bench"); err != nil {
+		return err
+	}
+	l.gopmd = filepath.Join(l.dir, "gopmd")
+	build := exec.Command("go", "build", "-o", l.gopmd, "./cmd/gopmd")
+	build.Dir, build.Env = testenv.ModuleRoot(), append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		l.close()
+		return fmt.Errorf("building gopmd: %w\n%s", err, output)
+	}
+	return nil
+}
+
+func (l *lab) close() { os.RemoveAll(l.dir) }
+
+// An end is one forwarding process, on one CPU, with one port.
+type end struct {
+	cpu  int
+	vdev string
+	mode string
+	args []string // more forwarding options
+	// start, if set, starts the command, for example inside a network namespace.
+	start func(*exec.Cmd) error
+}
+
+func (e end) options(l *lab) []string {
+	return append([]string{"--forward-mode=" + e.mode, "--port-topology=loop", "--total-num-mbufs=16384",
+		fmt.Sprint("--burst=", l.burst), fmt.Sprint("--txpkts=", l.size)}, e.args...)
+}
+
+// A program is gopmd or testpmd. Both get the same device and options.
+type program interface {
+	// serve forwards until stop is called.
+	serve(l *lab, e end) (stop func(), err error)
+	// rate forwards for l.seconds, and returns the Mpps received.
+	rate(l *lab, e end) (float64, error)
+}
+
+// roundTrip returns the Mpps that come back to a generator through a forwarder,
+// which starts first.
+func (l *lab) roundTrip(generator, forwarder program, generating, forwarding end) (float64, error) {
+	generating.cpu, generating.mode = l.cpus[0], "flowgen"
+	forwarding.cpu, forwarding.mode = l.cpus[1], "macswap"
+	stop, err := forwarder.serve(l, forwarding)
+	if err != nil {
+		return 0, err
+	}
+	defer stop()
+	rate, err := generator.rate(l, generating)
+	if err == nil && rate == 0 {
+		err = errors.New("no packet came back")
+	}
+	return rate, err
+}
+
+type dpdk struct{}
+
+func (dpdk) start(l *lab, e end) (*testpmd.Process, error) {
+	return testpmd.Start(testpmd.Options{Program: l.testpmd, CPU: e.cpu, Huge: true, EAL: []string{"--vdev", e.vdev}, Args: e.options(l), Start: e.start})
+}
+
+func (d dpdk) serve(l *lab, e end) (func(), error) {
+	p, err := d.start(l, e)
+	return p.Kill, err
+}
+
+func (d dpdk) rate(l *lab, e end) (float64, error) {
+	p, err := d.start(l, e)
+	if err != nil {
+		return 0, err
+	}
+	defer p.Kill()
+	pps, err := p.ReceiveRate(l.seconds)
+	return pps / 1e6, err
+}
+
+type gopmd struct{}
+
+// startUp is ample for gopmd to open its port.
+const startUp = 300 * time.Millisecond
+
+func (gopmd) start(l *lab, e end, seconds int) (cmd *exec.Cmd, stdout, stderr *bytes.Buffer, err error) {
+	cmd = exec.Command(l.gopmd, slices.Concat([]string{"fwd", "-l", fmt.Sprint(e.cpu), "--vdev", e.vdev, "--"},
+		e.options(l), []string{"--json", fmt.Sprint("--duration=", seconds)})...)
+	stdout, stderr = new(bytes.Buffer), new(bytes.Buffer)
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	if e.start != nil {
+		return cmd, stdout, stderr, e.start(cmd)
+	}
+	return cmd, stdout, stderr, cmd.Start()
+}
+
+func (g gopmd) serve(l *lab, e end) (func(), error) {
+	cmd, _, stderr, err := g.start(l, e, l.seconds+120)
+	if err != nil {
+		return nil, err
+	}
+	time.Sleep(startUp)
+	return func() {
+		_ = cmd.Process.Signal(syscall.SIGTERM) // it may have failed already
+		if err := cmd.Wait(); err != nil {
+			fmt.Fprintf(os.Stderr, "bench: the forwarder: %v\n%s", err, stderr)
+		}
+	}, nil
+}
+
+// rate counts from the first poll, so unlike testpmd's it includes the time
+// that the link takes to come up.
+func (g gopmd) rate(l *lab, e end) (float64, error) {
+	cmd, stdout, stderr, err := g.start(l, e, l.seconds)
+	if err == nil {
+		err = cmd.Wait()
+	}
+	var report forward.Report
+	if err == nil {
+		err = json.Unmarshal(stdout.Bytes(), &report)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("gopmd: %w\n%s", err, stderr)
+	}
+	return receivedMpps(report), nil
+}
+
+func receivedMpps(r forward.Report) float64 { return float64(r.Ports[0].RxPackets) / r.Seconds / 1e6 }
