@@ -10,6 +10,8 @@ func headerAt(addr uintptr) *header { return (*header)(unsafe.Add(nil, addr)) }
 func (h *header) address() uintptr { return uintptr(unsafe.Pointer(h)) }
 
 // pool follows a pointer that the collector cannot see; NewPool pins its target.
+//
+//go:nocheckptr
 func (h *header) pool() *Pool { return (*Pool)(unsafe.Add(nil, h.owner&^stateMask)) }
 
 func (p *Pool) address() uintptr { return uintptr(unsafe.Pointer(p)) }
