@@ -1,0 +1,106 @@
+// Package pcap is the net_pcap driver: a port that receives from capture files
+// and sends to them. The keys are rx_pcap and tx_pcap, each repeated once per
+// queue, and infinite_rx, as in [Options].
+//
+// # Input
+//
+// An input is pcap or pcapng in either byte order, from a file or a pipe.
+// Packets of up to 262144 bytes keep their times and wire lengths, and come as
+// fast as they are asked for. While the pool is empty the input waits.
+//
+// At the end, [ethdev.RxQueue.Err] returns io.EOF. If the file is cut off or
+// corrupt, or has a packet that is not Ethernet or can never fit the pool, it
+// delivers the packets before that one and then says which it was.
+//
+// # Output
+//
+// An output is pcap with nanosecond times, or pcapng if its name ends in
+// .pcapng. A packet without a time gets that of its sending. Each burst is
+// written before Send returns. A full pipe makes Send take less; the end of a
+// packet that straddles it follows with the next burst, even an empty one, or
+// when the queue is released. The link is down until a FIFO has a reader.
+//
+// An existing file is replaced only once its queue is used, so a program that
+// fails to start destroys nothing. A file cannot be both an input and an output,
+// of one port or of several. After a failed write the link is down, packets are
+// counted as dropped, and [ethdev.Port.Close] returns the error.
+package pcap
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+)
+
+const driverName = "net_pcap"
+
+// Options describes a pcap port. It needs at least one file. A queue count that
+// the [ethdev.Config] leaves at zero becomes the number of files.
+type Options struct {
+	Name string // of the port; made up if empty
+	// Inputs has a file for each receive queue. Further queues end at once.
+	Inputs []string
+	// Outputs has a file for each transmit queue. Further queues share them in
+	// turn. With none, packets count as sent and vanish, as in DPDK.
+	Outputs []string
+	// Loop replays each input for ever, from memory. They must be regular
+	// files of at most 1 GiB.
+	Loop bool
+}
+
+func init() {
+	ethdev.Register(ethdev.Driver{Name: driverName, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+		o := Options{Name: args.Name(), Inputs: args.Strings("rx_pcap"), Outputs: args.Strings("tx_pcap")}
+		args.Bool("infinite_rx", &o.Loop)
+		unknown := args.Err() // before the keys below join the list of known ones
+		for _, key := range []string{"iface", "rx_iface", "rx_iface_in", "tx_iface", "phy_mac"} {
+			if len(args.Strings(key)) > 0 {
+				return nil, fmt.Errorf("%s: %s: this driver takes only files; for an interface use net_af_packet, as in net_af_packet0,iface=NAME", o.Name, key)
+			}
+		}
+		if unknown != nil {
+			return nil, unknown
+		}
+		return Open(rt, o, config)
+	}})
+}
+
+// Open opens a pcap port.
+func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
+	if config.Queues == 0 && config.RxQueues == 0 {
+		config.RxQueues = len(o.Inputs)
+	}
+	if config.Queues == 0 && config.TxQueues == 0 {
+		config.TxQueues = len(o.Outputs)
+	}
+	d := &device{}
+	port, err := ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+		if err := o.check(s); err != nil {
+			return nil, err
+		}
+		if err := d.open(o, s); err != nil {
+			return nil, errors.Join(err, d.Stop(), d.Close())
+		}
+		return d, nil
+	})
+	if err == nil {
+		for _, out := range d.outputs {
+			out.keep()
+		}
+	}
+	return port, err
+}
+
+func (o Options) check(s ethdev.Setup) error {
+	switch {
+	case len(o.Inputs)+len(o.Outputs) == 0:
+		return errors.New("no file is named: add rx_pcap=FILE, tx_pcap=FILE or both")
+	case o.Loop && len(o.Inputs) == 0:
+		return errors.New("infinite_rx has nothing to replay: add rx_pcap=FILE")
+	case len(o.Inputs) > s.RxQueues || len(o.Outputs) > s.TxQueues:
+		return fmt.Errorf("%d rx_pcap and %d tx_pcap files for %d receive and %d transmit queues: ask for a queue for each file", len(o.Inputs), len(o.Outputs), s.RxQueues, s.TxQueues)
+	}
+	return nil
+}
