@@ -115,7 +115,7 @@ func (d *device) openSockets() error {
 
 func (d *device) checkMTU(pieces int) error {
 	if limit := d.memory.maxMTU(pieces); d.mtu > limit {
-		return fmt.Errorf("interface %q: MTU %d is too large, as AF_XDP carries %d here: lower it, as in ip link set %q mtu 1500", d.Name, d.mtu, limit, d.Name)
+		return fmt.Errorf("interface %q: MTU %d is too large, as AF_XDP carries %d here: lower it, as in ip link set dev %q mtu 1500", d.Name, d.mtu, limit, d.Name)
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ import (
 
 // errOccupied says that somebody else's program is on the interface.
 var errOccupied = errors.New("it has another XDP program (see ip link): end the process that attached it, " +
-	"remove it with ip link set IFACE xdp off, or name its XSKMAP with dp_path")
+	"remove it with ip link set dev IFACE xdp off, or name its XSKMAP with dp_path")
 
 // program is the XDP program in front of one or more ports.
 type program struct {

@@ -1,0 +1,318 @@
+package afxdp
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/steer"
+	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
+)
+
+func (l *lab) socketOf(port *end) *socket {
+	for _, s := range eal.Shared[commons](l.rt).sockets {
+		if s.device.setup.Port == port.ID() {
+			return s
+		}
+	}
+	l.Fatal("the port has no socket")
+	return nil
+}
+
+func TestForwardingKeepsTheBuffer(t *testing.T) {
+	for name, policy := range map[string]hugepage.Policy{"Hugepages": hugepage.Require, "BasePages": hugepage.Never} {
+		t.Run(name, func(t *testing.T) {
+			if policy == hugepage.Require {
+				testenv.Hugepages(t, 16)
+			}
+			l := labIn(t, netlab.SilentPair(t, netlab.VethOptions{}), policy)
+			l.addPair("c", "d")
+			a, b, c, d := l.open("a", ethdev.Config{}), l.open("b", ethdev.Config{}), l.open("c", ethdev.Config{}), l.open("d", ethdev.Config{})
+			l.must(l.net.WaitRunning("c"), l.net.WaitRunning("d"))
+			for i := range uint32(1000) {
+				want := frame(60+int(i), int(i))
+				a.send(0, want)
+				buf := b.receive(0)
+				offset := uint64(buf.Addr() - l.pool.Block().Addr())
+				room, headroom := xsk.Split(l.socketOf(b).Rx.At(i).Addr)
+				c.tx[0].SendOrDrop([]mbuf.Buf{buf})
+				if sent := l.socketOf(c).Tx.At(i).Addr; uint64(room+headroom) != offset || sent != offset {
+					t.Fatalf("the kernel wrote at %#x and read at %#x; the packet is at %#x", room+headroom, sent, offset)
+				}
+				d.expect(0, want)
+			}
+		})
+	}
+}
+
+func TestJumboFramesWithAnyRoom(t *testing.T) {
+	for _, config := range []mbuf.PoolConfig{{}, {DataRoom: 2048, Headroom: -1}, {DataRoom: 4100}, {DataRoom: 10000}} {
+		l := newLab(t, netlab.VethOptions{MTU: 9000})
+		config.Size = 512
+		pool := l.newPool(config)
+		a, b := l.open("a", ethdev.Config{Pool: pool}), l.open("b", ethdev.Config{Pool: pool})
+		for _, length := range []int{1792, 1793, 1920, 1921, 3840, 3841, 4096, 4097, 9014} {
+			want := frame(length, length)
+			a.send(0, want)
+			b.tx[0].SendOrDrop([]mbuf.Buf{b.receive(0)})
+			a.expect(0, want)
+		}
+	}
+}
+
+func TestLargeBurstLeavesInOneSend(t *testing.T) {
+	l := newLab(t, netlab.VethOptions{})
+	a, b := l.open("a", ethdev.Config{}), l.open("b", ethdev.Config{})
+	// This is the budget of kernels that lack the option.
+	if err := unix.SetsockoptInt(l.socketOf(a).FD, unix.SOL_XDP, unix.XDP_MAX_TX_SKB_BUDGET, kernelBatch); err != unix.ENOPROTOOPT { //nolint:errorlint // a bare errno
+		l.must(err)
+	}
+	var frames [][]byte
+	for i := range 200 {
+		frames = append(frames, frame(60, i))
+	}
+	a.send(0, frames...)
+	b.expect(0, frames...)
+}
+
+func TestCompletionsOutOfOrder(t *testing.T) {
+	pool := pooltest.New(t, mbuf.PoolConfig{})
+	cache := pooltest.Cache(t, pool)
+	f := newFlights(4)
+	for range 3 { // laps
+		f.depart(10, mbuf.Buf{}) // a chain, whose first piece the next packet shares
+		f.depart(20, pooltest.Packet(t, cache, nil))
+		f.depart(10, pooltest.Packet(t, cache, nil))
+		for _, step := range []struct {
+			addr uint64
+			held int
+		}{{20, 2}, {99, 2}, {10, 1}, {10, 0}} {
+			f.land(step.addr)
+			f.freeLanded(cache)
+			if held := pool.Size() - pool.Available(); held != step.held {
+				t.Fatalf("after %d, %d packets are held; want %d", step.addr, held, step.held)
+			}
+		}
+	}
+}
+
+func TestUnequalQueueCounts(t *testing.T) {
+	l := newLab(t, netlab.VethOptions{Queues: 3})
+	a := l.open("a", ethdev.Config{RxQueues: 1, TxQueues: 3})
+	wantText(t, l.log.String(), "does not serve", `"queues":3`, `"served":1`)
+	l.log.Reset()
+	b := l.open("b,busy_budget=16", ethdev.Config{RxQueues: 3, TxQueues: 1})
+	if strings.Contains(l.log.String(), "does not serve") {
+		t.Error(l.log.String())
+	}
+	if budget, err := unix.GetsockoptInt(l.socketOf(b).FD, unix.SOL_SOCKET, unix.SO_PREFER_BUSY_POLL); budget != 1 {
+		t.Errorf("busy polling is off: %v", err)
+	}
+	for queue := range 3 {
+		a.send(queue, frame(60, queue))
+		b.expect(queue, frame(60, queue))
+	}
+	b.send(0, frame(60, 9))
+	a.expect(0, frame(60, 9))
+}
+
+func TestPortsShareAnInterface(t *testing.T) {
+	l := newLab(t, netlab.VethOptions{Queues: 3})
+	a, first, second := l.open("a", ethdev.Config{Queues: 2}), l.open("b", ethdev.Config{}), l.open("b,start_queue=1", ethdev.Config{})
+	_, err := l.try("b,start_queue=2,filter_proto=udp", ethdev.Config{})
+	wantError(t, err, `"b"`, "same mode and filter")
+	a.send(0, frame(60, 0))
+	first.expect(0, frame(60, 0))
+	first.close()
+	a.send(1, frame(60, 1))
+	second.expect(0, frame(60, 1))
+	if second.close(); l.attrs("b").Xdp.Attached {
+		t.Error("the program outlives its last port")
+	}
+}
+
+func TestFallbackAndChecksumsAreLogged(t *testing.T) {
+	l := newLab(t, netlab.VethOptions{})
+	l.open("a", ethdev.Config{})
+	wantText(t, l.log.String(), `"native":true`, "using copy mode", "--fix-checksums", "ethtool -K")
+
+	l.must(l.net.WithLink("lo", setMTU(l, 1500)))
+	_, err := l.try("lo,mode=drv", ethdev.Config{})
+	wantError(t, err, `"lo"`, "refuses native mode", "mode=skb")
+	l.log.Reset()
+	lo := l.open("lo", ethdev.Config{})
+	wantText(t, l.log.String(), "using the slower generic mode", `"native":false`)
+	lo.send(0, frame(60, 1))
+	lo.expect(0, frame(60, 1))
+}
+
+func TestKernelDropsAreMissed(t *testing.T) {
+	l := newLab(t, netlab.VethOptions{})
+	a, b := l.open("a", ethdev.Config{}), l.open("b", ethdev.Config{})
+	for range 300 {
+		a.send(0, frame(60, 0))
+	}
+	testenv.Eventually(t, "all that the ring cannot hold is missed", func() bool { return b.Stats().RxMissed == 300-a.Stats().TxDropped-256 })
+}
+
+func TestLinkTrouble(t *testing.T) {
+	l := newLab(t, netlab.VethOptions{})
+	a := l.open("a", ethdev.Config{})
+	offer := func(n int) {
+		for range n {
+			a.tx[0].SendOrDrop([]mbuf.Buf{pooltest.Packet(t, a.cache, frame(60, 0)), pooltest.Packet(t, a.cache, frame(70, 0))})
+		}
+	}
+	l.must(l.net.SetUp("b", false))
+	offer(500)
+	if s := a.Stats(); a.Link().Up || s.TxPackets != 0 || s.TxBytes != 0 || s.Drops[ethdev.TxError] != 1000 {
+		t.Errorf("without a carrier: %+v, %+v", a.Link(), s)
+	}
+
+	l.must(l.net.SetUp("b", true), l.net.SetUp("a", false))
+	offer(500)
+	if s := a.Stats(); s.TxPackets != 2 || s.Drops[ethdev.TxLinkDown] != 998 {
+		t.Errorf("while down, one burst should wait in the ring: %+v", s)
+	}
+	l.must(l.net.SetUp("a", true))
+	b := l.open("b", ethdev.Config{})
+	a.send(0, frame(80, 0))
+	b.expect(0, frame(60, 0), frame(70, 0), frame(80, 0))
+
+	a.ResetStats()
+	l.must(a.SetPromiscuous(true), l.net.Delete("a"))
+	offer(500)
+	if s := a.Stats(); s.TxPackets != 0 || s.Drops[ethdev.TxLinkDown] != 1000 {
+		t.Errorf("once deleted: %+v", s)
+	}
+	wantText(t, a.Link().Reason, "deleted")
+	const pause = 200 * time.Millisecond
+	ctx, cancel := context.WithTimeout(t.Context(), pause)
+	defer cancel()
+	sleeper, err := ethdev.NewSleeper(ctx, a.rx[0])
+	l.must(err)
+	defer sleeper.Close()
+	polls := 0
+	for burst := make([]mbuf.Buf, 1); ctx.Err() == nil; polls++ {
+		sleeper.Polled(a.rx[0].Receive(burst))
+	}
+	if polls > 200_000 { // the quiet spell before the first sleep takes fewer
+		t.Errorf("%d polls of a deleted interface", polls)
+	}
+
+	// The old sockets have a UMEM that the kernel no longer shares.
+	l.addPair("a", "b")
+	newA, newB := l.open("a,force_copy", ethdev.Config{}), l.open("b,force_copy", ethdev.Config{})
+	newA.send(0, frame(60, 1))
+	newB.expect(0, frame(60, 1))
+}
+
+// A veth has no zero-copy mode, but frees its queues in the same way.
+func TestCloseAwaitsTheQueueWhenProbing(t *testing.T) {
+	l := newLab(t, netlab.VethOptions{})
+	a := l.open("a", ethdev.Config{})
+	s := l.socketOf(a)
+	l.must(l.net.Do(func() (err error) {
+		s.probe, err = xsk.NewProbe()
+		return err
+	}))
+	holder, err := unix.FcntlInt(uintptr(s.FD), unix.F_DUPFD_CLOEXEC, 0)
+	l.must(err)
+	whileHeld := make(chan int, 1)
+	time.AfterFunc(200*time.Millisecond, func() {
+		whileHeld <- l.pool.Available()
+		unix.Close(holder)
+	})
+	a.close()
+	if held, after := <-whileHeld, l.pool.Available(); held != l.pool.Size()-256 || after != l.pool.Size() {
+		t.Errorf("%d buffers were free while the queue was bound, and %d after", held, after)
+	}
+}
+
+func TestOwnMap(t *testing.T) {
+	l := newLab(t, netlab.VethOptions{Queues: 2})
+	newMap := func(kind ebpf.MapType, entries uint32) *ebpf.Map {
+		m, err := ebpf.NewMap(&ebpf.MapSpec{Type: kind, KeySize: 4, ValueSize: 4, MaxEntries: entries})
+		l.must(err)
+		t.Cleanup(func() { m.Close() })
+		return m
+	}
+	sockets := newMap(ebpf.XSKMap, 2)
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.XDP, Instructions: steer.Program(sockets.FD(), steer.Rules{EtherTypes: []steer.Range{{First: 0x88b5, Last: 0x88b5}}})})
+	l.must(err)
+	defer program.Close()
+	var attached link.Link
+	l.must(l.net.Do(func() (err error) {
+		attached, err = link.AttachXDP(link.XDPOptions{Program: program, Interface: l.attrs("b").Index})
+		return err
+	}))
+	defer attached.Close()
+
+	a := l.open("a", ethdev.Config{Queues: 2})
+	check := func(b *end) {
+		other := bytes.Replace(frame(60, 0), []byte{0x88, 0xb5}, []byte{0x88, 0xb6}, 1)
+		a.send(1, other, frame(60, 1))
+		b.expect(0, frame(60, 1))
+		if b.close(); !l.attrs("b").Xdp.Attached {
+			t.Error("closing the port removed the user's program")
+		}
+	}
+	check(l.lease(l.tryTyped(Options{Interface: "b", StartQueue: 1, Map: sockets})))
+
+	_, err = l.try("b", ethdev.Config{})
+	wantError(t, err, `"b"`, "another XDP program", "dp_path")
+	_, err = l.tryTyped(Options{Interface: "b", Map: newMap(ebpf.Array, 2)})
+	wantError(t, err, "BPF_MAP_TYPE_XSKMAP")
+	_, err = l.tryTyped(Options{Interface: "b", StartQueue: 1, Map: newMap(ebpf.XSKMap, 1)})
+	wantError(t, err, "no slot for queue 1")
+
+	dir := t.TempDir()
+	var port *ethdev.Port
+	onOwnThread(func() { // whose mounts end with it
+		if err = unix.Unshare(unix.CLONE_NEWNS); err != nil {
+			return
+		}
+		if err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+			return
+		}
+		if err = unix.Mount("bpf", dir, "bpf", 0, ""); err != nil {
+			return
+		}
+		if err = sockets.Pin(filepath.Join(dir, "map")); err == nil {
+			port, err = l.try("b,start_queue=1,use_pinned_map=1,dp_path="+filepath.Join(dir, "map"), ethdev.Config{})
+		}
+	})
+	check(l.lease(port, err))
+}
+
+// onOwnThread calls f on a thread that ends afterwards.
+func onOwnThread(f func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread()
+		if unix.Gettid() == os.Getpid() { // which would stay
+			defer runtime.UnlockOSThread()
+			onOwnThread(f)
+			return
+		}
+		f()
+	}()
+	<-done
+}
