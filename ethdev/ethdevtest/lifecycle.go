@@ -29,7 +29,8 @@ func checkReopen(r *rig) {
 		return len(entries)
 	}
 	cycle() // the first may start what the process keeps, such as Go's poller
-	// Without collections, no finalizer closes a forgotten file.
+	// Put off collections, so that no finalizer closes a forgotten file.
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(256 << 20))
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	fds, goroutines := descriptors(), runtime.NumGoroutine()
 	for range reopens {
