@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // maxDeviceArgs has room for a long file name on each of many queues.
@@ -144,8 +146,8 @@ func (a *DeviceArgs) Err() error {
 	for _, s := range a.settings {
 		if !slices.Contains(a.known, s.key) {
 			known := cmp.Or(strings.Join(slices.Sorted(slices.Values(a.known)), ", "), "none")
-			return fmt.Errorf("%s: unknown key %.80q; the known keys are: %s", a.name, s.key, known)
+			return usage.Mark(fmt.Errorf("%s: unknown key %.80q; the known keys are: %s", a.name, s.key, known))
 		}
 	}
-	return a.err
+	return usage.Mark(a.err)
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // Driver opens devices by name.
@@ -67,7 +68,7 @@ func Open(rt *eal.Runtime, device string, config Config) (*Port, error) {
 	}
 	driver, found := driverOf(args.Name())
 	if !found {
-		return nil, fmt.Errorf("%s: no such driver among those linked, %v: check the name, or import the driver's package (pmd/all has them all)", args.Name(), Drivers())
+		return nil, usage.Mark(fmt.Errorf("%s: no such driver among those linked, %v: check the name, or import the driver's package (pmd/all has them all)", args.Name(), Drivers()))
 	}
 	return driver.Open(rt, args, config)
 }

@@ -12,12 +12,8 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/forward"
+	"github.com/gopmd/gopmd/internal/usage"
 )
-
-// usageError is a mistake on the command line.
-type usageError struct{ error }
-
-func (e usageError) Unwrap() error { return e.error }
 
 // withEAL makes cmd take EAL options before its own, and call run with them.
 func withEAL(cmd *cobra.Command, run func(*cobra.Command, eal.Config) error) *cobra.Command {
@@ -41,7 +37,7 @@ func withEAL(cmd *cobra.Command, run func(*cobra.Command, eal.Config) error) *co
 			err = fmt.Errorf("unexpected argument %.80q: options start with -, and a port is given with --vdev or -a", cmd.Flags().Arg(0))
 		}
 		if err != nil {
-			return usageError{err}
+			return usage.Mark(err)
 		}
 		return run(cmd, config)
 	}
@@ -52,11 +48,11 @@ func withEAL(cmd *cobra.Command, run func(*cobra.Command, eal.Config) error) *co
 func withPorts(config eal.Config, p forward.PortConfig, f forward.Config, run func(*eal.Runtime, []*ethdev.Port) error) error {
 	rt, err := eal.Init(config)
 	if err != nil {
-		return usageError{err} // Init only checks the options
+		return usage.Mark(err) // Init only checks the options
 	}
 	ports, err := forward.OpenPorts(rt, p, f)
 	if err == nil {
-		err = errors.Join(run(rt, ports), forward.ClosePorts(ports))
+		err = run(rt, ports)
 	}
 	return errors.Join(err, rt.Close())
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/forward"
+	"github.com/gopmd/gopmd/internal/usage"
 )
 
 type demoOptions struct {
@@ -43,7 +44,7 @@ shared-memory link. It needs no root, hugepages or network interface.`,
 
 func (o *demoOptions) run(cmd *cobra.Command, config eal.Config) error {
 	if len(config.Devices) > 0 {
-		return usageError{errors.New("the demo makes its own ports; use gopmd fwd for others")}
+		return usage.Mark(errors.New("the demo makes its own ports; use gopmd fwd for others"))
 	}
 	socket := ",socket=gopmd-demo-" + rand.Text() // abstract, so no file is made
 	config.Devices = []string{generatorPort: "net_memif0,role=server" + socket, forwarderPort: "net_memif1,role=client" + socket}

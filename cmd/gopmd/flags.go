@@ -11,11 +11,11 @@ import (
 )
 
 // intFlag defines a whole number with bounds. Here and below, dst holds the default.
-func intFlag(f *pflag.FlagSet, dst *int, name string, lowest, highest int, usage string) {
+func intFlag(f *pflag.FlagSet, dst *int, name string, lowest, highest int, help string) {
 	if *dst != 0 {
-		usage += fmt.Sprintf(" (default %d)", *dst)
+		help += fmt.Sprintf(" (default %d)", *dst)
 	}
-	f.Func(name, usage, func(text string) (err error) {
+	f.Func(name, help, func(text string) (err error) {
 		*dst, err = parseInt(text, lowest, highest)
 		return err
 	})
@@ -30,8 +30,8 @@ func parseInt(text string, lowest, highest int) (int, error) {
 }
 
 // wordFlag defines a word in any letter case.
-func wordFlag[T ~string](f *pflag.FlagSet, dst *T, name, usage string) {
-	f.Func(name, fmt.Sprintf("%s (default %s)", usage, *dst), func(text string) error {
+func wordFlag[T ~string](f *pflag.FlagSet, dst *T, name, help string) {
+	f.Func(name, fmt.Sprintf("%s (default %s)", help, *dst), func(text string) error {
 		if *dst = T(strings.ToLower(strings.TrimSpace(text))); *dst == "" {
 			return errors.New("give a value")
 		}
@@ -40,11 +40,11 @@ func wordFlag[T ~string](f *pflag.FlagSet, dst *T, name, usage string) {
 }
 
 // timeFlag defines a time in plain seconds or with units.
-func timeFlag(f *pflag.FlagSet, dst *time.Duration, name, usage string) {
+func timeFlag(f *pflag.FlagSet, dst *time.Duration, name, help string) {
 	if *dst != 0 {
-		usage += fmt.Sprintf(" (default %v)", *dst)
+		help += fmt.Sprintf(" (default %v)", *dst)
 	}
-	f.Func(name, usage, func(text string) (err error) {
+	f.Func(name, help, func(text string) (err error) {
 		text = strings.ToLower(strings.TrimSpace(text))
 		if _, err := strconv.ParseFloat(text, 64); err == nil {
 			text += "s"

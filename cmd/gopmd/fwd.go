@@ -16,6 +16,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/forward"
+	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/packet"
 )
 
@@ -28,7 +29,7 @@ type fwdOptions struct {
 
 func fwdCommand() *cobra.Command {
 	o := &fwdOptions{
-		ports: forward.PortConfig{RxQueues: 1, TxQueues: 1, BufferSize: forward.DefaultBufferSize},
+		ports: forward.PortConfig{BufferSize: forward.DefaultBufferSize},
 		engine: forward.Config{Mode: forward.IO, Topology: forward.Paired, Idle: forward.Poll, Burst: forward.DefaultBurst,
 			Peers: map[int]packet.MAC{}, Traffic: forward.Traffic{Flows: forward.DefaultFlows}},
 	}
@@ -52,10 +53,10 @@ duration, on SIGINT or SIGTERM, or when every input file is exhausted.`,
 
 func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 	if len(config.Devices) == 0 {
-		return usageError{errors.New("no port is named: add one, as in --vdev net_null0")}
+		return usage.Mark(errors.New("no port is named: add one, as in --vdev net_null0"))
 	}
 	if err := o.engine.Check(len(config.Devices)); err != nil {
-		return usageError{err}
+		return usage.Mark(err)
 	}
 	if !cmd.Flags().Changed("stats-period") && isatty.IsTerminal(os.Stderr.Fd()) {
 		o.statsPeriod = time.Second
@@ -67,7 +68,7 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 		}
 		engine, err := forward.New(rt, ports, o.engine)
 		if err != nil {
-			return usageError{err}
+			return usage.Mark(err)
 		}
 		report, err := runWatched(cmd.Context(), engine, o.statsPeriod, func(before, now forward.Report) {
 			writeRates(cmd.ErrOrStderr(), before, now)
@@ -94,14 +95,13 @@ func (o *fwdOptions) addRunFlags(f *pflag.FlagSet) {
 
 func (o *fwdOptions) addPortFlags(f *pflag.FlagSet) {
 	const (
-		maxQueues      = 1024
 		maxDescriptors = 1 << 15
 		minMTU         = 68
 		headerAndFCS   = packet.EthernetLen + 4
 	)
 	p := &o.ports
-	intFlag(f, &p.RxQueues, "rxq", 1, maxQueues, "`N` receive queues on each port")
-	intFlag(f, &p.TxQueues, "txq", 1, maxQueues, "`N` transmit queues on each port")
+	intFlag(f, &p.RxQueues, "rxq", 1, forward.MaxQueues, "`N` receive queues on each port (default 1)")
+	intFlag(f, &p.TxQueues, "txq", 1, forward.MaxQueues, "`N` transmit queues on each port (default 1)")
 	deepen := func(text string) error {
 		n, err := parseInt(text, 0, maxDescriptors)
 		if err != nil || n&(n-1) != 0 {

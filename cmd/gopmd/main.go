@@ -17,6 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gopmd/gopmd/internal/usage"
 	_ "github.com/gopmd/gopmd/pmd/all"
 )
 
@@ -44,7 +45,7 @@ func main() {
 		return
 	}
 	fmt.Fprintf(os.Stderr, "%s: %v\n", cmd.CommandPath(), err)
-	if cmd == root || errors.As(err, new(usageError)) {
+	if cmd == root || usage.Is(err) {
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		os.Exit(exitUsage)
 	}

@@ -2,7 +2,6 @@ package forward
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -21,9 +20,12 @@ const DefaultBufferSize = Headroom + 2048
 // MinBufferSize lets a packet's headers be gathered in its first segment.
 const MinBufferSize = Headroom + headerSpan
 
+// MaxQueues is the most that a port has in one direction.
+const MaxQueues = 1024
+
 // PortConfig says how to open ports. Every zero field has a default.
 type PortConfig struct {
-	RxQueues, TxQueues int
+	RxQueues, TxQueues int // by default one, or as many as a device's keys ask for
 	Descriptors        int
 	MTU                int
 	Buffers            int // in the pool; by default enough for the devices
@@ -31,9 +33,8 @@ type PortConfig struct {
 }
 
 // OpenPorts opens the runtime's devices, promiscuous, on one new pool that fits
-// forwarding as config says. Pass them to ClosePorts.
+// forwarding as config says. Closing the runtime closes them all.
 func OpenPorts(rt *eal.Runtime, p PortConfig, config Config) ([]*ethdev.Port, error) {
-	p.RxQueues, p.TxQueues = cmp.Or(p.RxQueues, 1), cmp.Or(p.TxQueues, 1)
 	p.BufferSize = cmp.Or(p.BufferSize, DefaultBufferSize)
 	if p.Buffers == 0 {
 		p.Buffers = p.poolSize(rt.Config().Devices, rt.Workers(), config.withDefaults())
@@ -44,7 +45,7 @@ func OpenPorts(rt *eal.Runtime, p PortConfig, config Config) ([]*ethdev.Port, er
 	}
 	ports, err := ethdev.OpenAll(rt, ethdev.Config{Pool: pool, RxQueues: p.RxQueues, TxQueues: p.TxQueues, Descriptors: p.Descriptors, MTU: p.MTU})
 	if err != nil {
-		return nil, errors.Join(err, pool.Close())
+		return nil, err
 	}
 	for _, port := range ports {
 		if err := port.SetPromiscuous(true); err != nil {
@@ -55,34 +56,36 @@ func OpenPorts(rt *eal.Runtime, p PortConfig, config Config) ([]*ethdev.Port, er
 	return ports, nil
 }
 
-// ClosePorts closes what OpenPorts returned, and their pool. It fails if a buffer was leaked.
-func ClosePorts(ports []*ethdev.Port) (err error) {
-	for _, port := range ports {
-		err = errors.Join(err, port.Close())
-	}
-	return errors.Join(err, ports[0].Pool().Close())
-}
-
 // poolSize adds up the buffers that can be out at once: in workers' caches, in
 // streams' bursts, and in devices' rings.
 func (p PortConfig) poolSize(devices []string, workers int, config Config) int {
 	const perCache, spare = 512, 1024
-	dataRoom, queues := p.BufferSize-Headroom, max(p.RxQueues, p.TxQueues)
+	dataRoom := p.BufferSize - Headroom
 	generated := len(config.Traffic.Segments) + config.Traffic.frameLen()/dataRoom
 	longest := math.MaxUint16/dataRoom + 2
 
-	size := spare + perCache*min(workers, len(devices)*queues)
+	size, streams := spare, 0
 	for _, device := range devices {
 		args, err := eal.ParseDeviceArgs(device)
 		if err != nil {
 			continue // opening it reports that
 		}
+		queues := max(p.RxQueues, p.TxQueues, queuesInKeys(args))
+		streams += queues
 		size += queues * config.Burst * generated
 		if !isDriver(args, "null") {
-			size += longest*config.Burst + (p.RxQueues+p.TxQueues)*p.heldPerQueue(args)
+			size += queues * (longest*config.Burst + 2*p.heldPerQueue(args))
 		}
 	}
-	return size
+	return size + perCache*min(workers, streams)
+}
+
+func queuesInKeys(args *eal.DeviceArgs) int {
+	queues := 1
+	for _, key := range []string{"queue_count", "qpairs", "queues"} {
+		args.Int(key, &queues, 1, MaxQueues)
+	}
+	return max(queues, len(args.Strings("rx_pcap")), len(args.Strings("tx_pcap")))
 }
 
 // heldPerQueue estimates how many buffers a device keeps in one ring.

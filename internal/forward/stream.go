@@ -29,6 +29,8 @@ type stream struct {
 	starting bool
 	opening  *generator // of TxFirst's burst
 
+	emptyPolls uint
+
 	own, peer packet.MAC // of the output port
 	route     route
 	engine    *Engine
@@ -71,16 +73,17 @@ func newBurst(n int) []mbuf.Buf {
 // poll takes one turn, which never blocks, and returns how many packets moved.
 func (s *stream) poll() (moved int) {
 	if s.starting {
-		return s.start()
+		moved = s.start()
 	}
 	if len(s.held) > 0 {
-		return s.sendHeld()
+		return moved + s.sendHeld()
 	}
 	if s.rx != nil {
-		if moved = s.rx.Receive(s.burst); moved > 0 {
-			s.forward(s.burst[:moved])
-		} else if err := s.rx.Err(); err != nil {
-			s.endInput(err)
+		if n := s.rx.Receive(s.burst); n > 0 {
+			s.forward(s.burst[:n])
+			moved += n
+		} else {
+			s.receivedNothing()
 		}
 	}
 	if s.generator != nil {
@@ -100,7 +103,7 @@ func (s *stream) forward(bufs []mbuf.Buf) {
 	}
 	switch {
 	case len(bufs) == 0:
-	case s.patient:
+	case s.patient || s.starting:
 		s.held = bufs
 		s.sendHeld()
 	default:
@@ -108,14 +111,30 @@ func (s *stream) forward(bufs []mbuf.Buf) {
 	}
 }
 
+func (s *stream) receivedNothing() {
+	if err := s.rx.Err(); err != nil {
+		s.endInput(err)
+	}
+	// The input may be quiet because the pool's buffers sit in the output's ring.
+	const pollsPerReclaim = 64
+	if s.emptyPolls++; s.emptyPolls%pollsPerReclaim == 0 && s.tx != nil {
+		s.tx.Send(nil)
+	}
+}
+
 func (s *stream) sendHeld() int {
+	if s.starting {
+		return 0
+	}
 	n := s.tx.Send(s.held)
 	s.held = s.held[n:]
 	return n
 }
 
+func (s *stream) outputUp() bool { return s.engine.ports[s.route.output].Link().Up }
+
 func (s *stream) start() (moved int) {
-	if !s.engine.ports[s.route.output].Link().Up {
+	if !s.outputUp() {
 		return 0
 	}
 	if s.opening != nil {

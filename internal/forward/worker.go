@@ -133,7 +133,8 @@ func (e *Engine) drain(streams []*stream) (lastMoved time.Time) {
 			if budget <= 0 || now.Sub(start) > receiveLimit {
 				s.rx = nil
 			}
-			holding, receiving = holding || len(s.held) > 0, receiving || s.rx != nil
+			holding = holding || len(s.held) > 0 && s.outputUp()
+			receiving = receiving || s.rx != nil
 		}
 		if budget -= moved; moved > 0 {
 			lastMoved = time.Now()

@@ -1,0 +1,20 @@
+// Package usage marks the errors that are mistakes on a command line, so that a
+// program can tell them from failures.
+package usage
+
+import "errors"
+
+type mistake struct{ error }
+
+func (m mistake) Unwrap() error { return m.error }
+
+// Mark returns err, with the same text, as a mistake. Nil stays nil.
+func Mark(err error) error {
+	if err == nil {
+		return nil
+	}
+	return mistake{err}
+}
+
+// Is reports whether err is or wraps a mistake.
+func Is(err error) bool { return errors.As(err, new(mistake)) }
