@@ -1,6 +1,7 @@
 package ethdevtest
 
 import (
+	"encoding/binary"
 	"fmt"
 	"runtime"
 	"slices"
@@ -22,6 +23,8 @@ import (
 type flaw string
 
 const modelDepth = 256
+
+var signal = binary.NativeEndian.AppendUint64(nil, 1)
 
 // model is a loopback device that copies. It is right but for its flaw.
 type model struct {
@@ -123,8 +126,7 @@ func (m *model) Arm(*ethdev.Queue) (fd int, ready bool) {
 
 func (m *model) Disarm(*ethdev.Queue) {
 	if m.flaw != "never disarms" {
-		var count [8]byte
-		_, _ = unix.Read(m.event, count[:])
+		_, _ = unix.Read(m.event, make([]byte, len(signal)))
 	}
 }
 
@@ -148,8 +150,7 @@ func (m *model) Send(q *ethdev.Queue, bufs []mbuf.Buf) (n int) {
 		m.visible = before
 	}
 	if n > 0 && m.head == before && m.flaw != "never wakes" {
-		count := [8]byte{4: 1} // small in either byte order
-		_, _ = unix.Write(m.event, count[:])
+		_, _ = unix.Write(m.event, signal)
 	}
 	return n
 }

@@ -106,7 +106,7 @@ func checkNoAllocation(r *rig) {
 	traffic()
 	for site, n := range burstAllocations() {
 		if n -= before[site]; n >= bursts/10 { // the Go runtime makes a few of its own
-			r.Errorf("%s allocated %d times in %d bursts", site, n, bursts)
+			r.Errorf("%s allocated %d times in %d bursts (with -race, an array passed to a system call moves to the heap: keep it in the queue)", site, n, bursts)
 		}
 	}
 }

@@ -107,7 +107,7 @@ func (in *input) advance() {
 		in.status = in.reader.Next(&in.packet)
 	}
 	if in.status == nil && in.packet.LinkType != capfile.Ethernet {
-		in.status = in.reader.Locate(fmt.Errorf("link type %v, is not Ethernet: capture on an Ethernet interface, or pick a mixed file's Ethernet packets with tshark -Y eth", in.packet.LinkType))
+		in.status = in.reader.Locate(fmt.Errorf("the link type is not Ethernet but %v: capture on an Ethernet interface, or pick a mixed file's Ethernet packets with tshark -Y eth", in.packet.LinkType))
 	}
 }
 
