@@ -1,9 +1,12 @@
 package netlab
 
 import (
+	"os"
 	"os/exec"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // stopGrace is how long a process gets to end by itself after SIGINT.
@@ -73,4 +76,11 @@ func (p *Process) Stop() error {
 		_ = p.cmd.Process.Kill() // likewise
 	}
 	return p.Wait()
+}
+
+// CPUTime returns how long all threads of a running process have run.
+func CPUTime(process *os.Process) (time.Duration, error) {
+	var now unix.Timespec
+	err := unix.ClockGettime(int32(^process.Pid<<3|2), &now) // as clock_getcpuclockid(3) makes it
+	return time.Duration(now.Nano()), err
 }

@@ -39,3 +39,11 @@ func Must(t testing.TB, errs ...error) {
 		t.Fatal(err)
 	}
 }
+
+// NeedTap requires the device that makes tap interfaces.
+func NeedTap(t testing.TB) {
+	t.Helper()
+	if _, err := os.Stat("/dev/net/tun"); err != nil {
+		testenv.Missing(t, "needs /dev/net/tun: modprobe tun")
+	}
+}

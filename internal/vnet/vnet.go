@@ -87,6 +87,10 @@ func (h *NativeHeader) Encode(b mbuf.Buf) bool {
 	return (*Header)(h).clearOr(encode, b, cpu.IsBigEndian)
 }
 
+// SetLinearLen sets hdr_len of an encoded header: how many of the frame's bytes
+// Linux keeps in one piece.
+func (h *NativeHeader) SetLinearLen(n int) { (*Header)(h).put(headerLenAt, n, cpu.IsBigEndian) }
+
 // NumBuffers returns how many buffers hold the packet, from a little-endian
 // header of MergeableLen bytes. The caller checks the number.
 func NumBuffers(header []byte) uint16 { return binary.LittleEndian.Uint16(header[numBuffersAt:]) }

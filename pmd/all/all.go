@@ -3,9 +3,11 @@
 package all
 
 import (
+	_ "github.com/gopmd/gopmd/pmd/net/afpacket"
 	_ "github.com/gopmd/gopmd/pmd/net/afxdp"
 	_ "github.com/gopmd/gopmd/pmd/net/memif"
 	_ "github.com/gopmd/gopmd/pmd/net/null"
 	_ "github.com/gopmd/gopmd/pmd/net/pcap"
 	_ "github.com/gopmd/gopmd/pmd/net/ringnet"
+	_ "github.com/gopmd/gopmd/pmd/net/tap"
 )

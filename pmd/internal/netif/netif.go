@@ -168,6 +168,28 @@ func (i *Interface) SetUp() error {
 	return i.Error("bringing it up", i.handle.LinkSetUp(i.link), NetAdmin)
 }
 
+// SetQueueLen sets how many frames Linux queues for sending.
+func (i *Interface) SetQueueLen(n int) error {
+	return i.Error("setting its queue length", i.handle.LinkSetTxQLen(i.link, n), NetAdmin)
+}
+
+// TxDropped returns how many frames Linux could not send on the interface.
+func (i *Interface) TxDropped() uint64 {
+	_ = i.refresh() // a vanished interface keeps its last count
+	if stats := i.link.Attrs().Statistics; stats != nil {
+		return stats.TxDropped
+	}
+	return 0
+}
+
+// TapQueues returns how many descriptors were attached to a multi-queue tap.
+func (i *Interface) TapQueues() int {
+	if tap, ok := i.link.(*netlink.Tuntap); ok {
+		return tap.Queues + tap.DisabledQueues
+	}
+	return 0
+}
+
 // Error is the package's [Error] for this interface.
 func (i *Interface) Error(action string, err error, needs ...Capability) error {
 	return Error(i.Name, action, err, needs...)

@@ -1,0 +1,133 @@
+package afpacket
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/internal/netif"
+	"github.com/gopmd/gopmd/pmd/internal/netif/frameio"
+)
+
+type device struct {
+	*netif.Interface
+	options   Options
+	sockets   []*socket
+	receivers []*receiver
+	senders   []*sender
+	missed    uint64
+
+	promiscuous bool
+	ownOnly     atomic.Bool // virtual links have no filter, so receivers apply one
+}
+
+func openDevice(o Options, s ethdev.Setup) (ethdev.Device, error) {
+	iface, err := netif.Open(o.Interface)
+	if err != nil {
+		return nil, err
+	}
+	d := &device{Interface: iface, options: o}
+	if err := d.openQueues(s); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+func (d *device) openQueues(s ethdev.Setup) error {
+	group := fanoutGroup{mode: fanoutModes[d.options.Fanout]}
+	for i := range s.RxQueues {
+		sock := d.newSocket()
+		sock.prepareReceiving(d.options)
+		if s.RxQueues > 1 {
+			sock.join(&group, d.Index)
+		} else {
+			sock.bind(d.Index, unix.ETH_P_ALL)
+		}
+		if sock.err != nil {
+			return d.Error(fmt.Sprint("receive queue ", i), sock.err, netif.NetRaw)
+		}
+		d.receivers = append(d.receivers, &receiver{
+			ring: sock.ring, fd: sock.fd, large: frameio.New(sock.fd), port: s.Port, ownOnly: &d.ownOnly,
+		})
+	}
+	for i := range s.TxQueues {
+		// A socket with a transmit ring can send nothing else, hence two.
+		mapped, plain := d.newSocket(), d.newSocket()
+		mapped.mapRing(unix.PACKET_TX_RING, d.options)
+		for _, sock := range []*socket{mapped, plain} {
+			if sock.prepareSending(d.options, d.Index); sock.err != nil {
+				return d.Error(fmt.Sprint("transmit queue ", i), sock.err, netif.NetRaw)
+			}
+		}
+		d.senders = append(d.senders, &sender{
+			ring: mapped.ring, fd: mapped.fd, plain: frameio.New(plain.fd),
+			room: min(d.options.FrameSize-txFrameAt, math.MaxUint16),
+		})
+	}
+	return nil
+}
+
+func (d *device) newSocket() *socket {
+	s := newSocket()
+	d.sockets = append(d.sockets, s)
+	return s
+}
+
+func (d *device) Info() ethdev.Info {
+	info := d.Interface.Info()
+	info.Driver, info.Offloads = driverName, mbuf.OffloadChecksum
+	if !d.options.QdiscBypass { // on that path Linux drops what the NIC cannot cut
+		info.Offloads |= mbuf.OffloadSegmentation
+	}
+	return info
+}
+
+func (d *device) Receiver(queue int) ethdev.Receiver { return d.receivers[queue] }
+func (d *device) Sender(queue int) ethdev.Sender     { return d.senders[queue] }
+
+func (d *device) SetPromiscuous(on bool) error {
+	if on != d.promiscuous {
+		option := unix.PACKET_DROP_MEMBERSHIP
+		if on {
+			option = unix.PACKET_ADD_MEMBERSHIP
+		}
+		// A membership ends with its socket, so a killed program leaves nothing set.
+		request := unix.PacketMreq{Ifindex: int32(d.Index), Type: unix.PACKET_MR_PROMISC}
+		if err := unix.SetsockoptPacketMreq(d.receivers[0].fd, unix.SOL_PACKET, option, &request); err != nil {
+			return d.Error("changing promiscuous mode", err)
+		}
+		d.promiscuous = on
+	}
+	d.ownOnly.Store(!on)
+	return nil
+}
+
+func (d *device) Drops() map[ethdev.DropReason]uint64 {
+	for _, r := range d.receivers {
+		// Reading resets the kernel's count.
+		if stats, err := unix.GetsockoptTpacketStats(r.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
+			d.missed += uint64(stats.Drops)
+		}
+	}
+	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed}
+}
+
+func (d *device) Stop() error { return d.SetPromiscuous(false) }
+
+func (d *device) Close() (err error) {
+	// Each close waits for an RCU grace period, which they can share.
+	results := make(chan error)
+	for _, s := range d.sockets {
+		go func() { results <- s.close() }()
+	}
+	for range d.sockets {
+		err = errors.Join(err, <-results)
+	}
+	d.Interface.Close()
+	return err
+}

@@ -1,0 +1,58 @@
+package afpacket
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/vnet"
+)
+
+// Offsets in a TPACKET_V2 slot (linux/if_packet.h).
+const (
+	// afterHeader has the sockaddr_ll of a received frame, or the virtio-net
+	// header of one to send.
+	afterHeader  = unix.SizeofTpacket2Hdr
+	packetTypeAt = afterHeader + unsafe.Offsetof(unix.RawSockaddrLinklayer{}.Pkttype)
+	txFrameAt    = afterHeader + vnet.Len
+)
+
+// ring is a socket's mapped slots, and our place among them. The kernel visits
+// them in the same order.
+type ring struct {
+	slots []slot
+	next  int
+}
+
+func newRing(memory []byte, blockSize, frameSize int) (r ring) {
+	for block := 0; block < len(memory); block += blockSize {
+		for at := block; at+frameSize <= block+blockSize; at += frameSize {
+			r.slots = append(r.slots, memory[at:at+frameSize:at+frameSize])
+		}
+	}
+	return r
+}
+
+func (r *ring) after(i int) int {
+	if i++; i == len(r.slots) {
+		return 0
+	}
+	return i
+}
+
+// slot belongs to us or to the kernel, as its status says.
+type slot []byte
+
+func (s slot) header() *unix.Tpacket2Hdr { return (*unix.Tpacket2Hdr)(unsafe.Pointer(&s[0])) }
+
+// These pair with __packet_set_status and __packet_get_status in the kernel.
+func (s slot) status() uint32          { return barrier.LoadAcquire32(&s.header().Status) }
+func (s slot) setStatus(status uint32) { barrier.StoreRelease32(&s.header().Status, status) }
+
+// flush has the kernel send the requested slots, in order, until one fails. It
+// cannot block, so the scheduler is not told.
+func flush(fd int) unix.Errno {
+	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
+	return errno
+}

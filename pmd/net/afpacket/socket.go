@@ -1,0 +1,134 @@
+package afpacket
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// socketBuffer bounds the memory of frames that wait outside a ring: room for
+// some hundreds of 64 KiB segments.
+const socketBuffer = 16 << 20
+
+// socket is a packet socket being set up. After a step fails, the rest do nothing.
+type socket struct {
+	fd     int
+	memory []byte
+	ring   ring
+	err    error
+}
+
+func newSocket() *socket {
+	s := new(socket)
+	s.step("opening a packet socket", func() (err error) {
+		// With protocol 0 it receives nothing until it is bound.
+		s.fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+		return err
+	})
+	// Version 3 would hold a lone frame back until its block's timer ran out.
+	s.set("PACKET_VERSION", unix.PACKET_VERSION, unix.TPACKET_V2)
+	s.set("PACKET_VNET_HDR", unix.PACKET_VNET_HDR, 1)
+	return s
+}
+
+func (s *socket) step(action string, do func() error) {
+	if s.err != nil {
+		return
+	}
+	switch err := do(); {
+	case errors.Is(err, unix.ENOMEM):
+		s.err = fmt.Errorf("%s: %w; lower framecnt or blocksz", action, err)
+	case errors.Is(err, unix.EMFILE):
+		s.err = fmt.Errorf("%s: %w; raise ulimit -n", action, err)
+	case err != nil:
+		s.err = fmt.Errorf("%s: %w", action, err)
+	}
+}
+
+func (s *socket) set(name string, option, value int) {
+	s.step("setting "+name, func() error { return unix.SetsockoptInt(s.fd, unix.SOL_PACKET, option, value) })
+}
+
+// growBuffer passes the system's limit if it has CAP_NET_ADMIN, and else goes up to it.
+func (s *socket) growBuffer(forced, limited int) {
+	s.step("sizing the socket's buffer", func() error {
+		if unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, forced, socketBuffer) == nil {
+			return nil
+		}
+		return unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, limited, socketBuffer)
+	})
+}
+
+func (s *socket) mapRing(option int, o Options) {
+	perBlock := o.BlockSize / o.FrameSize
+	blocks := (o.FrameCount + perBlock - 1) / perBlock
+	s.step("mapping a ring", func() error {
+		err := unix.SetsockoptTpacketReq(s.fd, unix.SOL_PACKET, option, &unix.TpacketReq{
+			Block_size: uint32(o.BlockSize), Block_nr: uint32(blocks),
+			Frame_size: uint32(o.FrameSize), Frame_nr: uint32(blocks * perBlock),
+		})
+		if err == nil {
+			s.memory, err = unix.Mmap(s.fd, 0, blocks*o.BlockSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		}
+		s.ring = newRing(s.memory, o.BlockSize, o.FrameSize)
+		return err
+	})
+}
+
+func (s *socket) bind(index int, protocol uint16) {
+	networkOrder := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, protocol))
+	s.step("binding", func() error { return unix.Bind(s.fd, &unix.SockaddrLinklayer{Ifindex: index, Protocol: networkOrder}) })
+}
+
+func (s *socket) prepareReceiving(o Options) {
+	s.set("PACKET_IGNORE_OUTGOING (Linux 4.20)", unix.PACKET_IGNORE_OUTGOING, 1)
+	s.set("PACKET_COPY_THRESH", unix.PACKET_COPY_THRESH, 1)
+	s.growBuffer(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF)
+	s.mapRing(unix.PACKET_RX_RING, o)
+}
+
+func (s *socket) prepareSending(o Options, index int) {
+	if o.QdiscBypass {
+		s.set("PACKET_QDISC_BYPASS", unix.PACKET_QDISC_BYPASS, 1)
+	}
+	s.growBuffer(unix.SO_SNDBUFFORCE, unix.SO_SNDBUF)
+	s.bind(index, 0)
+}
+
+type fanoutGroup struct {
+	mode, id int
+	exists   bool
+}
+
+// join binds the socket as a member of g. In between it would copy frames that
+// the group also gets, so a filter refuses them.
+func (s *socket) join(g *fanoutGroup, index int) {
+	s.step("attaching a filter", func() error {
+		refuseAll := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}
+		return unix.SetsockoptSockFprog(s.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: 1, Filter: &refuseAll})
+	})
+	s.bind(index, unix.ETH_P_ALL)
+	mode := g.mode | unix.PACKET_FANOUT_FLAG_IGNORE_OUTGOING
+	if !g.exists {
+		mode |= unix.PACKET_FANOUT_FLAG_UNIQUEID
+	}
+	s.set("PACKET_FANOUT (which may need the interface up)", unix.PACKET_FANOUT, mode<<16|g.id)
+	s.step("reading the fanout group", func() error {
+		value, err := unix.GetsockoptInt(s.fd, unix.SOL_PACKET, unix.PACKET_FANOUT)
+		g.id, g.exists = value&0xffff, true
+		return err
+	})
+	s.step("removing the filter", func() error { return unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) })
+}
+
+func (s *socket) close() (err error) {
+	if s.memory != nil {
+		err = unix.Munmap(s.memory)
+	}
+	if s.fd >= 0 {
+		err = errors.Join(err, unix.Close(s.fd))
+	}
+	return err
+}

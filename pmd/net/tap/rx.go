@@ -1,0 +1,67 @@
+package tap
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/internal/netif/frameio"
+)
+
+type receiver struct {
+	fd   int
+	file *frameio.File
+	port uint16
+	// last is the length of the previous frame, and the guess for the next:
+	// large segments come in runs, and a right guess saves a copy.
+	last int
+}
+
+func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
+	cache := q.Cache()
+	for range bufs {
+		if cache.AllocPackets(bufs[n:n+1], r.port, 0) == 0 {
+			if r.poll()&unix.POLLIN != 0 {
+				q.Count(ethdev.RxNoBuffer, 1)
+			}
+			break
+		}
+		b := bufs[n]
+		header, errno := r.file.Read(cache, b, r.last)
+		r.last = b.Len()
+		if errno == 0 && frameio.Accept(q, header, b) {
+			n++
+			bytes += b.Len()
+			continue
+		}
+		cache.Free(b)
+		switch errno {
+		case 0:
+		case unix.ENOBUFS:
+			q.Count(ethdev.RxNoBuffer, 1)
+		case unix.EMSGSIZE:
+			q.Count(ethdev.RxTooLong, 1)
+		case unix.EINVAL: // a segment that no virtio-net header can describe
+			q.Count(ethdev.RxError, 1)
+		default: // nothing is waiting, or the interface is gone
+			return n, bytes
+		}
+	}
+	return n, bytes
+}
+
+func (r *receiver) poll() (events int16) {
+	fds := [1]unix.PollFd{{Fd: int32(r.fd), Events: unix.POLLIN}}
+	_, _ = unix.Ppoll(fds[:], new(unix.Timespec), nil) // a failure leaves no events
+	return fds[0].Revents
+}
+
+func (r *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
+	events := r.poll()
+	if events&^unix.POLLIN != 0 { // a deleted tap would end every sleep at once
+		return -1, false
+	}
+	return r.fd, events != 0
+}
+
+func (r *receiver) Disarm(*ethdev.Queue) {}
