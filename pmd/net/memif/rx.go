@@ -132,7 +132,9 @@ func (rx *receiver) copyFrame(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 			return nil
 		}
 	}
-	r.next = index
+	for ; r.next != index; r.next++ {
+		r.slot(r.next).Flags = 0 // DPDK 22.11, with a small bsize, reuses a slot without clearing Next
+	}
 	rx.accept(q, bufs, length)
 	return nil
 }
