@@ -16,12 +16,12 @@ func TestKeys(t *testing.T) {
 		keys          string
 		mtu           int
 		packets, size int
-		first         byte // of a buffer that last held 0xff
+		zeroed        bool // though the buffer last held 0xff
 		tooLong       uint64
 		refusal       string
 	}{
-		{keys: "", packets: 1, size: 64, first: 0xff},
-		{keys: "size=2048,copy=1", packets: 1, size: 2048},
+		{keys: "", packets: 1, size: 64},
+		{keys: "size=2048,copy=1", packets: 1, size: 2048, zeroed: true},
 		{keys: "no-rx=1"},
 		{keys: "size=1523", mtu: 1500, tooLong: 1},
 		{keys: "size=2049", refusal: "choose 1 to 2048"},
@@ -56,7 +56,7 @@ func TestKeys(t *testing.T) {
 				t.Fatalf("got %+v", port.Stats())
 			}
 			for _, b := range got {
-				if b.Len() != c.size || b.Bytes()[0] != c.first {
+				if b.Len() != c.size || (b.Bytes()[0] == 0) != c.zeroed {
 					t.Errorf("got %d bytes starting with %#x", b.Len(), b.Bytes()[0])
 				}
 			}

@@ -76,11 +76,11 @@ func (in *input) Read(p []byte) (int, error) {
 		return 0, capfile.ErrNotYet // the port is closing, which its queues report
 	}
 	n, err := unix.Read(in.fd, p)
-	for err == unix.EINTR { //nolint:errorlint // a bare errno
+	for err == unix.EINTR {
 		n, err = unix.Read(in.fd, p)
 	}
 	switch {
-	case err == unix.EAGAIN: //nolint:errorlint // a bare errno
+	case err == unix.EAGAIN:
 		return 0, capfile.ErrNotYet
 	case err != nil:
 		return 0, err

@@ -95,7 +95,7 @@ func (out *output) downReason() string {
 func (out *output) write(data []byte) (done int) {
 	for done < len(data) && out.err == nil {
 		n, err := unix.Write(out.fd, data[done:])
-		switch err { //nolint:errorlint // a bare errno
+		switch err {
 		case nil:
 			done, out.written = done+n, out.written+int64(n)
 		case unix.EINTR:
