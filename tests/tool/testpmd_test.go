@@ -1,0 +1,86 @@
+package tool
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gopacket/gopacket/pcapgo"
+
+	"github.com/gopmd/gopmd/internal/captest"
+	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testpmd"
+)
+
+// firstFrames returns the first n frames that a program writes to a pcap port.
+// The file is a pipe, so that an endless generator fills no disk.
+func firstFrames(t *testing.T, n int, launch func(path string) (stop func())) (frames [][]byte) {
+	path := filepath.Join(t.TempDir(), "pipe")
+	if err := syscall.Mkfifo(path, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	pipe, err := os.OpenFile(path, os.O_RDWR, 0) // neither waits for a writer nor sees one leave
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer pipe.Close()
+	if err := pipe.SetReadDeadline(time.Now().Add(testenv.Patience)); err != nil {
+		t.Fatal(err)
+	}
+	defer launch(path)()
+	r, err := pcapgo.NewReader(pipe)
+	for err == nil && len(frames) < n {
+		var frame []byte
+		frame, _, err = r.ReadPacketData()
+		frames = append(frames, frame)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return frames
+}
+
+func TestFramesMatchTestpmd(t *testing.T) {
+	const count, headers = 1100, 42 // more than flowgen's flows
+	in := captest.Write(t, numbered(998)...)
+	for name, c := range map[string]struct {
+		options, theirs string
+		ownMAC          bool // the source address is the port's, which differs
+		generated       bool // the payload is whatever the buffer held
+	}{
+		"macswap": {options: "--forward-mode=macswap"},
+		"mac":     {options: "--forward-mode=mac --eth-peer=0,02:11:22:33:44:55", ownMAC: true},
+		"txonly":  {options: "--forward-mode=txonly", ownMAC: true, generated: true},
+		"chained": {options: "--forward-mode=txonly --txpkts=20,30,100 --tx-ip=192.0.2.1,192.0.2.2 --tx-udp=5,6", ownMAC: true, generated: true},
+		// In this mode alone, testpmd's length includes an FCS.
+		"flowgen": {options: "--forward-mode=flowgen", theirs: "--txpkts=68", generated: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n, device := count, "net_pcap0,tx_pcap="
+			if !c.generated {
+				n, device = 998, "net_pcap0,rx_pcap="+in+",tx_pcap="
+			}
+			want := firstFrames(t, n, func(path string) func() {
+				return testpmd.Run(t, testpmd.Options{CPU: oneCPU(t), EAL: []string{"--vdev", device + path},
+					Args: strings.Fields("--no-flush-rx " + c.options + " " + c.theirs)}).Kill
+			})
+			got := firstFrames(t, n, func(path string) func() {
+				p := fwd(t, c.options, device+path)
+				return func() { _ = p.cmd.Process.Kill() } // it may have ended with its input
+			})
+			for _, frame := range slices.Concat(got, want) {
+				if c.ownMAC {
+					clear(frame[6:12])
+				}
+				if c.generated {
+					clear(frame[headers:])
+				}
+			}
+			captest.Equal(t, got, want)
+		})
+	}
+}

@@ -1,0 +1,124 @@
+package tool
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/gopmd/gopmd/internal/testenv"
+)
+
+func TestWrongUsage(t *testing.T) {
+	const null = "fwd --no-huge --vdev net_null0 "
+	for line, message := range map[string]string{
+		"":                                      "name a command",
+		"forward":                               "unknown command",
+		"--nope":                                "unknown flag",
+		"fwd":                                   "--vdev net_null0",
+		"fwd --vdev":                            "needs an argument",
+		"fwd --no-huge --vdev net_nope0":        "net_null",
+		"fwd --no-huge --vdev net_null0,x=1":    "known keys",
+		"fwd --no-huge --vdev net_null0,size":   "whole number",
+		"fwd --burst 4 -- --json":               "not an EAL option",
+		"fwd -l 60000 --vdev net_null0":         "60000",
+		null + "extra":                          "unexpected argument",
+		null + "--nope":                         "unknown flag",
+		null + "-- -i":                          "no prompt",
+		null + "--forward-mode=csum":            "macswap",
+		null + "--forward-mode=":                "give a value",
+		null + "--port-topology=star":           "chained",
+		null + "--idle=spin":                    "sleep",
+		null + "--burst=0":                      "1 to 512",
+		null + "--burst=513":                    "1 to 512",
+		null + "--rxq=0":                        "1 to 1024",
+		null + "--rxd=1000":                     "power of two",
+		null + "--duration=-1":                  "give seconds",
+		null + "--duration=NaN":                 "give seconds",
+		null + "--duration=soon":                "give seconds",
+		null + "--txpkts=41":                    "42",
+		null + "--txpkts=64,":                   "whole number",
+		null + "--txpkts=60000,60000":           "65535",
+		null + "--tx-ip=192.0.2.1":              "two IPv4",
+		null + "--tx-ip=::1,::2":                "two IPv4",
+		null + "--eth-peer=0,nope":              "02:00:00:00:00:01",
+		null + "--mbuf-size=100":                "256",
+		null + "--eth-peer=1,02:00:00:00:00:01": "0 to 0",
+		null + "--forward-mode=txonly --txpkts=2000 --max-pkt-len=1518": "MTU of 1500",
+		"demo --duration=x":     "give seconds",
+		"demo --vdev net_null0": "its own ports",
+		"info extra":            "unexpected argument",
+	} {
+		p := start(t, line).expect(2)
+		if !strings.Contains(p.stderr.String(), message) || p.stdout.String() != "" {
+			t.Errorf("%q: want %q on standard error alone; got %q and %q", line, message, &p.stdout, &p.stderr)
+		}
+	}
+}
+
+func TestFailureIsNotWrongUsage(t *testing.T) {
+	p := fwd(t, "", "net_pcap0,rx_pcap=missing.pcap").expect(1)
+	if !strings.Contains(p.stderr.String(), "missing.pcap") {
+		t.Errorf("the error does not name the file: %s", &p.stderr)
+	}
+}
+
+func TestHelpAndManualHaveEveryOption(t *testing.T) {
+	manual, err := os.ReadFile(filepath.Join(testenv.ModuleRoot(), "docs", "tool.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	commands := start(t, "--help").expect(0).stdout.String()
+	for _, command := range []string{"fwd", "demo", "info"} {
+		help := start(t, command+" --help").expect(0).stdout.String()
+		if !strings.Contains(commands, command) || !strings.Contains(help, "--json") || !strings.Contains(help, "--vdev") {
+			t.Errorf("%s: incomplete help:\n%s%s", command, commands, help)
+		}
+		for _, line := range []string{"help " + command, command + " -l 0 -- -h"} {
+			if got := start(t, line).expect(0).stdout.String(); got != help {
+				t.Errorf("%q prints other help:\n%s", line, got)
+			}
+		}
+		for _, option := range regexp.MustCompile(`--[a-z-]+`).FindAllString(help, -1) {
+			if !strings.Contains(string(manual), option) {
+				t.Errorf("docs/tool.md lacks %s of %s", option, command)
+			}
+		}
+	}
+}
+
+func TestPastedTestpmdLine(t *testing.T) {
+	r := start(t, `fwd -n 4 --in-memory --no-pci --no-huge --no-telemetry --file-prefix=a -m 256 --vdev net_null0 --vdev=net_null1,size=128 --
+		-a --nb-cores=1 --rxq=2 --txq 2 --rxd=1024 --txd=1024 --burst=64 --mbcache=512 --total-num-mbufs=16384 --mbuf-size=2176 --no-numa
+		--max-pkt-len=9018 --forward-mode=MAC --eth-peer=0,02:00:00:00:00:07 --port-topology=paired --duration=0.05 --json`).expect(0).report()
+	a, b := r.Ports[0], r.Ports[1]
+	if r.Seconds < 0.05 || a.Name != "net_null0" || a.RxPackets == 0 || a.RxPackets != b.TxPackets || a.TxBytes != 128*b.RxPackets {
+		t.Errorf("report %+v", r)
+	}
+}
+
+func TestInfo(t *testing.T) {
+	var info struct {
+		CPU struct {
+			Arch  string
+			Quirk *bool `json:"haswell_broadwell"`
+		}
+		Hugepages []struct{ Total int }
+		Drivers   []string
+	}
+	text := start(t, "info --json").expect(0).stdout.String()
+	err := json.Unmarshal([]byte(text), &info)
+	if err != nil || info.CPU.Arch != runtime.GOARCH || info.CPU.Quirk == nil || info.Hugepages == nil || !slices.Contains(info.Drivers, "net_memif") {
+		t.Errorf("%v in %s", err, text)
+	}
+	text = start(t, "info").expect(0).stdout.String()
+	for _, want := range []string{runtime.GOARCH, "Hugepages", "net_null"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("%q is not in:\n%s", want, text)
+		}
+	}
+}
