@@ -11,14 +11,16 @@
 // tested on veth; zero-copy mode has met no NIC.
 //
 // The keys are iface, start_queue, queue_count, mode, force_copy, shared_umem,
-// busy_budget, use_pinned_map, dp_path, filter_ethertype, filter_proto and
-// filter_port, as in [Options] and [Filter].
+// busy_budget, coalesce_usecs, use_pinned_map, dp_path, filter_ethertype,
+// filter_proto and filter_port, as in [Options] and [Filter].
 package afxdp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/cilium/ebpf"
 
@@ -58,6 +60,10 @@ type Options struct {
 	// BusyBudget (busy_budget), if not 0, makes an empty poll run the interface's
 	// driver for up to that many packets, at most 65535, instead of awaiting an interrupt.
 	BusyBudget int
+	// Coalesce (coalesce_usecs) is how long a frame that closely follows another
+	// may wait on a veth, so that the kernel delivers a batch: 50 µs by default, at
+	// most 100, none if negative (coalesce_usecs=0). The interface's first port decides.
+	Coalesce time.Duration
 	// Filter selects the packets for the port. The zero value takes all.
 	Filter Filter
 	// Map is the XSKMAP of a program that the caller attaches instead of ours.
@@ -74,7 +80,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	o := Options{Name: args.Name()}
 	var mode string
 	var pinned bool
-	queueCount, shared := maxQueue, true
+	queueCount, shared, coalesce := maxQueue, true, int(defaultCoalesce.Microseconds())
 	args.Text("iface", &o.Interface)
 	args.Int("start_queue", &o.StartQueue, 0, maxQueue)
 	args.Int("queue_count", &queueCount, 1, maxQueue)
@@ -82,6 +88,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	args.Bool("force_copy", &o.ForceCopy)
 	args.Bool("shared_umem", &shared)
 	args.Int("busy_budget", &o.BusyBudget, 0, math.MaxUint16)
+	args.Int("coalesce_usecs", &coalesce, 0, int(maxCoalesce.Microseconds()))
 	args.Bool("use_pinned_map", &pinned)
 	args.Text("dp_path", &o.MapPath)
 	filterErr := o.Filter.read(args)
@@ -89,6 +96,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 		return nil, err
 	}
 	o.Mode, o.PrivateUMEM = map[string]Mode{"drv": Native, "skb": Generic}[mode], !shared
+	o.Coalesce = cmp.Or(time.Duration(coalesce)*time.Microsecond, -1)
 	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
 		switch {
 		case filterErr != nil:
@@ -119,6 +127,8 @@ func (o *Options) check() error {
 		return fmt.Errorf("start queue %d: choose 0 to %d", o.StartQueue, maxQueue)
 	case o.BusyBudget < 0 || o.BusyBudget > math.MaxUint16:
 		return fmt.Errorf("busy budget %d: choose 0 to %d", o.BusyBudget, math.MaxUint16)
+	case o.Coalesce > maxCoalesce:
+		return fmt.Errorf("coalescing for %v: choose at most %v", o.Coalesce, maxCoalesce)
 	case o.Mode > Generic:
 		return fmt.Errorf("mode %d: choose Auto, Native or Generic", o.Mode)
 	case o.Map != nil && o.MapPath != "":

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -21,6 +22,7 @@ import (
 	"github.com/gopmd/gopmd/internal/pooltest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/napi"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/steer"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
 )
@@ -160,6 +162,36 @@ func TestFallbackAndChecksumsAreLogged(t *testing.T) {
 	wantText(t, l.log.String(), "using the slower generic mode", `"native":false`)
 	lo.send(0, frame(60, 1))
 	lo.expect(0, frame(60, 1))
+}
+
+func TestCoalescingEndsWithThePort(t *testing.T) {
+	l := newLab(t, netlab.VethOptions{Queues: 3})
+	deferred := func() (n int) {
+		l.must(l.net.Do(func() error {
+			pollers, err := napi.List(l.attrs("a").Index)
+			for _, poller := range pollers {
+				if poller.Deferred {
+					n++
+				}
+			}
+			return err
+		}))
+		return n
+	}
+	check := func(keys string, want int) {
+		a := l.open(keys, ethdev.Config{})
+		if log := l.log.String(); strings.Contains(log, "not coalescing") && !strings.Contains(log, "GRO") {
+			t.Skip("needs Linux 6.13: " + log)
+		}
+		during := deferred()
+		if a.close(); during != want || deferred() != 0 {
+			t.Errorf("%s: %d pollers deferred, and %d after closing; want %d and 0", keys, during, deferred(), want)
+		}
+	}
+	check("a", 3)
+	check("a,coalesce_usecs=0", 0)
+	l.must(l.net.Run(exec.Command(testenv.Program(t, "ethtool", "ethtool"), "-K", "a", "gro", "on")))
+	check("a", 0)
 }
 
 func TestKernelDropsAreMissed(t *testing.T) {

@@ -91,7 +91,7 @@ func (d *device) attach() error {
 	}
 	p := &program{rules: rules, users: 1}
 	if p.sockets, err = ebpf.NewMap(&ebpf.MapSpec{Name: "gopmd_xsks", Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: uint32(d.RxQueues)}); err == nil {
-		err = d.load(p)
+		err = d.coalescing(p, d.load)
 	} else if errors.Is(err, os.ErrPermission) {
 		err = unix.EPERM // without the library's guess at the cause
 	}

@@ -1,0 +1,51 @@
+package afxdp
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/napi"
+)
+
+const (
+	defaultCoalesce = 50 * time.Microsecond
+	// maxCoalesce keeps a batch within the 256 frames that a veth holds.
+	maxCoalesce = 100 * time.Microsecond
+)
+
+// coalescing calls attach, and then has a veth deliver in batches. Left alone it
+// raises a soft interrupt for every frame, where a NIC would moderate them.
+//
+// Only pollers that attach brought into being are changed. They end with the
+// program, so that not even a killed process leaves the setting behind.
+func (d *device) coalescing(p *program, attach func(*program) error) error {
+	pause := cmp.Or(d.options.Coalesce, defaultCoalesce)
+	if d.Kind != "veth" || pause < 0 {
+		return attach(p)
+	}
+	before, why := napi.List(d.Index)
+	if err := attach(p); err != nil || !p.native {
+		return err
+	}
+	if why == nil && len(before) > 0 {
+		why = errors.New("GRO is on, so the setting would outlive the port")
+	}
+	if why == nil {
+		why = d.deferPollers(pause)
+	}
+	if why != nil {
+		d.log.Info().AnErr("cause", why).Msg("not coalescing received frames")
+	}
+	return nil
+}
+
+func (d *device) deferPollers(pause time.Duration) error {
+	pollers, err := napi.List(d.Index)
+	for _, poller := range pollers {
+		if !poller.Deferred { // or else the interface has a setting of its own
+			err = cmp.Or(err, napi.Defer(poller.ID, pause))
+		}
+	}
+	return err
+}
