@@ -29,17 +29,8 @@ type Instance struct {
 }
 
 // List returns an interface's pollers.
-func List(ifindex int) ([]Instance, error) {
-	instances, err := get(ifindex, unix.NLM_F_DUMP, attr(attrIfindex, uint32(ifindex)))
-	// The kernel's list of a veth's pollers ends after the first, whose number the others follow.
-	for more := instances; len(more) == 1; instances = append(instances, more...) {
-		more, _ = get(ifindex, 0, attr(attrID, more[0].ID+1)) // fails after the last
-	}
-	return instances, err
-}
-
-func get(ifindex, flags int, which *nl.RtAttr) (instances []Instance, err error) {
-	replies, err := call(commandGet, flags, which)
+func List(ifindex int) (instances []Instance, err error) {
+	replies, err := call(commandGet, unix.NLM_F_DUMP, attr(attrIfindex, uint32(ifindex)))
 	if err != nil {
 		return nil, err
 	}
@@ -54,9 +45,7 @@ func get(ifindex, flags int, which *nl.RtAttr) (instances []Instance, err error)
 			}
 			return 0
 		}
-		if word(attrIfindex) == uint32(ifindex) {
-			instances = append(instances, Instance{ID: word(attrID), Deferred: word(attrDeferHardIRQs) != 0})
-		}
+		instances = append(instances, Instance{ID: word(attrID), Deferred: word(attrDeferHardIRQs) != 0})
 	}
 	return instances, nil
 }
@@ -80,5 +69,33 @@ func call(command uint8, flags int, attrs ...*nl.RtAttr) ([][]byte, error) {
 	for _, a := range attrs {
 		request.AddRawData(a.Serialize())
 	}
-	return request.Execute(unix.NETLINK_GENERIC, 0)
+	socket, err := nl.Subscribe(unix.NETLINK_GENERIC)
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	if err := socket.Send(request); err != nil {
+		return nil, err
+	}
+	return receive(socket)
+}
+
+// receive stands in for NetlinkRequest.Execute, which stops at the first reply
+// because this family's dumps lack NLM_F_MULTI.
+func receive(socket *nl.NetlinkSocket) (replies [][]byte, err error) {
+	for {
+		messages, _, err := socket.Receive()
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range messages {
+			if m.Header.Type != unix.NLMSG_DONE && m.Header.Type != unix.NLMSG_ERROR {
+				replies = append(replies, m.Data)
+			} else if code := int32(nl.NativeEndian().Uint32(m.Data)); code != 0 {
+				return nil, unix.Errno(-code)
+			} else {
+				return replies, nil
+			}
+		}
+	}
 }
