@@ -41,7 +41,7 @@ func Map(fd int, offset, size uint64) (Mapping, error) {
 		page = uint64(fs.Bsize)
 	}
 	skip := offset % page
-	whole, err := unix.Mmap(fd, int64(offset-skip), int((skip+size+page-1)/page*page), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	whole, err := mapShared(fd, int64(offset-skip), uintptr((skip+size+page-1)/page*page), uintptr(page))
 	if err != nil {
 		return Mapping{}, fmt.Errorf("mapping %d bytes: %w", size, err)
 	}
@@ -49,7 +49,7 @@ func Map(fd int, offset, size uint64) (Mapping, error) {
 }
 
 // Close unmaps the memory.
-func (m Mapping) Close() error { return unix.Munmap(m.whole) }
+func (m Mapping) Close() error { return unmap(m.whole) }
 
 // ErrFault is the cause to report when Guard returns false.
 var ErrFault = errors.New("the peer took away shared memory that was in use")
