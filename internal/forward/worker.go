@@ -15,6 +15,8 @@ const (
 	replySilence = 100 * time.Millisecond
 	receiveLimit = 250 * time.Millisecond
 	sendLimit    = time.Second
+	// fewestTurns come before those limits, which a starved worker could sleep through.
+	fewestTurns = 1024
 )
 
 // A worker that may sleep, and has waited stalledTurns for an output, naps
@@ -125,12 +127,13 @@ func (e *Engine) drain(streams []*stream) (lastMoved time.Time) {
 	}
 	start := time.Now()
 	lastMoved = start
-	for budget := drainPackets * len(streams); ; {
+	for turn, budget := 0, drainPackets*len(streams); ; turn++ {
 		now := time.Now() // before the polls, so that being descheduled is not taken for silence
+		past := func(limit time.Duration) bool { return turn >= fewestTurns && now.Sub(start) > limit }
 		moved, holding, receiving := 0, false, false
 		for _, s := range streams {
 			moved += s.poll()
-			if budget <= 0 || now.Sub(start) > receiveLimit {
+			if budget <= 0 || past(receiveLimit) {
 				s.rx = nil
 			}
 			holding = holding || len(s.held) > 0 && s.outputUp()
@@ -140,7 +143,7 @@ func (e *Engine) drain(streams []*stream) (lastMoved time.Time) {
 			lastMoved = time.Now()
 		}
 		settled := !receiving || moved == 0 && now.Sub(lastMoved) >= silence
-		if settled && !holding || now.Sub(start) > sendLimit {
+		if settled && !holding || past(sendLimit) {
 			return lastMoved
 		}
 	}
