@@ -118,22 +118,8 @@ func (in *input) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	if in.status == capfile.ErrNotYet {
 		in.advance()
 	}
-	for range bufs { // drops count too, which bounds the time of a burst
-		if in.status != nil {
-			break
-		}
-		if length := len(in.packet.Data); length > q.MaxFrame() {
-			q.Count(ethdev.RxTooLong, 1)
-		} else if b, ok := in.copyOut(q.Cache()); ok {
-			bufs[n] = b
-			n, bytes = n+1, bytes+length
-		} else {
-			q.Count(ethdev.RxNoBuffer, 1)
-			in.starve(q.Cache().Pool())
-			break
-		}
-		in.starved, in.hopeless = false, 0
-		in.advance()
+	if in.status == nil {
+		n, bytes = in.deliver(q, bufs)
 	}
 	switch in.status {
 	case nil, capfile.ErrNotYet, errReported:
@@ -146,29 +132,50 @@ func (in *input) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	return n, bytes
 }
 
-func (in *input) copyOut(cache *mbuf.Cache) (mbuf.Buf, bool) {
-	p := &in.packet
-	var one [1]mbuf.Buf
-	first := min(len(p.Data), cache.Pool().DataRoom())
-	if cache.AllocPackets(one[:], in.port, first) == 0 {
-		return mbuf.Buf{}, false
+func (in *input) deliver(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
+	cache, p := q.Cache(), &in.packet
+	room := cache.Pool().DataRoom()
+	stock := cache.AllocPackets(bufs, in.port, 0) // bufs[n:stock] are empty
+	in.starved = false
+	for range bufs { // drops count too, which bounds the time of a burst
+		if length := len(p.Data); length > q.MaxFrame() {
+			q.Count(ethdev.RxTooLong, 1)
+		} else {
+			if in.starved = n == stock; in.starved {
+				break
+			}
+			b := bufs[n]
+			if length <= room {
+				copy(b.SetLen(length), p.Data)
+			} else if !cache.Write(b, p.Data) { // the chain may need the stock
+				cache.Free(bufs[n+1 : stock]...)
+				stock = n + 1
+				if in.starved = !cache.Write(b, p.Data); in.starved {
+					break
+				}
+			}
+			if p.HasTime {
+				b.SetTimestamp(p.Time)
+			}
+			b.SetWireLen(int(min(p.WireLen, math.MaxInt32)))
+			n, bytes = n+1, bytes+length
+		}
+		in.hopeless = 0
+		if in.advance(); in.status != nil {
+			break
+		}
 	}
-	b := one[0]
-	if copy(b.Bytes(), p.Data); first < len(p.Data) && !cache.Write(b, p.Data[first:]) {
-		cache.Free(b)
-		return mbuf.Buf{}, false
+	cache.Free(bufs[n:stock]...)
+	if in.starved {
+		q.Count(ethdev.RxNoBuffer, 1)
+		in.starve(cache.Pool())
 	}
-	if p.HasTime {
-		b.SetTimestamp(p.Time)
-	}
-	b.SetWireLen(int(min(p.WireLen, math.MaxInt32)))
-	return b, true
+	return n, bytes
 }
 
 // starve ends the input if waiting cannot help: the pool is too small, or no
 // packet is left to be freed and the buffers lie in other goroutines' caches.
 func (in *input) starve(pool *mbuf.Pool) {
-	in.starved = true
 	if in.hopeless++; pool.Available() < pool.Size() {
 		in.hopeless = 0
 	}
