@@ -90,8 +90,9 @@ func claim(fd int, name *string, queues int) error {
 	if existing.Kind != "tuntap" {
 		return fmt.Errorf("it exists and is a %s, not a tap: choose another name, or open it with net_af_packet", existing.Kind)
 	}
+	inUse := fmt.Errorf("%w: another port or program has it open; choose another name", unix.EBUSY)
 	if existing.TapQueues() > 0 {
-		return fmt.Errorf("%w: another port or program has it open; choose another name", unix.EBUSY)
+		return inUse
 	}
 	if err := attach(fd, name, unix.IFF_MULTI_QUEUE); !errors.Is(err, unix.EINVAL) {
 		return err
@@ -99,7 +100,10 @@ func claim(fd int, name *string, queues int) error {
 	if queues > 1 {
 		return errors.New("it exists with a single queue: use one, or make it again with ip tuntap's multi_queue")
 	}
-	return attach(fd, name, 0)
+	if err := attach(fd, name, 0); !errors.Is(err, unix.EBUSY) {
+		return err
+	}
+	return inUse
 }
 
 // configure needs no privilege for a persistent tap that is up, if nothing is to change.

@@ -1,0 +1,174 @@
+package linux_test
+
+import (
+	"net"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/gopmd/gopmd/internal/forward"
+	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
+)
+
+// A crossing is a way for "gopmd fwd" to join the hosts of a Line.
+type crossing struct {
+	name    string
+	devices []string
+	args    []string
+	veth    netlab.VethOptions
+	// attach, if set, completes the path once the forwarder has been started.
+	attach func(*testing.T, *netlab.Namespace)
+	// check, if set, looks at the final counters.
+	check func(*testing.T, []forward.PortReport)
+}
+
+var afPacket = crossing{name: "af_packet", devices: []string{"net_af_packet0,iface=left", "net_af_packet1,iface=right"}, check: segmentsPassedWhole}
+
+var tap = crossing{name: "tap", devices: []string{"net_tap0,iface=left-tap", "net_tap1,iface=right-tap"}, attach: bridgeTaps, check: segmentsPassedWhole}
+
+// crossings are the drivers. Other files may append to it from init.
+var crossings = []crossing{afPacket, tap}
+
+// variants only need their traffic checked.
+var variants = []crossing{
+	{name: "af_packet with fanout", devices: afPacket.devices, args: []string{"--rxq=3", "--txq=3"}},
+	{name: "af_packet with fixed checksums", devices: afPacket.devices, args: []string{"--fix-checksums"}},
+	{name: "af_packet with jumbo frames", devices: afPacket.devices, veth: netlab.VethOptions{MTU: 9000}},
+	{name: "tap with queues", devices: tap.devices, args: []string{"--rxq=3", "--txq=3"}, attach: bridgeTaps},
+	{name: "through a port without offloads", check: segmentsWereCut, devices: []string{
+		"net_af_packet0,iface=left", "net_memif0,role=server,socket=crossing", // abstract, so within the namespace
+		"net_memif1,role=client,socket=crossing", "net_af_packet1,iface=right",
+	}},
+}
+
+func (c crossing) start(t *testing.T, args ...string) (netlab.Line, *forwarder) {
+	line := newLine(t, c.veth)
+	if c.attach != nil {
+		netlab.NeedTap(t)
+	}
+	f := startForwarder(t, line.Middle, c.devices, append(args, c.args...)...)
+	if c.attach != nil {
+		c.attach(t, line.Middle)
+	}
+	checkPing(t, line.Left, netlab.RightIPv4)
+	return line, f
+}
+
+// bridgeTaps has Linux join each tap to the veth on its side.
+func bridgeTaps(t *testing.T, n *netlab.Namespace) {
+	for _, side := range []string{"left", "right"} {
+		attrs := netlink.NewLinkAttrs()
+		attrs.Name = side + "-bridge"
+		bridge := &netlink.Bridge{LinkAttrs: attrs, MulticastSnooping: new(false)}
+		join := func(link netlink.Link) error { return n.Netlink.LinkSetMaster(link, bridge) }
+		netlab.Must(t, n.WaitRunning(side+"-tap"), n.Netlink.LinkAdd(bridge),
+			n.WithLink(side, join), n.WithLink(side+"-tap", join), n.SetUp(attrs.Name, true))
+	}
+}
+
+func segmentsPassedWhole(t *testing.T, ports []forward.PortReport) {
+	for _, p := range ports {
+		if p.RxErrors != 0 || p.RxBytes <= 1514*p.RxPackets || p.TxBytes <= 1514*p.TxPackets {
+			t.Errorf("want no errors, and packets larger than frames on average: %+v", p)
+		}
+	}
+}
+
+func segmentsWereCut(t *testing.T, ports []forward.PortReport) {
+	if in, out := ports[0], ports[1]; out.TxPackets <= in.RxPackets || out.TxBytes > 1514*out.TxPackets {
+		t.Errorf("%+v came in, and was not cut into frames: %+v", in, out)
+	}
+}
+
+func TestPingAndTCPCross(t *testing.T) {
+	run := func(c crossing, idle string) {
+		t.Run(c.name+"/"+idle, func(t *testing.T) {
+			line, f := c.start(t, "--idle="+idle)
+			checkPing(t, line.Right, netlab.LeftIPv6)
+			checkTCP(t, line, netlab.RightIPv4)
+			checkTCP(t, line, netlab.RightIPv6)
+			if ports := f.report(t); c.check != nil {
+				c.check(t, ports)
+			}
+		})
+	}
+	for _, c := range crossings {
+		run(c, "poll")
+		run(c, "sleep")
+	}
+	for _, c := range variants {
+		run(c, "sleep")
+	}
+}
+
+// A sleep ends after a second anyway, so a lost wake-up shows as a wait that long.
+func TestNoWakeUpIsLost(t *testing.T) {
+	const (
+		datagrams = 400
+		overslept = 900 * time.Millisecond
+		excused   = 1 // by a loaded machine
+	)
+	for _, c := range crossings {
+		t.Run(c.name, func(t *testing.T) {
+			line, f := c.start(t, "--idle=sleep")
+			var from, to *net.UDPConn
+			address := &net.UDPAddr{IP: net.ParseIP(netlab.RightIPv4), Port: 7000}
+			netlab.Must(t, line.Right.Do(func() (err error) {
+				to, err = net.ListenUDP("udp", address)
+				return err
+			}), line.Left.Do(func() (err error) {
+				from, err = net.DialUDP("udp", nil, address)
+				return err
+			}))
+			defer from.Close()
+			defer to.Close()
+			netlab.Must(t, to.SetDeadline(time.Now().Add(testenv.Patience)))
+			f.awaitSleep(t)
+			late := 0
+			for i := 0; i < datagrams && late <= excused; i++ {
+				// The pauses sweep over the moments of falling asleep.
+				for began := time.Now(); time.Since(began) < time.Duration(i)*5*time.Microsecond; {
+				}
+				began := time.Now()
+				_, errWrite := from.Write([]byte{byte(i)})
+				var got [1]byte
+				_, errRead := to.Read(got[:])
+				if netlab.Must(t, errWrite, errRead); got[0] != byte(i) {
+					t.Fatalf("datagram %d arrived as %d", i, got[0])
+				}
+				if time.Since(began) > overslept {
+					late++
+				}
+			}
+			if late > excused {
+				t.Errorf("%d datagrams waited for the sleep to time out", late)
+			}
+		})
+	}
+}
+
+func TestForwarderOutlivesItsInterface(t *testing.T) {
+	for name, c := range map[string]crossing{"right": afPacket, "right-tap": tap} {
+		t.Run(c.name, func(t *testing.T) {
+			line, f := c.start(t, "--idle=sleep")
+			expectSilenceAndSleep := func() {
+				if _, err := runIn(t, line.Left, "iputils-ping", "ping", "-n", "-c1", "-W0.1", netlab.RightIPv4); err == nil {
+					t.Error("a ping crossed")
+				}
+				f.awaitSleep(t)
+			}
+			netlab.Must(t, line.Middle.SetUp(name, false))
+			expectSilenceAndSleep()
+			netlab.Must(t, line.Middle.SetUp(name, true))
+			checkPing(t, line.Left, netlab.RightIPv4)
+			checkTCP(t, line, netlab.RightIPv4)
+			netlab.Must(t, line.Middle.Delete(name))
+			expectSilenceAndSleep()
+			if right := f.report(t)[1]; right.TxDropped < 2 {
+				t.Errorf("the lost pings are not counted: %+v", right)
+			}
+		})
+	}
+}
