@@ -22,6 +22,8 @@ import (
 // If there is a "--", everything before it must be an EAL option and everything
 // after it is the program's. Otherwise EAL options may stand anywhere.
 //
+// If no device is named, those in Kubernetes' PCIDEVICE_* variables are.
+//
 // The Config logs to standard error; set its Logger to change that.
 func ParseArgs(args []string) (config Config, rest []string, err error) {
 	var o options
@@ -32,6 +34,9 @@ func ParseArgs(args []string) (config Config, rest []string, err error) {
 	}
 	if err == nil {
 		err = o.finish()
+	}
+	if err == nil {
+		err = o.devicesFromEnvironment()
 	}
 	if err != nil {
 		return Config{}, nil, fmt.Errorf("eal: %w", err)
@@ -110,6 +115,7 @@ func (o *options) flags() *pflag.FlagSet {
 	f.FuncP("allow", "a", "use a PCI device, given as `ADDRESS[,KEY=VALUE...]`", addDevice)
 	f.StringArrayVarP(&o.Block, "block", "b", nil, "never open the PCI device at `ADDRESS`")
 	f.BoolVar(&o.NoPCI, "no-pci", false, "never open a PCI device")
+	f.StringArrayVar(&o.Sim, "sim", nil, "use a simulated device, given as `MODEL[,KEY=VALUE...]`")
 	f.FuncP("memory-size", "m", "map at most `MIB` of packet memory", func(text string) (err error) {
 		o.Memory.Limit, err = parseMiB(text)
 		return err

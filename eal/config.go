@@ -9,6 +9,7 @@ package eal
 import (
 	"github.com/rs/zerolog"
 
+	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/hugepage"
 )
 
@@ -25,8 +26,14 @@ type Config struct {
 	Devices []string
 	// Block lists PCI addresses that must not be opened, even by name.
 	Block []string
-	// NoPCI forbids opening any PCI device.
+	// NoPCI forbids opening any PCI device but those of Sim.
 	NoPCI bool
+	// Host is the kernel in which drivers find devices. Nil means Linux.
+	Host host.Host
+	// Sim lists device models, each as MODEL[,KEY=VALUE...]. Init attaches them
+	// to a mock Host, which has no other device, and adds them to Devices with
+	// the keys that the model does not know. It needs package sim/all imported.
+	Sim []string
 
 	// FilePrefix tells this program's sockets from those of others.
 	FilePrefix string

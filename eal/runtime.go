@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
 )
 
@@ -20,6 +21,9 @@ type Runtime struct {
 	memory    *hugepage.Memory
 	stopGrace time.Duration // how long Close waits for workers
 	shared    sync.Map      // see Shared
+	blocked   []pci.Address
+	simulated []string  // the devices of Config.Sim
+	ownHost   Simulator // the Host, if Init made it
 
 	mu      sync.Mutex
 	closed  bool
@@ -40,18 +44,24 @@ func Init(config Config) (*Runtime, error) {
 	if err == nil {
 		rt.config.CPUs, err = chooseCPUs(config.CPUs)
 	}
+	if err == nil {
+		rt.blocked, err = parseBlockList(config.Block)
+	}
+	if err == nil {
+		err = rt.chooseHost()
+	}
 	if err != nil {
 		return nil, fmt.Errorf("eal: %w", err)
 	}
 	config.Memory.Logger = rt.Logger("hugepage")
 	if rt.memory, err = hugepage.New(config.Memory); err != nil {
-		return nil, err
+		return nil, errors.Join(err, rt.closeHost())
 	}
 	return rt, nil
 }
 
-// Config returns the configuration in force, with its CPUs filled in. The
-// caller must not change what its slices hold.
+// Config returns the configuration in force, with its CPUs and Host filled in.
+// The caller must not change what its slices hold.
 func (rt *Runtime) Config() Config { return rt.config }
 
 // Memory returns the allocator for pools and devices. Close closes it.
@@ -87,7 +97,11 @@ func (rt *Runtime) Close() error {
 		errs = append(errs, a.device.Close())
 		a.Detach()
 	}
-	return errors.Join(append(errs, rt.memory.Close())...)
+	err := rt.memory.Close()
+	if err == nil { // else a device may still be in use
+		err = rt.closeHost()
+	}
+	return errors.Join(append(errs, err)...)
 }
 
 // Attachment is a runtime's record of an open device.

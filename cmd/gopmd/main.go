@@ -19,6 +19,7 @@ import (
 
 	"github.com/gopmd/gopmd/internal/usage"
 	_ "github.com/gopmd/gopmd/pmd/all"
+	_ "github.com/gopmd/gopmd/sim/all"
 )
 
 const (

@@ -1,0 +1,163 @@
+package vfio
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/host"
+	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/hugepage"
+	abi "github.com/gopmd/gopmd/internal/vfioabi"
+)
+
+// container is a runtime's VFIO container, open for as long as a device is.
+type container struct {
+	mu      sync.Mutex
+	file    host.File
+	groups  map[int]host.File
+	devices map[pci.Address]int // the group of each
+	domain  *domain             // nil in no-IOMMU mode
+	detach  func() error        // takes domain from the allocator
+}
+
+func (c *container) openDevice(rt *eal.Runtime, info pci.Device) (host.File, error) {
+	h := rt.Config().Host
+	if err := checkBinding(h, info); err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, open := c.devices[info.Address]; open {
+		return nil, errors.New("the device is already open in this runtime; name it once")
+	}
+	if c.devices == nil {
+		c.groups, c.devices = map[int]host.File{}, map[pci.Address]int{}
+	}
+	if c.groups[info.Group] == nil {
+		if err := c.addGroup(rt, info.Group); err != nil {
+			return nil, errors.Join(err, c.prune(info.Group))
+		}
+	}
+	fd, err := c.groups[info.Group].Ioctl(abi.GroupGetDeviceFD, append([]byte(info.Address.String()), 0))
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("getting the device from VFIO (dmesg may say why): %w", err), c.prune(info.Group))
+	}
+	c.devices[info.Address] = info.Group
+	return h.Adopt(fd), nil
+}
+
+// addGroup leaves what it opened for prune to close if it fails.
+func (c *container) addGroup(rt *eal.Runtime, number int) error {
+	h := rt.Config().Host
+	path, isolated, err := groupNode(h, number)
+	if err != nil {
+		return err
+	}
+	if err := checkIOVAMode(isolated, rt.Memory().IOVAMode()); err != nil {
+		return err
+	}
+	first := c.file == nil
+	if first {
+		if err := c.open(h); err != nil {
+			return err
+		}
+	}
+	group, err := h.Open(path)
+	if err != nil {
+		return explainOpen(path, err)
+	}
+	c.groups[number] = group
+	status, err := call(group, abi.GroupGetStatus, abi.GroupStatus{})
+	if err != nil {
+		return fmt.Errorf("asking about IOMMU group %d: %w", number, err)
+	}
+	if status.Flags&abi.GroupViable == 0 {
+		return notViable(h, number)
+	}
+	if _, err := group.Ioctl(abi.GroupSetContainer, binary.NativeEndian.AppendUint32(nil, uint32(c.file.Fd()))); err != nil {
+		return fmt.Errorf("adding IOMMU group %d to the container (dmesg may say why): %w", number, err)
+	}
+	switch {
+	case !isolated && first:
+		log := rt.Logger("eal")
+		log.Warn().Msg("VFIO is in no-IOMMU mode: devices can reach all of the machine's memory")
+		return c.setIOMMU(abi.NoIOMMU)
+	case first:
+		return c.startDomain(rt.Memory())
+	case c.domain != nil:
+		return c.domain.readRanges() // a new group can bring new reserved ranges
+	}
+	return nil
+}
+
+func (c *container) open(h host.Host) error {
+	file, err := h.Open(abi.ContainerPath)
+	if err != nil {
+		return explainOpen(abi.ContainerPath, err)
+	}
+	c.file = file
+	version, err := file.IoctlValue(abi.GetAPIVersion, 0)
+	if err != nil {
+		return fmt.Errorf("asking for VFIO's version: %w", err)
+	}
+	if version != abi.APIVersion {
+		return fmt.Errorf("VFIO version %d: %w", version, errors.ErrUnsupported)
+	}
+	return nil
+}
+
+func (c *container) setIOMMU(kind uintptr) error {
+	_, err := c.file.IoctlValue(abi.SetIOMMU, kind)
+	return explainSetIOMMU(err)
+}
+
+func (c *container) startDomain(memory *hugepage.Memory) (err error) {
+	if err := c.setIOMMU(abi.Type1v2IOMMU); err != nil {
+		return err
+	}
+	c.domain = &domain{file: c.file}
+	if err := c.domain.readRanges(); err != nil {
+		return err
+	}
+	c.detach, err = memory.Attach(c.domain)
+	return err
+}
+
+func (c *container) release(info pci.Device) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.devices, info.Address)
+	return c.prune(info.Group)
+}
+
+// prune closes a group that has no open device, and a container that has none.
+func (c *container) prune(number int) error {
+	for _, used := range c.devices {
+		if used == number {
+			return nil
+		}
+	}
+	var errs []error
+	last := len(c.devices) == 0
+	if last && c.detach != nil {
+		errs = append(errs, c.detach())
+	}
+	if group := c.groups[number]; group != nil {
+		errs = append(errs, group.Close())
+		delete(c.groups, number)
+	}
+	if last && c.file != nil {
+		errs = append(errs, c.file.Close())
+		c.file, c.domain, c.detach = nil, nil, nil
+	}
+	return errors.Join(errs...)
+}
+
+func (c *container) currentDomain() *domain {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.domain
+}

@@ -1,0 +1,8 @@
+// Package all links every device model, and enables the EAL option --sim.
+//
+//	import _ "github.com/gopmd/gopmd/sim/all"
+package all
+
+import (
+	_ "github.com/gopmd/gopmd/sim" // the option itself
+)

@@ -1,0 +1,156 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	abi "github.com/gopmd/gopmd/internal/vfioabi"
+)
+
+// This file is the kernel's PCI bus. Its functions run under Host.kernel.
+
+const (
+	vfioPCI    = "vfio-pci"
+	driversDir = "/sys/bus/pci/drivers/"
+)
+
+func (h *Host) boot() {
+	h.set("/sys/bus/pci/devices", entry{})
+	h.set("/sys/kernel/iommu_groups", entry{})
+	h.set("/sys/class/iommu", entry{})
+	if h.config.IOMMU == IOMMUOn {
+		h.set("/sys/class/iommu/dmar0", entry{})
+	}
+	mode := "N\n"
+	if h.config.IOMMU == NoIOMMU {
+		mode = "Y\n"
+	}
+	h.SetFile("/sys/module/vfio/parameters/enable_unsafe_noiommu_mode", mode)
+	h.SetNode(abi.ContainerPath, h.openContainer)
+	h.loadDriver(vfioPCI)
+	h.setControl("/sys/bus/pci/drivers_probe", func(d *Device) error {
+		if driver := d.match(); driver != "" && d.driver == "" {
+			_ = d.bind(driver) // the kernel does not pass on a driver's refusal
+		}
+		return nil
+	})
+}
+
+// setControl makes a file to which the address of a device is written.
+func (h *Host) setControl(name string, act func(*Device) error) {
+	h.set(name, entry{store: func(address string) error {
+		if d := h.find(address); d != nil {
+			return act(d)
+		}
+		return unix.ENODEV
+	}})
+}
+
+func (h *Host) find(address string) *Device {
+	for _, d := range h.devices {
+		if d.Address() == address && !d.removed {
+			return d
+		}
+	}
+	return nil
+}
+
+func (h *Host) loadDriver(driver string) {
+	h.setControl(driversDir+driver+"/bind", func(d *Device) error {
+		switch {
+		case d.match() != driver:
+			return unix.ENODEV
+		case d.driver != "":
+			return unix.EBUSY
+		}
+		return d.bind(driver)
+	})
+	h.setControl(driversDir+driver+"/unbind", func(d *Device) error {
+		switch {
+		case d.driver != driver:
+			return unix.ENODEV
+		case d.opens > 0:
+			return unix.EBUSY // Linux would wait for the device to be closed
+		}
+		d.unbind()
+		return nil
+	})
+}
+
+// publish makes the device's directory.
+func (d *Device) publish() {
+	h, dir := d.host, d.address.Path()
+	for name, id := range map[string]uint16{
+		"vendor": d.description.ID.Vendor, "device": d.description.ID.Device,
+		"subsystem_vendor": d.description.Subsystem.Vendor, "subsystem_device": d.description.Subsystem.Device,
+	} {
+		h.SetFile(dir+"/"+name, fmt.Sprintf("0x%04x\n", id))
+	}
+	h.SetFile(dir+"/class", fmt.Sprintf("0x%06x\n", d.description.Class))
+	h.SetFile(dir+"/revision", fmt.Sprintf("0x%02x\n", d.description.Revision))
+	h.SetFile(dir+"/numa_node", fmt.Sprintln(d.slot.Node))
+	_ = d.setOverride("")
+	if h.config.IOMMU == IOMMUOn {
+		d.joinGroup()
+	}
+}
+
+func (d *Device) setOverride(driver string) error {
+	text := driver + "\n"
+	if d.override = driver; driver == "" {
+		text = "(null)\n"
+	}
+	d.host.set(d.address.Path()+"/driver_override", entry{text: &text, store: d.setOverride})
+	return nil
+}
+
+// match returns the one driver that would take the device, if any.
+func (d *Device) match() string {
+	if d.override != "" {
+		return d.override
+	}
+	return d.slot.Driver
+}
+
+func (d *Device) joinGroup() {
+	d.host.SetLink(d.address.Path()+"/iommu_group", d.group.dir())
+	d.host.SetLink(d.group.dir()+"/devices/"+d.Address(), d.address.Path())
+}
+
+func (d *Device) bind(driver string) error {
+	h := d.host
+	switch {
+	case driver == vfioPCI && h.config.IOMMU == IOMMUOff:
+		return unix.EINVAL
+	case driver == vfioPCI:
+		if h.config.IOMMU == NoIOMMU {
+			d.joinGroup()
+			h.SetFile(d.group.dir()+"/name", "vfio-noiommu\n")
+		}
+		h.SetNode(d.group.node(), d.group.open)
+	case driver != d.slot.Driver:
+		return unix.ENODEV
+	case d.group.container != nil:
+		return unix.EBUSY
+	case d.slot.Interface != "":
+		h.set(d.address.Path()+"/net/"+d.slot.Interface, entry{})
+	}
+	d.driver = driver
+	h.SetLink(d.address.Path()+"/driver", driversDir+driver)
+	return nil
+}
+
+func (d *Device) unbind() {
+	h := d.host
+	d.driver = ""
+	h.Delete(d.address.Path() + "/driver")
+	h.Delete(d.address.Path() + "/net")
+	if h.config.IOMMU == NoIOMMU {
+		h.Delete(d.address.Path() + "/iommu_group")
+	}
+	if !slices.ContainsFunc(d.group.devices, func(other *Device) bool { return other.driver == vfioPCI }) {
+		h.Delete(d.group.node())
+	}
+}
