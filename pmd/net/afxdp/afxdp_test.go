@@ -13,6 +13,7 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal"
@@ -164,6 +165,26 @@ func TestFallbackAndChecksumsAreLogged(t *testing.T) {
 	lo.expect(0, frame(60, 1))
 }
 
+// A tap has native mode but not zero-copy mode, and only binding shows that.
+func TestZeroCopyFallsBack(t *testing.T) {
+	l := newLab(t, netlab.VethOptions{})
+	netlab.NeedTap(t)
+	l.must(l.net.Do(func() error {
+		tap := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: "tap"}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI, Queues: 1, NonPersist: true}
+		if err := netlink.LinkAdd(tap); err != nil {
+			return err
+		}
+		t.Cleanup(func() { tap.Fds[0].Close() })
+		l.must(l.net.SetUp("tap", true))
+		port := l.open("tap", ethdev.Config{})
+		wantText(t, l.log.String(), `"native":true`, `"cause":"operation not supported","message":"using copy mode"`)
+		_, err := tap.Fds[0].Write(frame(60, 1))
+		l.must(err)
+		port.expect(0, frame(60, 1))
+		return nil
+	}))
+}
+
 func TestCoalescingEndsWithThePort(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{Queues: 3})
 	deferred := func() (n int) {
@@ -278,6 +299,7 @@ func TestCloseAwaitsTheQueueWhenProbing(t *testing.T) {
 }
 
 func TestOwnMap(t *testing.T) {
+	t.Parallel() // it waits for a program to go
 	l := newLab(t, netlab.VethOptions{Queues: 2})
 	newMap := func(kind ebpf.MapType, entries uint32) *ebpf.Map {
 		m, err := ebpf.NewMap(&ebpf.MapSpec{Type: kind, KeySize: 4, ValueSize: 4, MaxEntries: entries})

@@ -1,0 +1,171 @@
+package linux_test
+
+import (
+	"bytes"
+	"net"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testpmd"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/net/afxdp"
+)
+
+var afXDP = crossing{name: "af_xdp", devices: []string{"net_af_xdp0,iface=left", "net_af_xdp1,iface=right"}, args: []string{"--fix-checksums"}}
+
+func init() {
+	crossings = append(crossings, afXDP)
+	variants = append(variants,
+		crossing{name: "af_xdp with queues", devices: afXDP.devices, args: []string{"--fix-checksums", "--rxq=2", "--txq=2"}, veth: netlab.VethOptions{Queues: 2}},
+		crossing{name: "af_xdp with jumbo frames", devices: afXDP.devices, args: afXDP.args, veth: netlab.VethOptions{MTU: 9000}},
+		crossing{name: "af_xdp beside af_packet", devices: []string{afXDP.devices[0], afPacket.devices[1]}, args: afXDP.args})
+}
+
+func linkAttrs(t *testing.T, n *netlab.Namespace, name string) *netlink.LinkAttrs {
+	link, err := n.Netlink.LinkByName(name)
+	netlab.Must(t, err)
+	return link.Attrs()
+}
+
+func TestXDPGenericModeWithEthtoolRemedies(t *testing.T) {
+	line, _ := crossing{devices: []string{"net_af_xdp0,iface=left,mode=skb", "net_af_xdp1,iface=right,mode=skb"}}.start(t, "--idle=sleep")
+	turnOff(t, line.Left, "eth", "tx", "tso")
+	turnOff(t, line.Right, "eth", "tx", "tso")
+	checkTCP(t, line, netlab.RightIPv4)
+}
+
+func TestXDPFilterLeavesTheRestToLinux(t *testing.T) {
+	line := newLine(t, netlab.VethOptions{})
+	const middle, taken, left = "192.0.2.3", 9000, 9001
+	netlab.Must(t, line.Middle.AddAddress("left", middle+"/24"))
+	f := startForwarder(t, line.Middle, []string{"net_af_xdp0,iface=left,filter_proto=udp,filter_port=9000"},
+		"--forward-mode=rxonly", "--idle=sleep")
+	f.awaitSleep(t)
+	testenv.Eventually(t, "the program is attached", func() bool { return linkAttrs(t, line.Middle, "left").Xdp.Attached })
+	checkPing(t, line.Left, middle)
+
+	// exchange returns what Linux's socket on a port gets first.
+	exchange := func(port int, datagrams ...[]byte) []byte {
+		var from, to *net.UDPConn
+		address := &net.UDPAddr{IP: net.ParseIP(middle), Port: port}
+		netlab.Must(t, line.Middle.Do(func() (err error) {
+			to, err = net.ListenUDP("udp", address)
+			return err
+		}), line.Left.Do(func() (err error) {
+			from, err = net.DialUDP("udp", nil, address)
+			return err
+		}))
+		defer from.Close()
+		defer to.Close()
+		for _, data := range datagrams {
+			_, err := from.Write(data)
+			netlab.Must(t, err)
+		}
+		netlab.Must(t, to.SetDeadline(time.Now().Add(testenv.Patience)))
+		got := make([]byte, 8000)
+		n, err := to.Read(got)
+		netlab.Must(t, err)
+		return got[:n]
+	}
+	small, fragmented := []byte("small"), bytes.Repeat([]byte("large"), 1000)
+	if got := exchange(taken, small, small, fragmented); !bytes.Equal(got, fragmented) {
+		t.Errorf("on the filter's port Linux got %.20q; want only the fragmented datagram", got)
+	}
+	if got := exchange(left, small); !bytes.Equal(got, small) {
+		t.Errorf("on another port Linux got %q", got)
+	}
+	f.awaitSleep(t)
+	if port := f.report(t)[0]; port.RxPackets != 2 {
+		t.Errorf("the port should have the two small datagrams: %+v", port)
+	}
+}
+
+func TestXDPLeavesNothingWhenKilled(t *testing.T) {
+	line := newLine(t, netlab.VethOptions{})
+	cmd := fwdCommand(t, afXDP.devices, "--idle=sleep")
+	victim, err := line.Middle.Start(cmd)
+	netlab.Must(t, err)
+	defer victim.Stop() //nolint:errcheck // it is killed
+	checkPing(t, line.Left, netlab.RightIPv4)
+	if a := linkAttrs(t, line.Middle, "left"); !a.Xdp.Attached || a.Promisc == 0 {
+		t.Fatalf("while running, the program is %+v and promiscuity %d", a.Xdp, a.Promisc)
+	}
+	netlab.Must(t, cmd.Process.Kill())
+	<-victim.Done()
+	for _, name := range []string{"left", "right"} {
+		testenv.Eventually(t, name+" is as it was", func() bool {
+			a := linkAttrs(t, line.Middle, name)
+			return !a.Xdp.Attached && a.Promisc == 0
+		})
+	}
+	startForwarder(t, line.Middle, afXDP.devices, "--fix-checksums", "--idle=sleep")
+	checkPing(t, line.Left, netlab.RightIPv4)
+	checkTCP(t, line, netlab.RightIPv4)
+}
+
+func TestXDPAgainstDPDK(t *testing.T) {
+	n := netlab.SilentPair(t, netlab.VethOptions{})
+	rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
+	netlab.Must(t, err)
+	t.Cleanup(func() { netlab.Must(t, rt.Close()) })
+	testpmd.Run(t, testpmd.Options{
+		CPU: rt.Config().CPUs[0], Huge: true, EAL: []string{"--vdev", "net_af_xdp0,iface=b"},
+		Args:  []string{"--forward-mode=macswap", "--port-topology=loop"},
+		Start: func(cmd *exec.Cmd) error { return n.Do(cmd.Start) },
+	})
+	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{})
+	netlab.Must(t, err)
+	open := func(name string) (port *ethdev.Port, err error) {
+		err = n.Do(func() error {
+			port, err = afxdp.Open(rt, afxdp.Options{Interface: name}, ethdev.Config{Pool: pool})
+			return err
+		})
+		return port, err
+	}
+	port, err := open("a")
+	netlab.Must(t, err)
+	cache := pooltest.Cache(t, pool)
+	rx, errRx := port.RxQueue(0, cache)
+	tx, errTx := port.TxQueue(0, cache)
+	netlab.Must(t, errRx, errTx)
+	defer rx.Release()
+	defer tx.Release()
+
+	ours, theirs := []byte{2, 0, 0, 0, 0, 1}, []byte{2, 0, 0, 0, 0, 2}
+	body := func(i int) []byte {
+		return append([]byte{0x88, 0xb5}, bytes.Repeat([]byte{byte(i), byte(i >> 8)}, 23+i%728)...)
+	}
+	const burst, total = 100, 5000
+	for first := 0; first < total; first += burst {
+		bufs := make([]mbuf.Buf, burst)
+		for i := range bufs {
+			bufs[i] = pooltest.Packet(t, cache, slices.Concat(theirs, ours, body(first+i)))
+		}
+		tx.SendOrDrop(bufs)
+		got := 0
+		testenv.Eventually(t, "the burst comes back", func() bool {
+			got += rx.Receive(bufs[got:])
+			return got == burst
+		})
+		for i, b := range bufs {
+			if data := pooltest.Bytes(b); !bytes.Equal(data, slices.Concat(ours, theirs, body(first+i))) {
+				t.Fatalf("frame %d came back as %.40x", first+i, data)
+			}
+		}
+		cache.Free(bufs...)
+	}
+	if _, err := open("b"); err == nil || !strings.Contains(err.Error(), "queue is in use") {
+		t.Errorf("opening DPDK's queue: %v", err)
+	}
+}
