@@ -47,10 +47,10 @@ func (w *Worker) Cache(pool *mbuf.Pool) *mbuf.Cache {
 func (w *Worker) Defer(f func()) { w.deferred = append(w.deferred, f) }
 
 func (w *Worker) finish() {
-	for len(w.deferred) > 0 {
-		last := len(w.deferred) - 1
+	if last := len(w.deferred) - 1; last >= 0 {
 		f := w.deferred[last]
 		w.deferred = w.deferred[:last]
+		defer w.finish() // the rest run even if f calls runtime.Goexit
 		w.run.guard(w, func() error { f(); return nil })
 	}
 }
