@@ -16,8 +16,8 @@ const (
 )
 
 // sender passes each run of frames through a ring, in one system call. Frames
-// too large for a slot, and those that the ring failed on, go singly through a
-// plain socket, which says what became of each.
+// too large for a slot, and those after a failure, go singly through a plain
+// socket, which says what became of each.
 type sender struct {
 	ring
 	fd    int
@@ -42,13 +42,23 @@ func (t *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (taken int) {
 		q.Cache().Free(rest[:sent]...)
 		taken += sent
 		if sent < staged {
-			if errno != 0 && errno != unix.EAGAIN { // else the socket's buffer is full
-				taken += t.plain.Send(q, rest[sent:])
-			}
-			break
+			return taken + t.sendAfterFailure(q, rest[sent:], errno)
 		}
 	}
 	return taken
+}
+
+// sendAfterFailure is Send for a burst whose first frame the ring stopped at.
+func (t *sender) sendAfterFailure(q *ethdev.Queue, bufs []mbuf.Buf, errno unix.Errno) int {
+	switch errno {
+	case 0, unix.EAGAIN: // the socket's buffer is full
+		return 0
+	case unix.ENOBUFS: // the interface has dropped it, and would count a second try too
+		q.Discard(ethdev.TxError, bufs[0])
+		return 1 + t.plain.Send(q, bufs[1:])
+	default:
+		return t.plain.Send(q, bufs)
+	}
 }
 
 // stage copies a prefix of bufs into slots. It stops at a busy slot, and then

@@ -27,6 +27,7 @@ const (
 type device struct {
 	*netif.Interface
 	fds           []int
+	silence       int // a descriptor that never becomes readable
 	port          uint16
 	droppedAtOpen uint64
 }
@@ -38,6 +39,9 @@ func (d *device) open(o Options, s ethdev.Setup) (err error) {
 	}
 	if s.RxQueues > maxQueues {
 		return fmt.Errorf("%d receive queues: choose at most %d", s.RxQueues, maxQueues)
+	}
+	if d.silence, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+		return fmt.Errorf("making an eventfd: %w; raise ulimit -n", err)
 	}
 	for i := range s.RxQueues {
 		fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
@@ -136,7 +140,7 @@ func (d *device) Info() ethdev.Info {
 }
 
 func (d *device) Receiver(queue int) ethdev.Receiver {
-	return &receiver{fd: d.fds[queue], file: frameio.New(d.fds[queue]), port: d.port}
+	return &receiver{fd: d.fds[queue], file: frameio.New(d.fds[queue]), silence: d.silence, port: d.port}
 }
 
 func (d *device) Sender(queue int) ethdev.Sender { return frameio.New(d.fds[queue%len(d.fds)]) }
@@ -163,6 +167,9 @@ func (d *device) Stop() error {
 func (d *device) Close() (err error) {
 	for _, fd := range d.fds {
 		err = errors.Join(err, unix.Close(fd))
+	}
+	if d.silence >= 0 {
+		err = errors.Join(err, unix.Close(d.silence))
 	}
 	if d.Interface != nil {
 		d.Interface.Close()

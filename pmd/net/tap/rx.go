@@ -9,9 +9,9 @@ import (
 )
 
 type receiver struct {
-	fd   int
-	file *frameio.File
-	port uint16
+	fd, silence int
+	file        *frameio.File
+	port        uint16
 	// last is the length of the previous frame, and the guess for the next:
 	// large segments come in runs, and a right guess saves a copy.
 	last int
@@ -59,7 +59,7 @@ func (r *receiver) poll() (events int16) {
 func (r *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
 	events := r.poll()
 	if events&^unix.POLLIN != 0 { // a deleted tap would end every sleep at once
-		return -1, false
+		return r.silence, false
 	}
 	return r.fd, events != 0
 }

@@ -58,7 +58,7 @@ func init() {
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
 	var d *device
 	port, err := ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
-		d = &device{port: s.Port}
+		d = &device{silence: -1, port: s.Port}
 		if err := d.open(o, s); err != nil {
 			return nil, errors.Join(err, d.Close())
 		}

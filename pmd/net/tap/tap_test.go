@@ -1,0 +1,129 @@
+package tap_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+type rig struct {
+	*testing.T
+	net   *netlab.Namespace
+	rt    *eal.Runtime
+	cache *mbuf.Cache
+}
+
+func newRig(t *testing.T) *rig {
+	r := &rig{T: t, net: silentNamespace(t), cache: pooltest.Cache(t, pooltest.New(t, mbuf.PoolConfig{}))}
+	var err error
+	r.rt, err = eal.Init(eal.Config{})
+	netlab.Must(t, err)
+	t.Cleanup(func() { netlab.Must(t, r.rt.Close()) })
+	return r
+}
+
+func (r *rig) try(device string, config ethdev.Config) (port *ethdev.Port, err error) {
+	config.Pool = r.cache.Pool()
+	err = r.net.Do(func() error {
+		port, err = ethdev.Open(r.rt, device, config)
+		return err
+	})
+	return port, err
+}
+
+// open leases the port's last transmit queue.
+func (r *rig) open(device string, config ethdev.Config) (*ethdev.Port, *ethdev.TxQueue) {
+	port, err := r.try(device, config)
+	netlab.Must(r, err)
+	_, queues := port.QueueCounts()
+	tx, err := port.TxQueue(queues-1, r.cache)
+	netlab.Must(r, err)
+	r.Cleanup(tx.Release)
+	return port, tx
+}
+
+func (r *rig) send(tx *ethdev.TxQueue) {
+	frame := slices.Concat([]byte{2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 0x88, 0xb5}, make([]byte, 46))
+	tx.SendOrDrop([]mbuf.Buf{pooltest.Packet(r, r.cache, frame)})
+}
+
+// attrs is nil if there is no such interface.
+func (r *rig) attrs(name string) *netlink.LinkAttrs {
+	if link, err := r.net.Netlink.LinkByName(name); err == nil {
+		return link.Attrs()
+	}
+	return nil
+}
+
+func TestNamesAndAddresses(t *testing.T) {
+	r := newRig(t)
+	for _, c := range []struct{ device, name, mac string }{
+		{"net_tap0,mac=fixed", "dtap0", "02:64:74:61:70:30"},
+		{"net_tap1,mac=FIXED", "dtap1", "02:64:74:61:70:31"},
+		{"net_tap2,iface=mine,mac=02:00:00:00:00:aa", "mine", "02:00:00:00:00:aa"},
+	} {
+		port, tx := r.open(c.device, ethdev.Config{TxQueues: 3})
+		r.send(tx)
+		attrs := r.attrs(c.name)
+		if attrs == nil || attrs.HardwareAddr.String() != c.mac || attrs.Statistics.RxPackets != 1 || port.Info().MAC.String() != c.mac {
+			t.Errorf("%s: got %+v on %+v", c.device, port.Info(), attrs)
+		}
+	}
+}
+
+func TestInterfaceGoesWithThePortUnlessPersistent(t *testing.T) {
+	r := newRig(t)
+	for _, step := range []struct {
+		keys  string
+		stays bool
+	}{{"", false}, {",persist", true}, {"", true}} {
+		port, _ := r.open("net_tap0,iface=tap"+step.keys, ethdev.Config{Queues: 2})
+		netlab.Must(t, port.Close()) // with a queue still leased
+		if stays := r.attrs("tap") != nil; stays != step.stays {
+			t.Errorf("with keys %q, that the interface stays is %v", step.keys, stays)
+		}
+	}
+	if _, err := r.try("net_tap0,iface=failed,persist", ethdev.Config{MTU: 1}); err == nil || r.attrs("failed") != nil {
+		t.Errorf("got %v, and want an error and no interface", err)
+	}
+}
+
+func TestKernelDropsAreMissed(t *testing.T) {
+	r := newRig(t)
+	port, _ := r.open("net_tap0", ethdev.Config{Descriptors: 16})
+	_, linux := r.open("net_af_packet0,iface=dtap0,qdisc_bypass=1", ethdev.Config{})
+	for range 100 {
+		r.send(linux)
+	}
+	testenv.Eventually(t, "the drops are counted", func() bool { return port.Stats().RxMissed == 100-16 })
+}
+
+func TestDownOrDeletedInterfaceIsLinkDown(t *testing.T) {
+	r := newRig(t)
+	port, tx := r.open("net_tap0", ethdev.Config{})
+	for _, step := range []struct {
+		change func() error
+		reason string
+	}{
+		{func() error { return r.net.SetUp("dtap0", false) }, "is down"},
+		{func() error { return r.net.SetUp("dtap0", true) }, ""},
+		{func() error { return r.net.Delete("dtap0") }, "deleted"},
+	} {
+		netlab.Must(t, step.change())
+		port.ResetStats()
+		r.send(tx)
+		link, stats := port.Link(), port.Stats()
+		if up := step.reason == ""; link.Up != up || !strings.Contains(link.Reason, step.reason) || (stats.Drops[ethdev.TxLinkDown] == 0) != up {
+			t.Errorf("want reason %q, got %+v and %+v", step.reason, link, stats)
+		}
+	}
+}
