@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/forward"
 	"github.com/gopmd/gopmd/internal/usage"
@@ -43,7 +44,9 @@ shared-memory link. It needs no root, hugepages or network interface.`,
 }
 
 func (o *demoOptions) run(cmd *cobra.Command, config eal.Config) error {
-	if len(config.Devices) > 0 {
+	// PCI devices may come from a pod's environment, unasked; they are left alone.
+	notPCI := func(device string) bool { _, err := pci.ParseAddress(device); return err != nil }
+	if len(config.Sim) > 0 || slices.ContainsFunc(config.Devices, notPCI) {
 		return usage.Mark(errors.New("the demo makes its own ports; use gopmd fwd for others"))
 	}
 	socket := ",socket=gopmd-demo-" + rand.Text() // abstract, so no file is made

@@ -52,10 +52,11 @@ duration, on SIGINT or SIGTERM, or when every input file is exhausted.`,
 }
 
 func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
-	if len(config.Devices) == 0 {
+	devices := len(config.Devices) + len(config.Sim)
+	if devices == 0 {
 		return usage.Mark(errors.New("no port is named: add one, as in --vdev net_null0"))
 	}
-	if err := o.engine.Check(len(config.Devices)); err != nil {
+	if err := o.engine.Check(devices); err != nil {
 		return usage.Mark(err)
 	}
 	if !cmd.Flags().Changed("stats-period") && isatty.IsTerminal(os.Stderr.Fd()) {
