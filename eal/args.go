@@ -58,12 +58,14 @@ func separate(flags *pflag.FlagSet, args []string) (own, rest []string, err erro
 		args, rest = args[:end], args[end+1:]
 	}
 	for i := 0; i < len(args); i++ {
-		flag, hasValue := lookup(flags, args[i])
+		flag, hasValue := lookup(flags, args[i], strict)
 		switch {
 		case flag != nil:
 			own = append(own, args[i])
 			if flag.NoOptDefVal == "" && !hasValue && i+1 < len(args) {
-				i++
+				if i++; strings.HasPrefix(args[i], "--") {
+					return nil, nil, fmt.Errorf("%s needs a value before %q", args[i-1], args[i])
+				}
 				own = append(own, args[i])
 			}
 		case strict:
@@ -75,13 +77,13 @@ func separate(flags *pflag.FlagSet, args []string) (own, rest []string, err erro
 	return own, rest, nil
 }
 
-func lookup(flags *pflag.FlagSet, arg string) (flag *pflag.Flag, hasValue bool) {
+func lookup(flags *pflag.FlagSet, arg string, strict bool) (flag *pflag.Flag, hasValue bool) {
 	if long, ok := strings.CutPrefix(arg, "--"); ok {
 		name, _, hasValue := strings.Cut(long, "=")
 		return flags.Lookup(name), hasValue
 	}
-	// "-l0-3" is ours, but "-config" is a program's long option in Go's style.
-	if len(arg) < 2 || arg[0] != '-' || len(arg) > 2 && !strings.ContainsAny(arg[2:3], "0123456789=(") {
+	// "-l0-3" is ours, but without a "--", "-config" is a program's option in Go's style.
+	if len(arg) < 2 || arg[0] != '-' || len(arg) > 2 && !strict && !strings.ContainsAny(arg[2:3], "0123456789=(") {
 		return nil, false
 	}
 	return flags.ShorthandLookup(arg[1:2]), len(arg) > 2
@@ -152,14 +154,16 @@ func (o *options) addCompatibilityFlags(f *pflag.FlagSet) {
 		return nil
 	})
 	for _, name := range []string{"in-memory", "no-shconf", "no-hpet", "legacy-mem", "single-file-segments",
-		"match-allocations", "telemetry", "no-auto-probing", "vmware-tsc-map"} {
+		"match-allocations", "telemetry", "auto-probing", "vmware-tsc-map", "create-uio-dev"} {
 		hidden.Bool(name, false, "")
 	}
+	hidden.BoolP("no-auto-probing", "A", false, "")
+	hidden.Var(f.Lookup("main-lcore").Value, "master-lcore", "")
 	for name, short := range map[string]string{"memory-channels": "n", "memory-ranks": "r", "driver-path": "d",
-		"base-virtaddr": "", "force-max-simd-bitwidth": "", "mbuf-pool-ops-name": ""} {
+		"base-virtaddr": "", "force-max-simd-bitwidth": "", "mbuf-pool-ops-name": "", "vfio-intr": ""} {
 		hidden.StringP(name, short, "", "")
 	}
-	for _, name := range []string{"huge-unlink", "huge-worker-stack", "log-color", "log-timestamp"} {
+	for _, name := range []string{"huge-unlink", "huge-worker-stack", "log-color", "log-timestamp", "syslog"} {
 		hidden.String(name, "", "")
 		hidden.Lookup(name).NoOptDefVal = "default"
 	}

@@ -34,7 +34,7 @@ func ParseDeviceArgs(text string) (*DeviceArgs, error) {
 	if len(text) > maxDeviceArgs {
 		return nil, fmt.Errorf("device arguments of %d bytes are over the limit of %d", len(text), maxDeviceArgs)
 	}
-	name, rest, _ := strings.Cut(text, ",")
+	name, rest, _ := strings.Cut(strings.TrimPrefix(text, "\ufeff"), ",")
 	a := &DeviceArgs{name: strings.TrimSpace(name)}
 	if a.name == "" || strings.ContainsFunc(a.name, func(r rune) bool { return r <= ' ' || r > '~' || r == '=' }) {
 		return nil, fmt.Errorf("device %.80q must start with a name and then a comma, as in net_null0,size=64", text)
