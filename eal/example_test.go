@@ -1,0 +1,50 @@
+package eal_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/gopmd/gopmd/eal"
+)
+
+func Example() {
+	rt, err := eal.Init(eal.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer rt.Close()
+
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	err = rt.Run(ctx, func(w *eal.Worker) error {
+		for w.Running() {
+			if w.Index() == 0 { // a real worker polls its queues here
+				stop()
+			}
+		}
+		return nil
+	})
+	fmt.Println(err)
+	// Output: <nil>
+}
+
+func ExampleParseArgs() {
+	config, rest, err := eal.ParseArgs([]string{"-l", "2-3", "-n", "4", "--vdev", "net_null0", "--", "--burst=64"})
+	fmt.Println(config.CPUs, config.Devices, rest, err)
+	// Output: [2 3] [net_null0] [--burst=64] <nil>
+}
+
+func ExampleParseDeviceArgs() {
+	args, err := eal.ParseDeviceArgs("net_mine0,size=128,colour=red")
+	if err != nil {
+		log.Fatal(err)
+	}
+	size := 64
+	args.Int("size", &size, 1, 9000)
+	fmt.Println(size)
+	fmt.Println(args.Err())
+	// Output:
+	// 128
+	// net_mine0: unknown key "colour"; the known keys are: size
+}
