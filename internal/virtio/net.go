@@ -21,6 +21,8 @@ const (
 	NetGuestAnnounce Features = 1 << 21
 	NetMultiQueue    Features = 1 << 22
 	NetControlMAC    Features = 1 << 23
+	NetGuestUSO4     Features = 1 << 54
+	NetGuestUSO6     Features = 1 << 55
 	NetSpeedDuplex   Features = 1 << 63
 )
 

@@ -1,0 +1,186 @@
+package vhost
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/bulk"
+	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/vnet"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// maxUncut is the longest TCP packet that a guest can describe: IPv6, with two VLAN tags.
+const maxUncut = packet.EthernetLen + 2*4 + 40 + math.MaxUint16
+
+// errStalled ends a burst, and is nobody's fault.
+var errStalled = errors.New("the ring or the pool has no more buffers")
+
+// receiver takes frames from a ring on which the guest sends.
+type receiver struct {
+	gate
+	bell     bell
+	port     uint16
+	dataRoom int
+
+	// The burst in hand, kept here so that a fault loses no buffer: its first
+	// done packets are whole, and held more buffers follow them.
+	done, bytes, held int
+	buffers           [chunk]buffer
+	moves             [chunk]bulk.Move
+}
+
+func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
+	r := rx.enter()
+	if r == nil {
+		return 0, 0
+	}
+	rx.done, rx.bytes = 0, 0
+	err := shm.ErrFault
+	shm.Guard(func() {
+		cause := rx.receive(q, r, bufs)
+		r.publish()
+		err = cause
+	})
+	rx.freeHeld(q, bufs)
+	if err != nil && err != errStalled { //nolint:errorlint // never wrapped
+		q.Count(ethdev.RxError, 1)
+		r.fail(err)
+	}
+	rx.leave()
+	return rx.done, rx.bytes
+}
+
+func (rx *receiver) freeHeld(q *ethdev.Queue, bufs []mbuf.Buf) {
+	if rx.held > 0 {
+		q.Cache().Free(bufs[rx.done:][:rx.held]...)
+		rx.held = 0
+	}
+}
+
+// receive takes no more frames than bufs has room for, those that it drops included.
+func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
+	for left, reach := len(bufs), chunk; left > 0; {
+		n := rx.copyRun(q, r, bufs, min(left, reach))
+		if reach = chunk; n == 0 {
+			if err := rx.copyFrame(q, r, bufs); err != nil {
+				return err
+			}
+			n, reach = 1, 1 // the next is likely to be as odd
+		}
+		left -= n
+	}
+	return nil
+}
+
+// copyRun receives up to limit frames that each have one descriptor, ask for no
+// offload and fit one buffer. It returns their number.
+func (rx *receiver) copyRun(q *ethdev.Queue, r *ring, bufs []mbuf.Buf, limit int) int {
+	buffers := r.gather(rx.buffers[:limit])
+	if r.features.Has(virtio.NetChecksum) {
+		buffers = withoutOffloads(buffers)
+	}
+	if len(buffers) == 0 {
+		return 0
+	}
+	fresh := bufs[rx.done:][:len(buffers)]
+	rx.held = q.Cache().AllocPackets(fresh, rx.port, 0)
+	n, bytes := planReceive(rx.moves[:], fresh[:rx.held], buffers, r.headerLen, uint32(min(rx.dataRoom, q.MaxFrame())))
+	if n > 0 {
+		bulk.CopyIn(rx.moves[:n])
+		r.complete(buffers[:n])
+	}
+	rx.done, rx.held, rx.bytes = rx.done+n, rx.held-n, rx.bytes+bytes
+	rx.freeHeld(q, bufs)
+	return n
+}
+
+// withoutOffloads returns the leading buffers whose headers ask for nothing.
+func withoutOffloads(buffers []buffer) []buffer {
+	for i, b := range buffers {
+		if b.len < vnet.Len || [2]byte(shm.Bytes(b.addr, 2)) != [2]byte{} {
+			return buffers[:i]
+		}
+	}
+	return buffers
+}
+
+// planReceive sizes bufs and lists their copies, up to the first frame that is too short or long.
+func planReceive(moves []bulk.Move, bufs []mbuf.Buf, buffers []buffer, headerLen, longest uint32) (n, bytes int) {
+	moves, buffers = moves[:len(bufs)], buffers[:len(bufs)]
+	for i, b := range bufs {
+		from := &buffers[i]
+		length := from.len - headerLen
+		if length > longest || length < packet.EthernetLen {
+			return i, bytes
+		}
+		moves[i] = bulk.Move{Dst: shm.Addr(b.SetLen(int(length))), Src: from.addr + uintptr(headerLen), Len: uintptr(length)}
+		from.len = 0
+		bytes += int(length)
+	}
+	return len(bufs), bytes
+}
+
+// copyFrame receives or drops any one frame. Without buffers, it leaves it in the ring.
+func (rx *receiver) copyFrame(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
+	r.forget()
+	c, err := r.walk(r.next)
+	if err != nil {
+		return err
+	} else if c == nil {
+		return errStalled
+	}
+	from, length := cursor(r.spans), c.size-uint64(r.headerLen)
+	var raw [vnet.MergeableLen]byte
+	for rest := raw[:r.headerLen]; len(rest) > 0; {
+		rest = rest[copy(rest, from.next(len(rest))):]
+	}
+	var header vnet.Header // drivers that negotiate no offload leave anything there
+	if r.features.Has(virtio.NetChecksum) {
+		header = vnet.Header(raw[:])
+	}
+	large, longest := header.Large(), q.MaxFrame()
+	if large {
+		longest = maxUncut
+	}
+	switch {
+	case large && r.features&hostTSO == 0:
+		return errors.New("a virtio-net header asks for segmentation, which was not negotiated")
+	case length > uint64(longest):
+		q.Count(ethdev.RxTooLong, 1)
+	case length < packet.EthernetLen:
+		q.Count(ethdev.RxError, 1)
+	case !rx.fill(q, bufs, from, int(length)):
+		q.Count(ethdev.RxNoBuffer, 1)
+		return errStalled
+	case header.Decode(bufs[rx.done]):
+		if b := bufs[rx.done]; b.Checksum() == mbuf.ChecksumGood {
+			b.SetChecksum(mbuf.ChecksumUnknown) // only a device may vouch for it
+		}
+		rx.done, rx.held, rx.bytes = rx.done+1, 0, rx.bytes+int(length)
+	case large: // a guest in good faith can ask for more frames than packet.Segment cuts
+		q.Count(ethdev.RxError, 1)
+		rx.freeHeld(q, bufs)
+	default:
+		return fmt.Errorf("a virtio-net header, %x, puts the checksum outside its frame of %d bytes", [vnet.Len]byte(header), length)
+	}
+	r.completeChains(0)
+	return nil
+}
+
+// fill holds a new packet with a copy of the frame, unless the pool runs out.
+func (rx *receiver) fill(q *ethdev.Queue, bufs []mbuf.Buf, from cursor, length int) bool {
+	if rx.held = q.Cache().AllocPackets(bufs[rx.done:][:1], rx.port, 0); rx.held == 0 {
+		return false
+	}
+	for b := bufs[rx.done]; b.Len() < length; {
+		if !q.Cache().Write(b, from.next(length)) {
+			return false
+		}
+	}
+	return true
+}

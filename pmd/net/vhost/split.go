@@ -1,0 +1,86 @@
+package vhost
+
+import (
+	"errors"
+
+	"github.com/gopmd/gopmd/internal/bulk"
+	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/virtio"
+)
+
+// Where the second word of a split descriptor has its fields, after the length.
+const splitFlagsShift, splitNextShift = 32, 48
+
+// layoutFlags are those that make a descriptor more than a buffer to read.
+const layoutFlags = virtio.DescNext | virtio.DescWrite | virtio.DescIndirect
+
+var errBadIndex = errors.New("the guest moved its available index by more than the ring holds")
+
+// splitAvailable returns how many chains wait from an index on. The guest's
+// cache line is read only if the last reading has fewer than wanted left.
+func (r *ring) splitAvailable(at uint16, wanted int) (int, error) {
+	if int(r.limit-at) < wanted {
+		limit := load16(&r.split.Avail.Index) // pairs with the guest's store: its descriptors are written
+		if waiting := limit - r.next; int(waiting) > len(r.descs) || waiting < r.limit-r.next {
+			return 0, errBadIndex
+		}
+		r.limit = limit
+	}
+	return int(r.limit - at), nil
+}
+
+func (r *ring) gatherSplit(buffers []buffer) int {
+	n, _ := r.splitAvailable(r.next, len(buffers)) // walk meets the error again
+	if n == 0 {
+		return 0
+	}
+	heads := r.split.AvailRing[int(r.next)&(len(r.descs)-1):]
+	heads = heads[:min(n, len(buffers), len(heads))]
+	// Most drivers use neighbouring descriptors.
+	if first := int(virtio.LE16(heads[0])); first < len(r.descs) {
+		bulk.Prefetch(shm.AddrOf(&r.descs[first]), len(heads)*virtio.DescLen)
+	}
+	return readSplit(buffers, heads, r.descs, &r.recent, r.direction())
+}
+
+// readSplit is a function of its own so that its variables stay in registers.
+//
+//go:noinline
+func readSplit(buffers []buffer, heads []uint16, descs []descriptor, w *window, direction uint16) int {
+	buffers = buffers[:len(heads)]
+	for i := range heads {
+		id := uint(virtio.LE16(heads[i]))
+		if id >= uint(len(descs)) {
+			return i
+		}
+		rest := virtio.LE64(descs[id].rest)
+		addr, inside := w.locate(virtio.LE64(descs[id].addr), uint32(rest))
+		if !inside || uint16(rest>>splitFlagsShift)&layoutFlags != direction {
+			return i
+		}
+		buffers[i] = buffer{addr, uint32(rest), uint32(id)}
+	}
+	return len(heads)
+}
+
+func (r *ring) completeSplit(buffers []buffer) {
+	used := r.split.UsedRing[int(r.next)&(len(r.descs)-1):][:len(buffers)]
+	for i := range buffers {
+		setUsed(&used[i], buffers[i].id, buffers[i].len)
+	}
+}
+
+// setUsed leaves alone an element that is right already, as it is lap after
+// lap for a driver that keeps order. Its line then stays in both CPUs' caches.
+func setUsed(used *virtio.UsedElem, id, written uint32) {
+	if elem := (virtio.UsedElem{ID: virtio.LE32(id), Len: virtio.LE32(written)}); *used != elem {
+		*used = elem
+	}
+}
+
+func (r *ring) splitWantsCall(moved int) bool {
+	if r.features.Has(virtio.EventIndex) {
+		return moved > len(r.descs) || virtio.NeedEvent(load16(r.split.UsedEvent), r.next, r.next-uint16(moved))
+	}
+	return load16(&r.split.Avail.Flags)&virtio.SplitSuppress == 0
+}

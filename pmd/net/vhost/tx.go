@@ -1,0 +1,227 @@
+package vhost
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/bulk"
+	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/vnet"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// These drop a packet, and the burst goes on.
+var (
+	errNeverFits = errors.New("the frame is larger than the guest's buffers")
+	errMalformed = errors.New("the packet's offloads do not fit it")
+	errNoBuffer  = errors.New("the pool has no buffer to finish the packet in")
+)
+
+// sender puts frames in a ring on which the guest receives.
+type sender struct {
+	gate
+
+	// The burst in hand: how many packets are taken, and how many of those need no freeing.
+	taken, settled int
+	frame          [1]mbuf.Buf // cut from a large packet, and kept here so that a fault does not lose it
+	buffers        [chunk]buffer
+	moves          [chunk]bulk.Move
+}
+
+func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
+	if len(bufs) == 0 {
+		return 0
+	}
+	r := tx.enter()
+	if r == nil {
+		q.Refuse(ethdev.TxLinkDown)
+		return 0
+	}
+	tx.taken, tx.settled = 0, 0
+	err := shm.ErrFault
+	shm.Guard(func() {
+		cause := tx.send(q, r, bufs)
+		r.publish()
+		err = cause
+	})
+	if err != nil && err != errStalled { //nolint:errorlint // never wrapped
+		tx.freeFrame(q)
+		q.Refuse(ethdev.TxLinkDown)
+		r.fail(err)
+	}
+	tx.leave()
+	q.Cache().Free(bufs[tx.settled:tx.taken]...)
+	return tx.taken
+}
+
+func (tx *sender) send(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
+	for reach := chunk; tx.taken < len(bufs); {
+		if rest := bufs[tx.taken:]; tx.copyRun(r, rest[:min(len(rest), reach)]) {
+			reach = chunk
+			continue
+		}
+		reach = 1 // the next is likely to be as odd
+
+		switch err := tx.sendPacket(q, r, &bufs[tx.taken]); err { //nolint:errorlint // never wrapped
+		case nil:
+			tx.taken++
+		case errNeverFits:
+			tx.discard(q, ethdev.TxTooLong, bufs)
+		case errMalformed:
+			tx.discard(q, ethdev.TxMalformed, bufs)
+		case errNoBuffer:
+			tx.discard(q, ethdev.TxNoBuffer, bufs)
+		default:
+			return err
+		}
+	}
+	return nil
+}
+
+// discard drops the next packet of the burst.
+func (tx *sender) discard(q *ethdev.Queue, reason ethdev.DropReason, bufs []mbuf.Buf) {
+	q.Cache().Free(bufs[tx.settled:tx.taken]...)
+	q.Discard(reason, bufs[tx.taken])
+	tx.taken++
+	tx.settled = tx.taken
+}
+
+// copyRun sends packets of one segment that need no offload and each fit one
+// descriptor, and reports whether there was any.
+func (tx *sender) copyRun(r *ring, bufs []mbuf.Buf) bool {
+	buffers := r.gather(tx.buffers[:len(bufs)])
+	n := planSend(tx.moves[:], bufs, buffers, r.headerLen)
+	if n == 0 {
+		return false
+	}
+	bulk.CopyOut(tx.moves[:n])
+	writePlainHeaders(buffers[:n], r.headerLen)
+	r.complete(buffers[:n])
+	tx.taken += n
+	return true
+}
+
+// planSend lists copies into the guest's buffers, up to the first packet that is not simple.
+func planSend(moves []bulk.Move, bufs []mbuf.Buf, buffers []buffer, headerLen uint32) int {
+	moves, bufs = moves[:len(buffers)], bufs[:len(buffers)]
+	for i, b := range bufs {
+		to, length := &buffers[i], uint32(b.Len())
+		if length+headerLen > to.len || b.Chained() || b.Offloads() != 0 {
+			return i
+		}
+		moves[i] = bulk.Move{Dst: to.addr + uintptr(headerLen), Src: b.Addr(), Len: uintptr(length)}
+		to.len = length + headerLen
+	}
+	return len(bufs)
+}
+
+// writePlainHeaders says that each buffer is a whole frame without offloads. A
+// header often has a cache line to itself and says so already; it is left alone then.
+//
+//go:noinline
+func writePlainHeaders(buffers []buffer, headerLen uint32) {
+	// The last four bytes, which end with num_buffers if there is one.
+	tailAt, tail := uintptr(headerLen-4), uint32(0)
+	if headerLen == vnet.MergeableLen {
+		tail = 1 << 16
+	}
+	for i := range buffers {
+		start, end := shm.Bytes(buffers[i].addr, 8), shm.Bytes(buffers[i].addr+tailAt, 4)
+		if binary.LittleEndian.Uint64(start) != 0 || binary.LittleEndian.Uint32(end) != tail {
+			binary.LittleEndian.PutUint64(start, 0)
+			binary.LittleEndian.PutUint32(end, tail)
+		}
+	}
+}
+
+// sendPacket sends any one packet, doing in software what this guest has not
+// agreed to do. That may replace *b.
+func (tx *sender) sendPacket(q *ethdev.Queue, r *ring, b *mbuf.Buf) error {
+	var header vnet.Header
+	if !header.Encode(*b) {
+		return errMalformed
+	}
+	if b.Offloads() == 0 || r.features.Has(header.Needs()) {
+		return r.copyFrame(header, *b)
+	}
+	var ok bool
+	if *b, ok = q.Cache().MakeWritable(*b); !ok {
+		return errNoBuffer
+	}
+	if header.Large() {
+		return tx.sendCut(q, r, b)
+	}
+	if !packet.FinishChecksum(*b) {
+		return errMalformed
+	}
+	return r.copyFrame(vnet.Header{}, *b)
+}
+
+// sendCut sends a large packet as frames. If the ring fills, *b is what is left.
+func (tx *sender) sendCut(q *ethdev.Queue, r *ring, b *mbuf.Buf) error {
+	for left := packet.SegmentCount(*b); ; left-- {
+		if packet.Segment(q.Cache(), *b, tx.frame[:]) == 0 {
+			return errNoBuffer
+		}
+		err := tx.sendPacket(q, r, &tx.frame[0])
+		if tx.freeFrame(q); err != nil || left == 1 {
+			return err
+		}
+		var ok bool
+		if *b, ok = packet.SkipSegments(q.Cache(), *b, 1); !ok {
+			return errMalformed
+		}
+	}
+}
+
+func (tx *sender) freeFrame(q *ethdev.Queue) {
+	q.Cache().Free(tx.frame[0])
+	tx.frame[0] = mbuf.Buf{}
+}
+
+// copyFrame writes a frame to as many of the guest's buffers as it needs and may have.
+func (r *ring) copyFrame(header vnet.Header, b mbuf.Buf) error {
+	total := uint64(r.headerLen) + uint64(b.Len())
+	if err := r.reserve(total); err != nil {
+		return err
+	}
+	var raw [vnet.MergeableLen]byte
+	copy(raw[:], header[:])
+	vnet.SetNumBuffers(raw[:], uint16(len(r.chains)))
+	to := cursor(r.spans)
+	to.write(raw[:r.headerLen])
+	for segment := b; !segment.IsZero(); segment = segment.Next() {
+		to.write(segment.Bytes())
+	}
+	r.completeChains(total)
+	return nil
+}
+
+// reserve walks chains until they hold so many bytes.
+func (r *ring) reserve(total uint64) error {
+	r.forget()
+	position, places := r.next, 0
+	for room := uint64(0); room < total; {
+		if places >= len(r.descs) || places > 0 && !r.features.Has(virtio.NetMergeable) {
+			return errNeverFits
+		}
+		c, err := r.walk(position)
+		if err != nil {
+			return err
+		} else if c == nil {
+			return errStalled
+		}
+		position, places, room = r.after(position, c.places), places+c.places, room+c.size
+	}
+	return nil
+}
+
+// write copies data, for which there is room.
+func (c *cursor) write(data []byte) {
+	for len(data) > 0 {
+		data = data[copy(c.next(len(data)), data):]
+	}
+}

@@ -1,0 +1,87 @@
+package vhost
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/eventfd"
+	"github.com/gopmd/gopmd/internal/shm"
+)
+
+// bell is what a receive queue sleeps on. It is an epoll set of the queue's
+// own, as the guest's kick descriptor may be closed during a sleep. Its members
+// are edge-triggered, so none is ever read.
+type bell struct {
+	set     int
+	changed eventfd.FD // a ring has started
+}
+
+func newBell() (b bell, err error) {
+	if b.changed, err = eventfd.New(); err != nil {
+		return b, err
+	}
+	if b.set, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		b.changed.Close()
+		return b, fmt.Errorf("making an epoll set: %w; raise ulimit -n", err)
+	}
+	if err = b.watch(b.changed); err != nil {
+		b.close()
+	}
+	return b, err
+}
+
+func (b *bell) watch(fd eventfd.FD) error {
+	if fd < 0 {
+		return nil
+	}
+	if err := unix.EpollCtl(b.set, unix.EPOLL_CTL_ADD, int(fd), &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET}); err != nil {
+		return fmt.Errorf("watching for kicks: %w", err)
+	}
+	return nil
+}
+
+func (b *bell) forget(fd eventfd.FD) {
+	if fd >= 0 {
+		_ = unix.EpollCtl(b.set, unix.EPOLL_CTL_DEL, int(fd), nil) // watch added it
+	}
+}
+
+func (b *bell) clear() {
+	var events [2]unix.EpollEvent
+	_, _ = unix.EpollWait(b.set, events[:], 0) // at worst the next sleep ends early
+}
+
+func (b *bell) close() {
+	b.changed.Close()
+	_ = unix.Close(b.set)
+}
+
+func (rx *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
+	r := rx.enter()
+	if r == nil {
+		return rx.bell.set, false
+	}
+	defer rx.leave()
+	if r.kick < 0 {
+		return -1, false
+	}
+	ready = true // also after a fault, which Receive will report
+	shm.Guard(func() {
+		r.wantKicks(true)
+		barrier.Full() // either the guest sees the request, or we see its buffer
+		available, err := r.available(r.next)
+		ready = available || err != nil
+	})
+	return rx.bell.set, ready
+}
+
+func (rx *receiver) Disarm(*ethdev.Queue) {
+	if r := rx.enter(); r != nil {
+		shm.Guard(func() { r.wantKicks(false) })
+		rx.leave()
+	}
+	rx.bell.clear()
+}
