@@ -83,7 +83,7 @@ func TestLargeBurstLeavesInOneSend(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{})
 	a, b := l.open("a", ethdev.Config{}), l.open("b", ethdev.Config{})
 	// This is the budget of kernels that lack the option.
-	if err := unix.SetsockoptInt(l.socketOf(a).FD, unix.SOL_XDP, unix.XDP_MAX_TX_SKB_BUDGET, kernelBatch); err != unix.ENOPROTOOPT { //nolint:errorlint // a bare errno
+	if err := unix.SetsockoptInt(l.socketOf(a).FD, unix.SOL_XDP, unix.XDP_MAX_TX_SKB_BUDGET, kernelBatch); err != unix.ENOPROTOOPT {
 		l.must(err)
 	}
 	var frames [][]byte
