@@ -50,6 +50,17 @@ func TestOpenFindsTheDriver(t *testing.T) {
 	}
 }
 
+func TestMadeUpNamesAreUnique(t *testing.T) {
+	h := newHost(t)
+	_, err := ethdev.Open(h.rt, "net_fake1", ethdev.Config{Pool: h.pool})
+	check(t, err)
+	if port := h.open(newFake(), ethdev.Config{}); port.ID() != 1 || port.Name() != "net_fake2" {
+		t.Errorf("port %d is called %s", port.ID(), port.Name())
+	}
+	_, err = ethdev.Open(h.rt, "net_fake2", ethdev.Config{Pool: h.pool})
+	wantError(t, err, "already open")
+}
+
 func TestRegisterRefuses(t *testing.T) {
 	for _, d := range []ethdev.Driver{fakeDriver("net_fake"), fakeDriver(""), {Name: "net_other"}} {
 		func() {

@@ -37,7 +37,7 @@ type Port struct {
 
 // NewPort checks config, calls open, and wraps the device in a Port. It is how
 // a driver's typed constructor ends. Without a name, the port is called after the
-// driver and its own number, as in "net_null0".
+// driver and its own number, as in "net_null0", or the next that is free.
 //
 // If open fails it must leave nothing behind. Its error gains the port's name.
 func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Device, error)) (*Port, error) {
@@ -74,19 +74,16 @@ func (p *Port) open(rt *eal.Runtime, driver string, config Config, open func(Set
 
 // start holds the lock throughout, as the runtime may close the port as soon as
 // it is attached.
-func (p *Port) start(rt *eal.Runtime, driver string, config Config, open func(Setup) (Device, error)) (err error) {
+func (p *Port) start(rt *eal.Runtime, driver string, config Config, open func(Setup) (Device, error)) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.attachment, err = rt.Attach(p.name, p); err != nil {
+	if err := p.attach(rt, driver); err != nil {
 		return err
 	}
 	if p.attachment.ID() >= mbuf.NoPort {
 		return fmt.Errorf("%d devices are open, which is the limit", mbuf.NoPort)
 	}
 	p.id, p.pool = uint16(p.attachment.ID()), config.Pool
-	if p.name == "" {
-		p.name = fmt.Sprint(driver, p.id)
-	}
 	p.log = rt.Logger("ethdev").With().Str("port", p.name).Logger()
 	log := rt.Logger("pmd."+strings.Replace(driver, "_", ".", 1)).With().Str("port", p.name).Logger()
 	device, err := open(Setup{Config: config, Name: p.name, Port: p.id, Log: log})
@@ -102,6 +99,20 @@ func (p *Port) start(rt *eal.Runtime, driver string, config Config, open func(Se
 	}
 	p.refresh()
 	return nil
+}
+
+// attach claims the port's name, making up a free one if it has none.
+func (p *Port) attach(rt *eal.Runtime, driver string) (err error) {
+	if p.attachment, err = rt.Attach(p.name, p); err != nil || p.name != "" {
+		return err
+	}
+	p.attachment.Detach() // it has told us the port's number
+	for n := p.attachment.ID(); ; n++ {
+		p.name = fmt.Sprint(driver, n)
+		if p.attachment, err = rt.Attach(p.name, p); err == nil || errors.Is(err, eal.ErrClosed) {
+			return err
+		}
+	}
 }
 
 func (p *Port) named(err error) error {
