@@ -87,7 +87,7 @@ func (c *Cache) AllocPackets(bufs []Buf, port uint16, length int) int {
 		panic("mbuf: AllocPackets beyond the pool's data room")
 	}
 	template.port, template.segmentLen, template.packetLen = port, uint16(length), uint32(length)
-	from := bufs
+	var from []Buf
 	if rest := c.count - len(bufs); rest >= 0 {
 		from = c.slots[rest:c.count]
 		c.setCount(rest)

@@ -11,7 +11,7 @@ type (
 
 func (b Buf) header() *header { return headerAt(b.addr) }
 
-func (h *header) handle() Buf { return Buf{addr: h.address()} }
+func (h *header) handle() Buf { return Buf{life: life{}, addr: h.address()} }
 
 func (Buf) checkLive(string)         {}
 func (h *header) markAllocated() Buf { return h.handle() }

@@ -59,7 +59,7 @@ func TestDebugSeesWriteAfterFree(t *testing.T) {
 	check(t, err)
 	pool, err := mbuf.NewPool(mem, mbuf.PoolConfig{Size: 1})
 	check(t, err)
-	t.Cleanup(func() { abandoned = append(abandoned, pool) })
+	abandoned = append(abandoned, pool)
 	c := pool.NewCache()
 	b := takeBuffer(c)
 	stale := b.Bytes()
@@ -68,6 +68,7 @@ func TestDebugSeesWriteAfterFree(t *testing.T) {
 	wantReport(t, panicOf(func() { c.Alloc() }), "write after free to a buffer freed "+site("giveBack")+`\nand allocated `+site("takeBuffer"))
 }
 
+// abandoned keeps pools that cannot be closed from the collector, as they are pinned.
 var abandoned []*mbuf.Pool
 
 func TestDebugListsLeaks(t *testing.T) {
