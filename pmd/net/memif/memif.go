@@ -4,7 +4,8 @@
 // A server listens on a Unix socket; a client connects, and supplies the
 // memory. Either may start first, and either reconnects when the other goes
 // away. A peer that breaks the protocol loses the link, with the reason in
-// [ethdev.Link]; it cannot harm this process, unless it was given ZeroCopy.
+// [ethdev.Link]; it cannot reach this process's memory, unless it was given
+// ZeroCopy.
 //
 // The keys are DPDK's: role, id, socket, socket-abstract, owner-uid, owner-gid,
 // secret, mac, bsize, rsize (the base-2 logarithm of RingSize) and zero-copy.
