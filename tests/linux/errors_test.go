@@ -60,3 +60,20 @@ func TestErrorsNameCauseAndRemedy(t *testing.T) {
 		})
 	}
 }
+
+func TestDocumentedPrivilegesSuffice(t *testing.T) {
+	n := netlab.SilentPair(t, netlab.VethOptions{})
+	netlab.NeedTap(t)
+	_, err := runIn(t, n, "iproute2", "ip", "tuntap", "add", "ready", "mode", "tap", "multi_queue", "user", "0")
+	netlab.Must(t, err, n.SetUp("ready", true))
+	for device, capabilities := range map[string]string{
+		"net_af_packet0,iface=a": "-all,+net_raw",
+		"net_tap0,iface=new":     "-all,+net_admin",
+		"net_tap0,iface=ready":   "-all",
+	} {
+		command := fwdCommand(t, []string{device}, "--rxq=2", "--txq=2", "--duration=0.1").Args
+		if _, err := runIn(t, n, "util-linux", "setpriv", append([]string{"--bounding-set=" + capabilities}, command...)...); err != nil {
+			t.Error(err)
+		}
+	}
+}

@@ -29,8 +29,13 @@ func (n *nat) translate(b mbuf.Buf, outbound bool) {
 		return
 	}
 	n.unfinished++
-	if outbound && !(packet.RewriteSource(b, n.outside) && packet.RewriteDestinationPort(b, servedPort)) ||
-		!outbound && !(packet.RewriteDestination(b, n.inside) && packet.RewriteSourcePort(b, dialedPort)) {
+	var ok bool
+	if outbound {
+		ok = packet.RewriteSource(b, n.outside) && packet.RewriteDestinationPort(b, servedPort)
+	} else {
+		ok = packet.RewriteDestination(b, n.inside) && packet.RewriteSourcePort(b, dialedPort)
+	}
+	if !ok {
 		n.refused++
 	}
 }
