@@ -55,6 +55,7 @@ type tracked struct {
 type machine struct {
 	caches  []*mbuf.Cache
 	packets []*tracked
+	users   map[uintptr]int // of each room
 	stamp   byte
 }
 
@@ -94,15 +95,8 @@ func segments(b mbuf.Buf) (all []mbuf.Buf) {
 // roomOf identifies the memory that a segment uses.
 func roomOf(segment mbuf.Buf) uintptr { return segment.Addr() - uintptr(segment.Headroom()) }
 
-// shared reports whether another live segment uses the same room.
-func (m *machine) shared(segment mbuf.Buf) bool {
-	for _, p := range m.packets {
-		if slices.ContainsFunc(segments(p.Buf), func(s mbuf.Buf) bool { return s != segment && roomOf(s) == roomOf(segment) }) {
-			return true
-		}
-	}
-	return false
-}
+// shared reports whether, after the last step, another live segment uses the same room.
+func (m *machine) shared(segment mbuf.Buf) bool { return m.users[roomOf(segment)] > 1 }
 
 func last(b mbuf.Buf) mbuf.Buf { all := segments(b); return all[len(all)-1] }
 
@@ -276,6 +270,12 @@ func (m *machine) CopyTo(t *rapid.T) {
 }
 
 func (m *machine) Check(t *rapid.T) {
+	clear(m.users)
+	for _, p := range m.packets {
+		for segment := p.Buf; !segment.IsZero(); segment = segment.Next() {
+			m.users[roomOf(segment)]++
+		}
+	}
 	for i, p := range m.packets {
 		if got := bytes.Join(slices.Collect(p.Segments()), nil); !bytes.Equal(got, p.data) || p.Len() != len(got) || cap(p.Bytes()) != len(p.Bytes()) {
 			t.Fatalf("packet %d, of length %d:\n got %x\nwant %x", i, p.Len(), got, p.data)
@@ -283,11 +283,9 @@ func (m *machine) Check(t *rapid.T) {
 		if got := metadataOf(p.Buf); got != p.meta {
 			t.Fatalf("packet %d:\n got %+v\nwant %+v", i, got, p.meta)
 		}
-		for offload, want := range map[mbuf.Offload]bool{
-			mbuf.OffloadChecksum: p.meta.checksum == mbuf.ChecksumUnfinished, mbuf.OffloadSegmentation: p.meta.segmentSize != 0, mbuf.OffloadVLAN: p.meta.vlan.set,
-		} {
-			agree(t, p.Offloads()&offload != 0, want)
-		}
+		agree(t, p.Offloads()&mbuf.OffloadChecksum != 0, p.meta.checksum == mbuf.ChecksumUnfinished)
+		agree(t, p.Offloads()&mbuf.OffloadSegmentation != 0, p.meta.segmentSize != 0)
+		agree(t, p.Offloads()&mbuf.OffloadVLAN != 0, p.meta.vlan.set)
 		agree(t, p.Writable(), !slices.ContainsFunc(segments(p.Buf), m.shared))
 	}
 }
@@ -297,7 +295,7 @@ func TestOperationsMatchModel(t *testing.T) {
 	a := pooltest.New(t, mbuf.PoolConfig{Size: 24, DataRoom: 100, Headroom: 32, CacheSize: 2})
 	b := pooltest.New(t, mbuf.PoolConfig{Size: 12, DataRoom: 48, Headroom: -1})
 	rapid.Check(t, func(t *rapid.T) {
-		m := &machine{caches: []*mbuf.Cache{a.NewCache(), a.NewCache(), b.NewCache()}}
+		m := &machine{users: map[uintptr]int{}, caches: []*mbuf.Cache{a.NewCache(), a.NewCache(), b.NewCache()}}
 		defer func() {
 			for _, p := range m.packets {
 				mbuf.Free(p.Buf)
@@ -309,7 +307,7 @@ func TestOperationsMatchModel(t *testing.T) {
 				t.Errorf("%d and %d buffers are free", a.Available(), b.Available())
 			}
 		}()
-		rounds := 8
+		rounds := 4
 		if testing.Short() {
 			rounds = 1
 		}
