@@ -10,4 +10,6 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/pcap"
 	_ "github.com/gopmd/gopmd/pmd/net/ringnet"
 	_ "github.com/gopmd/gopmd/pmd/net/tap"
+	_ "github.com/gopmd/gopmd/pmd/net/vhost"
+	_ "github.com/gopmd/gopmd/pmd/net/virtio"
 )

@@ -1,0 +1,3 @@
+package virtio
+
+const maxCommandLen = 2048

@@ -1,0 +1,311 @@
+package virtio
+
+import (
+	"fmt"
+	"runtime"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/bulk"
+	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/vnet"
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+const (
+	headerLen = vnet.MergeableLen
+	// slotDone marks a slot that the device may not name: its chain has been
+	// used, or it is not the first of one.
+	slotDone = 1 << 15
+)
+
+// ring is the driver's side of a virtqueue of either layout. One goroutine at a
+// time uses it.
+//
+// Slots are handed out in ring order, and a chain's id is its first slot. That
+// is what VIRTIO_F_IN_ORDER asks for, and it leaves a split ring's available
+// entries the same on every lap. A device that finishes out of order only
+// delays the reuse of slots. Nothing that the driver relies on is read back from
+// shared memory.
+type ring struct {
+	_ cpu.CacheLinePad
+	// These count descriptors, and wrap at a multiple of twice the size.
+	tail, published, next uint16
+	// offered counts the chains of a split ring. used counts those too, or the
+	// descriptors of a packed ring.
+	offered, used uint16
+	mask          uint16
+
+	isPacked, inOrder bool
+	platform          bool // VIRTIO_F_ORDER_PLATFORM: the device is not another CPU
+	virtual           bool // the device takes virtual addresses, not IOVAs
+
+	split  virtio.Split
+	packed virtio.Packed
+	// From tail to next: the packet in each slot, if any, and how many
+	// descriptors follow it in its chain, with slotDone.
+	bufs  []mbuf.Buf
+	state []uint16
+
+	index   int
+	areas   [3]uint64 // descriptors, driver and device, as the device sees them
+	scratch []byte    // shared memory for headers or commands
+	// scratchAddr is where the device sees scratch.
+	scratchAddr uint64
+	kick        func()
+	session     *session
+	_           cpu.CacheLinePad
+}
+
+func (r *ring) size() int        { return int(r.mask) + 1 }
+func (r *ring) outstanding() int { return int(r.next - r.tail) }
+func (r *ring) room() int        { return r.size() - r.outstanding() }
+
+// run returns the slot of a position, and how many of n slots lie between it and the ring's end.
+func (r *ring) run(position uint16, n int) (slot, count int) {
+	slot = int(position & r.mask)
+	return slot, min(n, r.size()-slot)
+}
+
+// availFlags are the flags that make a packed descriptor available at a position.
+func (r *ring) availFlags(position uint16) uint16 {
+	if position&(r.mask+1) == 0 {
+		return virtio.DescAvail
+	}
+	return virtio.DescUsed
+}
+
+const wrapFlags = virtio.DescAvail | virtio.DescUsed
+
+// usedFlags are the wrapFlags of a packed descriptor that was used at a position.
+func (r *ring) usedFlags(position uint16) uint16 { return r.availFlags(position) ^ virtio.DescUsed }
+
+// holdBack is what to flip in the next packed descriptor's flags. The first of
+// a batch stays unavailable until publish, and so hides the rest.
+func (r *ring) holdBack() uint16 {
+	if r.next == r.published {
+		return virtio.DescAvail
+	}
+	return 0
+}
+
+func address(b mbuf.Buf, virtual bool) uint64 {
+	if virtual {
+		return uint64(b.Addr())
+	}
+	return b.IOVA()
+}
+
+// offer gives each buffer, with the header in front of it, one descriptor. They
+// must be in r.bufs already, from r.next on and short of the ring's end.
+func (r *ring) offer(n int, flags uint16) {
+	slot := int(r.next & r.mask)
+	bufs := r.bufs[slot:][:n]
+	if r.isPacked {
+		flags |= r.availFlags(r.next)
+		describePacked(r.packed.Desc[slot:], bufs, uint16(slot), flags^r.holdBack(), flags, r.virtual)
+	} else {
+		describeSplit(r.split.Desc[slot:], bufs, flags, r.virtual)
+		r.list(uint16(slot), n)
+	}
+	r.next += uint16(n)
+}
+
+//go:noinline
+func describeSplit(descs []virtio.SplitDesc, bufs []mbuf.Buf, flags uint16, virtual bool) {
+	descs = descs[:len(bufs)]
+	for i, b := range bufs {
+		d := &descs[i]
+		d.Addr, d.Len, d.Flags = virtio.LE64(address(b, virtual)-headerLen), virtio.LE32(uint32(b.Len()+headerLen)), virtio.LE16(flags)
+	}
+}
+
+//go:noinline
+func describePacked(descs []virtio.PackedDesc, bufs []mbuf.Buf, id, flags, laterFlags uint16, virtual bool) {
+	descs = descs[:len(bufs)]
+	for i, b := range bufs {
+		d := &descs[i]
+		d.Addr, d.Len = virtio.LE64(address(b, virtual)-headerLen), virtio.LE32(uint32(b.Len()+headerLen))
+		d.ID, d.Flags = virtio.LE16(id), virtio.LE16(flags)
+		id, flags = id+1, laterFlags
+	}
+}
+
+// list enters n consecutive ids in a split ring's available ring. It stores only
+// what differs, so the device keeps its copy of those cache lines.
+func (r *ring) list(id uint16, n int) {
+	for n > 0 {
+		slot, count := r.run(r.offered, n)
+		entries := r.split.AvailRing[slot:][:count]
+		for i := range entries {
+			if entries[i] != virtio.LE16(id) {
+				entries[i] = virtio.LE16(id)
+			}
+			id++
+		}
+		r.offered, n = r.offered+uint16(count), n-count
+	}
+}
+
+// piece is one descriptor of a chain.
+type piece struct {
+	addr   uint64
+	length uint32
+	flags  uint16
+}
+
+// offerChain gives the device one chain, and keeps b until that is used.
+func (r *ring) offerChain(b mbuf.Buf, pieces []piece) {
+	id := r.next & r.mask
+	for i, p := range pieces {
+		if i < len(pieces)-1 {
+			p.flags |= virtio.DescNext
+		}
+		slot, addr, length := r.next&r.mask, virtio.LE64(p.addr), virtio.LE32(p.length)
+		if r.isPacked {
+			flags := p.flags | (r.availFlags(r.next) ^ r.holdBack())
+			r.packed.Desc[slot] = virtio.PackedDesc{Addr: addr, Len: length, ID: virtio.LE16(id), Flags: virtio.LE16(flags)}
+		} else {
+			r.split.Desc[slot] = virtio.SplitDesc{Addr: addr, Len: length, Flags: virtio.LE16(p.flags), Next: virtio.LE16((slot + 1) & r.mask)}
+		}
+		r.bufs[slot], r.state[slot] = mbuf.Buf{}, slotDone
+		r.next++
+	}
+	r.bufs[id], r.state[id] = b, uint16(len(pieces)-1)
+	if !r.isPacked {
+		r.list(id, 1)
+	}
+}
+
+// prefetchDescriptors asks for the cache lines of the next n slots, to write them.
+func (r *ring) prefetchDescriptors(n int) {
+	slot, count := r.run(r.next, n)
+	if r.isPacked {
+		bulk.PrefetchWrite(shm.AddrOf(&r.packed.Desc[slot]), count*virtio.DescLen)
+	} else {
+		bulk.PrefetchWrite(shm.AddrOf(&r.split.Desc[slot]), count*virtio.DescLen)
+	}
+}
+
+// publish shows the device what has been offered, with one store. It reports
+// whether there was anything.
+func (r *ring) publish() bool {
+	if r.published == r.next {
+		return false
+	}
+	if r.platform {
+		barrier.ToDevice()
+	}
+	if r.isPacked {
+		first := &r.packed.Desc[r.published&r.mask].Flags
+		barrier.StoreRelease16(first, *first^virtio.LE16(virtio.DescAvail))
+	} else {
+		barrier.StoreRelease16(&r.split.Avail.Index, virtio.LE16(r.offered))
+	}
+	r.published = r.next
+	return true
+}
+
+// fullReachesDevices says that barrier.Full orders accesses as a device sees them too.
+const fullReachesDevices = runtime.GOARCH == "amd64" || runtime.GOARCH == "386"
+
+func (r *ring) wantsKick() bool {
+	switch {
+	case r.platform && !fullReachesDevices:
+		return true // its request cannot be read safely, and a spare kick is allowed
+	case r.isPacked:
+		return virtio.LE16(barrier.LoadAcquire16(&r.packed.Device.Flags)) != virtio.EventDisable
+	}
+	return virtio.LE16(barrier.LoadAcquire16(&r.split.Used.Flags))&virtio.SplitSuppress == 0
+}
+
+// notify follows publish, and wakes a device that is not polling.
+func (r *ring) notify() {
+	barrier.Full() // either the device sees what was published, or we see its request
+	if r.wantsKick() {
+		r.kick()
+	}
+}
+
+// setInterrupts asks the device for an interrupt whenever it uses a chain, or for none.
+func (r *ring) setInterrupts(on bool) {
+	var flags uint16
+	if !on {
+		flags = virtio.SplitSuppress // and virtio.EventDisable
+	}
+	if r.isPacked {
+		barrier.StoreRelease16(&r.packed.Driver.Flags, virtio.LE16(flags))
+	} else {
+		barrier.StoreRelease16(&r.split.Avail.Flags, virtio.LE16(flags))
+	}
+}
+
+// finished returns how many used entries wait, of a packed ring at most limit
+// and none past its end. Their contents may be read afterwards.
+func (r *ring) finished(limit int) (n int, err error) {
+	if r.isPacked {
+		slot, count := r.run(r.used, min(limit, int(r.published-r.used)))
+		descs, want := r.packed.Desc[slot:][:count], virtio.LE16(r.usedFlags(r.used))
+		for n < len(descs) && barrier.LoadAcquire16(&descs[n].Flags)&virtio.LE16(wrapFlags) == want {
+			n++
+		}
+	} else if n = int(virtio.LE16(barrier.LoadAcquire16(&r.split.Used.Index)) - r.used); n > int(r.offered-r.used) {
+		return 0, fmt.Errorf("the device claims to have used %d buffers of ring %d, but held %d", n, r.index, r.offered-r.used)
+	}
+	if r.platform && n > 0 {
+		barrier.FromDevice()
+	}
+	return n, nil
+}
+
+// peek returns the next used entry, which must be finished, once its id is known
+// to be that of a chain which the device holds.
+func (r *ring) peek() (id uint16, length uint32, err error) {
+	var named uint32
+	if slot := r.used & r.mask; r.isPacked {
+		d := r.packed.Desc[slot]
+		named, length = uint32(virtio.LE16(d.ID)), virtio.LE32(d.Len)
+	} else {
+		e := r.split.UsedRing[slot]
+		named, length = virtio.LE32(e.ID), virtio.LE32(e.Len)
+	}
+	id = uint16(named)
+	if named > uint32(r.mask) || (id-r.tail)&r.mask >= r.published-r.tail || r.state[id]&slotDone != 0 {
+		return 0, 0, fmt.Errorf("the device used buffer %d of ring %d, which it does not hold", named, r.index)
+	}
+	return id, length, nil
+}
+
+// pop steps over the entry that peek returned.
+func (r *ring) pop(id uint16) {
+	if r.used++; r.isPacked {
+		r.used += r.state[id]
+	}
+	r.state[id] |= slotDone
+}
+
+// doneSlots counts the slots, from the tail on, that the device is done with.
+func (r *ring) doneSlots() (n int) {
+	for n < r.outstanding() && r.state[(r.tail+uint16(n))&r.mask]&slotDone != 0 {
+		n++
+	}
+	return n
+}
+
+// retire makes n slots at the tail free, and gives their packets to free.
+func (r *ring) retire(n int, free func(...mbuf.Buf)) {
+	for n > 0 {
+		slot, count := r.run(r.tail, n)
+		free(r.bufs[slot:][:count]...)
+		clear(r.state[slot:][:count])
+		r.tail, n = r.tail+uint16(count), n-count
+	}
+}
+
+// release frees what the ring holds. Its session must have ended.
+func (r *ring) release() error {
+	r.retire(r.outstanding(), mbuf.Free)
+	return r.session.release()
+}

@@ -1,0 +1,307 @@
+package virtio
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/bulk"
+	"github.com/gopmd/gopmd/internal/eventfd"
+	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/vnet"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+const (
+	// refillBatch is how many slots must be empty to be worth a publication.
+	refillBatch = 32
+	// maxMerged bounds the buffers of one packet: 64 KiB in rooms of 64 bytes.
+	maxMerged = 1024
+	// chunk is how many packets have their cache misses overlapped.
+	chunk       = 64
+	usedElemLen = 8
+)
+
+type receiver struct {
+	_ cpu.CacheLinePad
+	inbox
+	stock
+	// interrupt is signalled by the device, and when a session starts or ends.
+	interrupt eventfd.FD
+	// kickInDoubt says that the device may have asked for a kick as the last
+	// refill was published. Finding out takes a fence, which can wait for a lull.
+	kickInDoubt bool
+	lengths     [chunk]uint32
+
+	// A packet that lacks some of its buffers, and its header.
+	partial mbuf.Buf
+	lacks   int
+	header  [headerLen]byte
+	_       cpu.CacheLinePad
+}
+
+// stock says how receive buffers are cut from a pool's.
+type stock struct {
+	port uint16
+	// Frames start at frameAt in their room, with the header before them.
+	frameAt, capacity int
+	shifted           bool // the pool's headroom cannot hold the header
+}
+
+func newStock(pool *mbuf.Pool, port uint16) stock {
+	frameAt := max(pool.Headroom(), headerLen)
+	return stock{port, frameAt, pool.Headroom() + pool.DataRoom() - frameAt, frameAt != pool.Headroom()}
+}
+
+// fill offers the device a buffer for each empty slot, and reports whether the pool had enough.
+func (s *stock) fill(r *ring, cache *mbuf.Cache) bool {
+	for r.room() > 0 {
+		slot, count := r.run(r.next, r.room())
+		r.prefetchDescriptors(count)
+		fresh := r.bufs[slot:][:count]
+		fresh = fresh[:cache.AllocPackets(fresh, s.port, s.capacity)]
+		if s.shifted {
+			for _, b := range fresh {
+				b.SetSpan(s.frameAt, s.capacity)
+			}
+		}
+		if r.offer(len(fresh), virtio.DescWrite); len(fresh) < count {
+			return false
+		}
+	}
+	return true
+}
+
+func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
+	r := rx.current()
+	if r == nil {
+		return 0, 0
+	}
+	// What arrived before the end is still delivered.
+	ended, before := r.session.ended.Load(), r.used
+	if !rx.faulted {
+		var err error
+		if n, bytes, err = rx.collect(q, r, bufs); err != nil {
+			q.Count(ethdev.RxError, 1)
+			rx.fault(err)
+		}
+	}
+	switch idle := r.used == before; {
+	case ended && idle:
+		_ = rx.leave() // if the rings cannot be unmapped, closing the runtime says so
+	case !ended && !rx.faulted:
+		rx.refill(q, r, idle)
+	}
+	return n, bytes
+}
+
+func (rx *receiver) leave() error {
+	if rx.lacks > 0 {
+		mbuf.Free(rx.partial)
+		rx.lacks = 0
+	}
+	return rx.inbox.leave()
+}
+
+// refill tops the ring up in batches. In a lull it fills every slot, as the
+// device may be waiting for room for a long packet.
+func (rx *receiver) refill(q *ethdev.Queue, r *ring, idle bool) {
+	if room := r.room(); room >= min(refillBatch, r.size()/2) || idle && room > 0 {
+		if !rx.fill(r, q.Cache()) {
+			q.Count(ethdev.RxNoBuffer, 1)
+		}
+		if r.publish() {
+			if rx.kickInDoubt = !r.wantsKick(); !rx.kickInDoubt {
+				r.kick()
+			}
+		}
+	}
+	if idle && rx.kickInDoubt {
+		rx.kickInDoubt = false
+		r.notify()
+	}
+}
+
+func (rx *receiver) collect(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes int, err error) {
+	for waiting := 0; n < len(bufs); {
+		if waiting == 0 {
+			// Looking again would pull a line from the device, for few packets.
+			if n > 0 && r.used&r.mask != 0 {
+				break
+			}
+			if waiting, err = r.finished(len(bufs) - n); waiting == 0 {
+				break
+			}
+		}
+		if r.used == r.tail && rx.lacks == 0 {
+			count, length := rx.takeRun(r, bufs[n:min(len(bufs), n+waiting)], q.MaxFrame())
+			if n, bytes, waiting = n+count, bytes+length, waiting-count; count > 0 {
+				continue
+			}
+		}
+		var b mbuf.Buf
+		if b, err = rx.takeOne(q, r); err != nil {
+			break
+		}
+		if waiting--; !b.IsZero() {
+			bufs[n] = b
+			n, bytes = n+1, bytes+b.Len()
+		}
+	}
+	return n, bytes, err
+}
+
+// takeRun receives packets that came in ring order, in one buffer each.
+func (rx *receiver) takeRun(r *ring, out []mbuf.Buf, maxFrame int) (n, bytes int) {
+	slot, count := r.run(r.used, min(len(out), chunk))
+	lengths, longest := rx.lengths[:count], uint32(min(maxFrame, rx.capacity))
+	if !r.isPacked {
+		bulk.Prefetch(shm.AddrOf(&r.split.UsedRing[slot]), count*usedElemLen)
+	}
+	held := r.bufs[slot:][:count]
+	for _, b := range held {
+		bulk.Prefetch(b.Addr()-headerLen, headerLen+1)
+	}
+	if r.isPacked {
+		count = packedLengths(lengths, r.packed.Desc[slot:], uint16(slot), longest)
+	} else {
+		count = splitLengths(lengths, r.split.UsedRing[slot:], uint32(slot), longest)
+	}
+	mergeable := r.session.features.Has(virtio.NetMergeable)
+	n, bytes = finishPlain(out, held[:count], lengths, mergeable)
+	r.used += uint16(n)
+	r.tail = r.used
+	return n, bytes
+}
+
+// splitLengths copies out the frame lengths of used entries, for as long as
+// their ids count up from id and each holds one frame of at most longest bytes.
+//
+//go:noinline
+func splitLengths(lengths []uint32, used []virtio.UsedElem, id, longest uint32) int {
+	used = used[:len(lengths)]
+	for i := range used {
+		length := virtio.LE32(used[i].Len) - headerLen
+		if virtio.LE32(used[i].ID) != id+uint32(i) || length-packet.EthernetLen > longest-packet.EthernetLen {
+			return i
+		}
+		lengths[i] = length
+	}
+	return len(used)
+}
+
+// packedLengths is splitLengths for a packed ring.
+//
+//go:noinline
+func packedLengths(lengths []uint32, used []virtio.PackedDesc, id uint16, longest uint32) int {
+	used = used[:len(lengths)]
+	for i := range used {
+		length := virtio.LE32(used[i].Len) - headerLen
+		if virtio.LE16(used[i].ID) != id+uint16(i) || length-packet.EthernetLen > longest-packet.EthernetLen {
+			return i
+		}
+		lengths[i] = length
+	}
+	return len(used)
+}
+
+// headerOf returns the bytes in front of a buffer's data.
+func headerOf(b mbuf.Buf) *[headerLen]byte {
+	return (*[headerLen]byte)(shm.Bytes(b.Addr()-headerLen, headerLen))
+}
+
+// finishPlain moves buffers to out with their lengths set, up to the first whose
+// header says more than that the checksum is good.
+//
+//go:noinline
+func finishPlain(out, held []mbuf.Buf, lengths []uint32, mergeable bool) (n, bytes int) {
+	const dataValid = 2 // VIRTIO_NET_HDR_F_DATA_VALID, with no segmentation
+	out, lengths = out[:len(held)], lengths[:len(held)]
+	for i, b := range held {
+		header := headerOf(b)
+		kind := binary.LittleEndian.Uint16(header[:])
+		if kind&^dataValid != 0 || vnet.NumBuffers(header[:]) != 1 && mergeable {
+			return i, bytes
+		}
+		if kind != 0 {
+			b.SetChecksum(mbuf.ChecksumGood)
+		}
+		b.SetLen(int(lengths[i]))
+		out[i], bytes = b, bytes+int(lengths[i])
+	}
+	return len(held), bytes
+}
+
+// takeOne consumes any one used entry, and returns the packet that it completes, if any.
+func (rx *receiver) takeOne(q *ethdev.Queue, r *ring) (whole mbuf.Buf, err error) {
+	id, length, err := r.peek()
+	if err != nil {
+		return whole, err
+	}
+	if length > uint32(headerLen+rx.capacity) || rx.lacks == 0 && length < headerLen {
+		return whole, fmt.Errorf("the device wrote %d bytes to a buffer of ring %d that holds a header of %d and %d more", length, r.index, headerLen, rx.capacity)
+	}
+	b := r.bufs[id]
+	if rx.lacks > 0 {
+		b.SetSpan(rx.frameAt-headerLen, int(length))
+		rx.partial.Chain(b)
+	} else {
+		count := 1
+		if rx.header = *headerOf(b); r.session.features.Has(virtio.NetMergeable) {
+			count = int(vnet.NumBuffers(rx.header[:]))
+		}
+		if limit := min(r.size(), maxMerged); count < 1 || count > limit {
+			return whole, fmt.Errorf("the device spread a packet over %d buffers of ring %d, not 1 to %d", count, r.index, limit)
+		}
+		b.SetLen(int(length) - headerLen)
+		rx.partial, rx.lacks = b, count
+	}
+	r.bufs[id] = mbuf.Buf{}
+	r.pop(id)
+	r.retire(r.doneSlots(), func(...mbuf.Buf) {})
+	if rx.lacks--; rx.lacks > 0 {
+		return whole, nil
+	}
+	switch b = rx.partial; {
+	case b.Len() < packet.EthernetLen || !(*vnet.Header)(rx.header[:]).Decode(b):
+		q.Count(ethdev.RxError, 1)
+	case b.Len() > q.MaxFrame() && b.SegmentSize() == 0:
+		q.Count(ethdev.RxTooLong, 1)
+	default:
+		return b, nil
+	}
+	q.Cache().Free(b)
+	return whole, nil
+}
+
+func (rx *receiver) Arm(q *ethdev.Queue) (fd int, ready bool) {
+	r := rx.current()
+	switch {
+	case r != nil && r.session.ended.Load():
+		return -1, true
+	case r == nil || rx.faulted:
+		return int(rx.interrupt), false
+	}
+	rx.refill(q, r, true)
+	r.setInterrupts(true)
+	barrier.Full() // either the device sees the request, or we see its entry
+	if n, err := r.finished(1); n > 0 || err != nil {
+		return -1, true
+	}
+	if r.room() > 0 || r.session.polled {
+		return -1, false // no interrupt tells of buffers returning to the pool
+	}
+	return int(rx.interrupt), false
+}
+
+func (rx *receiver) Disarm(*ethdev.Queue) {
+	if rx.ring != nil {
+		rx.ring.setInterrupts(false)
+	}
+	rx.interrupt.Clear()
+}

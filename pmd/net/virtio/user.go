@@ -1,0 +1,186 @@
+package virtio
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"net"
+	"os"
+	"time"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/eventfd"
+	"github.com/gopmd/gopmd/internal/unixsock"
+	"github.com/gopmd/gopmd/internal/vhostuser"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/internal/soft"
+)
+
+const (
+	userDriver   = "net_virtio_user"
+	maxUserPairs = vhostuser.MaxRings / 2
+
+	// The pause before each new attempt to connect doubles between these.
+	shortestPause = 5 * time.Millisecond
+	longestPause  = 500 * time.Millisecond
+)
+
+// UserOptions describes a net_virtio_user port. Only Path is required.
+type UserOptions struct {
+	Name string // of the port; made up if empty
+	// Path names the vhost-user socket.
+	Path string
+	// Server listens on Path, for a back end that connects.
+	Server bool
+	// Mbps is the speed that the link reports.
+	Mbps  int
+	Rings Rings
+}
+
+func init() {
+	ethdev.Register(ethdev.Driver{Name: userDriver, Open: openUserArgs})
+	ethdev.Register(ethdev.Driver{Name: "virtio_user", Open: openUserArgs}) // DPDK's guides use this alias
+}
+
+func openUserArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+	o, pairs, controlQueue := UserOptions{Name: args.Name()}, maxUserPairs, false
+	args.Text("path", &o.Path)
+	args.Bool("server", &o.Server)
+	args.Int("queues", &pairs, 1, maxUserPairs)
+	args.Unmarshal("mac", &config.MAC)
+	args.Int("speed", &o.Mbps, 0, math.MaxInt32)
+	args.Bool("cq", &controlQueue) // in DPDK it ends inside the front end; no back end sees it
+	o.Rings.readArgs(args)
+	if err := args.Err(); err != nil {
+		return nil, err
+	}
+	if wanted := max(config.Queues, config.RxQueues, config.TxQueues); wanted > pairs && pairs < maxUserPairs {
+		return nil, fmt.Errorf("%s: %d queues are wanted, but queues=%d: raise that or leave it out", o.Name, wanted, pairs)
+	}
+	return OpenUser(rt, o, config)
+}
+
+// OpenUser opens a net_virtio_user port. Its link comes up once the back end is
+// there (see [ethdev.Port.WaitLink]), and again whenever that has been restarted.
+func OpenUser(rt *eal.Runtime, o UserOptions, config ethdev.Config) (*ethdev.Port, error) {
+	return ethdev.NewPort(rt, userDriver, o.Name, config, func(setup ethdev.Setup) (ethdev.Device, error) {
+		if err := o.check(setup); err != nil {
+			return nil, err
+		}
+		d, err := newDevice(rt, o.Rings, setup)
+		if err != nil {
+			return nil, err
+		}
+		u := &userDevice{device: d, options: o}
+		if err := u.open(); err != nil {
+			return nil, errors.Join(err, u.Close())
+		}
+		return u, nil
+	})
+}
+
+func (o UserOptions) check(setup ethdev.Setup) error {
+	if o.Path == "" {
+		return errors.New("no socket is named: add path=SOCKET")
+	}
+	if setup.Queues > maxUserPairs {
+		return fmt.Errorf("%d queues: vhost-user has at most %d", setup.Queues, maxUserPairs)
+	}
+	if info, err := os.Stat(o.Path); err == nil && info.Mode().Type() != fs.ModeSocket {
+		return fmt.Errorf("%q is not a socket: name that of a vhost-user back end, or use net_tap to reach the kernel", o.Path)
+	}
+	return unixsock.CheckPath(o.Path)
+}
+
+// userDevice is a port whose device is whichever back end is on its socket.
+type userDevice struct {
+	*device
+	soft.Settings
+	options  UserOptions
+	listener *net.UnixListener // a server's
+	kicks    []eventfd.FD      // by ring
+	unheard  eventfd.FD        // takes the interrupts that nobody waits for
+}
+
+func (u *userDevice) open() (err error) {
+	info := ethdev.Info{Driver: userDriver}
+	if !u.rings.NoOffloads {
+		info.Offloads = mbuf.OffloadChecksum | mbuf.OffloadSegmentation
+	}
+	if u.rings.NoMergeable {
+		info.MaxMTU = u.stock.capacity - frameOverhead
+	}
+	u.Settings = soft.NewSettings(info)
+	for range 2*u.setup.Queues + 1 {
+		if u.unheard, err = eventfd.New(); err != nil {
+			return err
+		}
+		u.kicks = append(u.kicks, u.unheard) // the last, spare one stays unheard
+	}
+	if u.options.Server {
+		if u.listener, err = unixsock.Listen("unix", u.options.Path); err != nil {
+			return err
+		}
+	}
+	u.link.Reason = fmt.Sprintf("waiting for a back end on %q", u.options.Path)
+	u.running.Go(u.keepConnected)
+	return nil
+}
+
+func (u *userDevice) keepConnected() {
+	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
+		start := time.Now()
+		if err := u.runSession(); err != nil {
+			u.setLink(ethdev.Link{Reason: err.Error()})
+		}
+		if time.Since(start) > longestPause {
+			pause = shortestPause
+		}
+		select {
+		case <-u.ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (u *userDevice) runSession() (err error) {
+	t := &socket{device: u}
+	if u.listener != nil {
+		t.conn, err = u.listener.AcceptUnix()
+	} else {
+		t.conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: u.options.Path})
+	}
+	if err != nil {
+		return fmt.Errorf("waiting for a back end on %q: %w", u.options.Path, errors.Unwrap(err))
+	}
+	defer t.conn.Close()
+	keep := context.AfterFunc(u.ctx, func() { t.conn.Close() }) // cuts a stalled handshake short
+	s, err := u.connect(t)
+	if keep(); err != nil {
+		return fmt.Errorf("the back end on %q: %w", u.options.Path, err)
+	}
+	if len(s.rx) < u.setup.Queues {
+		u.setup.Log.Warn().Int("queues", len(s.rx)).Msg("the back end has fewer queues, so the rest stay down: give both ends the same number")
+	}
+	u.setLink(ethdev.Link{Up: true, Mbps: u.options.Mbps})
+	return u.serve(t, s)
+}
+
+func (u *userDevice) Stop() (err error) {
+	if u.cancel(errStopped); u.listener != nil {
+		err = u.listener.Close()
+	}
+	u.halt()
+	return err
+}
+
+func (u *userDevice) Close() error {
+	for _, kick := range u.kicks {
+		kick.Close()
+	}
+	return u.device.Close()
+}

@@ -1,0 +1,51 @@
+// Package virtio drives virtio 1 network devices: net_virtio on a PCI device
+// that is bound to vfio-pci, and net_virtio_user on a vhost-user socket, whose
+// back end may be net_vhost, DPDK, Open vSwitch or VPP.
+//
+// Both use split or packed rings, several queues, mergeable buffers, and checksum
+// and segmentation offloads in both directions. Packets of the port's pool are
+// sent and received in place; those of other pools are copied into it.
+//
+// Whatever the device writes is checked. One that breaks a ring is stopped, with
+// the reason in [ethdev.Link].
+//
+// A vhost-user back end is given the rings and the data of the port's pool, and
+// no buffer header or other memory. It can read, change or unmap any packet of
+// that pool at any time: give the port a pool of its own to keep other traffic
+// from it.
+package virtio
+
+import "github.com/gopmd/gopmd/eal"
+
+const (
+	defaultRingSize = 256 // as in DPDK and QEMU
+	minRingSize     = 2
+	minCapacity     = 64
+)
+
+// Rings says what to ask of a device. It gets what it offers of that. The zero
+// value is split rings of 256 descriptors, with every other feature.
+type Rings struct {
+	// Size is a power of two up to 32768: by default Config.Descriptors, or 256.
+	// A PCI device may allow less.
+	Size   int
+	Packed bool
+	// NoInOrder declines a device's promise to use buffers in order.
+	NoInOrder bool
+	// NoMergeable keeps each received frame in one buffer, which limits the MTU.
+	NoMergeable bool
+	// NoOffloads has only finished frames cross the link, in both directions.
+	// Otherwise a packet may arrive with an unfinished checksum, or still to be cut.
+	NoOffloads bool
+}
+
+func (r *Rings) readArgs(args *eal.DeviceArgs) {
+	inOrder, mergeable, offloads, vectorized := true, true, true, false
+	args.Int("queue_size", &r.Size, minRingSize, 1<<15)
+	args.Bool("packed_vq", &r.Packed)
+	args.Bool("in_order", &inOrder)
+	args.Bool("mrg_rxbuf", &mergeable)
+	args.Bool("offloads", &offloads)
+	args.Bool("vectorized", &vectorized) // picks among DPDK's data paths; there is one here
+	r.NoInOrder, r.NoMergeable, r.NoOffloads = !inOrder, !mergeable, !offloads
+}
