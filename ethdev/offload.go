@@ -32,7 +32,7 @@ func (tx *TxQueue) sendPreparing(bufs []mbuf.Buf) int {
 			}
 		}
 		if run := bufs[start:i]; len(run) > 0 {
-			if start += q.transmit(run, totalLen(run)); start < i {
+			if start += q.transmit(run, mbuf.Summarize(run).Bytes); start < i {
 				return start
 			}
 		}

@@ -29,11 +29,11 @@ func (tx *TxQueue) Send(bufs []mbuf.Buf) int {
 		return 0
 	}
 	q.refusal = TxFull
-	n, bytes := countReady(bufs, tx.minFrame, q.maxFrame, tx.inSoftware)
-	if n < len(bufs) {
+	all := mbuf.Summarize(bufs)
+	if all.Longest > q.maxFrame || all.Offloads&tx.inSoftware != 0 || all.Shortest < tx.minFrame && len(bufs) > 0 {
 		return tx.sendPreparing(bufs)
 	}
-	return q.transmit(bufs, bytes)
+	return q.transmit(bufs, all.Bytes)
 }
 
 // SendOrDrop is Send, but also frees the packets that were not taken and counts
@@ -59,22 +59,6 @@ func (tx *TxQueue) Release() {
 	}
 }
 
-// countReady returns the number and total length of the leading packets that
-// can go to the driver as they are.
-//
-//go:noinline
-func countReady(bufs []mbuf.Buf, minFrame, maxFrame int, inSoftware mbuf.Offload) (n, bytes int) {
-	span := uint(maxFrame - minFrame)
-	for i, b := range bufs {
-		length := b.Len()
-		if uint(length-minFrame) > span || b.Offloads()&inSoftware != 0 {
-			return i, bytes
-		}
-		bytes += length
-	}
-	return len(bufs), bytes
-}
-
 // transmit offers the driver ready packets of that total length, and counts
 // those that it sends.
 func (q *Queue) transmit(bufs []mbuf.Buf, bytes int) int {
@@ -82,14 +66,7 @@ func (q *Queue) transmit(bufs []mbuf.Buf, bytes int) int {
 	n := q.sender.Send(q, bufs)
 	if n > 0 {
 		add(&q.counters.packets, n-q.discarded.packets)
-		add(&q.counters.bytes, bytes-totalLen(bufs[n:])-q.discarded.bytes)
+		add(&q.counters.bytes, bytes-mbuf.Summarize(bufs[n:]).Bytes-q.discarded.bytes)
 	}
 	return n
-}
-
-func totalLen(bufs []mbuf.Buf) (bytes int) {
-	for _, b := range bufs {
-		bytes += b.Len()
-	}
-	return bytes
 }

@@ -125,12 +125,14 @@ func (b Buf) CopyTo(dst []byte, offset int) int {
 // Writable reports whether the packet's bytes may be changed, which is so
 // unless a clone shares them. See [Cache.MakeWritable].
 func (b Buf) Writable() bool {
-	h := b.header()
-	return h.owner&stateMask == 0 || h.allExclusive()
+	return b.header().owner&stateMask == 0 || b.allExclusive()
 }
 
-func (h *header) allExclusive() bool {
-	for ; h != nil; h = h.nextSegment() {
+// allExclusive stays out of line, so that Writable's common case inlines.
+//
+//go:noinline
+func (b Buf) allExclusive() bool {
+	for h := b.header(); h != nil; h = h.nextSegment() {
 		if !h.exclusive() {
 			return false
 		}

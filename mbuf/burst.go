@@ -1,17 +1,40 @@
 package mbuf
 
-// The two loops that every packet passes through. They are functions of their
-// own so that the compiler keeps their few variables in registers.
+import "math"
 
-// initialise copies the handles in from to dst, and resets each buffer.
-//
-//go:noinline
-func initialise(dst, from []Buf, template *fresh) {
+// The loops that every packet passes through. On amd64 each has a twin in assembly.
+
+// Summary describes a burst.
+type Summary struct {
+	Bytes             int     // the sum of the packets' lengths
+	Shortest, Longest int     // 0 for an empty burst
+	Offloads          Offload // that any packet needs
+}
+
+// Summarize reads a whole burst at a fraction of the cost of asking each packet,
+// so that a driver can choose a fast path once.
+func Summarize(bufs []Buf) Summary {
+	if len(bufs) == 0 {
+		return Summary{}
+	}
+	return summarize(bufs)
+}
+
+func summarizeGo(bufs []Buf) Summary {
+	s := Summary{Shortest: math.MaxInt}
+	for _, b := range bufs {
+		n := b.Len()
+		s = Summary{s.Bytes + n, min(s.Shortest, n), max(s.Longest, n), s.Offloads | b.Offloads()}
+	}
+	return s
+}
+
+// initialiseGo copies the handles in from to dst, and resets each buffer.
+func initialiseGo(dst, from []Buf, template freshWords) {
 	dst = dst[:len(from)]
-	words := template.words()
 	for i, b := range from {
 		h := headerAt(b.addr)
-		h.setWords(words)
+		h.setWords(template)
 		if debugging {
 			b = h.markAllocated()
 		}
@@ -19,11 +42,9 @@ func initialise(dst, from []Buf, template *fresh) {
 	}
 }
 
-// stackPlain copies handles to dst until it meets one whose owner word differs
-// from plain, and returns how many it copied.
-//
-//go:noinline
-func stackPlain(dst, bufs []Buf, plain uintptr) int {
+// stackPlainGo copies handles to dst until it meets one that is zero or whose
+// owner word differs from plain, and returns how many it copied.
+func stackPlainGo(dst, bufs []Buf, plain uintptr) int {
 	dst = dst[:len(bufs)]
 	for i, b := range bufs {
 		if b.addr == 0 || headerAt(b.addr).owner != plain {

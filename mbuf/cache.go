@@ -82,11 +82,9 @@ func (c *Cache) AllocBurst(bufs []Buf) int { return c.AllocPackets(bufs, NoPort,
 // extra cost. Their bytes are uninitialised. It panics if length exceeds the
 // pool's DataRoom.
 func (c *Cache) AllocPackets(bufs []Buf, port uint16, length int) int {
-	template := c.template
-	if uint(length) > uint(template.roomSize-template.offset) {
+	if uint(length) > uint(c.template.roomSize-c.template.offset) {
 		panic("mbuf: AllocPackets beyond the pool's data room")
 	}
-	template.port, template.segmentLen, template.packetLen = port, uint16(length), uint32(length)
 	var from []Buf
 	if rest := c.count - len(bufs); rest >= 0 {
 		from = c.slots[rest:c.count]
@@ -94,7 +92,7 @@ func (c *Cache) AllocPackets(bufs []Buf, port uint16, length int) int {
 	} else {
 		from = bufs[:c.refill(bufs)]
 	}
-	initialise(bufs, from, &template)
+	initialise(bufs, from, c.template.words().with(port, length))
 	return len(from)
 }
 

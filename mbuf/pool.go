@@ -87,7 +87,7 @@ func NewPool(mem *hugepage.Memory, config PoolConfig) (*Pool, error) {
 		return nil, err
 	}
 	p := &Pool{
-		template:     fresh{offset: uint16(config.Headroom), port: NoPort, roomSize: uint16(config.Headroom + config.DataRoom)},
+		template:     fresh{offset: uint16(config.Headroom), roomSize: uint16(config.Headroom + config.DataRoom)},
 		headerStride: headerSize + (config.PrivateSize+cacheLine-1)&^(cacheLine-1),
 		privateSize:  config.PrivateSize,
 		cacheSize:    config.CacheSize,

@@ -1,6 +1,10 @@
 package mbuf
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
 
 // headerSize is a whole number of cache lines.
 const headerSize = (int(unsafe.Sizeof(header{})) + cacheLine - 1) &^ (cacheLine - 1)
@@ -32,3 +36,13 @@ type freshWords struct{ lengths, metadata uint64 }
 func (f *fresh) words() freshWords { return *(*freshWords)(unsafe.Pointer(f)) }
 
 func (f *fresh) setWords(w freshWords) { *(*freshWords)(unsafe.Pointer(f)) = w }
+
+// with fills in a port and a length that are zero in w. Setting the fields in
+// memory and then reading words would stall the CPU on every burst.
+func (w freshWords) with(port uint16, length int) freshWords {
+	n := uint64(length)
+	if cpu.IsBigEndian {
+		return freshWords{w.lengths | n<<32 | n, w.metadata | uint64(port)<<48}
+	}
+	return freshWords{w.lengths | n<<32 | n<<16, w.metadata | uint64(port)}
+}

@@ -16,7 +16,7 @@ func (s *stream) discard(bufs []mbuf.Buf) []mbuf.Buf {
 }
 
 func (s *stream) swap(bufs []mbuf.Buf) []mbuf.Buf {
-	if n := swapPlain(bufs); n < len(bufs) {
+	if n := packet.SwapAddresses(bufs); n < len(bufs) {
 		return s.changeEach(bufs, n, func(b mbuf.Buf) bool {
 			if e := packet.Ethernet(b.Bytes()); e.Valid() {
 				e.SwapAddresses()
@@ -25,24 +25,6 @@ func (s *stream) swap(bufs []mbuf.Buf) []mbuf.Buf {
 		})
 	}
 	return bufs
-}
-
-// swapPlain stops at the first packet that cannot be changed in place, and
-// returns its index. Without calls, the loop stays in registers.
-//
-//go:noinline
-func swapPlain(bufs []mbuf.Buf) int {
-	for i, b := range bufs {
-		if !b.Writable() {
-			return i
-		}
-		e := packet.Ethernet(b.Bytes())
-		if !e.Valid() {
-			return i
-		}
-		e.SwapAddresses()
-	}
-	return len(bufs)
 }
 
 func (s *stream) readdress(bufs []mbuf.Buf) []mbuf.Buf {
@@ -60,7 +42,8 @@ func (s *stream) readdress(bufs []mbuf.Buf) []mbuf.Buf {
 	return bufs
 }
 
-// readdressPlain is like swapPlain. The two addresses come as two words.
+// readdressPlain stops at the first packet that cannot be changed in place, and
+// returns its index. The two addresses come as two words.
 //
 //go:noinline
 func readdressPlain(bufs []mbuf.Buf, front uint64, back uint32) int {

@@ -1,0 +1,60 @@
+//go:build amd64 && !gopmd_debug
+
+package mbuf
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/gopmd/gopmd/internal/bufabi"
+)
+
+// Each index is a constant zero, or the build fails.
+var _ = [...]struct{}{
+	[1]struct{}{}[bufabi.Offset-unsafe.Offsetof(header{}.offset)],
+	[1]struct{}{}[bufabi.SegmentLen-unsafe.Offsetof(header{}.segmentLen)],
+	[1]struct{}{}[bufabi.Room-unsafe.Offsetof(header{}.room)],
+	[1]struct{}{}[bufabi.Owner-unsafe.Offsetof(header{}.owner)],
+	[1]struct{}{}[bufabi.NotPlainBits-stateMask],
+}
+
+// Shorter bursts do not repay a call into assembly.
+const shortestVector = 8
+
+func summarize(bufs []Buf) Summary {
+	if len(bufs) < shortestVector || !cpu.X86.HasAVX2 {
+		return summarizeGo(bufs)
+	}
+	bytes, shortest, longest, flags := summarizeAVX(bufs)
+	if uint64(longest)*uint64(len(bufs)) > 1<<32-1 { // the sum has wrapped
+		return summarizeGo(bufs)
+	}
+	return Summary{int(bytes), int(shortest), int(longest), Offload(flags & offloadFlags)}
+}
+
+func initialise(dst, from []Buf, template freshWords) {
+	if len(from) < shortestVector || !cpu.X86.HasAVX2 {
+		initialiseGo(dst, from, template)
+		return
+	}
+	initialiseAVX(&dst[:len(from)][0], &from[0], len(from), template.lengths, template.metadata)
+}
+
+func stackPlain(dst, bufs []Buf, plain uintptr) int {
+	if len(bufs) >= shortestVector && cpu.X86.HasAVX2 && stackAllAVX(&dst[:len(bufs)][0], &bufs[0], len(bufs), plain) {
+		return len(bufs)
+	}
+	return stackPlainGo(dst, bufs, plain)
+}
+
+//go:noescape
+func summarizeAVX(bufs []Buf) (bytes, shortest, longest uint32, flags uint16)
+
+//go:noescape
+func initialiseAVX(dst, from *Buf, n int, lengths, metadata uint64)
+
+// stackAllAVX reports whether all n are plain. If not, dst holds nothing of use.
+//
+//go:noescape
+func stackAllAVX(dst, bufs *Buf, n int, plain uintptr) bool

@@ -1,0 +1,30 @@
+//go:build !gopmd_debug
+
+package packet
+
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/gopmd/gopmd/internal/bufabi"
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+// For the assembler.
+const (
+	bufOffset     = bufabi.Offset
+	bufSegmentLen = bufabi.SegmentLen
+	bufRoom       = bufabi.Room
+	bufOwner      = bufabi.Owner
+	bufNotPlain   = bufabi.NotPlainBits
+)
+
+// swapLeading swaps packets until one is chained, shared or shorter than a vector.
+func swapLeading(bufs []mbuf.Buf) int {
+	if len(bufs) == 0 || !cpu.X86.HasSSSE3 {
+		return 0
+	}
+	return swapSSSE3(&bufs[0], len(bufs))
+}
+
+//go:noescape
+func swapSSSE3(bufs *mbuf.Buf, n int) int
