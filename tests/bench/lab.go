@@ -95,6 +95,9 @@ func (l *lab) roundTrip(generator, forwarder program, generating, forwarding end
 type dpdk struct{}
 
 func (dpdk) start(l *lab, e end) (*testpmd.Process, error) {
+	if e.mode == "flowgen" { // testpmd takes an FCS off the length, in this mode alone
+		e.args = append(slices.Clip(e.args), fmt.Sprint("--txpkts=", l.size+4))
+	}
 	return testpmd.Start(testpmd.Options{Program: l.testpmd, CPU: e.cpu, Huge: true, EAL: []string{"--vdev", e.vdev}, Args: e.options(l), Start: e.start})
 }
 
