@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -74,10 +75,14 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 		report, err := runWatched(cmd.Context(), engine, o.statsPeriod, func(before, now forward.Report) {
 			writeRates(cmd.ErrOrStderr(), before, now)
 		})
-		if o.json {
-			return errors.Join(err, writeJSON(cmd.OutOrStdout(), report))
+		out := cmd.OutOrStdout()
+		if slices.ContainsFunc(config.Devices, func(device string) bool { return strings.Contains(device, "/dev/stdout") }) {
+			out = cmd.ErrOrStderr() // a capture is being written there
 		}
-		return errors.Join(err, writeSummary(cmd.OutOrStdout(), report))
+		if o.json {
+			return errors.Join(err, writeJSON(out, report))
+		}
+		return errors.Join(err, writeSummary(out, report))
 	})
 }
 
