@@ -1,0 +1,39 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+)
+
+func init() {
+	const packed = ",packed_vq=1"
+	register(suite{
+		name: "vhost", order: 25,
+		rows: []row{{title: "virtio-user flowgen to vhost macswap and back, both ends swapped", unit: "Mpps", wanted: "1.5x"}},
+		ours: vhostRoundTrip(gopmd{}, gopmd{}, ""), reference: vhostRoundTrip(dpdk{}, dpdk{}, ""),
+	}, suite{
+		name: "vhost-packed", order: 26,
+		rows: []row{{title: "the same, on packed rings", unit: "Mpps", wanted: "1.5x"}},
+		ours: vhostRoundTrip(gopmd{}, gopmd{}, packed), reference: vhostRoundTrip(dpdk{}, dpdk{}, packed),
+	}, suite{
+		name: "vhost-backend", order: 27,
+		rows: []row{{title: "DPDK's virtio-user, only the vhost back end swapped", unit: "Mpps", wanted: "1.0x"}},
+		ours: vhostRoundTrip(dpdk{}, gopmd{}, ""), reference: vhostRoundTrip(dpdk{}, dpdk{}, ""),
+	}, suite{
+		name: "vhost-backend-packed", order: 28,
+		rows: []row{{title: "the same, on packed rings", unit: "Mpps", wanted: "1.0x"}},
+		ours: vhostRoundTrip(dpdk{}, gopmd{}, packed), reference: vhostRoundTrip(dpdk{}, dpdk{}, packed),
+	})
+}
+
+func vhostRoundTrip(frontEnd, backEnd program, frontEndKeys string) measure {
+	return single(func(l *lab) (float64, error) {
+		// DPDK does not replace the socket of a run that was killed.
+		dir, err := os.MkdirTemp(l.dir, "")
+		if err != nil {
+			return 0, err
+		}
+		socket := filepath.Join(dir, "vhost")
+		return l.roundTrip(frontEnd, backEnd, end{vdev: "net_virtio_user0,path=" + socket + frontEndKeys}, end{vdev: "net_vhost0,iface=" + socket})
+	})
+}
