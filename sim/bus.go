@@ -33,15 +33,21 @@ func (d *Device) TakeFaults() (faults []Fault) {
 	return faults
 }
 
-// mapping is an entry of the IOMMU's table.
+// mapping is an entry of the IOMMU's table. It holds no pointer, since a page of
+// Go's heap can start in a free object, to which the collector allows none.
 type mapping struct {
-	iova   uint64
-	memory []byte
-	access Access
+	iova, size uint64
+	addr       uintptr
+	access     Access
 }
 
-func (m mapping) end() uint64            { return m.iova + uint64(len(m.memory)) }
-func (m mapping) holds(iova uint64) bool { return iova-m.iova < uint64(len(m.memory)) }
+func (m mapping) end() uint64            { return m.iova + m.size }
+func (m mapping) holds(iova uint64) bool { return iova-m.iova < m.size }
+
+// from returns up to n bytes at an address that m holds.
+func (m mapping) from(iova uint64, n int) []byte {
+	return UserMemory(uint64(m.addr)+iova-m.iova, int(min(uint64(n), m.end()-iova)))
+}
 
 // table is sorted by address, and never changed: a new one replaces it under
 // each device's lock. So no unmap returns while a model holds a window.
@@ -55,13 +61,13 @@ func (t table) search(iova uint64) int {
 // bus is a Device as its model sees it, with the Device's lock held.
 type bus Device
 
-// translate returns the memory from iova to the end of its mapping, or why not.
-func (b *bus) translate(iova uint64, access Access) (memory []byte, refusal string) {
+// translate returns up to n bytes, as far as one mapping goes, or why not.
+func (b *bus) translate(iova uint64, n int, access Access) (memory []byte, refusal string) {
 	if !(*Device)(b).mastering() {
 		return nil, "bus mastering is off"
 	}
 	if b.host.config.IOMMU == NoIOMMU {
-		return b.physical.find(iova)
+		return b.physical.find(iova, n)
 	}
 	if b.recent >= len(b.table) || !b.table[b.recent].holds(iova) {
 		if b.recent = b.table.search(iova); b.recent == len(b.table) || !b.table[b.recent].holds(iova) {
@@ -72,15 +78,14 @@ func (b *bus) translate(iova uint64, access Access) (memory []byte, refusal stri
 	if access&^m.access != 0 {
 		return nil, "the mapping does not allow it"
 	}
-	return m.memory[iova-m.iova:], ""
+	return m.from(iova, n), ""
 }
 
 func (b *bus) Window(iova uint64, n int, access Access) []byte {
-	memory, _ := b.translate(iova, access)
-	if n < 0 || n > len(memory) {
-		return nil
+	if memory, _ := b.translate(iova, max(n, 0), access); len(memory) == n {
+		return memory
 	}
-	return memory[:n:n]
+	return nil
 }
 
 func (b *bus) Read(iova uint64, p []byte) error {
@@ -93,12 +98,16 @@ func (b *bus) Write(iova uint64, p []byte) error {
 	return b.transfer(iova, p, Write)
 }
 
+// transfer is hidden from the race detector, which cannot see that a doorbell
+// orders DMA to Go's heap.
+//
+//go:norace
 func (b *bus) transfer(iova uint64, p []byte, access Access) error {
 	if b.removed {
 		return pci.ErrRemoved
 	}
 	for len(p) > 0 {
-		memory, refusal := b.translate(iova, access)
+		memory, refusal := b.translate(iova, len(p), access)
 		if memory == nil {
 			fault := Fault{iova, access, refusal}
 			if len(b.faults) < maxFaults {

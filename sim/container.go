@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/shm"
 	abi "github.com/gopmd/gopmd/internal/vfioabi"
 )
 
@@ -147,7 +146,7 @@ func (c *container) mapDMA(arg []byte) error {
 	case c.host.config.LockedMemory != 0 && c.table.bytes()+m.Size > uint64(c.host.config.LockedMemory):
 		return unix.ENOMEM
 	}
-	c.setTable(slices.Concat(c.table[:i], table{{m.IOVA, shm.Bytes(uintptr(m.Vaddr), int(m.Size)), Access(m.Flags)}}, c.table[i:]))
+	c.setTable(slices.Concat(c.table[:i], table{{m.IOVA, m.Size, uintptr(m.Vaddr), Access(m.Flags)}}, c.table[i:]))
 	return nil
 }
 
@@ -167,7 +166,7 @@ func present(addr, size uintptr, access Access) bool {
 
 func (t table) bytes() (n uint64) {
 	for _, m := range t {
-		n += uint64(len(m.memory))
+		n += m.size
 	}
 	return n
 }

@@ -13,7 +13,7 @@ import (
 // FileOps is the kernel's side of an open file, for a model that has device
 // nodes of its own. A nil function fails as it would in Linux. The functions
 // return a unix.Errno, and may be called from several goroutines at once.
-// Addresses inside an argument are addresses in this process.
+// [UserMemory] follows an address inside an argument.
 type FileOps struct {
 	Ioctl      func(request uint32, arg []byte) (int, error)
 	IoctlValue func(request uint32, value uintptr) (int, error)

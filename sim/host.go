@@ -115,7 +115,7 @@ func (h *Host) Leaks() []string {
 	h.kernel.Lock()
 	for c := range h.containers {
 		for _, m := range c.table {
-			leaks = append(leaks, fmt.Sprintf("DMA mapping of %d bytes at %#x", len(m.memory), m.iova))
+			leaks = append(leaks, fmt.Sprintf("DMA mapping of %d bytes at %#x", m.size, m.iova))
 		}
 	}
 	for _, d := range h.devices {

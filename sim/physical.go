@@ -5,31 +5,29 @@ import (
 	"fmt"
 	"os"
 	"strings"
-
-	"github.com/gopmd/gopmd/internal/shm"
 )
 
 // physicalMemory finds this process's hugepages by physical address, for a
 // device that has no IOMMU. As on such a machine, nothing holds up an unmap.
 type physicalMemory struct{ pages []mapping }
 
-func (p *physicalMemory) find(address uint64) (memory []byte, refusal string) {
+func (p *physicalMemory) find(address uint64, n int) (memory []byte, refusal string) {
 	pagemap, err := os.Open("/proc/self/pagemap")
 	if err != nil {
 		return nil, err.Error()
 	}
 	defer pagemap.Close()
-	if memory = p.cached(pagemap, address); memory == nil {
+	if memory = p.cached(pagemap, address, n); memory == nil {
 		p.scan(pagemap)
-		memory = p.cached(pagemap, address)
+		memory = p.cached(pagemap, address, n)
 	}
 	return memory, "the address is in none of this process's hugepages"
 }
 
-func (p *physicalMemory) cached(pagemap *os.File, address uint64) []byte {
+func (p *physicalMemory) cached(pagemap *os.File, address uint64, n int) []byte {
 	for _, page := range p.pages {
-		if page.holds(address) && physicalAddress(pagemap, shm.Addr(page.memory)) == page.iova {
-			return page.memory[address-page.iova:]
+		if page.holds(address) && physicalAddress(pagemap, page.addr) == page.iova {
+			return page.from(address, n)
 		}
 	}
 	return nil
@@ -46,7 +44,7 @@ func (p *physicalMemory) scan(pagemap *os.File) {
 		} else if n, _ := fmt.Sscanf(line, "KernelPageSize: %d", &kib); n == 1 && int(kib<<10) > os.Getpagesize() {
 			for at := start; at < end; at += kib << 10 {
 				if address := physicalAddress(pagemap, at); address != 0 {
-					p.pages = append(p.pages, mapping{iova: address, memory: shm.Bytes(at, int(kib<<10))})
+					p.pages = append(p.pages, mapping{iova: address, size: uint64(kib << 10), addr: at})
 				}
 			}
 		}
