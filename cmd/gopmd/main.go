@@ -17,6 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/internal/usage"
 	_ "github.com/gopmd/gopmd/pmd/all"
 	_ "github.com/gopmd/gopmd/sim/all"
@@ -40,6 +41,7 @@ func main() {
 		},
 	}
 	root.AddCommand(demoCommand(), fwdCommand(), infoCommand())
+	root.AddCommand(devicesCommand(host.Linux{}, interfaceInUse), doctorCommand(host.Linux{}), hugepagesCommand(host.Linux{}))
 
 	cmd, err := root.ExecuteContextC(untilSignal())
 	if err == nil {
