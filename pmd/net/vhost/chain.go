@@ -128,7 +128,8 @@ func (r *ring) takeTable(c *chain, table uint64, count int) error {
 		flags, next := uint16(rest>>splitFlagsShift), uint16(rest>>splitNextShift)
 		more := flags&virtio.DescNext != 0
 		if r.isPacked {
-			flags, next = uint16(rest>>packedFlagsShift)&virtio.DescWrite, index+1
+			// DPDK's driver leaves DescWrite set in the tables of what it sends.
+			flags, next = uint16(rest>>packedFlagsShift)&r.direction(), index+1
 			more = int(next) < count
 		}
 		if flags&virtio.DescIndirect != 0 {
