@@ -54,3 +54,13 @@ func (p *Pool) BufAt(offset int) Buf {
 	}
 	return p.headerOf(index).handle()
 }
+
+// DataPool returns the pool whose Block holds the segment's bytes. For a clone
+// that is the original's pool.
+func (b Buf) DataPool() *Pool {
+	h := b.header()
+	if h.owner&stateClone != 0 {
+		h = headerAt(h.parent)
+	}
+	return h.pool()
+}
