@@ -5,4 +5,5 @@ package all
 
 import (
 	_ "github.com/gopmd/gopmd/sim" // the option itself
+	_ "github.com/gopmd/gopmd/sim/virtionet"
 )

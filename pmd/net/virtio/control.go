@@ -1,3 +1,128 @@
 package virtio
 
-const maxCommandLen = 2048
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/bits"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/soft"
+)
+
+const (
+	rssKeyLen = 40
+	// maxCommandLen holds the RSS table of the most queues that a port can have.
+	maxCommandLen = 4096
+)
+
+// configure gives a device that has just started the port's first settings.
+func (p *pciDevice) configure() (err error) {
+	if pairs := len(p.session.rx); pairs > 1 && p.features.Has(virtio.NetMultiQueue) {
+		err = p.command("use several queues", virtio.NetSetPairs, binary.LittleEndian.AppendUint16(nil, uint16(pairs)))
+	}
+	if err == nil && p.features.Has(virtio.NetRSS) {
+		rss := ethdev.RSS{Key: packet.DefaultRSSKey(), Fields: p.info.RSSFields, Table: make([]uint16, p.rssTableLen())}
+		for i := range rss.Table {
+			rss.Table[i] = uint16(i % p.setup.RxQueues)
+		}
+		err = p.SetRSS(rss)
+	}
+	if err == nil && p.features.Has(virtio.NetControlRx) { // a port has no list of groups
+		err = errors.Join(p.command("receive multicast", virtio.NetSetAllMulticast, []byte{1}), p.SetPromiscuous(false))
+	}
+	if err == nil && p.info.MAC == (packet.MAC{}) {
+		if p.info.MAC = packet.RandomMAC(); p.features.Has(virtio.NetControlMAC) {
+			err = p.SetMAC(p.info.MAC)
+		}
+	}
+	return err
+}
+
+// command sends a message on the control ring, and waits for the answer.
+func (p *pciDevice) command(action string, command virtio.NetCommand, data []byte) error {
+	const ackAt, headAt, dataAt = 0, 2, 4
+	s, r := p.session, p.session.control
+	if s.ctx.Err() != nil {
+		return fmt.Errorf("cannot %s: %w", action, context.Cause(s.ctx))
+	}
+	r.scratch[ackAt] = virtio.NetError
+	binary.BigEndian.PutUint16(r.scratch[headAt:], uint16(command))
+	copy(r.scratch[dataAt:], data)
+	r.offerChain(mbuf.Buf{}, []piece{
+		{addr: r.scratchAddr + headAt, length: dataAt - headAt},
+		{addr: r.scratchAddr + dataAt, length: uint32(len(data))},
+		{addr: r.scratchAddr + ackAt, length: 1, flags: virtio.DescWrite},
+	})
+	r.publish()
+	r.notify()
+	var slots int
+	var err error
+	if !await(func() bool { slots, err = r.completed(); return slots > 0 || err != nil || s.ctx.Err() != nil }) {
+		err = fmt.Errorf("the device did not answer a command within %v", deviceTimeout)
+	}
+	if slots == 0 || err != nil {
+		s.fail(err) // it may yet read the message, so there can be no other
+		return fmt.Errorf("cannot %s: %w", action, context.Cause(s.ctx))
+	}
+	if r.retire(slots, mbuf.Free); r.scratch[ackAt] != virtio.NetOK {
+		return fmt.Errorf("the device refused to %s", action)
+	}
+	return nil
+}
+
+func (p *pciDevice) SetMAC(mac packet.MAC) error {
+	if mac == p.info.MAC && !p.features.Has(virtio.NetControlMAC) {
+		return nil
+	}
+	if !p.features.Has(virtio.NetControlMAC) {
+		return fmt.Errorf("the device has a fixed address: %w", errors.ErrUnsupported)
+	}
+	err := p.command("change its address", virtio.NetSetMAC, mac[:])
+	if err == nil {
+		p.info.MAC = mac
+	}
+	return err
+}
+
+func (p *pciDevice) SetPromiscuous(on bool) error {
+	switch filters := p.features.Has(virtio.NetControlRx); {
+	case filters && on:
+		return p.command("be promiscuous", virtio.NetSetPromiscuous, []byte{1})
+	case filters:
+		return p.command("filter by address", virtio.NetSetPromiscuous, []byte{0})
+	case on:
+		return nil
+	}
+	return fmt.Errorf("the device has no address filter: %w", errors.ErrUnsupported)
+}
+
+// rssTableLen is the power of two that a software device would have, or less if
+// this one holds less.
+func (p *pciDevice) rssTableLen() int {
+	usual := 1 << bits.Len(uint(len(soft.DefaultRSS(p.setup.RxQueues).Table)-1))
+	return min(usual, 1<<bits.Len16(p.config.Read16(virtio.NetConfigRSSTableLen))>>1)
+}
+
+func (p *pciDevice) RSS() ethdev.RSS { return p.rss }
+
+func (p *pciDevice) SetRSS(rss ethdev.RSS) error {
+	le := binary.LittleEndian
+	data := le.AppendUint32(nil, uint32(rss.Fields))
+	data = le.AppendUint16(data, uint16(len(rss.Table)-1))
+	data = le.AppendUint16(data, 0) // the queue of packets without a hash
+	for _, queue := range rss.Table {
+		data = le.AppendUint16(data, queue)
+	}
+	data = le.AppendUint16(data, uint16(len(p.session.tx)))
+	data = append(append(data, byte(len(rss.Key))), rss.Key...)
+	err := p.command("set up RSS", virtio.NetSetRSS, data)
+	if err == nil {
+		p.rss = rss
+	}
+	return err
+}

@@ -10,7 +10,6 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -58,11 +57,7 @@ func newDevice(rt *eal.Runtime, rings Rings, setup ethdev.Setup) (*device, error
 	}
 	d.ctx, d.cancel = context.WithCancelCause(context.Background())
 	for range setup.RxQueues {
-		interrupt, err := eventfd.New()
-		if err != nil {
-			return nil, errors.Join(err, d.Close())
-		}
-		d.receivers = append(d.receivers, &receiver{stock: d.stock, interrupt: interrupt})
+		d.receivers = append(d.receivers, &receiver{stock: d.stock, interrupt: -1})
 	}
 	data := setup.Pool.Block()
 	for range setup.TxQueues {
@@ -78,6 +73,7 @@ const (
 	sendSegmentation    = virtio.NetHostTSO4 | virtio.NetHostTSO6
 	receiveSegmentation = virtio.NetGuestTSO4 | virtio.NetGuestTSO6
 	frameOverhead       = packet.EthernetLen + 2*packet.VLANLen
+	longestMerged       = frameOverhead + packet.IPv6Len + 1<<16
 )
 
 // choose picks the features of the data path.
@@ -99,10 +95,17 @@ func (d *device) choose(offered virtio.Features) (virtio.Features, error) {
 	take(true, sendSegmentation|virtio.NetHostUSO, virtio.NetChecksum)
 	take(true, virtio.NetHostECN, sendSegmentation)
 	// A merged packet must fit the ring, or the device would wait for room for ever.
-	holdsMerged := min(d.rings.Size, maxMerged)*d.stock.capacity > 1<<16+frameOverhead
-	take(holdsMerged && chosen.Has(virtio.NetMergeable), receiveSegmentation, virtio.NetGuestChecksum)
+	take(d.longestFrame(chosen, d.rings.Size) >= longestMerged, receiveSegmentation, virtio.NetGuestChecksum)
 	take(true, virtio.NetGuestECN, receiveSegmentation)
 	return chosen, nil
+}
+
+// longestFrame returns the most that a receive ring can hold at once.
+func (d *device) longestFrame(features virtio.Features, ringSize int) int {
+	if features.Has(virtio.NetMergeable) {
+		return min(ringSize, maxMerged) * d.stock.capacity
+	}
+	return d.stock.capacity
 }
 
 // connect brings a device up, and hands its rings to the queues.
@@ -137,7 +140,8 @@ func (d *device) connect(t transport) (*session, error) {
 	for i, r := range s.tx[:txCount] {
 		d.report(d.senders[i].deliver(r))
 	}
-	d.setup.Log.Debug().Str("features", fmt.Sprintf("%#x", uint64(p.features))).Int("ring_size", p.ringSize).Msg("device started")
+	d.setup.Log.Debug().Str("features", fmt.Sprintf("%#x", uint64(p.features))).
+		Bool("packed", p.features.Has(virtio.RingPacked)).Int("ring_size", p.ringSize).Msg("device started")
 	if rxCount < p.pairs && !p.features.Has(virtio.NetRSS) {
 		d.setup.Log.Warn().Msg("the device may steer packets to receive queues that the port lacks: use as many receive as transmit queues")
 	}
@@ -205,7 +209,6 @@ func (d *device) Close() (err error) {
 	d.cancel(errStopped)
 	for _, rx := range d.receivers {
 		err = errors.Join(err, rx.leave(), rx.deliver(nil))
-		rx.interrupt.Close()
 	}
 	for _, tx := range d.senders {
 		err = errors.Join(err, tx.leave(), tx.deliver(nil))

@@ -26,9 +26,8 @@ const (
 //
 // Slots are handed out in ring order, and a chain's id is its first slot. That
 // is what VIRTIO_F_IN_ORDER asks for, and it leaves a split ring's available
-// entries the same on every lap. A device that finishes out of order only
-// delays the reuse of slots. Nothing that the driver relies on is read back from
-// shared memory.
+// entries the same on every lap. A device that sends out of order only delays the
+// reuse of slots; for one that receives out of order, see shuffle.go.
 type ring struct {
 	_ cpu.CacheLinePad
 	// These count descriptors, and wrap at a multiple of twice the size.
@@ -48,6 +47,8 @@ type ring struct {
 	// descriptors follow it in its chain, with slotDone.
 	bufs  []mbuf.Buf
 	state []uint16
+	// ids is nil until the ring is shuffled. Then it has the id for each position.
+	ids []uint16
 
 	index   int
 	areas   [3]uint64 // descriptors, driver and device, as the device sees them
@@ -272,18 +273,11 @@ func (r *ring) peek() (id uint16, length uint32, err error) {
 		named, length = virtio.LE32(e.ID), virtio.LE32(e.Len)
 	}
 	id = uint16(named)
-	if named > uint32(r.mask) || (id-r.tail)&r.mask >= r.published-r.tail || r.state[id]&slotDone != 0 {
+	inRange := r.ids != nil || (id-r.tail)&r.mask < r.published-r.tail
+	if named > uint32(r.mask) || !inRange || r.state[id]&slotDone != 0 {
 		return 0, 0, fmt.Errorf("the device used buffer %d of ring %d, which it does not hold", named, r.index)
 	}
 	return id, length, nil
-}
-
-// pop steps over the entry that peek returned.
-func (r *ring) pop(id uint16) {
-	if r.used++; r.isPacked {
-		r.used += r.state[id]
-	}
-	r.state[id] |= slotDone
 }
 
 // doneSlots counts the slots, from the tail on, that the device is done with.
@@ -306,6 +300,10 @@ func (r *ring) retire(n int, free func(...mbuf.Buf)) {
 
 // release frees what the ring holds. Its session must have ended.
 func (r *ring) release() error {
-	r.retire(r.outstanding(), mbuf.Free)
+	if r.ids != nil {
+		mbuf.Free(r.bufs...)
+	} else {
+		r.retire(r.outstanding(), mbuf.Free)
+	}
 	return r.session.release()
 }

@@ -20,7 +20,7 @@ import (
 const (
 	// refillBatch is how many slots must be empty to be worth a publication.
 	refillBatch = 32
-	// maxMerged bounds the buffers of one packet: 64 KiB in rooms of 64 bytes.
+	// maxMerged bounds the buffers of one packet: twice 64 KiB, in the smallest rooms.
 	maxMerged = 1024
 	// chunk is how many packets have their cache misses overlapped.
 	chunk       = 64
@@ -32,6 +32,7 @@ type receiver struct {
 	inbox
 	stock
 	// interrupt is signalled by the device, and when a session starts or ends.
+	// It is the transport's, and -1 if that has none to spare.
 	interrupt eventfd.FD
 	// kickInDoubt says that the device may have asked for a kick as the last
 	// refill was published. Finding out takes a fence, which can wait for a lull.
@@ -60,6 +61,9 @@ func newStock(pool *mbuf.Pool, port uint16) stock {
 
 // fill offers the device a buffer for each empty slot, and reports whether the pool had enough.
 func (s *stock) fill(r *ring, cache *mbuf.Cache) bool {
+	if r.ids != nil {
+		return s.fillShuffled(r, cache)
+	}
 	for r.room() > 0 {
 		slot, count := r.run(r.next, r.room())
 		r.prefetchDescriptors(count)
@@ -138,7 +142,7 @@ func (rx *receiver) collect(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes
 				break
 			}
 		}
-		if r.used == r.tail && rx.lacks == 0 {
+		if r.ids == nil && rx.lacks == 0 {
 			count, length := rx.takeRun(r, bufs[n:min(len(bufs), n+waiting)], q.MaxFrame())
 			if n, bytes, waiting = n+count, bytes+length, waiting-count; count > 0 {
 				continue
@@ -261,9 +265,7 @@ func (rx *receiver) takeOne(q *ethdev.Queue, r *ring) (whole mbuf.Buf, err error
 		b.SetLen(int(length) - headerLen)
 		rx.partial, rx.lacks = b, count
 	}
-	r.bufs[id] = mbuf.Buf{}
-	r.pop(id)
-	r.retire(r.doneSlots(), func(...mbuf.Buf) {})
+	r.popReceived(id)
 	if rx.lacks--; rx.lacks > 0 {
 		return whole, nil
 	}
@@ -293,7 +295,7 @@ func (rx *receiver) Arm(q *ethdev.Queue) (fd int, ready bool) {
 	if n, err := r.finished(1); n > 0 || err != nil {
 		return -1, true
 	}
-	if r.room() > 0 || r.session.polled {
+	if r.room() > 0 {
 		return -1, false // no interrupt tells of buffers returning to the pool
 	}
 	return int(rx.interrupt), false

@@ -26,7 +26,6 @@ type session struct {
 	rx, tx   []*ring
 	control  *ring // nil if there is none
 	block    *hugepage.Block
-	polled   bool // receive rings have no interrupt
 
 	ctx  context.Context // ends when the device is to be stopped
 	fail context.CancelCauseFunc

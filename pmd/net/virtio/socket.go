@@ -94,11 +94,7 @@ func (t *socket) negotiate(choose func(virtio.Features) (virtio.Features, error)
 func (t *socket) start(s *session) error {
 	u, rings := t.device, s.rings()
 	for _, r := range rings { // DPDK learns from these how many rings there are
-		interrupt := u.unheard
-		if pair := r.index / 2; r == s.rx[pair] && pair < len(u.receivers) {
-			interrupt = u.receivers[pair].interrupt
-		}
-		t.set(vhostuser.VringFile(vhostuser.SetVringCall, r.index, int(interrupt)))
+		t.set(vhostuser.VringFile(vhostuser.SetVringCall, r.index, int(u.calls[r.index])))
 	}
 	t.set(memTable(s.block, u.setup.Pool.Block()))
 	var base uint32

@@ -277,7 +277,10 @@ func (r *ring) completed() (slots int, err error) {
 			slots = max(slots, end)
 			r.used, r.state[id] = r.tail+uint16(slots), slotDone
 		} else {
-			r.pop(id)
+			if r.used++; r.isPacked {
+				r.used += r.state[id]
+			}
+			r.state[id] |= slotDone
 		}
 		if n--; r.isPacked {
 			n, err = r.finished(1)

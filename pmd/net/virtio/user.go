@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"net"
 	"os"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/unixsock"
 	"github.com/gopmd/gopmd/internal/vhostuser"
+	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/internal/soft"
 )
@@ -50,10 +50,8 @@ func openUserArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (
 	args.Text("path", &o.Path)
 	args.Bool("server", &o.Server)
 	args.Int("queues", &pairs, 1, maxUserPairs)
-	args.Unmarshal("mac", &config.MAC)
-	args.Int("speed", &o.Mbps, 0, math.MaxInt32)
 	args.Bool("cq", &controlQueue) // in DPDK it ends inside the front end; no back end sees it
-	o.Rings.readArgs(args)
+	readArgs(args, &o.Rings, &o.Mbps, &config)
 	if err := args.Err(); err != nil {
 		return nil, err
 	}
@@ -101,8 +99,9 @@ type userDevice struct {
 	soft.Settings
 	options  UserOptions
 	listener *net.UnixListener // a server's
-	kicks    []eventfd.FD      // by ring
-	unheard  eventfd.FD        // takes the interrupts that nobody waits for
+	// The events outlive sessions, so that no queue ever uses a closed one.
+	events       []eventfd.FD
+	kicks, calls []eventfd.FD // its halves, by ring
 }
 
 func (u *userDevice) open() (err error) {
@@ -110,15 +109,20 @@ func (u *userDevice) open() (err error) {
 	if !u.rings.NoOffloads {
 		info.Offloads = mbuf.OffloadChecksum | mbuf.OffloadSegmentation
 	}
-	if u.rings.NoMergeable {
-		info.MaxMTU = u.stock.capacity - frameOverhead
-	}
+	hoped, _ := u.choose(^virtio.Features(0))
+	info.MaxMTU = min(soft.MaxMTU, u.longestFrame(hoped, u.rings.Size)-frameOverhead)
 	u.Settings = soft.NewSettings(info)
-	for range 2*u.setup.Queues + 1 {
-		if u.unheard, err = eventfd.New(); err != nil {
+	rings := 2 * u.setup.Queues
+	for range 2 * rings {
+		event, err := eventfd.New()
+		if err != nil {
 			return err
 		}
-		u.kicks = append(u.kicks, u.unheard) // the last, spare one stays unheard
+		u.events = append(u.events, event)
+	}
+	u.kicks, u.calls = u.events[:rings], u.events[rings:]
+	for i, rx := range u.receivers {
+		rx.interrupt = u.calls[virtio.NetRxRing(i)]
 	}
 	if u.options.Server {
 		if u.listener, err = unixsock.Listen("unix", u.options.Path); err != nil {
@@ -179,8 +183,8 @@ func (u *userDevice) Stop() (err error) {
 }
 
 func (u *userDevice) Close() error {
-	for _, kick := range u.kicks {
-		kick.Close()
+	for _, event := range u.events {
+		event.Close()
 	}
 	return u.device.Close()
 }

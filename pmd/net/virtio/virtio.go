@@ -15,18 +15,24 @@
 // from it.
 package virtio
 
-import "github.com/gopmd/gopmd/eal"
+import (
+	"math"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/virtio"
+)
 
 const (
 	defaultRingSize = 256 // as in DPDK and QEMU
-	minRingSize     = 2
-	minCapacity     = 64
+	minRingSize     = 4   // a command takes three
+	minCapacity     = 128
 )
 
 // Rings says what to ask of a device. It gets what it offers of that. The zero
 // value is split rings of 256 descriptors, with every other feature.
 type Rings struct {
-	// Size is a power of two up to 32768: by default Config.Descriptors, or 256.
+	// Size is a power of two from 4 to 32768: by default Config.Descriptors, or 256.
 	// A PCI device may allow less.
 	Size   int
 	Packed bool
@@ -39,9 +45,12 @@ type Rings struct {
 	NoOffloads bool
 }
 
-func (r *Rings) readArgs(args *eal.DeviceArgs) {
+// readArgs reads the keys that both drivers have.
+func readArgs(args *eal.DeviceArgs, r *Rings, mbps *int, config *ethdev.Config) {
 	inOrder, mergeable, offloads, vectorized := true, true, true, false
-	args.Int("queue_size", &r.Size, minRingSize, 1<<15)
+	args.Unmarshal("mac", &config.MAC)
+	args.Int("speed", mbps, 0, math.MaxInt32)
+	args.Int("queue_size", &r.Size, minRingSize, virtio.MaxRingSize)
 	args.Bool("packed_vq", &r.Packed)
 	args.Bool("in_order", &inOrder)
 	args.Bool("mrg_rxbuf", &mergeable)

@@ -1,0 +1,162 @@
+package virtio
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/eal/vfio"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/soft"
+)
+
+const (
+	pciDriver  = "net_virtio"
+	defaultMTU = 1500
+	minMTU     = 68
+)
+
+var pciIDs = []pci.ID{{Vendor: virtio.PCIVendor, Device: virtio.PCINet}, {Vendor: virtio.PCIVendor, Device: virtio.PCINetTransitional}}
+
+// Options describes a net_virtio port. Only Address is required.
+type Options struct {
+	// Address, such as "0000:00:04.0", is that of a device bound to vfio-pci. It
+	// is also the port's name.
+	Address string
+	// Mbps is the speed that the link reports, in place of the device's.
+	Mbps  int
+	Rings Rings
+}
+
+func init() { ethdev.Register(ethdev.Driver{Name: pciDriver, PCI: pciIDs, Open: openArgs}) }
+
+func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+	o := Options{Address: args.Name()}
+	if _, err := pci.ParseAddress(o.Address); err != nil {
+		return nil, fmt.Errorf("%s: %s takes a PCI address, as in -a 00:04.0; for a vhost-user socket use %s", o.Address, pciDriver, userDriver)
+	}
+	readArgs(args, &o.Rings, &o.Mbps, &config)
+	if err := args.Err(); err != nil {
+		return nil, err
+	}
+	return Open(rt, o, config)
+}
+
+// Open opens a virtio network device on the PCI bus. The pool must be in the
+// runtime's memory.
+func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
+	return ethdev.NewPort(rt, pciDriver, o.Address, config, func(setup ethdev.Setup) (ethdev.Device, error) {
+		if !barrier.HasDMA || !barrier.HasMMIO {
+			return nil, fmt.Errorf("this architecture has no barriers for devices: %w", errors.ErrUnsupported)
+		}
+		d, err := newDevice(rt, o.Rings, setup)
+		if err != nil {
+			return nil, err
+		}
+		p := &pciDevice{device: d, mbps: o.Mbps}
+		if p.function, err = vfio.Open(rt, o.Address); err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+		if err := p.open(); err != nil {
+			return nil, errors.Join(err, p.Stop(), p.Close())
+		}
+		return p, nil
+	})
+}
+
+// pciDevice is a port on a PCI function, and its transport. It has one session.
+type pciDevice struct {
+	*device
+	function *vfio.Device
+	windows
+	vectors []*vfio.Interrupt // for configuration changes, and then for each receive queue
+
+	mbps     int
+	features virtio.Features
+	session  *session
+	stopErr  error // read once running is done
+	info     ethdev.Info
+	rss      ethdev.RSS
+}
+
+func (p *pciDevice) open() (err error) {
+	if id := p.function.Info().ID; id != pciIDs[0] && id != pciIDs[1] {
+		return fmt.Errorf("its PCI id is %v, not that of a virtio network device", id)
+	}
+	if p.windows, err = findWindows(p.function); err != nil {
+		return err
+	}
+	if p.session, err = p.connect(p); err != nil {
+		return err
+	}
+	err = p.check(p.session)
+	p.running.Go(func() { p.stopErr = p.serve(p, p.session) })
+	if err != nil {
+		return err
+	}
+	p.describe()
+	return p.configure()
+}
+
+// describe reads what the device is.
+func (p *pciDevice) describe() {
+	p.info = ethdev.Info{Driver: pciDriver, MTU: defaultMTU, MaxMTU: soft.MaxMTU}
+	if p.features.Has(virtio.NetMTU) {
+		p.info.MTU = int(p.config.Read16(virtio.NetConfigMTU))
+		p.info.MaxMTU = p.info.MTU
+	}
+	p.info.MaxMTU = min(p.info.MaxMTU, p.longestFrame(p.features, p.session.rx[0].size())-frameOverhead)
+	p.info.MTU = min(p.info.MTU, p.info.MaxMTU)
+	if p.features.Has(virtio.NetMAC) {
+		p.info.MAC = p.readMAC()
+	}
+	if p.features.Has(virtio.NetChecksum) {
+		p.info.Offloads |= mbuf.OffloadChecksum
+	}
+	if p.features&sendSegmentation != 0 {
+		p.info.Offloads |= mbuf.OffloadSegmentation
+	}
+	if p.features.Has(virtio.NetRSS) {
+		p.info.RSSFields = packet.HashFields(p.config.Read32(virtio.NetConfigHashTypes)) & packet.HashAll
+	}
+}
+
+// readMAC reads again if the configuration changed meanwhile, a few times at most.
+func (p *pciDevice) readMAC() (mac packet.MAC) {
+	for range 8 {
+		generation := p.common.Read8(virtio.CommonGeneration)
+		for i := range mac {
+			mac[i] = p.config.Read8(virtio.NetConfigMAC + i)
+		}
+		if p.common.Read8(virtio.CommonGeneration) == generation {
+			break
+		}
+	}
+	return mac
+}
+
+func (p *pciDevice) Info() ethdev.Info { return p.info }
+
+// SetMTU needs no word to the device, which has buffers for MaxMTU already.
+func (p *pciDevice) SetMTU(mtu int) error {
+	p.info.MTU = mtu
+	return nil
+}
+
+func (p *pciDevice) Stop() error {
+	p.halt()
+	return p.stopErr
+}
+
+func (p *pciDevice) Close() error {
+	err := p.function.Close() // first, as it ends DMA whatever the device does
+	if p.session != nil && p.session.control != nil {
+		err = errors.Join(err, p.session.control.release())
+	}
+	return errors.Join(err, p.device.Close())
+}

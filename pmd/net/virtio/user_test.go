@@ -1,0 +1,151 @@
+package virtio_test
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testpmd"
+	"github.com/gopmd/gopmd/internal/unixsock"
+	"github.com/gopmd/gopmd/internal/vhostuser"
+	wire "github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/net/vhost"
+	"github.com/gopmd/gopmd/pmd/net/virtio"
+)
+
+func openDevice(t testing.TB, args string, queues int) *end {
+	rt := newRuntime(t)
+	port, err := ethdev.Open(rt, args, ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{}), Queues: queues})
+	check(t, err)
+	return lease(t, port)
+}
+
+// flood fills a queue with frames that stream skips.
+func (e *end) flood(queue int) {
+	for range 300 {
+		e.offer(queue, frame(stranger, 0, 64))
+	}
+}
+
+func TestBackEndRestarts(t *testing.T) {
+	for _, server := range []bool{false, true} {
+		path, rt := socketPath(t), newRuntime(t)
+		port, err := virtio.OpenUser(rt, virtio.UserOptions{Path: path, Server: server, Rings: virtio.Rings{Packed: server}},
+			ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{}), Queues: 2})
+		check(t, err)
+		front := lease(t, port)
+		front.awaitDown("waiting for a back end")
+		for round := range 3 {
+			t.Run(fmt.Sprint("server=", server), func(t *testing.T) {
+				port, err := vhost.Open(rt, vhost.Options{Socket: path, Client: server}, ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{}), Queues: 2})
+				check(t, err)
+				back := lease(t, port)
+				front.awaitUp()
+				back.awaitUp()
+				for queue := range 2 {
+					stream(front, back, queue, 1+100*round, 100)
+					stream(back, front, queue, 1+100*round, 100)
+					front.flood(queue)
+					back.flood(queue)
+				}
+			})
+			testenv.Eventually(t, "the link goes down", func() bool { return !front.Link().Up })
+		}
+	}
+}
+
+// fakeBackEnd answers one front end, without protocol features, and passes on
+// the sizes of the files that it is sent as memory.
+func fakeBackEnd(t *testing.T, features wire.Features) (path string, sizes chan int64) {
+	path, sizes = socketPath(t), make(chan int64, vhostuser.MaxRegions)
+	listener, err := unixsock.Listen("unix", path)
+	check(t, err)
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		conn, err := listener.AcceptUnix()
+		for err == nil {
+			var m vhostuser.Message
+			m, err = vhostuser.Read(conn)
+			for _, fd := range m.FDs {
+				file := os.NewFile(uintptr(fd), "")
+				if info, err := file.Stat(); err == nil && m.Request == vhostuser.SetMemTable {
+					sizes <- info.Size()
+				}
+				file.Close()
+			}
+			if m.Request == vhostuser.GetFeatures || m.Request == vhostuser.GetVringBase {
+				reply := vhostuser.U64(m.Request, uint64(features))
+				reply.Flags = vhostuser.FlagReply
+				err = vhostuser.Write(conn, reply)
+			}
+		}
+		if conn != nil {
+			conn.Close()
+		}
+	}()
+	return path, sizes
+}
+
+func TestOnlyRingsAndPoolDataAreShared(t *testing.T) {
+	path, sizes := fakeBackEnd(t, wire.Version1)
+	e := openDevice(t, "net_virtio_user0,path="+path, 1)
+	e.awaitUp()
+	const slack = 2 << 20 // files are whole pages
+	data := int64(e.Pool().Block().Size())
+	if count, rings, pool := len(sizes), <-sizes, <-sizes; count != 2 || rings > slack || pool < data || pool >= data+slack {
+		t.Fatalf("%d files were shared, of %d and %d bytes; the pool's data has %d", count, rings, pool, data)
+	}
+}
+
+func TestLegacyBackEndIsRefused(t *testing.T) {
+	path, _ := fakeBackEnd(t, wire.NetMergeable)
+	openDevice(t, "net_virtio_user0,path="+path, 1).awaitDown("only legacy virtio")
+}
+
+// startDPDK runs a back end that sends every frame back.
+func startDPDK(t *testing.T, keys string) *testpmd.Process {
+	return testpmd.Run(t, testpmd.Options{
+		EAL:  []string{"--vdev", "net_vhost0,queues=2," + keys},
+		Args: []string{"--forward-mode=io", "--port-topology=loop", "--rxq=2", "--txq=2"},
+	})
+}
+
+// echoes waits until DPDK has started its queues, which drop frames before that, and then streams.
+func (e *end) echoes(first int) {
+	e.awaitUp()
+	for queue := range e.rx {
+		testenv.Eventually(e.t, "DPDK forwards", func() bool {
+			e.offer(queue, frame(stranger, 0, 64))
+			return len(e.receive(queue)) > 0
+		})
+		stream(e, e, queue, first, 700)
+	}
+}
+
+// Each front end leaves under traffic, and the next finds the same back end.
+func TestAgainstDPDK(t *testing.T) {
+	path := socketPath(t)
+	startDPDK(t, "iface="+path)
+	for _, keys := range []string{"cq=1", "packed_vq=1", "in_order=0,offloads=0", "packed_vq=1,in_order=0,queue_size=512"} {
+		t.Run(keys, func(t *testing.T) {
+			e := openDevice(t, "net_virtio_user0,queues=2,path="+path+","+keys, 2)
+			e.echoes(1)
+			e.flood(0)
+		})
+	}
+}
+
+func TestDPDKIsKilled(t *testing.T) {
+	path := socketPath(t)
+	e := openDevice(t, "net_virtio_user0,server=1,path="+path, 2)
+	for round := range 2 {
+		dpdk := startDPDK(t, "client=1,iface="+path)
+		e.echoes(1 + 1000*round)
+		e.flood(0)
+		dpdk.Kill()
+		e.awaitDown("went away")
+	}
+}
