@@ -27,7 +27,7 @@ func (h *Host) boot() {
 	if h.config.IOMMU == NoIOMMU {
 		mode = "Y\n"
 	}
-	h.SetFile("/sys/module/vfio/parameters/enable_unsafe_noiommu_mode", mode)
+	h.SetFile(abi.NoIOMMUParameter, mode)
 	h.SetNode(abi.ContainerPath, h.openContainer)
 	h.loadDriver(vfioPCI)
 	h.setControl("/sys/bus/pci/drivers_probe", func(d *Device) error {

@@ -58,8 +58,9 @@ func (d *Device) reset() {
 	if d.removed || d.description.NoReset {
 		return
 	}
+	const punchHole = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE // zeroes without touching pages
 	for _, b := range d.bars {
-		if b.memory != nil && unix.Madvise(b.memory, unix.MADV_REMOVE) != nil {
+		if b.memory != nil && unix.Fallocate(int(b.file.Fd()), punchHole, 0, int64(len(b.memory))) != nil {
 			clear(b.memory)
 		}
 	}

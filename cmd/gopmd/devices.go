@@ -27,6 +27,9 @@ func plainCommand(cmd *cobra.Command, asJSON *bool) *cobra.Command {
 	return cmd
 }
 
+// Base classes of PCI devices.
+const classStorage, classNetwork, classCrypto, classAccelerator = 0x01, 0x02, 0x10, 0x12
+
 // listedDevice is a line of "gopmd devices".
 type listedDevice struct {
 	pci.Device
@@ -66,7 +69,7 @@ func (t *deviceTool) changeCommand(verb, short string, change func(pci.Address) 
 		Args:  cobra.MinimumNArgs(1),
 		RunE:  func(cmd *cobra.Command, names []string) error { return t.change(cmd.OutOrStdout(), names, change) },
 	}
-	cmd.Flags().BoolVar(&t.force, "force", false, "go ahead even if an interface is up and has routes")
+	cmd.Flags().BoolVar(&t.force, "force", false, "go ahead even with a storage controller, or an interface that is up and has routes")
 	return cmd
 }
 
@@ -78,13 +81,12 @@ func (t *deviceTool) bind(address pci.Address) error {
 }
 
 func (t *deviceTool) list(w io.Writer) error {
-	const network, crypto, accelerator = 0x02, 0x10, 0x12 // PCI classes
 	devices, err := pci.Scan(t.host)
 	if err != nil {
 		return err
 	}
 	return t.show(w, slices.DeleteFunc(devices, func(d pci.Device) bool {
-		return !t.all && d.Driver != "vfio-pci" && !slices.Contains([]uint32{network, crypto, accelerator}, d.Class>>16)
+		return !t.all && d.Driver != "vfio-pci" && !slices.Contains([]uint32{classNetwork, classCrypto, classAccelerator}, d.Class>>16)
 	}))
 }
 
@@ -96,7 +98,7 @@ func (t *deviceTool) change(w io.Writer, names []string, change func(pci.Address
 	}
 	for _, d := range devices {
 		if why := t.use(d); why != "" && !t.force {
-			return fmt.Errorf("%v is in use, so nothing was changed: %s; take the interface down first, or add --force", d.Address, why)
+			return fmt.Errorf("%v is in use, so nothing was changed: %s; add --force to take it anyway", d.Address, why)
 		}
 	}
 	for i, d := range devices {
@@ -131,6 +133,9 @@ func findDevices(h host.Host, names []string) ([]pci.Device, error) {
 }
 
 func (t *deviceTool) use(d pci.Device) string {
+	if d.Class>>16 == classStorage && d.Driver != "" && d.Driver != "vfio-pci" {
+		return "it is a storage controller, whose disks may be mounted"
+	}
 	for _, iface := range d.Interfaces {
 		if why := t.inUse(iface); why != "" {
 			return why

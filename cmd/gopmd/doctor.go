@@ -17,6 +17,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/vfioabi"
 )
 
 const (
@@ -126,13 +127,13 @@ func (d *doctor) checkHugepages() {
 }
 
 func (d *doctor) checkIOMMU() {
-	const noIOMMU = "sudo modprobe vfio && echo 1 | sudo tee /sys/module/vfio/parameters/enable_unsafe_noiommu_mode"
+	const noIOMMU = "sudo modprobe vfio && echo 1 | sudo tee " + vfioabi.NoIOMMUParameter
 	units, _ := d.host.ReadDir("/sys/class/iommu") // absent on a kernel without IOMMU support
 	tables, _ := d.host.ReadDir("/sys/firmware/acpi/tables")
 	switch {
 	case len(units) > 0:
 		d.add("IOMMU", statusOK, "on", "")
-	case d.text("/sys/module/vfio/parameters/enable_unsafe_noiommu_mode") == "Y":
+	case d.text(vfioabi.NoIOMMUParameter) == "Y":
 		d.add("IOMMU", statusWarn, "VFIO is in no-IOMMU mode, so a device can reach all memory", "run as root with --iova-mode=pa")
 	case slices.Contains(tables, "DMAR"):
 		d.add("IOMMU", statusWarn, "present but off, and VFIO needs it",

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gopmd/gopmd/eal/host"
+	"github.com/gopmd/gopmd/internal/vfioabi"
 )
 
 // Bind hands a device to a kernel driver, such as "vfio-pci", taking it from
@@ -23,14 +24,17 @@ func Bind(h host.Host, address Address, driver string) error {
 			return err
 		}
 	}
+	if driver == "vfio-pci" && d.Group < 0 {
+		// Refuse now: an interface would lose its settings by going and coming back.
+		if mode, _ := host.ReadText(h, vfioabi.NoIOMMUParameter); mode != "Y" {
+			return fmt.Errorf("%v is behind no IOMMU, which vfio-pci needs: gopmd doctor says how to turn one on", address)
+		}
+	}
 	if err := unbind(h, d); err != nil {
 		return err
 	}
 	if err = probe(h, address, driver); err == nil {
 		return nil
-	}
-	if driver == "vfio-pci" && d.Group < 0 {
-		err = fmt.Errorf("%w; the device is behind no IOMMU: gopmd doctor says how to turn one on", err)
 	}
 	if d.Driver != "" {
 		err = errors.Join(err, probe(h, address, d.Driver))

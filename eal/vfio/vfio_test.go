@@ -69,6 +69,7 @@ type rig struct {
 }
 
 func open(t *testing.T, config sim.Config) rig {
+	t.Helper()
 	machine := sim.New(config)
 	r := rig{model: new(scratchpad), rt: must(eal.Init(eal.Config{Host: machine, Memory: hugepage.Config{Policy: hugepage.Never}}))}
 	r.mock = must(machine.Attach(r.model, sim.Slot{}))
@@ -92,6 +93,9 @@ func TestSparseBAR(t *testing.T) {
 			t.Errorf("the model sees %q", got)
 		}
 	})
+	if ok(t, r.Reset()); must(bar.Map(3*page, 8, binary.BigEndian)).Read32(4) != 0 {
+		t.Error("a doorbell survived a reset")
+	}
 	for _, span := range [][2]int{{page, 8}, {page - 8, 16}, {4 * page, 8}, {-8, 8}, {0, -1}} {
 		wantError(t, failure(bar.Map(span[0], span[1], binary.BigEndian)), "outside")
 	}

@@ -11,6 +11,9 @@ import (
 // ContainerPath is the node that makes a container each time it is opened.
 const ContainerPath = "/dev/vfio/vfio"
 
+// NoIOMMUParameter reads "Y" if VFIO takes devices that have no IOMMU.
+const NoIOMMUParameter = "/sys/module/vfio/parameters/enable_unsafe_noiommu_mode"
+
 // base is _IO(';', 100). Some architectures mark _IO with a direction bit,
 // which is taken here from another such request.
 const base = unix.BLKRRPART&^0xffff | ';'<<8 | 100

@@ -1,0 +1,46 @@
+package vfio
+
+import (
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/sim"
+)
+
+func TestRemedies(t *testing.T) {
+	needDevices(t)
+	deny := func(path string, errno unix.Errno) func(*sim.Host) {
+		return func(h *sim.Host) { h.SetNode(path, func() (sim.FileOps, error) { return sim.FileOps{}, errno }) }
+	}
+	for _, c := range []struct {
+		config sim.Config
+		change func(*sim.Host)
+		want   string
+	}{
+		{config: sim.Config{IOMMU: sim.IOMMUOff}, want: "intel_iommu=on"},
+		{config: sim.Config{IOMMU: sim.NoIOMMU}, want: "--iova-mode=pa"},
+		{config: sim.Config{LockedMemory: 64 << 10}, want: "ulimit -l unlimited"},
+		{config: sim.Config{NoInterruptRemapping: true}, want: "allow_unsafe_interrupts"},
+		{config: sim.Config{AddressBits: 32}, want: "39 address bits"},
+		{change: deny("/dev/vfio/vfio", unix.ENOENT), want: "modprobe vfio-pci"},
+		{change: deny("/dev/vfio/1", unix.ENOENT), want: "--device /dev/vfio/1"},
+		{change: deny("/dev/vfio/1", unix.EACCES), want: "chown $USER /dev/vfio/1"},
+		{change: deny("/dev/vfio/1", unix.EPERM), want: "CAP_SYS_RAWIO"},
+		{change: func(h *sim.Host) { h.Devices()[0].Remove() }, want: "gopmd devices --all"},
+	} {
+		t.Run(c.want, func(t *testing.T) {
+			machine := sim.New(c.config)
+			device := must(machine.Attach(new(eduModel), sim.Slot{}))
+			if c.change != nil {
+				c.change(machine)
+			}
+			rt := newRuntime(t, machine)
+			block := must(rt.Memory().Alloc(1<<20, hugepage.Options{}))
+			refuses(t, rt, device.Address(), device.Address(), c.want)
+			ok(t, block.Free())
+			ok(t, machine.Close())
+		})
+	}
+}
