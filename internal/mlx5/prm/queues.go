@@ -227,3 +227,19 @@ const (
 	// WQCyclic is the WQType of a plain ring.
 	WQCyclic = 1
 )
+
+// The data of an error event of a completion queue.
+var (
+	CQErrorEvent = layout("cq_error", 0xe0)
+
+	CQErrorEventCQN      = CQErrorEvent.field("cqn", 0x8, 24)
+	CQErrorEventSyndrome = CQErrorEvent.field("syndrome", 0x58, 8)
+)
+
+// The data of an event of a general object.
+var (
+	ObjectEvent = layout("affiliated_event_header", 0x40)
+
+	ObjectEventType = ObjectEvent.field("obj_type", 0x10, 16)
+	ObjectEventID   = ObjectEvent.field("obj_id", 0x20, 32)
+)
