@@ -1,3 +1,5 @@
+//go:build amd64 || 386 || arm64 || arm.7 || loong64 || ppc64le || riscv64 || mips64le
+
 package sim_test
 
 import (
@@ -44,7 +46,7 @@ func Example() {
 	dev := must(vfio.Open(rt, device.Address()))
 	defer dev.Close()
 	page := must(rt.Memory().Alloc(4096, hugepage.Options{Align: 4096}))
-	defer page.Free()
+	defer func() { _ = page.Free() }()
 	if err := dev.SetBusMaster(true); err != nil {
 		log.Fatal(err)
 	}

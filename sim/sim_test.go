@@ -1,3 +1,5 @@
+//go:build amd64 || 386 || arm64 || arm.7 || loong64 || ppc64le || riscv64 || mips64le
+
 package sim_test
 
 import (
@@ -76,7 +78,7 @@ func TestManualStepping(t *testing.T) {
 	rt, device, model, ring := startPainter(t)
 	device.SetManual(true)
 	block := must(rt.Memory().Alloc(4096, hugepage.Options{Align: 4096}))
-	defer block.Free()
+	defer func() { ok(t, block.Free()) }()
 	if device.Step() {
 		t.Error("there was work before the doorbell")
 	}
@@ -89,7 +91,7 @@ func TestManualStepping(t *testing.T) {
 func BenchmarkWindow(b *testing.B) {
 	rt, device, model, _ := startPainter(b)
 	block := must(rt.Memory().Alloc(4096, hugepage.Options{}))
-	defer block.Free()
+	defer func() { ok(b, block.Free()) }()
 	iova := block.IOVA(0)
 	device.Do(func() {
 		for b.Loop() {
