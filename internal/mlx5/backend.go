@@ -12,7 +12,8 @@ import (
 // backends has the way to open a function, by the kernel driver that holds it.
 // An opener that fails leaves nothing open.
 var backends = map[string]func(*function) (backend, error){
-	"vfio-pci": openVFIO,
+	"mlx5_core": openUverbs,
+	"vfio-pci":  openVFIO,
 }
 
 // backend is a way to reach firmware, shaped like the kernel's DevX interface.
@@ -51,6 +52,11 @@ type backend interface {
 type doorbellMapper interface {
 	// allocVAR returns the doorbell as registers in the host's byte order.
 	allocVAR() (Resource, barrier.Region, error)
+}
+
+// nullKeyHolder is a backend that may not ask firmware for its special keys.
+type nullKeyHolder interface {
+	nullKey() (uint32, error)
 }
 
 // Resource is something that firmware knows by number.

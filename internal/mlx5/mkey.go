@@ -215,6 +215,9 @@ func (d *Device) NewIndirectKey(config IndirectKey) (*Key, error) {
 // NullKey returns a key for the gaps of an indirect key: it has every address,
 // and drops what is written.
 func (d *Device) NullKey() (uint32, error) {
+	if holder, ok := d.backend.(nullKeyHolder); ok {
+		return holder.nullKey()
+	}
 	general, out := d.caps.Page(prm.CapTypeGeneral), prm.SpecialContextsOut.New()
 	if err := d.Exec(prm.In.Command(prm.OpQuerySpecialContexts, 0), out); err != nil {
 		return 0, err

@@ -13,10 +13,11 @@ import (
 const MaxAttr = math.MaxUint16
 
 const (
-	headerSize = 24
-	attrSize   = 16
-	dataOffset = 8 // of an attribute's data
-	inlineSize = 8 // an input up to this size is the data, not behind it
+	headerSize  = 24
+	attrSize    = 16
+	flagsOffset = 4 // of an attribute's flags
+	dataOffset  = 8 // of an attribute's data
+	inlineSize  = 8 // an input up to this size is the data, not behind it
 
 	attrMandatory = 1 << 0 // refuse the call rather than ignore the attribute
 )
@@ -95,6 +96,12 @@ func (c *Call) Out(id AttrID, room []byte) *Call {
 	if len(room) > 0 {
 		c.buffers = append(c.buffers, buffer{c.add(id, len(room), 0), room})
 	}
+	return c
+}
+
+// Optional lets a kernel that does not know the last attribute ignore it.
+func (c *Call) Optional() *Call {
+	binary.NativeEndian.PutUint16(c.arg[len(c.arg)-attrSize+flagsOffset:], 0)
 	return c
 }
 

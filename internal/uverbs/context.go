@@ -111,9 +111,9 @@ func (c *Context) Error(action string, err error) error {
 	return fmt.Errorf("%s: %s: %w%s", c.Name, action, err, hint)
 }
 
-// PinError is Error for a call that makes the kernel pin size bytes.
-func (c *Context) PinError(size int, err error) error {
-	err = c.Error(fmt.Sprintf("register %d bytes", size), err)
+// PinError is Error for a call that makes the kernel pin memory.
+func (c *Context) PinError(err error) error {
+	err = c.Error("pin memory", err)
 	switch {
 	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EPERM): // EPERM is a limit of 0
 		return fmt.Errorf("%w; registered memory counts against the locked-memory limit: raise it with ulimit -l unlimited or LimitMEMLOCK=infinity, or grant CAP_IPC_LOCK", err)

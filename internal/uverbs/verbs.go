@@ -55,7 +55,7 @@ func (c *Context) DeallocPD(pd Handle) error {
 // will name as iova. The two must have the same offset in a page.
 func (c *Context) RegMR(pd Handle, memory []byte, iova uint64, access Access, p Private) (MR, error) {
 	mr, err := Invoke[MR](c, CmdRegMR, RegMR{Start: Address(memory), Length: uint64(len(memory)), IOVA: iova, PD: pd, Access: access}, p)
-	return mr, c.PinError(len(memory), err)
+	return mr, c.PinError(err)
 }
 
 // DeregMR ends a registration.

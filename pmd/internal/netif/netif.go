@@ -168,6 +168,16 @@ func (i *Interface) SetUp() error {
 	return i.Error("bringing it up", i.handle.LinkSetUp(i.link), NetAdmin)
 }
 
+// SetDown takes the interface down.
+func (i *Interface) SetDown() error {
+	return i.Error("taking it down", i.handle.LinkSetDown(i.link), NetAdmin)
+}
+
+// IsUp reports whether the interface has been brought up, with a carrier or not.
+func (i *Interface) IsUp() bool {
+	return i.refresh() == nil && i.link.Attrs().RawFlags&unix.IFF_UP != 0
+}
+
 // SetQueueLen sets how many frames Linux queues for sending.
 func (i *Interface) SetQueueLen(n int) error {
 	return i.Error("setting its queue length", i.handle.LinkSetTxQLen(i.link, n), NetAdmin)

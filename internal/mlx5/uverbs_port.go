@@ -1,0 +1,108 @@
+package mlx5
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"path"
+	"strconv"
+
+	"github.com/gopmd/gopmd/eal/host"
+	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// Netdev controls a port through the kernel's network interface.
+type Netdev interface {
+	Port
+	Close() error
+}
+
+// ControlNetdev lets Port change a port that the kernel owns, which until then it
+// can only read. open gets the interface's name and that reading Port; it is not
+// called for VFIO, nor twice. It is a parameter so that only the drivers that
+// change a port link a netlink library; see pmd/internal/mlx5netdev.
+func (d *Device) ControlNetdev(open func(name string, sysfs Port) (Netdev, error)) error {
+	b, ok := d.backend.(*devx)
+	if !ok {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	sysfs, ok := b.netdev.(sysfsPort)
+	if !ok {
+		return nil
+	}
+	if sysfs.device.Netdev == "" {
+		return d.named(errNoNetdev)
+	}
+	netdev, err := open(sysfs.device.Netdev, sysfs)
+	if err == nil {
+		b.netdev = netdev
+	}
+	return d.named(err)
+}
+
+func (b *devx) port() Port {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.netdev
+}
+
+var (
+	errNoNetdev = errors.New("it has no network interface here: run in the network namespace that has it, with the port in Ethernet mode")
+	errReadOnly = fmt.Errorf("changing the kernel's port before ControlNetdev: %w", errors.ErrUnsupported)
+)
+
+// sysfsPort reads the kernel's network interface.
+type sysfsPort struct {
+	host   host.Host
+	device uverbs.Device
+}
+
+func (p sysfsPort) read(attribute string) (string, error) {
+	if p.device.Netdev == "" {
+		return "", errNoNetdev
+	}
+	return host.ReadText(p.host, path.Join("/sys/class/net", p.device.Netdev, attribute))
+}
+
+func (p sysfsPort) number(attribute string) (int, error) {
+	text, err := p.read(attribute)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(text)
+}
+
+func (p sysfsPort) MAC() (mac packet.MAC, err error) {
+	text, err := p.read("address")
+	if err != nil {
+		return mac, err
+	}
+	address, err := net.ParseMAC(text)
+	if err != nil || len(address) != len(mac) {
+		return mac, fmt.Errorf("interface %q has no Ethernet address: put the port in Ethernet mode", p.device.Netdev)
+	}
+	return packet.MAC(address), nil
+}
+
+// MTU gives the present one as the largest, since it cannot be changed.
+func (p sysfsPort) MTU() (current, largest int, err error) {
+	current, err = p.number("mtu")
+	return current, current, err
+}
+
+func (p sysfsPort) Link() (Link, error) {
+	state, err := p.read("operstate")
+	if state != "up" {
+		return Link{}, err
+	}
+	speed, _ := p.number("speed") // unreadable or -1 if unknown
+	return Link{Up: true, Mbps: max(speed, 0)}, nil
+}
+
+func (sysfsPort) SetMTU(int) error       { return errReadOnly }
+func (sysfsPort) SetUp(bool) error       { return errReadOnly }
+func (sysfsPort) SetFilter(Filter) error { return errReadOnly }
+func (sysfsPort) Close() error           { return nil }
