@@ -150,7 +150,7 @@ func parse(r io.Reader) (Message, error) {
 		return Message{}, fmt.Errorf("not a vhost-user message: version %d, with %d bytes of payload", h.Flags&versionMask, h.Size)
 	}
 	m := Message{Request: h.Request, Flags: h.Flags &^ versionMask, Payload: make([]byte, h.Size)}
-	if _, err := io.ReadFull(r, m.Payload); err == io.EOF { //nolint:errorlint // ReadFull returns it bare
+	if _, err := io.ReadFull(r, m.Payload); err == io.EOF {
 		return Message{}, io.ErrUnexpectedEOF
 	} else if err != nil {
 		return Message{}, err
@@ -165,8 +165,10 @@ type fdReader struct {
 }
 
 func (r *fdReader) Read(data []byte) (int, error) {
-	n, fds, err := unixsock.Read(r.conn, data, MaxRegions-len(r.fds))
-	r.fds = append(r.fds, fds...)
+	n, fds, err := unixsock.Read(r.conn, data, MaxRegions+1)
+	if r.fds = append(r.fds, fds...); len(r.fds) > MaxRegions {
+		return 0, fmt.Errorf("a message came with more than %d descriptors", MaxRegions)
+	}
 	if n == 0 && (err == nil || errors.Is(err, io.EOF)) {
 		err = io.EOF
 	}

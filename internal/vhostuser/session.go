@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/shm"
 	"github.com/gopmd/gopmd/internal/unixsock"
@@ -67,7 +69,7 @@ func (s *session) serve(conn *net.UnixConn) {
 	for err == nil {
 		err = s.answer(conn)
 	}
-	if errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE) {
 		err = errDisconnected
 	}
 	s.end(err)

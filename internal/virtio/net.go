@@ -55,13 +55,13 @@ type NetCommand uint16
 
 // Control commands (VIRTIO_NET_CTRL_*), and their data.
 const (
-	NetSetPromiscuous  NetCommand = 0<<8 | 0 // one byte, 0 or 1
-	NetSetAllMulticast NetCommand = 0<<8 | 1 // one byte, 0 or 1
-	NetSetMACTable     NetCommand = 1<<8 | 0 // unicast, then multicast: a le32 count and the addresses
-	NetSetMAC          NetCommand = 1<<8 | 1 // the address
-	NetAddVLAN         NetCommand = 2<<8 | 0 // le16
-	NetDeleteVLAN      NetCommand = 2<<8 | 1 // le16
-	NetSetPairs        NetCommand = 4<<8 | 0 // le16
+	NetSetPromiscuous  NetCommand = 0x0000 // one byte, 0 or 1
+	NetSetAllMulticast NetCommand = 0x0001 // one byte, 0 or 1
+	NetSetMACTable     NetCommand = 0x0100 // unicast, then multicast: a le32 count and the addresses
+	NetSetMAC          NetCommand = 0x0101 // the address
+	NetAddVLAN         NetCommand = 0x0200 // le16
+	NetDeleteVLAN      NetCommand = 0x0201 // le16
+	NetSetPairs        NetCommand = 0x0400 // le16
 )
 
 // The device's answer to a control command.

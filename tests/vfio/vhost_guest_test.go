@@ -47,24 +47,27 @@ ip link set eth0 up
 ping -c 3 -w 60 -A 198.18.0.2
 `
 
-// TestVhostWithLinuxGuest joins a guest's split and packed devices. The packed
-// one takes no large packets, so the back end cuts those that the other sends.
+// TestVhostWithLinuxGuest joins a guest's split and packed devices, of two queues each.
+// The packed one takes no large packets, so the back end cuts those that the other sends.
 func TestVhostWithLinuxGuest(t *testing.T) {
 	lab := newVhostLab(t)
-	var backEnd, qemu []string
-	for i, options := range []string{"packed=off", "packed=on,guest_tso4=off,guest_tso6=off,guest_csum=off"} {
+	backEnd, qemu := []string{"--rxq=2", "--txq=2"}, []string(nil)
+	for i, c := range []struct{ port, socket, device string }{
+		{"client=0", "reconnect=1", "packed=off"},
+		{"client=1", "server=on", "packed=on,guest_tso4=off,guest_tso6=off,guest_csum=off"},
+	} {
 		socket := lab.path(fmt.Sprint("s", i))
-		backEnd = append(backEnd, "--vdev", fmt.Sprintf("net_vhost%d,tso=1,iface=%s", i, socket))
-		qemu = append(qemu, "-chardev", fmt.Sprintf("socket,id=c%d,reconnect=1,path=%s", i, socket),
-			"-netdev", fmt.Sprintf("vhost-user,id=n%d,chardev=c%[1]d", i),
-			"-device", fmt.Sprintf("virtio-net-pci,netdev=n%d,vectors=0,romfile=,disable-legacy=on,%s", i, options))
+		backEnd = append(backEnd, "--vdev", fmt.Sprintf("net_vhost%d,tso=1,iface=%s,%s", i, socket, c.port))
+		qemu = append(qemu, "-chardev", fmt.Sprintf("socket,id=c%d,path=%s,%s", i, socket, c.socket),
+			"-netdev", fmt.Sprintf("vhost-user,id=n%d,chardev=c%[1]d,queues=2", i),
+			"-device", fmt.Sprintf("virtio-net-pci,netdev=n%d,mq=on,vectors=0,romfile=,disable-legacy=on,%s", i, c.device))
 	}
 	kill := lab.forward(t, backEnd...)
 	testenv.Eventually(t, "the back end to listen", func() bool {
-		_, err := os.Stat(lab.path("s1"))
+		_, err := os.Stat(lab.path("s0"))
 		return err == nil
 	})
-	g := guest.Start(t, guest.Config{SharedMemory: true, Modules: []string{"virtio_pci", "virtio_net"}, Args: qemu}, vhostGuestScript)
+	g := guest.Start(t, guest.Config{CPUs: 2, SharedMemory: true, Modules: []string{"virtio_pci", "virtio_net"}, Args: qemu}, vhostGuestScript)
 	g.Expect("packed 01, takes TSO 10, sends TSO 11")
 	g.Expect("3 packets received")
 	for range 2 {
@@ -73,5 +76,5 @@ func TestVhostWithLinuxGuest(t *testing.T) {
 		kill = lab.forward(t, backEnd...)
 		g.Expect("copied to")
 	}
-	t.Log(g.Wait())
+	g.Wait()
 }

@@ -17,8 +17,8 @@ const (
 	// The front end implements these, but only if the back end agrees.
 	frontEndFeatures = virtio.NetControlQueue | virtio.NetControlRx | virtio.NetGuestAnnounce | virtio.NetMTU
 
-	// A guest that may send large packets. It may always be sent them, which
-	// lets a port without TSO take over a running guest from one of DPDK's.
+	// As in DPDK, Options.TSO decides only whether hostTSO is offered: what the
+	// guest may send.
 	hostTSO  = virtio.NetHostTSO4 | virtio.NetHostTSO6 | virtio.NetHostECN
 	guestTSO = virtio.NetGuestTSO4 | virtio.NetGuestTSO6 | virtio.NetGuestECN
 )

@@ -44,9 +44,6 @@ func (r *ring) packedAvailable(position uint16) bool {
 }
 
 func (r *ring) gatherPacked(buffers []buffer) int {
-	if !r.packedAvailable(r.next) {
-		return 0
-	}
 	descs := r.descs[r.next&^virtio.PackedWrap:]
 	descs = descs[:min(len(buffers), len(descs))]
 	if r.writes {

@@ -25,6 +25,7 @@ type ring struct {
 	descs     []descriptor
 	next      uint16 // a split ring's index, or a packed ring's position and wrap counter
 	limit     uint16 // split: the available index, as last read
+	lastHead  uint16 // split: the descriptor that complete returned last
 	moved     int    // how far next has come since publish
 	isPacked  bool
 	writes    bool // the guest receives on it
@@ -141,7 +142,8 @@ func (r *ring) available(at uint16) (bool, error) {
 }
 
 // gather stores the simple buffers from next on in a prefix of buffers, and
-// returns that. Whatever is odd or wrong ends it, and is left to walk.
+// returns that. Whatever is odd or wrong ends it, and is left to walk. A chain
+// must be available.
 func (r *ring) gather(buffers []buffer) []buffer {
 	if r.isPacked {
 		return buffers[:r.gatherPacked(buffers)]

@@ -47,7 +47,7 @@ func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 		err = cause
 	})
 	rx.freeHeld(q, bufs)
-	if err != nil && err != errStalled { //nolint:errorlint // never wrapped
+	if err != nil && !errors.Is(err, errStalled) {
 		q.Count(ethdev.RxError, 1)
 		r.fail(err)
 	}
@@ -65,6 +65,9 @@ func (rx *receiver) freeHeld(q *ethdev.Queue, bufs []mbuf.Buf) {
 // receive takes no more frames than bufs has room for, those that it drops included.
 func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 	for left, reach := len(bufs), chunk; left > 0; {
+		if available, err := r.available(r.next); !available {
+			return err
+		}
 		n := rx.copyRun(q, r, bufs, min(left, reach))
 		if reach = chunk; n == 0 {
 			if err := rx.copyFrame(q, r, bufs); err != nil {

@@ -30,16 +30,13 @@ func (r *ring) splitAvailable(at uint16, wanted int) (int, error) {
 }
 
 func (r *ring) gatherSplit(buffers []buffer) int {
-	n, _ := r.splitAvailable(r.next, len(buffers)) // walk meets the error again
-	if n == 0 {
-		return 0
-	}
+	_, _ = r.splitAvailable(r.next, len(buffers)) // a bad index is met again once the good ones are used
 	heads := r.split.AvailRing[int(r.next)&(len(r.descs)-1):]
-	heads = heads[:min(n, len(buffers), len(heads))]
-	// Most drivers use neighbouring descriptors.
-	if first := int(virtio.LE16(heads[0])); first < len(r.descs) {
-		bulk.Prefetch(shm.AddrOf(&r.descs[first]), len(heads)*virtio.DescLen)
-	}
+	heads = heads[:min(int(r.limit-r.next), len(buffers), len(heads))]
+	// Most drivers use descriptors in turn. Guessing so overlaps their cache
+	// misses with that of the heads.
+	bulk.Prefetch(shm.AddrOf(&heads[0]), 2*len(heads))
+	bulk.Prefetch(shm.AddrOf(&r.descs[int(r.lastHead+1)&(len(r.descs)-1)]), len(heads)*virtio.DescLen)
 	return readSplit(buffers, heads, r.descs, &r.recent, r.direction())
 }
 
@@ -68,6 +65,7 @@ func (r *ring) completeSplit(buffers []buffer) {
 	for i := range buffers {
 		setUsed(&used[i], buffers[i].id, buffers[i].len)
 	}
+	r.lastHead = uint16(buffers[len(buffers)-1].id)
 }
 
 // setUsed leaves alone an element that is right already, as it is lap after

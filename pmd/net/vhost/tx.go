@@ -47,7 +47,7 @@ func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		r.publish()
 		err = cause
 	})
-	if err != nil && err != errStalled { //nolint:errorlint // never wrapped
+	if err != nil && !errors.Is(err, errStalled) {
 		tx.freeFrame(q)
 		q.Refuse(ethdev.TxLinkDown)
 		r.fail(err)
@@ -59,20 +59,23 @@ func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 
 func (tx *sender) send(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 	for reach := chunk; tx.taken < len(bufs); {
+		if available, err := r.available(r.next); !available {
+			return err
+		}
 		if rest := bufs[tx.taken:]; tx.copyRun(r, rest[:min(len(rest), reach)]) {
 			reach = chunk
 			continue
 		}
 		reach = 1 // the next is likely to be as odd
 
-		switch err := tx.sendPacket(q, r, &bufs[tx.taken]); err { //nolint:errorlint // never wrapped
-		case nil:
+		switch err := tx.sendPacket(q, r, &bufs[tx.taken]); {
+		case err == nil:
 			tx.taken++
-		case errNeverFits:
+		case errors.Is(err, errNeverFits):
 			tx.discard(q, ethdev.TxTooLong, bufs)
-		case errMalformed:
+		case errors.Is(err, errMalformed):
 			tx.discard(q, ethdev.TxMalformed, bufs)
-		case errNoBuffer:
+		case errors.Is(err, errNoBuffer):
 			tx.discard(q, ethdev.TxNoBuffer, bufs)
 		default:
 			return err
