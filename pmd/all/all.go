@@ -6,6 +6,7 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/afpacket"
 	_ "github.com/gopmd/gopmd/pmd/net/afxdp"
 	_ "github.com/gopmd/gopmd/pmd/net/memif"
+	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"
 	_ "github.com/gopmd/gopmd/pmd/net/null"
 	_ "github.com/gopmd/gopmd/pmd/net/pcap"
 	_ "github.com/gopmd/gopmd/pmd/net/ringnet"

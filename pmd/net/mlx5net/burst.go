@@ -1,0 +1,105 @@
+package mlx5net
+
+import (
+	"encoding/binary"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+// The loops that ordinary packets pass through.
+
+const (
+	// receivedOpOwn is the OpOwn of a plain received frame, but for the owner bit.
+	receivedOpOwn = uint8(prm.CQEResponseSend) << 4
+	// ignoredOpOwn is the solicited-event bit.
+	ignoredOpOwn = 1 << 1
+
+	// Bits of a completion's HeaderTypes.
+	transportType = 7 << 4 // zero unless TCP or UDP
+	fragment      = 1 << 7
+
+	customerTPID = 0x8100
+	serviceTPID  = 0x88a8
+)
+
+// expectation describes the completions of ordinary frames.
+type expectation struct {
+	owner      uint32 // 0 or 1
+	slot, mask uint32 // the first one's counter, and the bits of it that count
+	longest    uint32
+}
+
+// harvestGo completes posted buffers and copies them to out, until that is full
+// or a completion is absent or unusual.
+func harvestGo(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, bytes int) {
+	posted, entries = posted[:len(out)], entries[:len(out)]
+	mask := want.mask<<16 | uint32(^uint8(ignoredOpOwn))
+	tail := want.slot<<16 | uint32(receivedOpOwn) | want.owner
+	for i, b := range posted {
+		c := &entries[i]
+		if fromBigEndian(barrier.LoadAcquire32(c.Tail()))&mask != tail {
+			return i, bytes
+		}
+		barrier.FromDevice()
+		length := c.ByteCount.Get()
+		if length-1 >= want.longest {
+			return i, bytes
+		}
+		b.SetLen(int(length))
+		annotate(b, c)
+		out[i], bytes, tail = b, bytes+int(length), tail+1<<16
+	}
+	return len(out), bytes
+}
+
+func fromBigEndian(word uint32) uint32 {
+	var b prm.BE32
+	binary.NativeEndian.PutUint32(b[:], word)
+	return b.Get()
+}
+
+// annotate gives a new packet what the adapter found out about it.
+func annotate(b mbuf.Buf, c *prm.CQE) {
+	types := c.HeaderTypes
+	b.SetChecksum(checksumState(c.Checks, types))
+	if c.RSSHashType != 0 {
+		b.SetRSSHash(c.RSSHash.Get())
+	}
+	if types&prm.CQEVLANStripped != 0 {
+		b.SetVLAN(mbuf.VLAN{TPID: customerTPID, TCI: c.VLAN.Get()})
+	}
+}
+
+func checksumState(checks, types uint8) mbuf.Checksum {
+	switch {
+	case types&transportType == 0 || types&fragment != 0:
+		return mbuf.ChecksumUnknown
+	case checks&prm.CQEL4OK != 0:
+		return mbuf.ChecksumGood
+	}
+	return mbuf.ChecksumBad
+}
+
+// offerGo points scatter entries, which have their size and key, at new buffers.
+func offerGo(scatter []prm.DataSeg, bufs []mbuf.Buf) {
+	scatter = scatter[:len(bufs)]
+	for i, b := range bufs {
+		scatter[i].Addr.Set(uint64(b.Addr()))
+	}
+}
+
+// gatherGo points a segment at each packet and copies it to held, until one is
+// chained, needs an offload or is not of pool, which has that key.
+func gatherGo(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key uint32) int {
+	segments, held = segments[:len(bufs)], held[:len(bufs)]
+	for i, b := range bufs {
+		if b.Chained() || b.Offloads() != 0 || b.DataPool() != pool {
+			return i
+		}
+		segments[i].Set(uint32(b.Len()), key, uint64(b.Addr()))
+		held[i] = b
+	}
+	return len(bufs)
+}

@@ -1,0 +1,16 @@
+package mlx5net
+
+import (
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+func harvest(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, bytes int) {
+	return harvestGo(out, posted, entries, want)
+}
+
+func offer(scatter []prm.DataSeg, bufs []mbuf.Buf) { offerGo(scatter, bufs) }
+
+func gather(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key uint32) int {
+	return gatherGo(segments, held, bufs, pool, key)
+}

@@ -1,0 +1,284 @@
+package mlx5net
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+const (
+	defaultDescriptors = 512
+	minDescriptors     = 64
+	// frameOverhead is what ethdev lets a frame add to the MTU. That is one tag
+	// more than the adapter's port does.
+	frameOverhead = packet.EthernetLen + 2*packet.VLANLen
+)
+
+// device is the control side of a port.
+type device struct {
+	adapter *mlx5.Device
+	options Options
+	setup   ethdev.Setup
+	info    ethdev.Info
+	limits  limits
+	poolKey uint32
+
+	domain, tis mlx5.Object
+	counters    mlx5.Object
+	receivers   []*receiver
+	senders     []*sender
+	steering    steering
+	restore     mlx5.Closers // the port's settings, by Stop
+	parts       mlx5.Closers // what outlives the queues
+
+	outOfBuffer uint32 // as last read
+	missed      uint64
+	fault       atomic.Pointer[error] // why a queue gave up
+}
+
+func (d *device) open() (err error) {
+	if !d.adapter.Caps().General.Ethernet {
+		return errors.New("its port is InfiniBand: set LINK_TYPE to ETH with mstconfig")
+	}
+	if d.limits, err = findLimits(d.adapter, d.options, d.setup.Config); err != nil {
+		return err
+	}
+	if err := d.describe(); err != nil {
+		return err
+	}
+	if d.poolKey, err = d.adapter.PoolKey(d.setup.Pool); err != nil {
+		return fmt.Errorf("registering the pool: %w", err)
+	}
+	if err := d.makeShared(); err != nil {
+		return err
+	}
+	for i := range d.setup.RxQueues {
+		if err := d.addReceiver(); err != nil {
+			return fmt.Errorf("receive queue %d: %w", i, err)
+		}
+	}
+	for i := range d.setup.TxQueues {
+		if err := d.addSender(); err != nil {
+			return fmt.Errorf("transmit queue %d: %w", i, err)
+		}
+	}
+	if err := d.setPortMTU(d.info.MTU); err != nil {
+		return err
+	}
+	if err := d.startSteering(); err != nil {
+		return err
+	}
+	return d.adapter.Port().SetUp(true)
+}
+
+func (d *device) describe() error {
+	port := d.adapter.Port()
+	mac, err := port.MAC()
+	if err != nil {
+		return err
+	}
+	if mac == (packet.MAC{}) { // a virtual function that was given none
+		mac = packet.RandomMAC()
+	}
+	mtu, largest, err := port.MTU()
+	if err != nil {
+		return err
+	}
+	d.restore.Push(mlx5.CloserFunc(func() error { return port.SetMTU(mtu) }))
+	d.info = ethdev.Info{
+		Driver: driverName, MAC: mac, RSSFields: packet.HashAll, Offloads: mbuf.OffloadVLAN,
+		MaxMTU: min(largest-packet.VLANLen, d.limits.scatter*d.setup.Pool.DataRoom()-frameOverhead),
+	}
+	if d.info.MaxMTU < 1 {
+		return fmt.Errorf("no frame fits buffers of %d bytes and a port MTU of %d: use a pool with more data room", d.setup.Pool.DataRoom(), largest)
+	}
+	// Starting at the wanted MTU saves making the rings twice. ethdev refuses a bad one.
+	if wanted := d.setup.MTU; wanted > mtu && wanted <= d.info.MaxMTU {
+		d.info.MTU = wanted
+	} else {
+		d.info.MTU = min(mtu, d.info.MaxMTU)
+	}
+	if d.limits.checksum {
+		d.info.Offloads |= mbuf.OffloadChecksum
+	}
+	if d.limits.tsoPayload > 0 {
+		d.info.Offloads |= mbuf.OffloadSegmentation
+	}
+	return nil
+}
+
+// makeShared makes the objects that all queues name.
+func (d *device) makeShared() (err error) {
+	if d.domain, err = d.adapter.NewTransportDomain(); err != nil {
+		return err
+	}
+	d.parts.Push(d.domain)
+	in := prm.CreateTISIn.Command(prm.OpCreateTIS, 0)
+	prm.TiscTransportDomain.Set(prm.CreateTISContext.In(in), d.domain.Number())
+	if d.tis, err = d.create(&d.parts, in); err != nil {
+		return err
+	}
+	d.counters, err = d.create(&d.parts, prm.In.Command(prm.OpAllocQCounter, 0))
+	return err
+}
+
+func (d *device) create(owner *mlx5.Closers, in []byte) (mlx5.Object, error) {
+	object, err := d.adapter.Create(in, nil)
+	if err == nil {
+		owner.Push(object)
+	}
+	return object, err
+}
+
+func (d *device) newUAR() (*mlx5.UAR, error) {
+	uar, err := d.adapter.NewUAR()
+	if err == nil {
+		d.parts.Push(uar)
+	}
+	return uar, err
+}
+
+func (d *device) Info() ethdev.Info                  { return d.info }
+func (d *device) Receiver(queue int) ethdev.Receiver { return d.receivers[queue] }
+func (d *device) Sender(queue int) ethdev.Sender     { return d.senders[queue] }
+
+// fail takes the port down for good. Any goroutine may call it.
+func (d *device) fail(err error) {
+	if !errors.Is(err, errStopped) && d.fault.CompareAndSwap(nil, &err) {
+		d.setup.Log.Error().Err(err).Msg("the port is down until it is opened again")
+	}
+}
+
+// failure is nil while the port can work. Any goroutine may call it.
+func (d *device) failure() error {
+	if err := d.fault.Load(); err != nil {
+		return *err
+	}
+	return d.adapter.Err()
+}
+
+func (d *device) Link() ethdev.Link {
+	var link mlx5.Link
+	err := d.failure()
+	if err == nil {
+		link, err = d.adapter.Port().Link()
+	}
+	switch {
+	case err != nil:
+		return ethdev.Link{Reason: err.Error()}
+	case !link.Up:
+		return ethdev.Link{Reason: "no carrier"}
+	}
+	return ethdev.Link{Up: true, Mbps: link.Mbps}
+}
+
+// Drops extends the adapter's 32-bit count of frames that found no buffer.
+func (d *device) Drops() map[ethdev.DropReason]uint64 {
+	in, out := prm.QueryQCounterIn.Command(prm.OpQueryQCounter, 0), prm.QueryQCounterOut.New()
+	prm.QueryQCounterID.Set(in, d.counters.Number())
+	if err := d.counters.Query(in, out); err != nil {
+		d.setup.Log.Debug().Err(err).Msg("cannot read the adapter's drops")
+	} else {
+		now := prm.QCounterOutOfBuffer.Get(out)
+		d.missed += uint64(now - d.outOfBuffer)
+		d.outOfBuffer = now
+	}
+	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed}
+}
+
+// SetMTU never lets the port admit a frame that the rings cannot hold.
+func (d *device) SetMTU(mtu int) error {
+	first, second := d.fitRings, d.setPortMTU
+	if mtu < d.info.MTU {
+		first, second = second, first
+	}
+	if err := first(mtu); err != nil {
+		return err
+	}
+	if err := second(mtu); err != nil {
+		return errors.Join(err, first(d.info.MTU))
+	}
+	d.info.MTU = mtu
+	return nil
+}
+
+func (d *device) setPortMTU(mtu int) error { return d.adapter.Port().SetMTU(mtu + packet.VLANLen) }
+
+// fitRings replaces the receive rings if frames of that MTU need another number
+// of buffers, since a ring's stride is fixed.
+func (d *device) fitRings(mtu int) (err error) {
+	stride := d.strideFor(mtu)
+	if stride == d.receivers[0].newest.stride {
+		return nil
+	}
+	var rings []*rxRing
+	var undo mlx5.Closers
+	defer undo.CloseIfFailed(&err)
+	for _, r := range d.receivers {
+		ring, err := d.newRxRing(r.uar, stride)
+		if err != nil {
+			return fmt.Errorf("making receive rings for MTU %d: %w", mtu, err)
+		}
+		undo.Push(ring)
+		rings = append(rings, ring)
+	}
+	if err := d.steering.point(rings, d.steering.rss.Table); err != nil {
+		return errors.Join(err, d.steering.point(d.rings(), d.steering.rss.Table))
+	}
+	for i, r := range d.receivers {
+		d.missed += r.replace(rings[i])
+	}
+	return nil
+}
+
+// strideFor returns the buffers for each frame, which must be a power of two.
+func (d *device) strideFor(mtu int) int {
+	stride := 1
+	for stride*d.setup.Pool.DataRoom() < mtu+frameOverhead {
+		stride *= 2
+	}
+	return stride
+}
+
+func (d *device) rings() (rings []*rxRing) {
+	for _, r := range d.receivers {
+		rings = append(rings, r.newest)
+	}
+	return rings
+}
+
+func (d *device) Stop() error {
+	errs := []error{d.steering.close()}
+	for _, r := range d.receivers {
+		errs = append(errs, r.newest.queue.Close())
+	}
+	for _, s := range d.senders {
+		errs = append(errs, s.queue.Close())
+	}
+	if err := d.restore.Close(); !errors.Is(d.adapter.Err(), mlx5.ErrFailed) {
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+func (d *device) Close() error {
+	var errs []error
+	for _, r := range d.receivers {
+		errs = append(errs, r.close())
+	}
+	for _, s := range d.senders {
+		errs = append(errs, s.close())
+	}
+	return errors.Join(append(errs, d.parts.Close(), d.adapter.Close())...)
+}
+
+func descriptors(config ethdev.Config) int {
+	return max(cmp.Or(config.Descriptors, defaultDescriptors), minDescriptors)
+}

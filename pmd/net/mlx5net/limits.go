@@ -1,0 +1,119 @@
+package mlx5net
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/bits"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// These are DPDK's too.
+const (
+	maxRequestSegments  = 60
+	maxScatter          = 32
+	maxTableSize        = 512
+	maxTSOHeader        = 192
+	defaultInlineMax    = 290
+	defaultInlineShared = 268
+	defaultInlineQueues = 8
+)
+
+const (
+	// headerSegments are a request's control and Ethernet segments.
+	headerSegments = 2
+	// minRequestSegments holds the longest TSO header and some pointers.
+	minRequestSegments = 16
+	maxSendBlocks      = 1 << 15
+	// l2Inline is a tagged Ethernet header.
+	l2Inline = packet.EthernetLen + packet.VLANLen
+)
+
+// limits is what the adapter's capabilities and the options allow.
+type limits struct {
+	descriptors int // buffers in a receive ring, and packets in a send ring
+	scatter     int // the most buffers for a received frame
+	tableSize   int
+	sendBlocks  int
+	segments    int // in a send request
+
+	checksum, insertVLAN, multiPacket  bool
+	tsoPayload                         int
+	inlineMode                         uint32
+	inlineMin, inlineMax, inlineShared int
+}
+
+func findLimits(adapter *mlx5.Device, o Options, config ethdev.Config) (l limits, err error) {
+	caps := adapter.Caps()
+	general, eth := caps.Page(prm.CapTypeGeneral), caps.Page(prm.CapTypeEthernet)
+	l = limits{
+		descriptors: descriptors(config),
+		tableSize:   min(maxTableSize, 1<<prm.EthCapRSSTable.Get(eth)),
+		segments:    min(maxRequestSegments, int(prm.CapMaxWQESizeSQ.Get(general))/prm.SegmentSize),
+		checksum:    prm.EthCapChecksum.Get(eth),
+		insertVLAN:  prm.EthCapWQEVLANInsert.Get(eth),
+	}
+	scatter := min(maxScatter, l.descriptors/4, int(prm.CapMaxWQESizeRQ.Get(general))/prm.SegmentSize)
+	longest := int(min(caps.General.MaxWQEntries, caps.General.MaxCQEntries, maxSendBlocks))
+	switch {
+	case !prm.CapEthNetOffloads.Get(general) || scatter < 1 || l.segments < minRequestSegments:
+		return l, errors.New("its firmware offers no Ethernet queues")
+	case l.descriptors > longest:
+		return l, fmt.Errorf("%d descriptors: this adapter allows %d", l.descriptors, longest)
+	case config.RxQueues > l.tableSize:
+		return l, fmt.Errorf("%d receive queues: this adapter spreads packets over at most %d", config.RxQueues, l.tableSize)
+	case o.StripVLAN && !prm.EthCapVLAN.Get(eth):
+		return l, errors.New("this adapter cannot strip VLAN tags: drop vlan_strip")
+	}
+	l.scatter = 1 << (bits.Len(uint(scatter)) - 1)
+	if log := prm.EthCapMaxLSO.Get(eth); log > 0 && l.checksum {
+		l.tsoPayload = 1 << min(log, 30)
+	}
+	if l.inlineMode, err = inlineMode(adapter); err != nil {
+		return l, err
+	}
+	l.chooseInlining(o, config.TxQueues)
+	l.multiPacket = prm.EthCapEnhancedMultiPktSendWQE.Get(eth) && !o.NoMultiPacket && l.inlineMin == 0
+	if l.sendBlocks = l.descriptors; l.inlineMax+l.inlineShared > 0 {
+		l.sendBlocks = min(4*l.descriptors, longest)
+	}
+	return l, nil
+}
+
+// inlineMode returns which headers the adapter must find in a request itself.
+func inlineMode(adapter *mlx5.Device) (uint32, error) {
+	switch prm.EthCapWQEInlineMode.Get(adapter.Caps().Page(prm.CapTypeEthernet)) {
+	case prm.CapInlineNotRequired:
+		return prm.InlineNone, nil
+	case prm.CapInlineByVport:
+		out := prm.QueryVportOut.New()
+		err := adapter.Exec(prm.In.Command(prm.OpQueryNICVportContext, 0), out)
+		return prm.VportMinInline.Get(prm.QueryVportContext.In(out)), err
+	}
+	return prm.InlineL2, nil
+}
+
+func (l *limits) chooseInlining(o Options, queues int) {
+	switch l.inlineMode {
+	case prm.InlineNone:
+	case prm.InlineL2:
+		l.inlineMin = l2Inline
+	case prm.InlineIP:
+		l.inlineMin = l2Inline + packet.IPv6Len
+	default: // transport or inner headers
+		l.inlineMin = maxTSOHeader
+	}
+	// Leave room for a tag and a pointer.
+	room := (l.segments - headerSegments - 2) * prm.SegmentSize
+	if o.InlineMin > 0 {
+		l.inlineMin = min(max(l.inlineMin, o.InlineMin, l2Inline), room)
+	}
+	if queues >= cmp.Or(o.InlineQueues, defaultInlineQueues) {
+		l.inlineMax = min(max(cmp.Or(o.InlineMax, defaultInlineMax), 0), room)
+		l.inlineShared = min(max(cmp.Or(o.InlineMultiPacket, defaultInlineShared), 0), room)
+	}
+}

@@ -1,0 +1,124 @@
+// Package mlx5net is the net_mlx5 driver, for the Ethernet ports of ConnectX-4
+// and later adapters and of BlueField. It needs no rdma-core.
+//
+// A port is named by its PCI address. It spreads packets over its queues by
+// RSS, checks and finishes TCP and UDP checksums, cuts large TCP packets, and
+// inserts and strips VLAN tags. Frames longer than a buffer arrive chained.
+//
+// The keys are txq_mpw_en, txq_inline_min, txq_inline_max, txq_inline_mpw,
+// txqs_min_inline, vlan_strip and multicast, as in [Options].
+package mlx5net
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/packet"
+)
+
+const (
+	driverName = "net_mlx5"
+	maxInline  = 960
+	maxGroups  = 64
+)
+
+// Options describes a port. Only Address is required.
+type Options struct {
+	// Address, such as "0000:03:00.0", is also the port's name.
+	Address string
+	// StripVLAN (vlan_strip) moves a received frame's 802.1Q tag to [mbuf.Buf.VLAN].
+	StripVLAN bool
+	// Multicast (multicast, repeated) lists up to 64 groups to receive. If it is
+	// empty, all are received.
+	Multicast []packet.MAC
+
+	// NoMultiPacket (txq_mpw_en=0) gives each sent packet a request of its own.
+	NoMultiPacket bool
+	// InlineMin (txq_inline_min) is how many bytes of every sent packet to copy
+	// into its request, if more than the adapter demands. It implies NoMultiPacket.
+	InlineMin int
+	// InlineMax (txq_inline_max) and InlineMultiPacket (txq_inline_mpw) are the
+	// longest packets to copy whole into a request of their own and into a shared
+	// one: 290 and 268 bytes by default, none if negative, 960 at most. Copying
+	// spends CPU time to save the adapter a read.
+	InlineMax, InlineMultiPacket int
+	// InlineQueues (txqs_min_inline) is how many transmit queues the port must
+	// have for those two to apply: 8 by default.
+	InlineQueues int
+}
+
+func init() { ethdev.Register(ethdev.Driver{Name: driverName, PCI: mlx5.IDs(), Open: openArgs}) }
+
+func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+	o := Options{Address: args.Name()}
+	if _, err := pci.ParseAddress(o.Address); err != nil {
+		return nil, fmt.Errorf("%s: %s takes a PCI address, as in -a 03:00.0", o.Address, driverName)
+	}
+	// A key's zero means none, where an option's means the default.
+	limit := func(key string, dst *int, highest int) {
+		n := -1
+		if args.Int(key, &n, 0, highest); n == 0 {
+			*dst = -1
+		} else if n > 0 {
+			*dst = n
+		}
+	}
+	multiPacket := true
+	args.Bool("txq_mpw_en", &multiPacket)
+	o.NoMultiPacket = !multiPacket
+	args.Int("txq_inline_min", &o.InlineMin, 0, maxInline)
+	limit("txq_inline_max", &o.InlineMax, maxInline)
+	limit("txq_inline_mpw", &o.InlineMultiPacket, maxInline)
+	limit("txqs_min_inline", &o.InlineQueues, math.MaxInt32)
+	args.Bool("vlan_strip", &o.StripVLAN)
+	for _, text := range args.Strings("multicast") {
+		var group packet.MAC
+		if err := group.UnmarshalText([]byte(text)); err != nil {
+			return nil, fmt.Errorf("%s: multicast: %w", o.Address, err)
+		}
+		o.Multicast = append(o.Multicast, group)
+	}
+	if err := args.Err(); err != nil {
+		return nil, err
+	}
+	return Open(rt, o, config)
+}
+
+// Open opens the Ethernet port of a function. Each receive queue takes
+// config.Descriptors buffers from the pool, 512 by default.
+func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
+	return ethdev.NewPort(rt, driverName, o.Address, config, func(setup ethdev.Setup) (ethdev.Device, error) {
+		if err := o.check(); err != nil {
+			return nil, err
+		}
+		adapter, err := mlx5.Open(rt, o.Address, mlx5.ClassEth)
+		if err != nil {
+			return nil, err
+		}
+		d := &device{adapter: adapter, options: o, setup: setup}
+		if err := d.open(); err != nil {
+			return nil, errors.Join(err, d.Stop(), d.Close())
+		}
+		return d, nil
+	})
+}
+
+func (o Options) check() error {
+	if n := max(o.InlineMin, o.InlineMax, o.InlineMultiPacket); n > maxInline {
+		return fmt.Errorf("inlining %d bytes: choose at most %d", n, maxInline)
+	}
+	if len(o.Multicast) > maxGroups {
+		return fmt.Errorf("%d multicast groups: list at most %d, or none to receive all", len(o.Multicast), maxGroups)
+	}
+	for _, group := range o.Multicast {
+		if group[0]&1 == 0 {
+			return fmt.Errorf("%v is not a multicast group: use one such as 01:00:5e:00:00:01", group)
+		}
+	}
+	return nil
+}

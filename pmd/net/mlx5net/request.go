@@ -1,0 +1,199 @@
+package mlx5net
+
+import (
+	"encoding/binary"
+
+	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// This file writes send requests.
+
+const (
+	segmentsPerBlock = prm.BlockSize / prm.SegmentSize
+	// inlineStart is where a request's inline header starts, in the last bytes of
+	// its Ethernet segment.
+	inlineStart = headerSegments*prm.SegmentSize - 2
+	// countLen is the byte count before a packet that is inline in a shared request.
+	countLen     = 4
+	addressesLen = 12
+)
+
+func segmentsFor(bytes int) int { return (bytes + prm.SegmentSize - 1) / prm.SegmentSize }
+
+func (s *sender) ethSegment() *prm.EthSeg { return prm.View[prm.EthSeg](s.ring.Segment(1)) }
+
+// share makes room for at least so many segments in a multi-packet request,
+// whose packets all have the same checksum flags. It returns how many fit, or 0
+// if the ring is full.
+func (s *sender) share(segments int, checksums uint8) int {
+	if s.shared.checksums != checksums || s.shared.segments+segments > s.segments {
+		s.endShared()
+	}
+	used := max(s.shared.segments, headerSegments)
+	room := min(s.segments, s.ring.Free()*segmentsPerBlock) - used
+	if room < segments {
+		return 0
+	}
+	s.shared.segments, s.shared.checksums = used, checksums
+	return room
+}
+
+// endShared posts the multi-packet request, if it has any packets.
+func (s *sender) endShared() {
+	if s.shared.segments > headerSegments {
+		*s.ethSegment() = prm.EthSeg{Checksums: s.shared.checksums}
+		s.post(prm.WQEEnhancedMPSW, s.shared.segments)
+	}
+	s.shared.segments = 0
+}
+
+// postRun adds leading packets that need no work to a multi-packet request, and
+// returns their number.
+func (s *sender) postRun(bufs []mbuf.Buf) int {
+	if !s.multiPacket || s.inlineShared > 0 || bufs[0].Offloads() != 0 {
+		return 0
+	}
+	room := s.share(1, 0)
+	at := (int(s.ring.Head())*segmentsPerBlock + s.shared.segments) & (len(s.data) - 1)
+	slot := int(s.head) & (len(s.held) - 1)
+	n := min(len(bufs), room, s.vacant(), len(s.data)-at, len(s.held)-slot)
+	pool, key := s.keys.Last()
+	n = gather(s.data[at:], s.held[slot:], bufs[:n], pool, key)
+	s.shared.segments += n
+	s.head += uint16(n)
+	return n
+}
+
+// plan is how one packet is to be sent.
+type plan struct {
+	checksums uint8
+	mss       uint16 // 0 unless the adapter is to cut it
+	inline    int    // bytes of the packet to copy into the request
+	// Set by layOut:
+	shared   bool
+	segments int // that it takes, in a request of its own or a shared one
+}
+
+// layOut completes a plan, and registers the pools that it will point into.
+func (s *sender) layOut(b mbuf.Buf, p *plan) error {
+	tag, tagged := b.VLAN()
+	if p.shared = s.multiPacket && p.mss == 0 && !tagged && !b.Chained(); p.shared {
+		if b.Len() <= s.inlineShared {
+			p.inline, p.segments = b.Len(), segmentsFor(countLen+b.Len())
+			return nil
+		}
+		p.segments = 1
+		_, err := s.keys.Lookup(b)
+		return err
+	}
+	switch {
+	case p.mss != 0: // its headers, exactly
+	case b.Len() <= s.inlineMax:
+		p.inline = b.Len()
+	case tagged && (!s.insertVLAN || tag.TPID != customerTPID):
+		p.inline = min(b.Len(), max(s.inlineMin, packet.EthernetLen))
+	default:
+		p.inline = min(b.Len(), s.inlineMin)
+	}
+	p.segments = segmentsFor(inlineStart + headerLen(p.inline, tagged))
+	for skip := p.inline; !b.IsZero(); b = b.Next() {
+		if skip -= len(b.Bytes()); skip < 0 {
+			skip = 0
+			p.segments++
+			if _, err := s.keys.Lookup(b); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// headerLen returns the length of an inline header with so many of a packet's
+// bytes. A frame shorter than the least that an adapter may demand is padded.
+func headerLen(inline int, tagged bool) int {
+	if inline == 0 {
+		return 0
+	}
+	if tagged {
+		inline += packet.VLANLen
+	}
+	return max(inline, l2Inline)
+}
+
+// write posts a packet as laid out, and reports false if there is no room.
+func (s *sender) write(b mbuf.Buf, p *plan) bool {
+	switch {
+	case s.vacant() == 0:
+		return false
+	case p.shared:
+		return s.writeShared(b, p)
+	}
+	if s.endShared(); s.ring.Free() < mlx5.Blocks(p.segments) {
+		return false
+	}
+	at := s.writeHeader(b, p)
+	for skip, part := p.inline, b; !part.IsZero(); part = part.Next() {
+		if skip -= len(part.Bytes()); skip < 0 {
+			s.point(at, part, -skip)
+			at, skip = at+1, 0
+		}
+	}
+	s.hold(b)
+	if p.mss != 0 {
+		s.post(prm.WQETSO, at)
+	} else {
+		s.post(prm.WQESend, at)
+	}
+	return true
+}
+
+func (s *sender) writeShared(b mbuf.Buf, p *plan) bool {
+	if s.share(p.segments, p.checksums) == 0 {
+		return false
+	}
+	if at := s.shared.segments; p.inline > 0 {
+		s.ring.Data(at).ByteCount.Set(prm.InlineData | uint32(p.inline))
+		s.ring.Copy(at*prm.SegmentSize+countLen, b.Bytes())
+	} else {
+		s.point(at, b, b.Len())
+	}
+	s.shared.segments += p.segments
+	s.hold(b)
+	return true
+}
+
+// point aims a segment of the request at the last n bytes of one of a packet.
+func (s *sender) point(at int, part mbuf.Buf, n int) {
+	key, _ := s.keys.Lookup(part) // layOut has registered the pool
+	s.ring.Data(at).Set(uint32(n), key, uint64(part.Addr())+uint64(len(part.Bytes())-n))
+}
+
+// writeHeader fills in the Ethernet segment and the inline header, and returns
+// the next segment. The adapter inserts a tag only where there is no such header.
+func (s *sender) writeHeader(b mbuf.Buf, p *plan) int {
+	eth := s.ethSegment()
+	*eth = prm.EthSeg{Checksums: p.checksums}
+	eth.MSS.Set(p.mss)
+	tag, tagged := b.VLAN()
+	if p.inline == 0 {
+		if tagged {
+			eth.InlineSize.Set(prm.EthInsertVLAN)
+			binary.BigEndian.PutUint16(eth.InlineStart[:], tag.TCI)
+		}
+		return headerSegments
+	}
+	header := s.header[:headerLen(p.inline, tagged)]
+	if tagged {
+		b.CopyTo(header[:addressesLen], 0)
+		binary.BigEndian.PutUint32(header[addressesLen:], uint32(tag.TPID)<<16|uint32(tag.TCI))
+		b.CopyTo(header[addressesLen+packet.VLANLen:], addressesLen)
+	} else {
+		clear(header[b.CopyTo(header, 0):])
+	}
+	eth.InlineSize.Set(uint16(len(header)))
+	s.ring.Copy(inlineStart, header)
+	return segmentsFor(inlineStart + len(header))
+}
