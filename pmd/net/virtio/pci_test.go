@@ -215,6 +215,7 @@ func TestOpenErrors(t *testing.T) {
 		device.Address():                             "the device has 2",
 		device.Address() + ",queue_size=100":         "power of two",
 		device.Address() + ",path=x":                 "packed_vq",
+		"virtio_user0,path=x,iface=tap0":             "use net_tap",
 		"net_virtio0":                                "takes a PCI address",
 		"net_virtio_user0":                           "add path=",
 		"virtio_user0,path=" + t.TempDir():           "is not a socket",

@@ -40,6 +40,8 @@ type ring struct {
 	isPacked, inOrder bool
 	platform          bool // VIRTIO_F_ORDER_PLATFORM: the device is not another CPU
 	virtual           bool // the device takes virtual addresses, not IOVAs
+	// relisted says that the available ring no longer holds 0, 1, 2 and so on.
+	relisted bool
 
 	split  virtio.Split
 	packed virtio.Packed
@@ -137,6 +139,10 @@ func describePacked(descs []virtio.PackedDesc, bufs []mbuf.Buf, id, flags, later
 // list enters n consecutive ids in a split ring's available ring. It stores only
 // what differs, so the device keeps its copy of those cache lines.
 func (r *ring) list(id uint16, n int) {
+	if r.relisted = r.relisted || id != r.offered&r.mask; !r.relisted {
+		r.offered += uint16(n)
+		return
+	}
 	for n > 0 {
 		slot, count := r.run(r.offered, n)
 		entries := r.split.AvailRing[slot:][:count]

@@ -37,7 +37,7 @@ type receiver struct {
 	// kickInDoubt says that the device may have asked for a kick as the last
 	// refill was published. Finding out takes a fence, which can wait for a lull.
 	kickInDoubt bool
-	lengths     [chunk]uint32
+	run         frames
 
 	// A packet that lacks some of its buffers, and its header.
 	partial mbuf.Buf
@@ -132,7 +132,8 @@ func (rx *receiver) refill(q *ethdev.Queue, r *ring, idle bool) {
 }
 
 func (rx *receiver) collect(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes int, err error) {
-	for waiting := 0; n < len(bufs); {
+	// After an odd packet the next is likely to be odd too, so a run is tried on it alone.
+	for waiting, reach := 0, chunk; n < len(bufs); {
 		if waiting == 0 {
 			// Looking again would pull a line from the device, for few packets.
 			if n > 0 && r.used&r.mask != 0 {
@@ -143,8 +144,9 @@ func (rx *receiver) collect(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes
 			}
 		}
 		if r.ids == nil && rx.lacks == 0 {
-			count, length := rx.takeRun(r, bufs[n:min(len(bufs), n+waiting)], q.MaxFrame())
+			count, length := rx.takeRun(r, bufs[n:min(len(bufs), n+waiting, n+reach)], q.MaxFrame())
 			if n, bytes, waiting = n+count, bytes+length, waiting-count; count > 0 {
+				reach = chunk
 				continue
 			}
 		}
@@ -152,7 +154,7 @@ func (rx *receiver) collect(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes
 		if b, err = rx.takeOne(q, r); err != nil {
 			break
 		}
-		if waiting--; !b.IsZero() {
+		if waiting, reach = waiting-1, 1; !b.IsZero() {
 			bufs[n] = b
 			n, bytes = n+1, bytes+b.Len()
 		}
@@ -163,24 +165,59 @@ func (rx *receiver) collect(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes
 // takeRun receives packets that came in ring order, in one buffer each.
 func (rx *receiver) takeRun(r *ring, out []mbuf.Buf, maxFrame int) (n, bytes int) {
 	slot, count := r.run(r.used, min(len(out), chunk))
-	lengths, longest := rx.lengths[:count], uint32(min(maxFrame, rx.capacity))
-	if !r.isPacked {
-		bulk.Prefetch(shm.AddrOf(&r.split.UsedRing[slot]), count*usedElemLen)
-	}
-	held := r.bufs[slot:][:count]
-	for _, b := range held {
-		bulk.Prefetch(b.Addr()-headerLen, headerLen+1)
-	}
+	lengths, longest := rx.run.lengths[:count], uint32(min(maxFrame, rx.capacity))
 	if r.isPacked {
 		count = packedLengths(lengths, r.packed.Desc[slot:], uint16(slot), longest)
 	} else {
+		bulk.Prefetch(shm.AddrOf(&r.split.UsedRing[slot]), count*usedElemLen)
 		count = splitLengths(lengths, r.split.UsedRing[slot:], uint32(slot), longest)
 	}
-	mergeable := r.session.features.Has(virtio.NetMergeable)
-	n, bytes = finishPlain(out, held[:count], lengths, mergeable)
+	held := r.bufs[slot:][:count]
+	rx.run.size(held)
+	// The program will change these lines, or the device will have to fetch them
+	// again anyway: taking them over now saves a second exchange between CPUs.
+	bulk.PrefetchWriteEach(rx.run.addrs[:count])
+	n, bytes = rx.run.plain(held, r.session.features.Has(virtio.NetMergeable))
+	copy(out, held[:n])
 	r.used += uint16(n)
 	r.tail = r.used
 	return n, bytes
+}
+
+// frames are the lengths and addresses of a run of received frames.
+type frames struct {
+	lengths [chunk]uint32
+	addrs   [chunk]uintptr
+}
+
+// size gives buffers their lengths, and notes their addresses.
+//
+//go:noinline
+func (f *frames) size(held []mbuf.Buf) {
+	for i, length := range f.lengths[:len(held)] {
+		f.addrs[i] = shm.Addr(held[i].SetLen(int(length)))
+	}
+}
+
+// plain returns the number and total length of the leading frames whose headers
+// say no more than that the checksum is good.
+//
+//go:noinline
+func (f *frames) plain(held []mbuf.Buf, mergeable bool) (n, bytes int) {
+	const dataValid = 2 // VIRTIO_NET_HDR_F_DATA_VALID, with no segmentation
+	for i, addr := range f.addrs[:len(held)] {
+		header := headerBefore(addr)
+		if vnet.NumBuffers(header[:]) != 1 && mergeable {
+			return i, bytes
+		}
+		if kind := binary.LittleEndian.Uint16(header[:]); kind == dataValid {
+			held[i].SetChecksum(mbuf.ChecksumGood)
+		} else if kind != 0 {
+			return i, bytes
+		}
+		bytes += int(f.lengths[i])
+	}
+	return len(held), bytes
 }
 
 // splitLengths copies out the frame lengths of used entries, for as long as
@@ -214,33 +251,6 @@ func packedLengths(lengths []uint32, used []virtio.PackedDesc, id uint16, longes
 	return len(used)
 }
 
-// headerOf returns the bytes in front of a buffer's data.
-func headerOf(b mbuf.Buf) *[headerLen]byte {
-	return (*[headerLen]byte)(shm.Bytes(b.Addr()-headerLen, headerLen))
-}
-
-// finishPlain moves buffers to out with their lengths set, up to the first whose
-// header says more than that the checksum is good.
-//
-//go:noinline
-func finishPlain(out, held []mbuf.Buf, lengths []uint32, mergeable bool) (n, bytes int) {
-	const dataValid = 2 // VIRTIO_NET_HDR_F_DATA_VALID, with no segmentation
-	out, lengths = out[:len(held)], lengths[:len(held)]
-	for i, b := range held {
-		header := headerOf(b)
-		kind := binary.LittleEndian.Uint16(header[:])
-		if kind&^dataValid != 0 || vnet.NumBuffers(header[:]) != 1 && mergeable {
-			return i, bytes
-		}
-		if kind != 0 {
-			b.SetChecksum(mbuf.ChecksumGood)
-		}
-		b.SetLen(int(lengths[i]))
-		out[i], bytes = b, bytes+int(lengths[i])
-	}
-	return len(held), bytes
-}
-
 // takeOne consumes any one used entry, and returns the packet that it completes, if any.
 func (rx *receiver) takeOne(q *ethdev.Queue, r *ring) (whole mbuf.Buf, err error) {
 	id, length, err := r.peek()
@@ -256,7 +266,7 @@ func (rx *receiver) takeOne(q *ethdev.Queue, r *ring) (whole mbuf.Buf, err error
 		rx.partial.Chain(b)
 	} else {
 		count := 1
-		if rx.header = *headerOf(b); r.session.features.Has(virtio.NetMergeable) {
+		if rx.header = *headerBefore(b.Addr()); r.session.features.Has(virtio.NetMergeable) {
 			count = int(vnet.NumBuffers(rx.header[:]))
 		}
 		if limit := min(r.size(), maxMerged); count < 1 || count > limit {

@@ -112,6 +112,9 @@ func (s *session) newRing(index, size, start int, layout [5]int, virtual bool) (
 		r.packed, err = virtio.NewPacked(size, area(0), area(1), area(2))
 	} else {
 		r.split, err = virtio.NewSplit(size, area(0), area(1), area(2))
+		for i := range r.split.AvailRing {
+			r.split.AvailRing[i] = virtio.LE16(uint16(i))
+		}
 	}
 	if err == nil {
 		r.setInterrupts(false)

@@ -20,6 +20,8 @@ const (
 	statusNegotiated = virtio.StatusAcknowledge | virtio.StatusDriver | virtio.StatusFeaturesOK
 )
 
+var errWentAway = errors.New("the back end went away")
+
 // socket is the vhost-user transport: one connection to a back end.
 type socket struct {
 	device      *userDevice
@@ -146,7 +148,7 @@ func (t *socket) wait(s *session) error {
 	case n > 0:
 		return errors.New("the back end sent a message that nobody asked for")
 	}
-	return errors.New("the back end went away")
+	return errWentAway
 }
 
 // stop asks for each ring's position, which a back end gives once it has let go

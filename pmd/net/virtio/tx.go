@@ -97,7 +97,7 @@ func clearHeaders(held, bufs []mbuf.Buf, base, extent uintptr, tailMask uint32) 
 		if b.Addr()-base >= extent || b.Headroom() < headerLen || b.Offloads() != 0 || b.Chained() || !b.Writable() {
 			return i
 		}
-		if h := headerOf(b); binary.LittleEndian.Uint64(h[:])|uint64(binary.LittleEndian.Uint32(h[8:])&tailMask) != 0 {
+		if h := headerBefore(b.Addr()); binary.LittleEndian.Uint64(h[:])|uint64(binary.LittleEndian.Uint32(h[8:])&tailMask) != 0 {
 			*h = [headerLen]byte{}
 		}
 		held[i] = b
@@ -112,7 +112,7 @@ func (tx *sender) sendOne(q *ethdev.Queue, r *ring, b *mbuf.Buf) outcome {
 	if !(*vnet.Header)(header[:]).Encode(*b) {
 		return outcome(ethdev.TxMalformed)
 	}
-	if !r.session.features.Has(featuresFor(header)) {
+	if !r.session.features.Has(featuresFor((*vnet.Header)(header[:]))) {
 		return tx.sendInSoftware(q, r, b)
 	}
 	longest := min(r.size(), maxChain)
@@ -138,7 +138,7 @@ func (tx *sender) sendOne(q *ethdev.Queue, r *ring, b *mbuf.Buf) outcome {
 		return mustWait
 	}
 	if kept.Headroom() >= headerLen && len(kept.Bytes()) > 0 && kept.Writable() {
-		*headerOf(kept) = header
+		*headerBefore(kept.Addr()) = header
 		pieces = pieces[1:]
 		pieces[0].addr -= headerLen
 		pieces[0].length += headerLen
@@ -169,22 +169,15 @@ func (tx *sender) describe(r *ring, b mbuf.Buf, longest int) ([]piece, bool) {
 }
 
 // featuresFor returns what a device must have agreed to, to be sent a header.
-func featuresFor(header [headerLen]byte) (needs virtio.Features) {
-	const tcpV4, tcpV6, udp, ecn = 1, 4, 5, 0x80 // VIRTIO_NET_HDR_GSO_*
-	flags, gsoType := header[0], header[1]
-	if flags != 0 {
-		needs |= virtio.NetChecksum
-	}
-	if gsoType&ecn != 0 {
-		needs |= virtio.NetHostECN
-	}
-	switch gsoType &^ ecn {
-	case tcpV4:
-		needs |= virtio.NetHostTSO4
-	case tcpV6:
-		needs |= virtio.NetHostTSO6
-	case udp:
-		needs |= virtio.NetHostUSO
+func featuresFor(header *vnet.Header) (needs virtio.Features) {
+	received := header.Needs()
+	for _, pair := range [...]struct{ guest, host virtio.Features }{
+		{virtio.NetGuestChecksum, virtio.NetChecksum}, {virtio.NetGuestECN, virtio.NetHostECN},
+		{virtio.NetGuestTSO4, virtio.NetHostTSO4}, {virtio.NetGuestTSO6, virtio.NetHostTSO6}, {virtio.NetGuestUSO4, virtio.NetHostUSO},
+	} {
+		if received.Has(pair.guest) {
+			needs |= pair.host
+		}
 	}
 	return needs
 }

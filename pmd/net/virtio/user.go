@@ -51,6 +51,7 @@ func openUserArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (
 	args.Bool("server", &o.Server)
 	args.Int("queues", &pairs, 1, maxUserPairs)
 	args.Bool("cq", &controlQueue) // in DPDK it ends inside the front end; no back end sees it
+	args.Func("iface", func(string) error { return errors.New("only vhost-user is supported: use net_tap to reach the kernel") })
 	readArgs(args, &o.Rings, &o.Mbps, &config)
 	if err := args.Err(); err != nil {
 		return nil, err
@@ -136,12 +137,14 @@ func (u *userDevice) open() (err error) {
 
 func (u *userDevice) keepConnected() {
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
-		start := time.Now()
-		if err := u.runSession(); err != nil {
+		s, err := u.runSession()
+		switch {
+		case err != nil:
 			u.setLink(ethdev.Link{Reason: err.Error()})
-		}
-		if time.Since(start) > longestPause {
+		case errors.Is(context.Cause(s.ctx), errWentAway):
 			pause = shortestPause
+		default: // it broke the rules, and is likely to again
+			pause = longestPause
 		}
 		select {
 		case <-u.ctx.Done():
@@ -151,7 +154,8 @@ func (u *userDevice) keepConnected() {
 	}
 }
 
-func (u *userDevice) runSession() (err error) {
+// runSession connects, and returns the session once it has ended.
+func (u *userDevice) runSession() (s *session, err error) {
 	t := &socket{device: u}
 	if u.listener != nil {
 		t.conn, err = u.listener.AcceptUnix()
@@ -159,19 +163,19 @@ func (u *userDevice) runSession() (err error) {
 		t.conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: u.options.Path})
 	}
 	if err != nil {
-		return fmt.Errorf("waiting for a back end on %q: %w", u.options.Path, errors.Unwrap(err))
+		return nil, fmt.Errorf("waiting for a back end on %q: %w", u.options.Path, errors.Unwrap(err))
 	}
 	defer t.conn.Close()
 	keep := context.AfterFunc(u.ctx, func() { t.conn.Close() }) // cuts a stalled handshake short
-	s, err := u.connect(t)
+	s, err = u.connect(t)
 	if keep(); err != nil {
-		return fmt.Errorf("the back end on %q: %w", u.options.Path, err)
+		return nil, fmt.Errorf("the back end on %q: %w", u.options.Path, err)
 	}
 	if len(s.rx) < u.setup.Queues {
 		u.setup.Log.Warn().Int("queues", len(s.rx)).Msg("the back end has fewer queues, so the rest stay down: give both ends the same number")
 	}
 	u.setLink(ethdev.Link{Up: true, Mbps: u.options.Mbps})
-	return u.serve(t, s)
+	return s, u.serve(t, s)
 }
 
 func (u *userDevice) Stop() (err error) {

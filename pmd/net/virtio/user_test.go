@@ -1,17 +1,23 @@
 package virtio_test
 
 import (
+	"bufio"
+	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/pooltest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/testpmd"
 	"github.com/gopmd/gopmd/internal/unixsock"
 	"github.com/gopmd/gopmd/internal/vhostuser"
 	wire "github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/net/vhost"
 	"github.com/gopmd/gopmd/pmd/net/virtio"
 )
@@ -125,14 +131,60 @@ func (e *end) echoes(first int) {
 	}
 }
 
+// echoesUncut requires that DPDK reads a packet's offloads, and writes them back.
+func (e *end) echoesUncut() {
+	const tcpAt, checksumAt, size = packet.EthernetLen + packet.IPv4Len, 16, 1000
+	data := frame(stranger, 0, 9000)
+	packet.Ethernet(data).Encode(packet.EthernetFields{Destination: stranger, Type: packet.EtherTypeIPv4})
+	packet.IPv4(data[packet.EthernetLen:]).Encode(packet.IPv4Fields{Source: source, Destination: destination, Protocol: packet.ProtocolTCP, TTL: 64})
+	packet.TCP(data[tcpAt:]).Encode(packet.TCPFields{SourcePort: 9, DestinationPort: 9, Flags: packet.TCPAck})
+	burst := []mbuf.Buf{pooltest.Packet(e.t, e.cache, data)}
+	burst[0].SetUnfinishedChecksum(tcpAt, checksumAt)
+	burst[0].SetSegmentSize(size)
+	testenv.Eventually(e.t, "the packet leaves", func() bool { return e.tx[0].Send(burst) == 1 })
+	testenv.Eventually(e.t, "the packet returns", func() bool { return e.rx[0].Receive(burst) == 1 })
+	defer e.cache.Free(burst...)
+	copy(data[tcpAt+checksumAt:][:2], burst[0].Bytes()[tcpAt+checksumAt:]) // DPDK's port fills that field in
+	start, offset, _ := burst[0].UnfinishedChecksum()
+	if got := burst[0].SegmentSize(); start != tcpAt || offset != checksumAt || got != size || !bytes.Equal(pooltest.Bytes(burst[0]), data) {
+		e.t.Fatalf("%d bytes came back, with the checksum at %d+%d and segments of %d", burst[0].Len(), start, offset, got)
+	}
+}
+
+// victimSocket, in the environment, makes the test a front end that is to be killed.
+const victimSocket = "GOPMD_VIRTIO_VICTIM"
+
+func killFrontEnd(t *testing.T, path string) {
+	victim := exec.Command(os.Args[0], "-test.run=^TestAgainstDPDK$")
+	victim.Env = append(os.Environ(), victimSocket+"="+path)
+	output, err := victim.StdoutPipe()
+	check(t, err)
+	check(t, victim.Start())
+	line, _ := bufio.NewReader(output).ReadString('\n')
+	check(t, victim.Process.Kill())
+	if err := victim.Wait(); line != "echoed\n" {
+		t.Fatalf("the first front end said %q: %v", line, err)
+	}
+}
+
 // Each front end leaves under traffic, and the next finds the same back end.
 func TestAgainstDPDK(t *testing.T) {
+	if path := os.Getenv(victimSocket); path != "" {
+		e := openDevice(t, "net_virtio_user0,path="+path, 2)
+		e.echoes(1)
+		fmt.Println("echoed")
+		testenv.Eventually(t, "it is killed", func() bool { e.flood(0); e.receive(0); return false })
+		return
+	}
 	path := socketPath(t)
-	startDPDK(t, "iface="+path)
+	startDPDK(t, "tso=1,legacy-ol-flags=1,iface="+path) // those flags pass offloads from receiving to sending
+	killFrontEnd(t, path)
 	for _, keys := range []string{"cq=1", "packed_vq=1", "in_order=0,offloads=0", "packed_vq=1,in_order=0,queue_size=512"} {
 		t.Run(keys, func(t *testing.T) {
 			e := openDevice(t, "net_virtio_user0,queues=2,path="+path+","+keys, 2)
-			e.echoes(1)
+			if e.echoes(1); !strings.Contains(keys, "offloads=0") {
+				e.echoesUncut()
+			}
 			e.flood(0)
 		})
 	}
