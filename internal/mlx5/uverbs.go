@@ -78,9 +78,14 @@ func hasNetRaw() bool {
 // watch takes the context's events, which would pile up in the kernel.
 func (b *devx) watch() {
 	fds := []unix.PollFd{{Fd: int32(b.stop), Events: unix.POLLIN}, {Fd: int32(b.verbs.EventFd()), Events: unix.POLLIN}}
-	for fds[0].Revents == 0 && b.takeEvents() == nil {
-		if _, err := unix.Poll(fds, -1); err != nil && !errors.Is(err, unix.EINTR) {
-			return // failed calls still look for the fatal event
+	for {
+		_, err := unix.Poll(fds, -1)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		// Should poll fail, a failed call still looks for the fatal event.
+		if err != nil || fds[0].Revents != 0 || b.takeEvents() != nil {
+			return
 		}
 	}
 }
@@ -91,7 +96,7 @@ func (b *devx) takeEvents() error {
 	defer b.events.Unlock()
 	for b.failure() == nil {
 		switch event, ok, err := b.verbs.NextEvent(); {
-		case errors.Is(err, unix.EIO), ok && event.Type == uverbs.EventDeviceFatal:
+		case err != nil, ok && event.Type == uverbs.EventDeviceFatal:
 			b.failed.Store(new(fmt.Errorf("the kernel reports a fatal error or a removal (see dmesg): %w", ErrFailed)))
 		case !ok:
 			return nil
