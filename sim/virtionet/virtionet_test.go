@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/virtio"
@@ -32,7 +33,9 @@ type driver struct {
 }
 
 func newDriver(t *testing.T) *driver {
-	t.Helper()
+	if t.Helper(); !barrier.HasMMIO {
+		t.Skip("this architecture cannot drive PCI devices")
+	}
 	check := func(err error) {
 		if t.Helper(); err != nil {
 			t.Fatal(err)

@@ -1,3 +1,5 @@
+//go:build amd64 || 386 || arm64 || arm.7 || loong64 || ppc64le || riscv64 || mips64le
+
 package virtio_test
 
 import (

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
@@ -61,6 +62,9 @@ func newPool(t testing.TB, rt *eal.Runtime, config mbuf.PoolConfig) *mbuf.Pool {
 }
 
 func newModel(t testing.TB, config virtionet.Config) *virtionet.Model {
+	if !barrier.HasMMIO {
+		t.Skip("this architecture cannot drive PCI devices")
+	}
 	model, err := virtionet.New(config)
 	check(t, err)
 	t.Cleanup(func() { check(t, model.Err()) })
