@@ -18,6 +18,12 @@ type Netdev interface {
 	Close() error
 }
 
+// SharesPort reports whether the kernel uses the port too.
+func (d *Device) SharesPort() bool {
+	_, ok := d.backend.(*devx)
+	return ok
+}
+
 // ControlNetdev lets Port change a port that the kernel owns, which until then it
 // can only read. open gets the interface's name and that reading Port; it is not
 // called for VFIO, nor twice. It is a parameter so that only the drivers that

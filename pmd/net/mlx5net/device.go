@@ -11,6 +11,7 @@ import (
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/mlx5netdev"
 )
 
 const (
@@ -48,6 +49,9 @@ func (d *device) open() (err error) {
 		return errors.New("its port is InfiniBand: set LINK_TYPE to ETH with mstconfig")
 	}
 	if d.limits, err = findLimits(d.adapter, d.options, d.setup.Config); err != nil {
+		return err
+	}
+	if err := d.adapter.ControlNetdev(mlx5netdev.Open); err != nil {
 		return err
 	}
 	if err := d.describe(); err != nil {
@@ -94,7 +98,7 @@ func (d *device) describe() error {
 	d.restore.Push(mlx5.CloserFunc(func() error { return port.SetMTU(mtu) }))
 	d.info = ethdev.Info{
 		Driver: driverName, MAC: mac, RSSFields: packet.HashAll, Offloads: mbuf.OffloadVLAN,
-		MaxMTU: min(largest-packet.VLANLen, d.limits.scatter*d.setup.Pool.DataRoom()-frameOverhead),
+		MaxMTU: min(largest-d.secondTag(), d.limits.scatter*d.setup.Pool.DataRoom()-frameOverhead),
 	}
 	if d.info.MaxMTU < 1 {
 		return fmt.Errorf("no frame fits buffers of %d bytes and a port MTU of %d: use a pool with more data room", d.setup.Pool.DataRoom(), largest)
@@ -209,7 +213,16 @@ func (d *device) SetMTU(mtu int) error {
 	return nil
 }
 
-func (d *device) setPortMTU(mtu int) error { return d.adapter.Port().SetMTU(mtu + packet.VLANLen) }
+func (d *device) setPortMTU(mtu int) error { return d.adapter.Port().SetMTU(mtu + d.secondTag()) }
+
+// secondTag is what the adapter's MTU adds to ours. The kernel's interface gets
+// none, as its host would then send packets longer than the network's MTU.
+func (d *device) secondTag() int {
+	if d.adapter.SharesPort() {
+		return 0
+	}
+	return packet.VLANLen
+}
 
 // fitRings replaces the receive rings if frames of that MTU need another number
 // of buffers, since a ring's stride is fixed.

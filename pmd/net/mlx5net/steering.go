@@ -176,7 +176,8 @@ func (d *device) filter() error {
 	s := &d.steering
 	var wanted []ruleKey
 	for _, to := range d.destinations() {
-		for i, k := range kinds {
+		// Narrowest first: the kernel gives all multicast rules one priority.
+		for i, k := range slices.Backward(kinds[:]) {
 			if k.field&^s.rss.Fields == 0 {
 				wanted = append(wanted, ruleKey{to, i})
 			}
