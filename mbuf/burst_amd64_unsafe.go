@@ -14,8 +14,13 @@ import (
 var _ = [...]struct{}{
 	[1]struct{}{}[bufabi.Offset-unsafe.Offsetof(header{}.offset)],
 	[1]struct{}{}[bufabi.SegmentLen-unsafe.Offsetof(header{}.segmentLen)],
+	[1]struct{}{}[bufabi.PacketLen-unsafe.Offsetof(header{}.packetLen)],
+	[1]struct{}{}[bufabi.Flags-unsafe.Offsetof(header{}.flags)],
 	[1]struct{}{}[bufabi.Room-unsafe.Offsetof(header{}.room)],
 	[1]struct{}{}[bufabi.Owner-unsafe.Offsetof(header{}.owner)],
+	[1]struct{}{}[bufabi.Hash-unsafe.Offsetof(header{}.hash)],
+	[1]struct{}{}[bufabi.OffloadBits-offloadFlags],
+	[1]struct{}{}[bufabi.HashBit-flagHash],
 	[1]struct{}{}[bufabi.NotPlainBits-stateMask],
 }
 

@@ -6,8 +6,17 @@ package bufabi
 const (
 	Offset     = 0  // uint16: of the data within the room
 	SegmentLen = 2  // uint16
+	PacketLen  = 4  // uint32
+	Flags      = 10 // uint16
 	Room       = 16 // address
 	Owner      = 24 // word with the state bits
+	Hash       = 40 // uint32
+)
+
+// Bits of Flags, besides the values of mbuf.Checksum.
+const (
+	OffloadBits = 7
+	HashBit     = 1 << 11
 )
 
 // NotPlainBits, in Owner, say that the buffer is chained or that a clone may share it.

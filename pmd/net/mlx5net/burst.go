@@ -8,7 +8,7 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 )
 
-// The loops that ordinary packets pass through.
+// The loops that ordinary packets pass through. On amd64 each has a twin in assembly.
 
 const (
 	// receivedOpOwn is the OpOwn of a plain received frame, but for the owner bit.
@@ -31,12 +31,15 @@ type expectation struct {
 	longest    uint32
 }
 
+// tail returns the first completion's last word, under tailMask.
+func (e expectation) tail() uint32     { return e.slot<<16 | uint32(receivedOpOwn) | e.owner }
+func (e expectation) tailMask() uint32 { return e.mask<<16 | uint32(^uint8(ignoredOpOwn)) }
+
 // harvestGo completes posted buffers and copies them to out, until that is full
 // or a completion is absent or unusual.
 func harvestGo(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, bytes int) {
 	posted, entries = posted[:len(out)], entries[:len(out)]
-	mask := want.mask<<16 | uint32(^uint8(ignoredOpOwn))
-	tail := want.slot<<16 | uint32(receivedOpOwn) | want.owner
+	tail, mask := want.tail(), want.tailMask()
 	for i, b := range posted {
 		c := &entries[i]
 		if fromBigEndian(barrier.LoadAcquire32(c.Tail()))&mask != tail {

@@ -1,3 +1,5 @@
+//go:build !amd64 || gopmd_debug
+
 package mlx5net
 
 import (

@@ -1,0 +1,83 @@
+//go:build !gopmd_debug
+
+package mlx5net
+
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/gopmd/gopmd/internal/bufabi"
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+// For the assembler.
+const (
+	bufOffset   = bufabi.Offset
+	bufRoom     = bufabi.Room
+	bufHash     = bufabi.Hash
+	bufHashed   = bufabi.HashBit
+	bufOffloads = bufabi.OffloadBits
+	bufBad      = mbuf.ChecksumBad
+)
+
+// The assembly takes a header's first 16 bytes as one vector, and its room and
+// owner as another. Each index is a constant zero, or the build fails.
+var _ = [...]struct{}{
+	[1]struct{}{}[bufabi.Offset],
+	[1]struct{}{}[bufabi.SegmentLen-2],
+	[1]struct{}{}[bufabi.PacketLen-4],
+	[1]struct{}{}[bufabi.Flags-10],
+	[1]struct{}{}[bufabi.Owner-bufabi.Room-8],
+	[1]struct{}{}[mbuf.ChecksumBad-mbuf.ChecksumGood-prm.CQEL4OK<<6],
+}
+
+// The assembly does whole groups, and leaves the rest to Go.
+const (
+	harvestGroup = 8
+	group        = 4
+)
+
+func harvest(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, bytes int) {
+	if whole := len(out) &^ (harvestGroup - 1); whole > 0 && cpu.X86.HasAVX2 {
+		n, bytes = harvestAVX(&out[0], &posted[:whole][0], &entries[:whole][0], whole, want.tail(), want.tailMask(), want.longest)
+		if n == len(out) {
+			return n, bytes
+		}
+		want.slot += uint32(n)
+	}
+	more, moreBytes := harvestGo(out[n:], posted[n:], entries[n:], want)
+	return n + more, bytes + moreBytes
+}
+
+func offer(scatter []prm.DataSeg, bufs []mbuf.Buf) {
+	n := 0
+	if len(bufs) >= group {
+		n = len(bufs) &^ (group - 1)
+		offerFours(&scatter[:n][0], &bufs[0], n)
+	}
+	offerGo(scatter[n:], bufs[n:])
+}
+
+func gather(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key uint32) (n int) {
+	if whole := len(bufs) &^ (group - 1); whole > 0 && cpu.X86.HasAVX2 {
+		if n = gatherAVX(&segments[:whole][0], &held[:whole][0], &bufs[0], whole, pool, key); n == len(bufs) {
+			return n
+		}
+	}
+	return n + gatherGo(segments[n:], held[n:], bufs[n:], pool, key)
+}
+
+// harvestAVX also stops at a stripped tag. The buffers must be new, and allocated alike.
+//
+//go:noescape
+func harvestAVX(out, posted *mbuf.Buf, entries *prm.CQE, n int, tail, tailMask, longest uint32) (done, bytes int)
+
+// offerFours needs buffers with equal headroom.
+//
+//go:noescape
+func offerFours(scatter *prm.DataSeg, bufs *mbuf.Buf, n int)
+
+// gatherAVX also stops at a buffer that a clone may share.
+//
+//go:noescape
+func gatherAVX(segments *prm.DataSeg, held, bufs *mbuf.Buf, n int, pool *mbuf.Pool, key uint32) int

@@ -1,0 +1,255 @@
+//go:build !gopmd_debug
+
+#include "go_asm.h"
+#include "textflag.h"
+
+// Offsets of 32-bit words in a completion.
+#define CQE_HASH      12
+#define CQE_HASH_TYPE 16
+#define CQE_CHECKS    28 // and then the header types
+#define CQE_LENGTH    44
+#define CQE_TAIL      60
+
+#define REPEAT(name, word) \
+	DATA name<>+0(SB)/8, $((word)*0x100000001)  \
+	DATA name<>+8(SB)/8, $((word)*0x100000001)  \
+	DATA name<>+16(SB)/8, $((word)*0x100000001) \
+	DATA name<>+24(SB)/8, $((word)*0x100000001) \
+	GLOBL name<>(SB), RODATA|NOPTR, $32
+
+#define VECTOR(name, low, high) \
+	DATA name<>+0(SB)/8, $low  \
+	DATA name<>+8(SB)/8, $high \
+	GLOBL name<>(SB), RODATA|NOPTR, $16
+
+REPEAT(eightSlots, 8<<16)
+REPEAT(lowByte, 0xff)
+REPEAT(stripped, 1<<8)
+REPEAT(transport, (const_transportType|const_fragment)<<8)
+REPEAT(transportOK, 1<<2)
+REPEAT(bad, const_bufBad)
+REPEAT(hashed, const_bufHashed)
+VECTOR(swapWords, 0x0405060700010203, 0x0c0d0e0f08090a0b)
+
+DATA slots<>+0(SB)/8, $0x0001000000000000
+DATA slots<>+8(SB)/8, $0x0003000000020000
+DATA slots<>+16(SB)/8, $0x0005000000040000
+DATA slots<>+24(SB)/8, $0x0007000000060000
+GLOBL slots<>(SB), RODATA|NOPTR, $32
+
+// COLUMN puts one word of each of the eight completions at DX in y.
+#define COLUMN(at, x, y) \
+	VMOVD    at(DX), x                  \
+	VPBLENDD $0x02, at+1*60(DX), y, y \
+	VPBLENDD $0x04, at+2*60(DX), y, y \
+	VPBLENDD $0x08, at+3*60(DX), y, y \
+	VPBLENDD $0x10, at+4*60(DX), y, y \
+	VPBLENDD $0x20, at+5*60(DX), y, y \
+	VPBLENDD $0x40, at+6*60(DX), y, y \
+	VPBLENDD $0x80, at+7*60(DX), y, y
+
+// DELIVER stores the headers that y has for packets i and i+4, and their hashes.
+#define DELIVER(i, x, y) \
+	MOVQ         (i*8)(SI), R8             \
+	MOVQ         (i*8+32)(SI), R9          \
+	MOVL         (i*64+CQE_HASH)(DX), R10  \
+	MOVL         (i*64+256+CQE_HASH)(DX), R11 \
+	BSWAPL       R10                       \
+	BSWAPL       R11                       \
+	VMOVDQU      x, (R8)                   \
+	MOVL         R10, const_bufHash(R8)    \
+	VEXTRACTI128 $1, y, (R9)               \
+	MOVL         R11, const_bufHash(R9)
+
+TEXT ·harvestAVX(SB), NOSPLIT, $0-64
+	MOVQ out+0(FP), DI
+	MOVQ posted+8(FP), SI
+	MOVQ entries+16(FP), DX
+	MOVQ n+24(FP), CX
+	XORL AX, AX
+
+	// A new buffer's header, a word to a register; its lengths and flags are zero.
+	MOVQ         (SI), R8
+	VPBROADCASTD (R8), Y8
+	VPBROADCASTD 8(R8), Y9
+	VPBROADCASTD 12(R8), Y10
+
+	MOVL           tail+32(FP), R8
+	VMOVD          R8, X11
+	VPBROADCASTD   X11, Y11
+	VPADDD         slots<>(SB), Y11, Y11
+	MOVL           tailMask+36(FP), R8
+	VMOVD          R8, X12
+	VPBROADCASTD   X12, Y12
+	MOVL           longest+40(FP), R8
+	VMOVD          R8, X13
+	VPBROADCASTD   X13, Y13
+	VBROADCASTI128 swapWords<>(SB), Y14
+	VPXOR          X15, X15, X15
+	VPXOR          X7, X7, X7           // the sums of the lengths
+
+eight:
+	// Loads stay in order, so the rest is read after the owner bits.
+	COLUMN(CQE_TAIL, X0, Y0)
+	VPSHUFB Y14, Y0, Y0
+	VPXOR   Y11, Y0, Y0
+	VPTEST  Y12, Y0
+	JNZ     done
+
+	// Y0 becomes nonzero for a length of zero or too much, or a stripped tag.
+	COLUMN(CQE_LENGTH, X1, Y1)
+	COLUMN(CQE_CHECKS, X2, Y2)
+	COLUMN(CQE_HASH_TYPE, X3, Y3)
+	VPSHUFB  Y14, Y1, Y1
+	VPMINUD  Y13, Y1, Y0
+	VPXOR    Y1, Y0, Y0
+	VPCMPEQD Y15, Y1, Y4
+	VPAND    stripped<>(SB), Y2, Y5
+	VPOR     Y4, Y0, Y0
+	VPOR     Y5, Y0, Y0
+	VPTEST   Y0, Y0
+	JNZ      done
+	VPADDD   Y1, Y7, Y7
+
+	// The header types of unfragmented TCP and UDP are positive as a signed byte.
+	VPAND    transport<>(SB), Y2, Y4
+	VPCMPGTB Y15, Y4, Y4
+	VPAND    transportOK<>(SB), Y2, Y2
+	VPSLLD   $6, Y2, Y2
+	VMOVDQU  bad<>(SB), Y5
+	VPSUBD   Y2, Y5, Y2                // which leaves good or bad
+	VPAND    Y4, Y2, Y2
+	VPAND    lowByte<>(SB), Y3, Y3
+	VPCMPEQD Y15, Y3, Y3
+	VPANDN   hashed<>(SB), Y3, Y3
+	VPOR     Y3, Y2, Y2
+	VPSLLD   $16, Y2, Y2
+	VPOR     Y9, Y2, Y2
+	VPSLLD   $16, Y1, Y0
+	VPOR     Y8, Y0, Y0
+
+	// Y0, Y1, Y2 and Y10 are the headers' four words. Turn columns into rows.
+	VPUNPCKLDQ  Y1, Y0, Y3
+	VPUNPCKHDQ  Y1, Y0, Y4
+	VPUNPCKLDQ  Y10, Y2, Y5
+	VPUNPCKHDQ  Y10, Y2, Y6
+	VPUNPCKLQDQ Y5, Y3, Y0
+	VPUNPCKHQDQ Y5, Y3, Y1
+	VPUNPCKLQDQ Y6, Y4, Y2
+	VPUNPCKHQDQ Y6, Y4, Y3
+	DELIVER(0, X0, Y0)
+	DELIVER(1, X1, Y1)
+	DELIVER(2, X2, Y2)
+	DELIVER(3, X3, Y3)
+	VMOVDQU     (SI), Y0
+	VMOVDQU     32(SI), Y1
+	VMOVDQU     Y0, (DI)(AX*8)
+	VMOVDQU     Y1, 32(DI)(AX*8)
+
+	VPADDD eightSlots<>(SB), Y11, Y11
+	ADDQ   $64, SI
+	ADDQ   $512, DX
+	ADDQ   $8, AX
+	CMPQ   AX, CX
+	JB     eight
+
+done:
+	MOVQ         AX, done+48(FP)
+	VEXTRACTI128 $1, Y7, X0
+	VPADDD       X0, X7, X7
+	VPSHUFD      $0x4e, X7, X0
+	VPADDD       X0, X7, X7
+	VPSHUFD      $0xb1, X7, X0
+	VPADDD       X0, X7, X7
+	VMOVD        X7, AX
+	MOVQ         AX, bytes+56(FP)
+	VZEROUPPER
+	RET
+
+#define OFFER(i) \
+	MOVQ   (i*8)(SI), AX         \
+	MOVQ   const_bufRoom(AX), AX \
+	ADDQ   DX, AX                \
+	BSWAPQ AX                    \
+	MOVQ   AX, (i*16+8)(DI)
+
+TEXT ·offerFours(SB), NOSPLIT, $0-24
+	MOVQ    scatter+0(FP), DI
+	MOVQ    bufs+8(FP), SI
+	MOVQ    n+16(FP), CX
+	MOVQ    (SI), AX
+	MOVWLZX const_bufOffset(AX), DX
+
+four:
+	OFFER(0)
+	OFFER(1)
+	OFFER(2)
+	OFFER(3)
+	ADDQ $32, SI
+	ADDQ $64, DI
+	SUBQ $4, CX
+	JNZ  four
+	RET
+
+VECTOR(offsetOnly, 0xffff, 0)
+VECTOR(offloadsOnly, 0, const_bufOffloads<<16)
+VECTOR(ownerOnly, 0, -1)
+
+// From an address, a length and a key, to a data segment.
+VECTOR(toSegment, 0x0c0d0e0f08090a0b, 0x0001020304050607)
+
+// POINT writes the segments of packets i and i+1. It leaves the start of their
+// headers in front, and in owners a top half that is zero if they are the pool's.
+#define POINT(i, xfront, front, xowners, owners) \
+	MOVQ        (i*8)(SI)(AX*8), R8                  \
+	MOVQ        (i*8+8)(SI)(AX*8), R9                \
+	VMOVDQU     (R8), xfront                         \
+	VINSERTI128 $1, (R9), front, front               \
+	VMOVDQU     const_bufRoom(R8), xowners           \
+	VINSERTI128 $1, const_bufRoom(R9), owners, owners \
+	VPAND       Y8, front, Y4                        \
+	VPADDQ      owners, Y4, Y4                       \
+	VPXOR       Y12, owners, owners                  \
+	VPSLLDQ     $4, front, Y5                        \
+	VPBLENDD    $0x44, Y5, Y4, Y4                    \
+	VPBLENDD    $0x88, Y13, Y4, Y4                   \
+	VPSHUFB     Y11, Y4, Y4                          \
+	VMOVDQU     Y4, (i*16)(DI)
+
+TEXT ·gatherAVX(SB), NOSPLIT, $0-56
+	MOVQ           segments+0(FP), DI
+	MOVQ           held+8(FP), DX
+	MOVQ           bufs+16(FP), SI
+	MOVQ           n+24(FP), CX
+	VBROADCASTI128 offsetOnly<>(SB), Y8
+	VBROADCASTI128 offloadsOnly<>(SB), Y9
+	VBROADCASTI128 ownerOnly<>(SB), Y10
+	VBROADCASTI128 toSegment<>(SB), Y11
+	MOVQ           pool+32(FP), R8
+	VMOVQ          R8, X12
+	VPBROADCASTQ   X12, Y12
+	MOVL           key+40(FP), R8
+	VMOVD          R8, X13
+	VPBROADCASTD   X13, Y13
+	XORL           AX, AX
+
+four:
+	POINT(0, X0, Y0, X1, Y1)
+	POINT(2, X2, Y2, X3, Y3)
+	VPOR    Y2, Y0, Y0
+	VPOR    Y3, Y1, Y1
+	VPAND   Y9, Y0, Y0
+	VPOR    Y1, Y0, Y0
+	VPTEST  Y10, Y0
+	JNZ     done
+	VMOVDQU (SI)(AX*8), Y0
+	VMOVDQU Y0, (DX)(AX*8)
+	ADDQ    $64, DI
+	ADDQ    $4, AX
+	CMPQ    AX, CX
+	JB      four
+
+done:
+	MOVQ AX, ret+48(FP)
+	VZEROUPPER
+	RET
