@@ -20,9 +20,8 @@ type Source int
 
 // The sources.
 const (
-	Debian   Source = iota // Linux 6.1 or 6.12, or libibverbs-dev
-	DPDK                   // only drivers/common/mlx5/mlx5_prm.h
-	RDMACore               // only providers/mlx5/mlx5_ifc.h
+	Debian Source = iota // Linux 6.1 or 6.12, or libibverbs-dev
+	DPDK                 // only drivers/common/mlx5/mlx5_prm.h
 )
 
 // Declaration describes a field, or with an empty Field a whole layout.

@@ -36,15 +36,15 @@ var (
 
 // SET_FLOW_TABLE_ENTRY. DELETE_FLOW_TABLE_ENTRY is a TableIn with the same index.
 var (
-	SetFlowIn = layout("set_fte_in", 0x1980)
+	SetFlowIn = layout("set_fte_in", 0x1a00)
 
 	SetFlowIndex   = SetFlowIn.field("flow_index", 0x100, 32)
-	SetFlowContext = SetFlowIn.part("flow_context", 0x200, 0x1780)
+	SetFlowContext = SetFlowIn.part("flow_context", 0x200, 0x1800)
 )
 
 // A flow table entry. Its list has Dest entries.
 var (
-	Flow = layout("flow_context", 0x1780)
+	Flow = layout("flow_context", 0x1800)
 
 	FlowGroupID      = Flow.field("group_id", 0x20, 32)
 	FlowTag          = Flow.field("flow_tag", 0x48, 24)
@@ -52,7 +52,7 @@ var (
 	FlowDestCount    = Flow.field("destination_list_size", 0x88, 24)
 	FlowCounterCount = Flow.field("flow_counter_list_size", 0xa8, 24)
 	FlowValue        = Flow.part("match_value", 0x200, 0x1000)
-	FlowList         = Flow.part("destination", 0x1780, 0x0)
+	FlowList         = Flow.part("destination", 0x1800, 0x0)
 )
 
 // Where an entry sends packets.
