@@ -13,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 )
 
 // machine is what "gopmd info" reports.
@@ -20,20 +21,24 @@ type machine struct {
 	CPU       cpu.Info         `json:"cpu"`
 	Hugepages []hugepage.Stock `json:"hugepages"`
 	Drivers   []string         `json:"drivers"`
+	Adapters  []mlx5.Adapter   `json:"mlx5,omitempty"`
 }
 
 func infoCommand() *cobra.Command {
 	var asJSON bool
 	cmd := withEAL(&cobra.Command{
 		Use:     "info",
-		Short:   "Describe the CPU, hugepages and linked drivers",
-		Example: "  gopmd info\n  gopmd info --json",
-	}, func(cmd *cobra.Command, _ eal.Config) error {
+		Short:   "Describe the CPU, hugepages, drivers and named mlx5 devices",
+		Example: "  gopmd info\n  gopmd info --json\n  gopmd info -a 03:00.0\n  gopmd info --sim mlx5,profile=bf3",
+	}, func(cmd *cobra.Command, config eal.Config) error {
 		stocks, err := hugepage.Survey()
 		if err != nil {
 			return err
 		}
 		m := machine{CPU: cpu.Detect().Calibrated(barrier.Cycles), Hugepages: stocks, Drivers: ethdev.Drivers()}
+		if m.Adapters, err = queryAdapters(config); err != nil {
+			return err
+		}
 		if asJSON {
 			return writeJSON(cmd.OutOrStdout(), m)
 		}
@@ -70,5 +75,12 @@ func (m machine) String() string {
 		line("Hugepages", fmt.Sprintf("%g MiB: %d free of %d, %d reserved", float64(s.PageSize)/(1<<20), s.Free, s.Total, s.Reserved))
 	}
 	line("Drivers", strings.Join(m.Drivers, " "))
+	for _, a := range m.Adapters {
+		text.WriteString("\n")
+		line("mlx5", fmt.Sprintf("%v, PCI id %v, on %s, firmware %s", a.PCI.Address, a.PCI.ID, a.PCI.Driver, a.Firmware))
+		for group := range strings.Lines(a.Capabilities.String()) {
+			text.WriteString("  " + group)
+		}
+	}
 	return text.String()
 }
