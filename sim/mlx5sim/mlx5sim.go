@@ -1,0 +1,79 @@
+// Package mlx5sim models a ConnectX adapter, for testing programs that use the
+// mlx5 drivers. See docs/mlx5-model.md.
+//
+// Importing it adds --sim mlx5, with the keys profile, loopback and mac. A test
+// passes the result of [New] to sim.Start.
+package mlx5sim
+
+import (
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/mlx5/model"
+	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/sim"
+)
+
+// Config describes an adapter.
+type Config struct {
+	// Profile is "cx5", "cx6dx" (the default), "bf3" or "ro-only".
+	Profile string
+	// Loopback returns sent frames to the receive side.
+	Loopback bool
+	// MAC is the permanent address. The default is random.
+	MAC packet.MAC
+}
+
+// Adapter is a sim.Model with one Ethernet port. Any goroutine may use the
+// methods of its wire, once it is attached.
+type Adapter struct {
+	polled
+	model *model.Model
+}
+
+type polled interface {
+	sim.Model
+	sim.Poller
+}
+
+// New returns an adapter whose link is up.
+func New(config Config) (*Adapter, error) {
+	m, err := model.New(model.Config{Profile: config.Profile, Loopback: config.Loopback, MAC: config.MAC})
+	if err != nil {
+		return nil, err
+	}
+	return &Adapter{m, m}, nil
+}
+
+// Inject has a copy of a frame, without its FCS, arrive from the wire. It
+// reports false if 64 MiB of frames are waiting for the adapter to be polled.
+func (a *Adapter) Inject(frame []byte) bool { return a.model.Inject(frame) }
+
+// Sent returns and forgets the frames that the adapter has sent, up to 64 MiB.
+// There are none if it loops back or is joined to another.
+func (a *Adapter) Sent() [][]byte { return a.model.Sent() }
+
+// Join connects two adapters by a cable.
+func (a *Adapter) Join(other *Adapter) { model.Join(a.model, other.model) }
+
+// SetLink plugs the cable in or pulls it out, at this end.
+func (a *Adapter) SetLink(up bool) { a.model.SetLink(up) }
+
+func init() { sim.Register("mlx5", attach) }
+
+func attach(h *sim.Host, args *eal.DeviceArgs) (string, error) {
+	var config model.Config
+	args.Choice("profile", &config.Profile, model.Profiles()...)
+	args.Bool("loopback", &config.Loopback)
+	args.Unmarshal("mac", &config.MAC)
+	m, err := model.New(config)
+	if err != nil {
+		return "", err
+	}
+	if !config.Loopback {
+		m.SetPeer(func([]byte) {}) // nobody will collect them
+	}
+	device, err := h.Attach(m, sim.Slot{})
+	if err != nil {
+		return "", err
+	}
+	return device.Address(), nil
+}
