@@ -134,8 +134,8 @@ func (d *Device) NewDirectKey(memory []byte, access Access, use KeyUse) (*Key, e
 }
 
 // NewWrappedKey registers memory and puts an indirect key of one entry over it,
-// at its virtual address. Firmware objects can name only such a key, since they
-// may not use one that the kernel made.
+// at its virtual address. It is what DPDK gives to firmware's own objects, such
+// as a virtio queue's dirty log. The memory is MaxEntryLen at most.
 func (d *Device) NewWrappedKey(memory []byte, access Access) (*Key, error) {
 	mr, err := d.Register(memory, access)
 	if err != nil {

@@ -235,6 +235,7 @@ func (v *vfioBackend) fail(cause error) error {
 	}
 	if v.cause.CompareAndSwap(nil, new(fmt.Errorf("%w: %w", cause, ErrFailed))) {
 		v.log.Error().Err(cause).Msg("the adapter has failed")
+		v.events.wakeAll()
 	}
 	return v.failure()
 }

@@ -131,6 +131,17 @@ func (v *vfioBackend) handleEvent(e prm.EQE) {
 	}
 }
 
+// wakeAll lets those who sleep on an event find that none will come.
+func (q *eventQueue) wakeAll() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, fds := range q.subscribers {
+		for fd := range fds {
+			fd.Signal()
+		}
+	}
+}
+
 func (v *vfioBackend) eqn() (uint32, error) { return v.events.number, nil }
 
 func (v *vfioBackend) subscribe(object Object, event prm.EventType, fd eventfd.FD) (io.Closer, error) {
