@@ -138,7 +138,7 @@ func (m *Model) Connect(bus sim.Bus) { m.bus = bus }
 // Reset implements sim.Model. The wire, the records and pending faults outlast it.
 func (m *Model) Reset() {
 	m.abandonObjects()
-	m.function = function{objects: map[objectKey]resource{}, lastID: map[Kind]uint32{}, port: newPort(m.config.MAC)}
+	m.function = function{phase: disabled, objects: map[objectKey]resource{}, lastID: map[Kind]uint32{}, port: newPort(m.config.MAC)}
 	m.limits = m.advertise()
 	m.caps = m.limits.clone()
 }
