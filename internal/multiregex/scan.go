@@ -1,0 +1,120 @@
+package multiregex
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/gopmd/gopmd/regexdev"
+)
+
+// cacheWords is the size of each of a Scanner's two caches.
+const cacheWords = 2 << 20
+
+// Scanner holds the working memory of scans, and allocates only while that grows
+// to its bound. One goroutine at a time may use it.
+type Scanner struct {
+	set     *Set
+	shared  cache
+	locator locator
+
+	groups     [4]uint16
+	candidates []uint32 // the rules that have a window
+	windows    []window // by rule
+	matches    []regexdev.Match
+}
+
+// window is a range of the input that holds all of a rule's matches. It is unset
+// while end is 0.
+type window struct{ start, end int }
+
+// NewScanner returns a Scanner for the set.
+func (set *Set) NewScanner() *Scanner { return set.newScanner(cacheWords) }
+
+func (set *Set) newScanner(words int) *Scanner {
+	s := &Scanner{set: set, windows: make([]window, len(set.rules))}
+	largest := 0
+	for i := range set.rules {
+		largest = max(largest, set.rules[i].machine.largest)
+	}
+	s.locator.cache = newCache(set, words, largest)
+	if len(set.shared.matches) > 0 {
+		s.shared = newCache(set, words, set.shared.largest)
+	}
+	return s
+}
+
+// Scan returns the first matches, up to limit, in order of start and then rule
+// id, and whether there were more. They are valid until the next call. Only rules
+// in one of the groups take part, and data has at most MaxLength bytes.
+func (s *Scanner) Scan(data []byte, groups [4]uint16, limit int) (matches []regexdev.Match, overflow bool) {
+	s.groups, s.candidates, s.matches = groups, s.candidates[:0], s.matches[:0]
+	for _, f := range s.set.filters {
+		f.scan(s, data)
+	}
+	if len(s.set.shared.matches) > 0 {
+		s.sweep(data)
+	}
+	for _, index := range s.candidates {
+		w := s.windows[index]
+		s.windows[index] = window{}
+		s.matches = s.locator.appendMatches(s.matches, &s.set.rules[index], data, window{max(w.start, 0), min(w.end, len(data))}, limit+1)
+		if len(s.matches) > 2*(limit+1) {
+			s.keepFirst(limit + 1)
+		}
+	}
+	overflow = len(s.matches) > limit
+	s.keepFirst(limit)
+	return s.matches, overflow
+}
+
+func (s *Scanner) keepFirst(n int) {
+	slices.SortFunc(s.matches, func(a, b regexdev.Match) int {
+		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.Rule, b.Rule))
+	})
+	s.matches = s.matches[:min(n, len(s.matches))]
+}
+
+// note records that a rule may have a match between start and end.
+func (s *Scanner) note(rule uint32, start, end int) {
+	if w := &s.windows[rule]; w.end != 0 {
+		*w = window{min(w.start, start), max(w.end, end)}
+	} else if slices.Contains(s.groups[:], s.set.rules[rule].group) {
+		*w, s.candidates = window{start, end}, append(s.candidates, rule)
+	}
+}
+
+// sweep notes every start of the rules that have no literal.
+func (s *Scanner) sweep(data []byte) {
+	c, m := &s.shared, &s.set.shared
+	now := c.enter(m, kindEdge, nil)
+	for at := len(data) - 1; at >= -1; at-- {
+		now, at = glide(c.words, &m.column, now, data[:at+1])
+		if now = c.step(m, now, data, at); now == 0 {
+			now = c.enter(m, kindAt(data, at), c.found)
+		}
+		if now > 0 {
+			continue
+		}
+		for _, member := range slices.Backward(c.members(m, now)) {
+			rule := int(member) - len(s.set.insts)
+			if rule < 0 {
+				break
+			}
+			s.note(uint32(rule), at+1, at+1+s.set.rules[rule].longest)
+		}
+	}
+}
+
+// glide reads data backwards while the transitions are known and nothing starts.
+// It returns the position that it did not read.
+func glide(words []uint32, column *[256]uint8, from state, data []byte) (state, int) {
+	now, at := uint(from.offset()), len(data)-1
+	for ; at >= 0; at-- {
+		next := words[now+uint(column[data[at]])]
+		if state(next) <= 0 {
+			break
+		}
+		now = uint(next)
+	}
+	return state(now), at
+}

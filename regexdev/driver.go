@@ -1,0 +1,86 @@
+package regexdev
+
+import (
+	"fmt"
+
+	"github.com/rs/zerolog"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/internal/registry"
+)
+
+// Backend is the control side of a driver. The Device calls its methods one at
+// a time, while its queues may be running.
+type Backend interface {
+	// Capabilities is called once.
+	Capabilities() Capabilities
+	// Engine is called once for each queue pair, before the first Load.
+	Engine(queue int) Engine
+	// Load replaces the rules. It must not keep the set's slices.
+	Load(RuleSet) error
+	// Stop ends DMA. An Engine may still be inside its last call, so whatever
+	// those use must stay valid.
+	Stop() error
+	// Close follows Stop, once no queue pair is leased.
+	Close() error
+}
+
+// Engine is a driver's queue pair. One goroutine at a time calls it, and it is
+// never given more operations at once than the depth.
+type Engine interface {
+	// Submit starts those of ops that are Pending, which have been checked against
+	// the capabilities and cleared of old results. The engine finishes one, now or
+	// in Poll, by appending its Matches and setting its Status.
+	Submit(ops []*Op)
+	// Poll finishes the scans that the device has done, without waiting.
+	Poll()
+	// Abort makes the device let go of unfinished scans, and forgets them. It may
+	// come after Stop.
+	Abort()
+}
+
+// Setup is what a driver needs to open a device.
+type Setup struct {
+	Name                      string // of the device
+	Queues, Depth, MaxMatches int    // as in Config, checked and never 0
+	Log                       zerolog.Logger
+}
+
+// Driver opens devices by name or by PCI address.
+type Driver struct {
+	// Name, such as "regex_soft", is how its devices' names start.
+	Name string
+	// PCI lists the devices that it drives, if any.
+	PCI []pci.ID
+	// Open reads args, checks args.Err, and calls [NewDevice].
+	Open func(rt *eal.Runtime, args *eal.DeviceArgs, config Config) (*Device, error)
+}
+
+var drivers = registry.Registry[Driver]{Class: "regex", Prefixes: []string{"regex_"}}
+
+// Register makes a driver known to Open. Call it from the driver package's init
+// function; it panics if the driver is incomplete or its name or an id is taken.
+func Register(d Driver) {
+	if d.Open == nil {
+		panic(fmt.Sprintf("regexdev: driver %q is incomplete", d.Name))
+	}
+	drivers.Register(d.Name, d.PCI, d)
+}
+
+// Drivers returns the names of the linked drivers, sorted.
+func Drivers() []string { return drivers.Names() }
+
+// Open opens a device given as DPDK's --vdev or -a takes it, such as
+// "regex_soft0" or "03:00.0,class=regex". Closing the runtime closes it.
+func Open(rt *eal.Runtime, device string, config Config) (*Device, error) {
+	driver, args, err := drivers.Find(rt, device)
+	if err != nil {
+		return nil, err
+	}
+	return driver.Open(rt, args, config)
+}
+
+// Devices returns those of the runtime's devices that are regex devices: the
+// ones with a name that starts with regex_, or with class=regex.
+func Devices(rt *eal.Runtime) []string { return drivers.Devices(rt) }

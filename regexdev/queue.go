@@ -1,0 +1,134 @@
+package regexdev
+
+import (
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/accel"
+)
+
+// QueuePair is a lease on a queue pair. One goroutine at a time may use it.
+type QueuePair struct {
+	device *Device
+	engine Engine
+	flight *accel.Queue[Op] // nil once released
+}
+
+// QueuePair leases the queue pair that has the worker's index. It is released
+// when the worker returns.
+func (d *Device) QueuePair(w *eal.Worker) (*QueuePair, error) {
+	qp, err := d.Lease(w.Index())
+	if err == nil {
+		w.Defer(qp.Release)
+	}
+	return qp, err
+}
+
+// Lease leases a queue pair to the calling goroutine, which must release it.
+func (d *Device) Lease(index int) (*QueuePair, error) {
+	flight, err := d.life.Lease(index)
+	if err != nil {
+		return nil, err
+	}
+	return &QueuePair{d, d.engines[index], flight}, nil
+}
+
+// Enqueue takes a prefix of ops and returns its length. It takes fewer only if
+// the queue pair is full or the device closed: an operation that cannot be done
+// is taken too, and is dequeued with the reason.
+func (qp *QueuePair) Enqueue(ops []*Op) int {
+	if qp.Err() != nil {
+		return 0
+	}
+	if ops = qp.flight.Push(ops); len(ops) == 0 {
+		return 0
+	}
+	for _, op := range ops {
+		op.Matches, op.Overflow = op.Matches[:0], false
+		op.Status = op.check(&qp.device.capabilities)
+	}
+	qp.engine.Submit(ops)
+	qp.flight.Count(countEnqueued, uint64(len(ops)))
+	return len(ops)
+}
+
+// Dequeue stores finished operations in a prefix of ops, in the order in which
+// they were enqueued, and returns its length. It does not wait for any.
+func (qp *QueuePair) Dequeue(ops []*Op) int {
+	waiting := qp.InFlight()
+	if waiting == 0 {
+		return 0
+	}
+	switch qp.flight.State() {
+	case accel.Running:
+		qp.engine.Poll()
+	case accel.Stopping: // the device may still be reading
+	case accel.Stopped:
+		qp.abort()
+	}
+	return qp.collect(ops[:min(len(ops), waiting)])
+}
+
+func (qp *QueuePair) collect(ops []*Op) (n int) {
+	var bytes, matches uint64
+	for ; n < len(ops) && qp.flight.At(n).Status != Pending; n++ {
+		op := qp.flight.At(n)
+		switch ops[n] = op; op.Status {
+		case OK:
+			bytes, matches = bytes+uint64(op.Len()), matches+uint64(len(op.Matches))
+			if op.Overflow {
+				qp.flight.Count(countOverflows, 1)
+			}
+		case DeviceError:
+			qp.flight.Count(countDeviceErrors, 1)
+		case Aborted:
+			qp.flight.Count(countAborted, 1)
+		default:
+			qp.flight.Count(countInvalid, 1)
+		}
+	}
+	if n > 0 {
+		qp.flight.Pop(n)
+		qp.flight.Count(countDequeued, uint64(n))
+		qp.flight.Count(countBytes, bytes)
+		qp.flight.Count(countMatches, matches)
+	}
+	return n
+}
+
+func (qp *QueuePair) abort() {
+	qp.engine.Abort()
+	for i := range qp.flight.Len() {
+		if op := qp.flight.At(i); op.Status == Pending {
+			op.Status = Aborted
+		}
+	}
+}
+
+// InFlight returns how many operations have been enqueued and not dequeued.
+func (qp *QueuePair) InFlight() int {
+	if qp.flight == nil {
+		return 0
+	}
+	return qp.flight.Len()
+}
+
+// Err returns nil while the queue pair takes operations, and then ErrClosed.
+func (qp *QueuePair) Err() error {
+	if qp.flight == nil || qp.flight.State() != accel.Running {
+		return ErrClosed
+	}
+	return nil
+}
+
+// Release ends the lease. Operations still in flight are the caller's again,
+// as if dequeued, and the unfinished ones are [Aborted]. Free their buffers only
+// after this. It may be called more than once.
+func (qp *QueuePair) Release() {
+	if n := qp.InFlight(); n > 0 {
+		qp.abort()
+		qp.collect(make([]*Op, n))
+	}
+	if qp.flight != nil {
+		qp.device.life.Release(qp.flight)
+		qp.flight = nil
+	}
+}
