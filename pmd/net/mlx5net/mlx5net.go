@@ -93,19 +93,23 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 // config.Descriptors buffers from the pool, 512 by default.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
 	return ethdev.NewPort(rt, driverName, o.Address, config, func(setup ethdev.Setup) (ethdev.Device, error) {
-		if err := o.check(); err != nil {
-			return nil, err
-		}
-		adapter, err := mlx5.Open(rt, o.Address, mlx5.ClassEth)
-		if err != nil {
-			return nil, err
-		}
-		d := &device{adapter: adapter, options: o, setup: setup}
-		if err := d.open(); err != nil {
-			return nil, errors.Join(err, d.Stop(), d.Close())
-		}
-		return d, nil
+		return openDevice(rt, o, setup)
 	})
+}
+
+func openDevice(rt *eal.Runtime, o Options, setup ethdev.Setup) (*device, error) {
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	adapter, err := mlx5.Open(rt, o.Address, mlx5.ClassEth)
+	if err != nil {
+		return nil, err
+	}
+	d := &device{adapter: adapter, options: o, setup: setup}
+	if err := d.open(); err != nil {
+		return nil, errors.Join(err, d.Stop(), d.Close())
+	}
+	return d, nil
 }
 
 func (o Options) check() error {

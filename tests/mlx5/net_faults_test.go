@@ -1,0 +1,129 @@
+package mlx5_test
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/internal/mlx5/model"
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+func (r *netRig) burst(frame []byte, n int) (bufs []mbuf.Buf) {
+	for range n {
+		bufs = append(bufs, r.packet(frame))
+	}
+	return bufs
+}
+
+func TestNetSendRecovery(t *testing.T) {
+	eachSendMode(t, func(r *netRig) {
+		frame := netFlow{payload: 20}.frame()
+		for round := range uint64(3) {
+			r.model.FailNextSend(prm.SyndromeLocalProtection)
+			r.expectFrames(r.send(r.burst(frame, 20)...))
+			r.expectFrames(r.send(r.burst(frame, 150)...), slices.Repeat([][]byte{frame}, 150)...)
+			if s := r.port.Stats(); s.Drops[ethdev.TxError] != 20*(round+1) || !r.port.Link().Up {
+				r.Fatalf("counters %+v, link %+v", s, r.port.Link())
+			}
+		}
+	})
+}
+
+func TestNetReceiveRecovery(t *testing.T) {
+	for _, mtu := range []int{1500, 3000} {
+		r := newNetRig(t, nil).open("", ethdev.Config{Descriptors: 64, MTU: mtu})
+		frames := slices.Repeat([][]byte{netFlow{payload: mtu - 100}.frame()}, 27)
+		for i, syndrome := range []prm.CQESyndrome{prm.SyndromeLocalProtection, prm.SyndromeLocalLength, prm.SyndromeLocalOperation} {
+			r.model.FailNextReceive(syndrome)
+			if got := r.arrive(frames[0]); len(got) != 0 || r.port.Stats().Drops[ethdev.RxError] != uint64(i+1) {
+				t.Fatalf("%v: %d frames arrived, and the counters are %+v", syndrome, len(got), r.port.Stats())
+			}
+			for range 5 {
+				var got [][]byte
+				for _, a := range r.arrive(frames...) {
+					got = append(got, a.frame)
+				}
+				r.expectFrames(got, frames...)
+			}
+		}
+	}
+}
+
+func TestNetFailedRecovery(t *testing.T) {
+	r := newNetRig(t, nil).open("", ethdev.Config{})
+	r.model.FailNextSend(prm.SyndromeLocalProtection)
+	r.model.FailCommand(model.CommandFault{Opcode: prm.OpModifySQ})
+	r.send(r.packet(netFlow{}.frame()))
+	if link := r.port.Link(); link.Up || !strings.Contains(link.Reason, "local protection error") {
+		t.Errorf("the link is %+v", link)
+	}
+}
+
+func TestNetLink(t *testing.T) {
+	r := newNetRig(t, nil).open("", ethdev.Config{})
+	for _, up := range []bool{false, true} {
+		r.model.SetLink(up)
+		if link := r.port.Link(); link.Up != up || up != (link.Mbps > 0) || up != (link.Reason == "") {
+			t.Errorf("the link is %+v, want up to be %v", link, up)
+		}
+	}
+}
+
+func TestNetAdapterLoss(t *testing.T) {
+	for name, lose := range map[string]func(*netRig){
+		"Health":  func(r *netRig) { r.model.FailHealth(1) },
+		"Removal": func(r *netRig) { r.slot.Remove() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newNetRig(t, nil)
+			mlx5.Tune(r.rt, mlx5.Tuning{HealthPeriod: 50 * time.Millisecond})
+			r.open("", ethdev.Config{})
+			lose(r)
+			r.tx.SendOrDrop(r.burst(netFlow{}.frame(), 5)) // perhaps never to complete
+			r.await("the queue's end", func() bool { return len(r.arrive()) == 0 && r.rx[0].Err() != nil })
+			r.port.ResetStats()
+			r.tx.SendOrDrop(r.burst(netFlow{}.frame(), 3))
+			if link, s := r.port.Link(), r.port.Stats(); link.Up || !errors.Is(r.rx[0].Err(), mlx5.ErrFailed) || s.Drops[ethdev.TxLinkDown] != 3 {
+				t.Errorf("link %+v, error %v, counters %+v", link, r.rx[0].Err(), s)
+			}
+		})
+	}
+}
+
+// Each command of a change fails in turn, which must leave the port as it was.
+func TestNetFailedChanges(t *testing.T) {
+	frame := netFlow{payload: 1400}.frame()
+	for name, change := range map[string]func(*ethdev.Port) error{
+		"MTU": func(p *ethdev.Port) error { return p.SetMTU(9000) },
+		"MAC": func(p *ethdev.Port) error { return p.SetMAC(packet.MAC{2, 0, 0, 0, 0, 9}) },
+		"RSS": func(p *ethdev.Port) error {
+			return p.SetRSS(ethdev.RSS{Key: packet.SymmetricRSSKey(), Fields: packet.HashIPv6, Table: []uint16{1}})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newNetRig(t, nil).open("", ethdev.Config{Queues: 2, Descriptors: 64})
+			before, info := r.arriveOne(frame), r.port.Info()
+			for nth := 1; ; nth++ {
+				finish := r.model.FailCommand(model.CommandFault{Nth: nth})
+				err := change(r.port)
+				struck := finish()
+				if err == nil {
+					if nth < 5 {
+						t.Errorf("it succeeded though command %d, %v, failed", nth, struck)
+					}
+					return
+				}
+				if after := r.arriveOne(frame); after.hash != before.hash || after.queue != before.queue || r.port.Info() != info {
+					t.Fatalf("failing %v changed the port", struck)
+				}
+			}
+		})
+	}
+}
