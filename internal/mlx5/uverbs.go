@@ -98,11 +98,23 @@ func (b *devx) takeEvents() error {
 		switch event, ok, err := b.verbs.NextEvent(); {
 		case err != nil, ok && event.Type == uverbs.EventDeviceFatal:
 			b.failed.Store(new(fmt.Errorf("the kernel reports a fatal error or a removal (see dmesg): %w", ErrFailed)))
+			b.wakeAll()
 		case !ok:
 			return nil
 		}
 	}
 	return b.failure()
+}
+
+// wakeAll lets those who sleep on an event find that none will come.
+func (b *devx) wakeAll() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for h := range b.holds {
+		if h.wake != nil {
+			h.wake()
+		}
+	}
 }
 
 func (b *devx) failure() error {
@@ -144,10 +156,11 @@ func (b *devx) nullKey() (uint32, error) {
 type devxHold struct {
 	backend *devx
 	release func() error
+	wake    func() // nil but for a subscription
 }
 
-func (b *devx) hold(release func() error) io.Closer {
-	h := &devxHold{b, release}
+func (b *devx) hold(release func() error, wake func()) io.Closer {
+	h := &devxHold{b, release, wake}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.holds[h] = struct{}{}

@@ -215,7 +215,7 @@ func (b *devx) mapPage(alloc *uverbs.Call, page devxPage) (_ Resource, region ba
 	r := b.resource(uverbs.Decode[uint32](number), handle, b.destroyer(page.what, page.destroy))
 	mapped, err := b.verbs.Mmap(uverbs.Decode[uint64](offset), int(uverbs.Decode[uint32](length)), unix.PROT_READ|unix.PROT_WRITE)
 	if err == nil {
-		r.mapping = b.hold(func() error { return b.verbs.Munmap(mapped) })
+		r.mapping = b.hold(func() error { return b.verbs.Munmap(mapped) }, nil)
 		region, err = barrier.NewRegion(mapped, page.order)
 	}
 	if err != nil {
@@ -247,7 +247,7 @@ func (b *devx) subscribe(object Object, event prm.EventType, fd eventfd.FD) (io.
 	if err != nil {
 		return nil, errors.Join(b.fail("subscribe", err), channel.Close())
 	}
-	return b.hold(channel.Close), nil
+	return b.hold(channel.Close, fd.Signal), nil
 }
 
 // addRootRule makes a matcher and a flow. The kernel puts rules with equal masks
