@@ -133,7 +133,7 @@ func (q *CQ) Skip(n int) { q.consumed += uint32(n) }
 func (q *CQ) Release() {
 	barrier.FromDevice()
 	barrier.ToDevice()
-	q.record.Set(q.consumed & counterMask)
+	q.record.Publish(q.consumed & counterMask)
 }
 
 // Drain discards all completions, as after a queue's reset.
@@ -149,7 +149,7 @@ func (q *CQ) Drain() {
 // Arm asks for one event as soon as there is a completion that has not been taken.
 func (q *CQ) Arm() {
 	request := q.sequence&3<<28 | q.consumed&counterMask
-	q.armRecord.Set(request)
+	q.armRecord.Publish(request)
 	q.uar.Ring(prm.UARArmCQ, uint64(request)<<32|uint64(q.Number()))
 }
 

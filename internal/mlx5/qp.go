@@ -261,7 +261,7 @@ func (r *ReceiveRing) Post(list ...Entry) uint16 {
 // Ring hands the adapter the receives that have been posted.
 func (r *ReceiveRing) Ring() {
 	barrier.ToDevice()
-	r.record.Set(uint32(r.head))
+	r.record.Publish(uint32(r.head))
 }
 
 // Complete frees the oldest receive, and returns its counter.

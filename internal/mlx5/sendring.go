@@ -76,7 +76,7 @@ func (r *SendRing) Ring() {
 		return
 	}
 	barrier.ToDevice()
-	r.record.Set(uint32(r.head))
+	r.record.Publish(uint32(r.head))
 	r.uar.Ring(prm.UARSendDoorbell, uint64(r.last.OpmodIndexOpcode.Get())<<32|uint64(r.last.QPNSegments.Get()))
 	r.last = nil
 }
@@ -99,7 +99,7 @@ func (r *SendRing) Complete(counter uint16) bool {
 // Reset empties the ring, whose queue must be in the reset state.
 func (r *SendRing) Reset() {
 	r.head, r.tail, r.last = 0, 0, nil
-	r.record.Set(0)
+	r.record.Publish(0)
 }
 
 // umrHeader is the segments of a UMR before its list: control, UMR and key context.

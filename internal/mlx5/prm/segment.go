@@ -26,7 +26,7 @@ func segment[T any](c string) int {
 	return int(t.Size())
 }
 
-// Big-endian numbers that need no alignment. Each access is one load or store.
+// Big-endian numbers that need no alignment.
 type (
 	BE16 [2]byte
 	BE32 [4]byte

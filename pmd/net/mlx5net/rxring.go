@@ -80,7 +80,7 @@ func (r *rxRing) refill(cache *mbuf.Cache) bool {
 		}
 	}
 	barrier.ToDevice()
-	r.record.Set(uint32(r.posted))
+	r.record.Publish(uint32(r.posted))
 	return r.waiting() == r.size
 }
 
@@ -144,7 +144,7 @@ func (r *rxRing) restart() error {
 	return r.queue.restart(func() {
 		r.cq.Drain()
 		r.empty()
-		r.record.Set(0)
+		r.record.Publish(0)
 	})
 }
 

@@ -89,10 +89,10 @@ func (d *device) addSender() (err error) {
 }
 
 func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
-	if !s.ended && !s.reap(q) && s.device.failure() != nil {
-		s.ended = true
+	if !s.ended {
+		s.reap(q)
 	}
-	if s.ended {
+	if s.ended || s.device.fault.Load() != nil {
 		q.Refuse(ethdev.TxLinkDown)
 		return 0
 	}
@@ -110,6 +110,9 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		s.endShared()
 		s.ring.RequestCompletion()
 		s.ring.Ring()
+	}
+	if n < len(bufs) && s.device.failure() != nil { // a dead adapter's ring soon fills
+		q.Refuse(ethdev.TxLinkDown)
 	}
 	return n
 }
@@ -129,8 +132,8 @@ func (s *sender) post(op prm.WQEOpcode, segments int) {
 	s.posted = s.head
 }
 
-// reap frees the packets that have gone out, and reports whether there were any.
-func (s *sender) reap(q *ethdev.Queue) bool {
+// reap frees the packets that have gone out.
+func (s *sender) reap(q *ethdev.Queue) {
 	done := s.tail
 	// Each turn frees blocks or returns, so a faulty adapter cannot hold it here.
 	for completion := s.cq.Next(); completion != nil; completion = s.cq.Next() {
@@ -139,22 +142,20 @@ func (s *sender) reap(q *ethdev.Queue) bool {
 		switch {
 		case !s.ring.Complete(counter) || packets.first-done >= s.head-done || packets.end-done > s.head-done:
 			s.end(fmt.Errorf("the adapter completed send request %d, which is not outstanding", counter))
-			return false
+			return
 		case kind == prm.CQERequestError:
 			s.recover(q, mlx5.CompletionError(completion), packets.first)
-			return false
+			return
 		case kind != prm.CQERequest:
 			s.end(fmt.Errorf("the adapter wrote a send completion of unknown kind %d", kind))
-			return false
+			return
 		}
 		done = packets.end
 	}
-	if done == s.tail {
-		return false
+	if done != s.tail {
+		s.cq.Release()
+		s.free(q.Cache().Free, done)
 	}
-	s.cq.Release()
-	s.free(q.Cache().Free, done)
-	return true
 }
 
 // free gives up the packets before end.
