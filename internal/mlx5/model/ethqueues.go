@@ -87,7 +87,10 @@ func (c *call) createTIS() {
 
 // ring returns the memory of a prm.WQ, which its page list follows.
 func (c *call) ring(wq []byte) (memory, record pages) {
-	use[*object](c, PD, prm.WQPD.Get(wq))
+	// Linux's queue for dropped frames has no domain, and so can use no key.
+	if pd := prm.WQPD.Get(wq); pd != 0 || prm.OpcodeOf(c.in) != prm.OpCreateRQ {
+		use[*object](c, PD, pd)
+	}
 	c.requireAtMost("log_wq_sz", prm.WQLogSize.Get(wq), prm.CapLogMaxWQSize)
 	record = c.doorbellRecord(prm.WQDBRUmemValid.Get(wq), prm.WQDBRUmemID.Get(wq), prm.WQDBRAddr.Get(wq))
 	size := uint64(1) << (prm.WQLogSize.Get(wq) + prm.WQLogStride.Get(wq))

@@ -65,6 +65,7 @@ func newPort(mac packet.MAC) port {
 func init() {
 	addCommands(map[prm.Opcode]command{
 		prm.OpAccessReg:             {run: (*call).accessRegister, from: enabled},
+		prm.OpQueryHCAVportPkey:     {run: (*call).queryPartitionKey},
 		prm.OpQueryVportState:       {run: (*call).queryVportState},
 		prm.OpQueryNICVportContext:  {run: (*call).queryVport},
 		prm.OpModifyNICVportContext: {run: (*call).modifyVport, in: prm.ModifyVportIn.Size},
@@ -76,15 +77,17 @@ func init() {
 // bytes in data, and leaves the answer there.
 type register struct {
 	size   int
+	ofPort bool // it starts with the port's number
 	access func(c *call, data []byte, write bool)
 }
 
 var registers = map[uint32]register{
-	prm.RegHostEndianness: {4, func(*call, []byte, bool) {}},
-	prm.RegPMTU:           {prm.PMTU.Size, (*call).accessMTU},
-	prm.RegPAOS:           {prm.PAOS.Size, (*call).accessPortState},
-	prm.RegPTYS:           {prm.PTYS.Size, (*call).accessSpeed},
-	prm.RegPortCounters:   {prm.PortCounters.Size, (*call).accessPortCounters},
+	prm.RegHostEndianness:  {4, false, func(*call, []byte, bool) {}},
+	prm.RegNodeDescription: {64, false, func(_ *call, data []byte, _ bool) { copy(data, "ConnectX model") }},
+	prm.RegPMTU:            {prm.PMTU.Size, true, (*call).accessMTU},
+	prm.RegPAOS:            {prm.PAOS.Size, true, (*call).accessPortState},
+	prm.RegPTYS:            {prm.PTYS.Size, true, (*call).accessSpeed},
+	prm.RegPortCounters:    {prm.PortCounters.Size, true, (*call).accessPortCounters},
 }
 
 func (c *call) accessRegister() {
@@ -93,7 +96,7 @@ func (c *call) accessRegister() {
 	require(known, "there is no register %#x", id)
 	data := prm.AccessRegData.In(c.out)
 	copy(data, list(prm.AccessRegData.In(c.in), 1, r.size))
-	require(id == prm.RegHostEndianness || prm.PMTULocalPort.Get(data) == 1, "local_port must be 1")
+	require(!r.ofPort || prm.PMTULocalPort.Get(data) == 1, "local_port must be 1")
 	r.access(c, data, c.opMod() == prm.RegWrite)
 }
 
@@ -144,6 +147,9 @@ func (c *call) queryVportState() {
 		prm.VportStateOper.Set(c.out, prm.PortUp)
 	}
 }
+
+// queryPartitionKey gives Ethernet's only key, which is the default one.
+func (c *call) queryPartitionKey() { be.PutUint32(c.out[prm.Out.Size:], 0xffff) }
 
 func (c *call) queryVport() {
 	context, listType := c.out[prm.QueryVportContext.Offset:], prm.QueryVportListType.Get(c.in)

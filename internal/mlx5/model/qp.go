@@ -56,7 +56,9 @@ func (c *call) createQP() {
 	qpc, pas := prm.CreateQPContext.In(c.in), prm.CreateQPPAS.In(c.in)
 	service, pd := prm.QpcService.Get(qpc), prm.QpcPD.Get(qpc)
 	require(slices.Contains([]uint32{prm.ServiceRC, prm.ServiceUD, serviceGSI, serviceUMR}, service), "service type %#x is not offered", service)
-	use[*object](c, PD, pd)
+	if service != serviceUMR { // which gets its domain with RST2INIT
+		use[*object](c, PD, pd)
+	}
 	q := new(qp)
 	if prm.CreateQPExtended.Get(c.in) {
 		q.mmo = prm.QpcExtensionMMO.Get(list(pas, 1, prm.QpcExtension.Size))
@@ -125,7 +127,10 @@ func transition(from, to uint32, take func(c *call, q *qp, given []byte)) comman
 	}}
 }
 
-func takeAccess(_ *call, q *qp, given []byte) {
+func takeAccess(c *call, q *qp, given []byte) {
+	if prm.QpcService.Get(q.context) == serviceUMR && q.send != nil {
+		q.send.pd = find[*object](c, PD, prm.QpcPD.Get(given)).id
+	}
 	copy(prm.QpcPath.In(q.context), prm.QpcPath.In(given))
 	copyFields(q.context, given, prm.QpcRemoteRead.Field(), prm.QpcRemoteWrite.Field(), prm.QpcRemoteAtomic.Field(),
 		prm.QpcAtomicMode, prm.QpcQKey, prm.QpcCounterSetID)

@@ -4,9 +4,10 @@ package prm
 
 // More commands and registers.
 const (
-	OpCreateXRCSRQ  Opcode = 0x705
-	OpDestroyXRCSRQ Opcode = 0x706
-	RegPortCounters        = 0x5008
+	OpCreateXRCSRQ     Opcode = 0x705
+	OpDestroyXRCSRQ    Opcode = 0x706
+	RegPortCounters           = 0x5008
+	RegNodeDescription        = 0x6001
 )
 
 // More capabilities.
