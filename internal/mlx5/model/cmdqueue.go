@@ -2,6 +2,7 @@ package model
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 )
@@ -39,6 +40,8 @@ func (m *Model) runSlot(slot int) {
 		m.complain("the doorbell rang for command slot %d, which software owns", slot)
 		return
 	}
+	// The command that makes the queue for these events gets none.
+	listening := slices.ContainsFunc(m.eqs, func(q *eq) bool { return q.wants(prm.EventCommand) })
 	verdict, answered := m.deliver(entry)
 	if !answered {
 		m.held |= 1 << slot
@@ -50,7 +53,7 @@ func (m *Model) runSlot(slot int) {
 	prm.EntryStatus.Set(entry, uint32(verdict))
 	prm.EntryOwnership.Set(entry, false)
 	last := len(entry) - 1
-	if m.bus.Write(address, entry[:last]) == nil && m.bus.Write(address+uint64(last), entry[last:]) == nil {
+	if m.bus.Write(address, entry[:last]) == nil && m.bus.Write(address+uint64(last), entry[last:]) == nil && listening {
 		var event prm.EQE
 		be.PutUint32(event.Data[:], 1<<slot)
 		m.raise(prm.EventCommand, event)

@@ -29,7 +29,8 @@ func init() {
 func (c *call) createCQ() {
 	cqc := prm.CreateCQContext.In(c.in)
 	require(prm.CqcCQESize.Get(cqc) <= 1, "cqe_sz is neither 64 nor 128 bytes")
-	require(!prm.CqcCompression.Get(cqc) && !prm.CqcCollapsed.Get(cqc), "compressed and collapsed CQs are not offered")
+	// Compression is allowed, but hardware may always do without, and the model does.
+	require(!prm.CqcCollapsed.Get(cqc), "collapsed CQs are not offered")
 	q := &cq{
 		entryRing: entryRing{logSize: prm.CqcLogSize.Get(cqc), stride: prm.CQESize << prm.CqcCQESize.Get(cqc)},
 		uar:       use[*uar](c, UAR, prm.CqcUARPage.Get(cqc)),

@@ -24,6 +24,8 @@ type eq struct {
 	untracked bool
 }
 
+func (q *eq) wants(t prm.EventType) bool { return q.mask>>t&1 != 0 }
+
 // entryRing is the memory of an EQ or CQ, whose entries end in an owner bit.
 type entryRing struct {
 	memory             pages
@@ -75,7 +77,7 @@ func (c *call) createEQ() {
 func (m *Model) raise(t prm.EventType, event prm.EQE) {
 	event.Type = t
 	for _, q := range m.eqs {
-		if q.mask>>t&1 != 0 {
+		if q.wants(t) {
 			m.post(q, event)
 		}
 	}

@@ -72,7 +72,8 @@ func advertiseEthernet(_ *Model, c Capabilities) {
 	setFields(c.general(), map[prm.Field]uint32{
 		prm.CapLogMaxTransportDomain: 12, prm.CapLogMaxTIS: 12, prm.CapLogMaxSQ: 12, prm.CapLogMaxRQ: 12,
 		prm.CapLogMaxRMP: 12, prm.CapLogMaxTIR: 12, prm.CapLogMaxRQT: 12, prm.CapLogMaxRQTSize: logMaxRQTSize,
-		prm.CapMaxQueueCounters: 192, prm.CapLogMaxCurrentUCList: logMaxAddresses, prm.CapLogMaxCurrentMcList: logMaxAddresses,
+		prm.CapMaxQueueCounters: 192, prm.CapLogMaxVLANList: logMaxAddresses,
+		prm.CapLogMaxCurrentUCList: logMaxAddresses, prm.CapLogMaxCurrentMcList: logMaxAddresses,
 	})
 	page := c.Page(prm.CapTypeEthernet)
 	setFlags(page, prm.EthCapChecksum, prm.EthCapVLAN, prm.EthCapWQEVLANInsert, prm.EthCapSelfLbEnModifiable, prm.EthCapEnhancedMultiPktSendWQE)

@@ -87,6 +87,7 @@ var registers = map[uint32]register{
 	prm.RegPMTU:            {prm.PMTU.Size, true, (*call).accessMTU},
 	prm.RegPAOS:            {prm.PAOS.Size, true, (*call).accessPortState},
 	prm.RegPTYS:            {prm.PTYS.Size, true, (*call).accessSpeed},
+	prm.RegFlowControl:     {32, true, (*call).accessFlowControl},
 	prm.RegPortCounters:    {prm.PortCounters.Size, true, (*call).accessPortCounters},
 }
 
@@ -124,6 +125,9 @@ func (c *call) accessSpeed(data []byte, write bool) {
 		prm.PTYSOper.Set(data, linkMode)
 	}
 }
+
+// accessFlowControl reports that pause frames are off, as they always are.
+func (*call) accessFlowControl(data []byte, _ bool) { clear(data[4:]) }
 
 // accessPortCounters fills in the IEEE 802.3 group. The other groups count
 // errors that the model's wire does not have.

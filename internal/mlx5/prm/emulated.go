@@ -6,6 +6,7 @@ package prm
 const (
 	OpCreateXRCSRQ     Opcode = 0x705
 	OpDestroyXRCSRQ    Opcode = 0x706
+	RegFlowControl            = 0x5007
 	RegPortCounters           = 0x5008
 	RegNodeDescription        = 0x6001
 )
@@ -20,6 +21,7 @@ var (
 	CapCQModeration       = Cap.flag("cq_moderation", 0x222)
 	CapBasicCyclicReceive = Cap.flag("basic_cyclic_rcv_wqe", 0x380)
 	CapLogMaxRMP          = Cap.field("log_max_rmp", 0x383, 5)
+	CapLogMaxVLANList     = Cap.field("log_max_vlan_list", 0x3eb, 5)
 	CapDeviceFrequencyMHZ = Cap.field("device_frequency_mhz", 0x4c0, 32)
 
 	FlowCapManyTIRs            = FlowCap.flag("nic_rx_multi_path_tirs", 0x0)
