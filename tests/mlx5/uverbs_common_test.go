@@ -27,7 +27,7 @@ func init() {
 }
 
 // relaxedByPCIe reads the bit of Device Control without which Linux 6.1 leaves a
-// registration's reads in order.
+// registration's reads in order. Linux 6.12 goes by pci_relaxed_ordered_read too.
 func (g *uverbsGuest) relaxedByPCIe() bool {
 	file, err := os.ReadFile("/sys/bus/pci/devices/" + g.address + "/config")
 	g.must(err)
@@ -56,7 +56,7 @@ func (g *uverbsGuest) checkOrdering(haswell bool) {
 		key         *mlx5.Key
 		write, read bool
 	}{
-		{"registration", mr, !haswell, !haswell && g.relaxedByPCIe()},
+		{"registration", mr, !haswell, !haswell && (g.kernel != "6.1" || g.relaxedByPCIe())},
 		{"direct key", keep(d.NewDirectKey(memory, mlx5.LocalWrite, mlx5.ForData)), !haswell, !haswell},
 		{"engine's direct key", keep(d.NewDirectKey(memory, 0, mlx5.ForEngine)), false, false},
 		{"wrapped key", keep(d.NewWrappedKey(memory, mlx5.LocalWrite)), false, false},

@@ -22,8 +22,8 @@ import (
 	"github.com/gopmd/gopmd/internal/uverbs"
 )
 
-// uverbsChecks run in the guest of TestOverUverbs, in one boot. To add one, call
-// overUverbs from an init function in any file of this package.
+// uverbsChecks run in the guests of TestOverUverbs, one boot for each kernel. To add
+// one, call overUverbs from an init function in any file of this package.
 var uverbsChecks []uverbsCheck
 
 type uverbsCheck struct {
@@ -40,6 +40,7 @@ func overUverbs(name string, run func(*uverbsGuest)) {
 type uverbsGuest struct {
 	*testing.T
 	rt      *eal.Runtime
+	kernel  string
 	address string
 	answers *bufio.Reader
 }
@@ -47,19 +48,31 @@ type uverbsGuest struct {
 // TestOverUverbs runs our drivers through the real mlx5_ib. A check fails if it
 // leaves the device open, or if the model complains or refuses it a command.
 func TestOverUverbs(t *testing.T) {
-	if !guest.Inside() {
-		m, err := model.New(model.Config{Profile: "bf3", Loopback: true})
-		if err != nil {
-			t.Fatal(err)
-		}
-		config := guest.Config{Modules: []string{"mlx5_core", "ib_uverbs", "mlx5_ib"}, Hugepages: 64}
-		pciproxy.Attach(t, &config, m)
-		// With IPv6, Linux would send frames of its own.
-		g := guest.StartTest(t, config, "echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6")
-		answerUverbsGuest(t, g, m)
-		t.Log("in the guest:\n" + questionLine.ReplaceAllString(g.Wait(), ""))
-		return
+	for _, kernel := range []string{"6.1", "6.12"} {
+		t.Run(kernel, func(t *testing.T) {
+			if guest.Inside() {
+				runUverbsChecks(t, kernel)
+			} else {
+				bootUverbsGuest(t, kernel)
+			}
+		})
 	}
+}
+
+func bootUverbsGuest(t *testing.T, kernel string) {
+	m, err := model.New(model.Config{Profile: "bf3", Loopback: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	config := guest.Config{Kernel: kernel, Modules: []string{"mlx5_core", "ib_uverbs", "mlx5_ib"}, Hugepages: 64}
+	pciproxy.Attach(t, &config, m)
+	// With IPv6, Linux would send frames of its own.
+	g := guest.StartTest(t, config, "echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6")
+	answerUverbsGuest(t, g, m)
+	t.Log("in the guest:\n" + questionLine.ReplaceAllString(g.Wait(), ""))
+}
+
+func runUverbsChecks(t *testing.T, kernel string) {
 	defer fmt.Println(questionMark + "end")
 	device, err := uverbs.Find(host.Linux{}, "mlx5_0")
 	if err != nil {
@@ -68,7 +81,7 @@ func TestOverUverbs(t *testing.T) {
 	answers := bufio.NewReader(os.Stdin)
 	for _, check := range uverbsChecks {
 		t.Run(check.name, func(t *testing.T) {
-			g := &uverbsGuest{T: t, address: device.PCI, answers: answers}
+			g := &uverbsGuest{T: t, kernel: kernel, address: device.PCI, answers: answers}
 			g.complaints()
 			t.Cleanup(func() {
 				for _, complaint := range g.complaints() {

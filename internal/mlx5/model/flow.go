@@ -9,7 +9,7 @@ import (
 
 const (
 	logMaxFlowTableSize = 16
-	maxFlowLevel        = 63
+	maxFlowLevel        = 255 // Linux 6.12 needs more than 64
 	// matchSize is the bytes of prm.MatchOuter, which is all that can be matched.
 	matchSize = 64
 )
