@@ -22,10 +22,10 @@ type Method uint32
 
 // The core methods, from ib_user_ioctl_cmds.h.
 const (
-	MethodInvokeWrite     Method = 0<<16 | 0
-	MethodGetContext      Method = 0<<16 | 3
-	MethodQueryGID        Method = 0<<16 | 6
-	MethodAllocAsyncEvent Method = 16<<16 | 0
+	MethodInvokeWrite     Method = 0x0000_0000
+	MethodGetContext      Method = 0x0000_0003
+	MethodQueryGID        Method = 0x0000_0006
+	MethodAllocAsyncEvent Method = 0x0010_0000
 )
 
 // AttrID names an attribute of a method.

@@ -8,7 +8,10 @@ func Address(memory []byte) uint64 {
 	return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(memory))))
 }
 
-// Memory is the inverse of Address, for a model of the kernel.
+// Memory is the inverse of Address, for a model of the kernel. The pointer checker
+// cannot know that the caller has pinned what it finds on the heap.
+//
+//go:nocheckptr
 func Memory(address uint64, size int) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(nil, uintptr(address))), size)
 }
