@@ -2,6 +2,7 @@ package mlx5
 
 import (
 	"fmt"
+	"runtime"
 
 	"golang.org/x/sys/cpu"
 
@@ -100,8 +101,17 @@ func (q *CQ) Peek() *prm.CQE {
 	if owner(barrier.LoadAcquire32(c.Tail())) != (q.consumed&size != 0) {
 		return nil
 	}
-	barrier.FromDevice()
+	AfterCompletions()
 	return c
+}
+
+// AfterCompletions is barrier.FromDevice for a completion ring, next to an acquiring
+// load or a releasing store. The ring is ordinary memory, whose loads x86 keeps in
+// order, so like Linux and DPDK it spends no fence there.
+func AfterCompletions() {
+	if runtime.GOARCH != "amd64" && runtime.GOARCH != "386" {
+		barrier.FromDevice()
+	}
 }
 
 // owner returns the low bit of the last byte of a word in memory.
@@ -131,7 +141,7 @@ func (q *CQ) Skip(n int) { q.consumed += uint32(n) }
 // Release gives the entries that have been taken back to the adapter. Call it
 // once for a burst.
 func (q *CQ) Release() {
-	barrier.FromDevice()
+	AfterCompletions()
 	barrier.ToDevice()
 	q.record.Publish(q.consumed & counterMask)
 }

@@ -56,6 +56,15 @@ func TestNetReceiveRecovery(t *testing.T) {
 	}
 }
 
+// A length error leaves the adapter receiving, into a ring that is then emptied.
+func TestNetRecoveryCountsEveryFrame(t *testing.T) {
+	r := newNetRig(t, nil).open("", ethdev.Config{})
+	r.model.FailNextReceive(prm.SyndromeLocalLength)
+	if got := r.arrive(slices.Repeat([][]byte{netFlow{}.frame()}, 10)...); len(got) != 0 || r.port.Stats().RxErrors != 10 {
+		t.Errorf("%d frames arrived, and the counters are %+v", len(got), r.port.Stats())
+	}
+}
+
 func TestNetFailedRecovery(t *testing.T) {
 	r := newNetRig(t, nil).open("", ethdev.Config{})
 	r.model.FailNextSend(prm.SyndromeLocalProtection)

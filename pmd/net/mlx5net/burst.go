@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/mbuf"
 )
@@ -38,23 +39,23 @@ func (e expectation) tailMask() uint32 { return e.mask<<16 | uint32(^uint8(ignor
 // harvestGo completes posted buffers and copies them to out, until that is full
 // or a completion is absent or unusual.
 func harvestGo(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, bytes int) {
-	posted, entries = posted[:len(out)], entries[:len(out)]
 	tail, mask := want.tail(), want.tailMask()
-	for i, b := range posted {
+	for n < len(out) && fromBigEndian(barrier.LoadAcquire32(entries[n].Tail()))&mask == tail {
+		n, tail = n+1, tail+1<<16
+	}
+	mlx5.AfterCompletions()
+	out, entries = out[:n], entries[:n]
+	for i, b := range posted[:n] {
 		c := &entries[i]
-		if fromBigEndian(barrier.LoadAcquire32(c.Tail()))&mask != tail {
-			return i, bytes
-		}
-		barrier.FromDevice()
 		length := c.ByteCount.Get()
 		if length-1 >= want.longest {
 			return i, bytes
 		}
 		b.SetLen(int(length))
 		annotate(b, c)
-		out[i], bytes, tail = b, bytes+int(length), tail+1<<16
+		out[i], bytes = b, bytes+int(length)
 	}
-	return len(out), bytes
+	return n, bytes
 }
 
 func fromBigEndian(word uint32) uint32 {

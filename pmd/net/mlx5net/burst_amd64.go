@@ -11,6 +11,8 @@ import (
 )
 
 // For the assembler.
+//
+//nolint:unused // the linter does not read assembly
 const (
 	bufOffset   = bufabi.Offset
 	bufRoom     = bufabi.Room
@@ -53,7 +55,9 @@ func offer(scatter []prm.DataSeg, bufs []mbuf.Buf) {
 	n := 0
 	if len(bufs) >= group {
 		n = len(bufs) &^ (group - 1)
-		offerFours(&scatter[:n][0], &bufs[0], n)
+		if offerFours(&scatter[:n][0], &bufs[0], n); n == len(bufs) {
+			return
+		}
 	}
 	offerGo(scatter[n:], bufs[n:])
 }

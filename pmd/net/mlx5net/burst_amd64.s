@@ -48,18 +48,22 @@ GLOBL slots<>(SB), RODATA|NOPTR, $32
 	VPBLENDD $0x40, at+6*60(DX), y, y \
 	VPBLENDD $0x80, at+7*60(DX), y, y
 
+// FETCH starts to read buffer i's header, so that its miss overlaps the completions'.
+#define FETCH(i, r) \
+	MOVQ       (i*8)(SI), r \
+	PREFETCHT0 (r)
+
+#define HASH(i, r) \
+	MOVL   (i*64+CQE_HASH)(DX), R14 \
+	BSWAPL R14                      \
+	MOVL   R14, const_bufHash(r)
+
 // DELIVER stores the headers that y has for packets i and i+4, and their hashes.
-#define DELIVER(i, x, y) \
-	MOVQ         (i*8)(SI), R8             \
-	MOVQ         (i*8+32)(SI), R9          \
-	MOVL         (i*64+CQE_HASH)(DX), R10  \
-	MOVL         (i*64+256+CQE_HASH)(DX), R11 \
-	BSWAPL       R10                       \
-	BSWAPL       R11                       \
-	VMOVDQU      x, (R8)                   \
-	MOVL         R10, const_bufHash(R8)    \
-	VEXTRACTI128 $1, y, (R9)               \
-	MOVL         R11, const_bufHash(R9)
+#define DELIVER(i, x, y, first, second) \
+	VMOVDQU      x, (first)      \
+	HASH(i, first)               \
+	VEXTRACTI128 $1, y, (second) \
+	HASH((i+4), second)
 
 TEXT ·harvestAVX(SB), NOSPLIT, $0-64
 	MOVQ out+0(FP), DI
@@ -89,6 +93,14 @@ TEXT ·harvestAVX(SB), NOSPLIT, $0-64
 	VPXOR          X7, X7, X7           // the sums of the lengths
 
 eight:
+	FETCH(0, R8)
+	FETCH(1, R10)
+	FETCH(2, R12)
+	FETCH(3, BX)
+	FETCH(4, R9)
+	FETCH(5, R11)
+	FETCH(6, R13)
+
 	// Loads stay in order, so the rest is read after the owner bits.
 	COLUMN(CQE_TAIL, X0, Y0)
 	VPSHUFB Y14, Y0, Y0
@@ -137,10 +149,11 @@ eight:
 	VPUNPCKHQDQ Y5, Y3, Y1
 	VPUNPCKLQDQ Y6, Y4, Y2
 	VPUNPCKHQDQ Y6, Y4, Y3
-	DELIVER(0, X0, Y0)
-	DELIVER(1, X1, Y1)
-	DELIVER(2, X2, Y2)
-	DELIVER(3, X3, Y3)
+	DELIVER(0, X0, Y0, R8, R9)
+	MOVQ        56(SI), R8
+	DELIVER(1, X1, Y1, R10, R11)
+	DELIVER(2, X2, Y2, R12, R13)
+	DELIVER(3, X3, Y3, BX, R8)
 	VMOVDQU     (SI), Y0
 	VMOVDQU     32(SI), Y1
 	VMOVDQU     Y0, (DI)(AX*8)

@@ -139,7 +139,8 @@ func (r *receiver) idle(q *ethdev.Queue) bool {
 		r.end(q, err)
 		return true
 	}
-	return r.successor.Load() != nil && r.adopt()
+	// A last frame may have come before the successor did.
+	return r.successor.Load() != nil && r.ring.cq.Peek() == nil && r.adopt()
 }
 
 func (r *receiver) end(q *ethdev.Queue, err error) {
@@ -148,16 +149,16 @@ func (r *receiver) end(q *ethdev.Queue, err error) {
 	q.End(err)
 }
 
-// recover restarts the ring after an error completion.
+// recover restarts the ring after an error completion, which it has not taken.
 func (r *receiver) recover(q *ethdev.Queue, c prm.CQE) {
-	if r.adopt() {
+	if r.successor.Load() != nil {
+		q.Count(ethdev.RxError, r.ring.discard())
+		r.adopt()
 		return
 	}
-	if c.Syndrome() != prm.SyndromeFlushed {
-		q.Count(ethdev.RxError, 1)
-	}
 	cause := mlx5.CompletionError(new(c))
-	switch err := r.ring.restart(); {
+	lost, err := r.ring.restart()
+	switch q.Count(ethdev.RxError, lost); {
 	case err == nil:
 		r.device.setup.Log.Warn().Err(cause).Msg("restarted a receive queue")
 		r.ring.refill(q.Cache()) // the next poll counts a shortage
@@ -175,11 +176,7 @@ func (r *receiver) replace(ring *rxRing) (lost uint64) {
 	r.newest = ring
 	var err error
 	if skipped := r.successor.Swap(ring); skipped != nil {
-		for range skipped.size {
-			if skipped.cq.Next() != nil {
-				lost++
-			}
-		}
+		lost = uint64(skipped.discard())
 		err = skipped.Close()
 	} else {
 		// Flushing ends the old ring's DMA, and wakes a queue that sleeps on it.

@@ -139,13 +139,25 @@ func (r *rxRing) empty() {
 	r.posted, r.taken = 0, 0
 }
 
-// restart leaves the ring working but empty.
-func (r *rxRing) restart() error {
-	return r.queue.restart(func() {
-		r.cq.Drain()
+// discard takes all completions, and returns how many were of frames.
+func (r *rxRing) discard() (frames int) {
+	for range r.size {
+		if c := r.cq.Next(); c != nil && (!c.Failed() || c.Syndrome() != prm.SyndromeFlushed) {
+			frames++
+		}
+	}
+	r.cq.Release()
+	return frames
+}
+
+// restart leaves the ring working but empty, and returns how many frames it held.
+func (r *rxRing) restart() (lost int, err error) {
+	err = r.queue.restart(func() {
+		lost = r.discard()
 		r.empty()
 		r.record.Publish(0)
 	})
+	return lost, err
 }
 
 // Close destroys the ring and frees its buffers.

@@ -53,6 +53,7 @@ type steering struct {
 	spread, first mlx5.Object // tables: of RSS, and of queue 0 alone
 	tirs          [len(kinds)]mlx5.Object
 	rules         map[ruleKey]io.Closer
+	unwanted      []io.Closer
 	parts         mlx5.Closers
 }
 
@@ -174,6 +175,9 @@ func change[T any](setting *T, value T, apply func() error) error {
 // before old ones go out, so that frames wanted by both are not lost.
 func (d *device) filter() error {
 	s := &d.steering
+	if err := s.closeUnwanted(); err != nil {
+		return err
+	}
 	var wanted []ruleKey
 	for _, to := range d.destinations() {
 		// Narrowest first: the kernel gives all multicast rules one priority.
@@ -238,17 +242,24 @@ func (key ruleKey) rule(tir mlx5.Object) mlx5.Rule {
 	return r
 }
 
-func (s *steering) keepRules(wanted []ruleKey) (errs error) {
+// keepRules closes all other rules. One that fails to close may or may not still
+// steer, so it counts as gone and is tried again the next time.
+func (s *steering) keepRules(wanted []ruleKey) error {
 	for key, rule := range s.rules {
-		if slices.Contains(wanted, key) {
-			continue
-		}
-		if err := rule.Close(); err != nil {
-			errs = errors.Join(errs, err)
-		} else {
+		if !slices.Contains(wanted, key) {
+			s.unwanted = append(s.unwanted, rule)
 			delete(s.rules, key)
 		}
 	}
+	return s.closeUnwanted()
+}
+
+func (s *steering) closeUnwanted() (errs error) {
+	s.unwanted = slices.DeleteFunc(s.unwanted, func(rule io.Closer) bool {
+		err := rule.Close()
+		errs = errors.Join(errs, err)
+		return err == nil
+	})
 	return errs
 }
 
