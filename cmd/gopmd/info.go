@@ -4,16 +4,19 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
+	"github.com/gopmd/gopmd/regexdev"
 )
 
 // machine is what "gopmd info" reports.
@@ -35,7 +38,7 @@ func infoCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		m := machine{CPU: cpu.Detect().Calibrated(barrier.Cycles), Hugepages: stocks, Drivers: ethdev.Drivers()}
+		m := machine{CPU: cpu.Detect().Calibrated(barrier.Cycles), Hugepages: stocks, Drivers: slices.Concat(ethdev.Drivers(), cryptodev.Drivers(), regexdev.Drivers())}
 		if m.Adapters, err = queryAdapters(config); err != nil {
 			return err
 		}

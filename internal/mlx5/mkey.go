@@ -19,8 +19,17 @@ type Key struct {
 	parts     Closers
 }
 
-// Close destroys the key and whatever was made for it. A second call does nothing.
-func (k *Key) Close() error { return k.parts.Close() }
+// Close destroys the key and whatever was made for it. After a failure it may be
+// called again; after a success that does nothing.
+func (k *Key) Close() error {
+	for last := len(k.parts) - 1; last >= 0; last-- {
+		if err := k.parts[last].Close(); err != nil {
+			return err
+		}
+		k.parts = k.parts[:last]
+	}
+	return nil
+}
 
 // AddressOf returns the virtual address of memory outside the Go heap.
 func AddressOf(memory []byte) uint64 { return uint64(shm.Addr(memory)) }

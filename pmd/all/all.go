@@ -3,6 +3,8 @@
 package all
 
 import (
+	_ "github.com/gopmd/gopmd/pmd/crypto/mlx5crypto"
+	_ "github.com/gopmd/gopmd/pmd/crypto/softcrypto"
 	_ "github.com/gopmd/gopmd/pmd/net/afpacket"
 	_ "github.com/gopmd/gopmd/pmd/net/afxdp"
 	_ "github.com/gopmd/gopmd/pmd/net/memif"
@@ -13,4 +15,6 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/tap"
 	_ "github.com/gopmd/gopmd/pmd/net/vhost"
 	_ "github.com/gopmd/gopmd/pmd/net/virtio"
+	_ "github.com/gopmd/gopmd/pmd/regex/mlx5regex"
+	_ "github.com/gopmd/gopmd/pmd/regex/softregex"
 )

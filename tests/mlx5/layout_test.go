@@ -90,7 +90,9 @@ func TestLayoutsMatchLinux(t *testing.T) {
 	older, newer := linuxHeader(t, "6.1"), linuxHeader(t, "6.12")
 	checkDeclarations(t, prm.Debian, older, newer)
 	checkSegments(t, "linux", newer)
-	checkConstants(t, newer, "MLX5_CMD_OP_", namedValues[prm.Opcode](1<<12))
+	opcodes := namedValues[prm.Opcode](1 << 12)
+	delete(opcodes, prm.OpSetRegexParams.String()) // only DPDK has it
+	checkConstants(t, newer, "MLX5_CMD_OP_", opcodes)
 	checkConstants(t, newer, "MLX5_CMD_STAT_", namedValues[prm.Status](1<<8))
 	checkConstants(t, older, "MLX5_CAP_", map[string]int64{"VECTOR_CALC": int64(prm.CapTypeVectorCalc)})
 	checkConstants(t, newer, "MLX5_", map[string]int64{
@@ -143,4 +145,5 @@ func TestLayoutsMatchDPDK(t *testing.T) {
 	h := sharedHeader(t, "mlx5/mlx5_prm.h", structs...)
 	checkDeclarations(t, prm.DPDK, h)
 	checkSegments(t, "dpdk", h)
+	checkConstants(t, h, "MLX5_CMD_", map[string]int64{prm.OpSetRegexParams.String(): int64(prm.OpSetRegexParams)})
 }

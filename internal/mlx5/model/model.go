@@ -68,6 +68,7 @@ type function struct {
 	receivers []*rq
 	rootTable *flowTable
 	port      port
+	regex     regexEngines
 }
 
 // scratch keeps the packet path free of allocation.

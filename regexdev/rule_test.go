@@ -1,0 +1,30 @@
+package regexdev
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestReadRules(t *testing.T) {
+	text := "\ufeff# comment\r\n\r\n 1 , /a/b, #c /I s \r\n4294967295,/\x81\xa0/m # why\n  # indented\n0,/x/"
+	want := []Rule{{ID: 1, Pattern: "a/b, #c ", Flags: Caseless | DotAll}, {ID: 1<<32 - 1, Pattern: "\x81\xa0", Flags: Multiline}, {Pattern: "x"}}
+	if got, err := ReadRules(strings.NewReader(text)); err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %#v, %v", got, err)
+	}
+	for line, want := range map[string]string{
+		"/a/":                        "is not ID,",
+		"1,a":                        "is not ID,",
+		"1,/a":                       "is not ID,",
+		"-1,/a/":                     "whole number",
+		"4294967296,/a/":             "whole number",
+		"1,/a/x":                     "flag 'x'",
+		"# old Mac\r1,/a/":           "carriage return",
+		"1\x00,\x00/\x00a\x00/\x00":  "UTF-8",
+		strings.Repeat("#", maxLine): "longer",
+	} {
+		if _, err := ReadRules(strings.NewReader("9,/z/\n" + line + "\n")); err == nil || !strings.HasPrefix(err.Error(), "line 2") || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.20q: got %v, want %q", line, err, want)
+		}
+	}
+}
