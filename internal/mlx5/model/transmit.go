@@ -44,6 +44,10 @@ func (m *Model) sendOne(r *request) error {
 	if inlineAt+inline > len(r.body) {
 		return fail(prm.SyndromeLocalOperation, "%d inline bytes run past the request", inline)
 	}
+	const demandsL2 = 0
+	if prm.EthCapWQEInlineMode.Get(m.caps.Page(prm.CapTypeEthernet)) == demandsL2 && inline < ethernetSize+vlanSize {
+		return fail(prm.SyndromeLocalOperation, "%d inline bytes lack the Ethernet header that this adapter demands", inline)
+	}
 	bytes := append(m.scratch.frame[:0], r.body[inlineAt:][:inline]...)
 	bytes, err = m.gather(bytes, r.body[alignUp(inlineAt+inline, prm.SegmentSize):], r.queue.pd, inline+1<<logMaxTSO)
 	m.scratch.frame = bytes
