@@ -60,6 +60,8 @@ func (c *call) createMkey() {
 	}
 	require(prm.MkcLength64.Get(mkc) || prm.MkcStartAddr.Get(mkc) <= -prm.MkcLen.Get(mkc) || prm.MkcLen.Get(mkc) == 0, "the key wraps around")
 	require(prm.MkcCryptoEnable.Get(mkc) == 0 || prm.CapCrypto.Get(c.caps.general()), "crypto is not offered")
+	require(k.mode() == prm.AccessModeMTT && prm.CreateMkeyUmemValid.Get(c.in) || prm.MkcTranslationsOctwordSize.Get(mkc) <= maxOctwords,
+		"translations_octword_size is too large")
 	switch mode := k.mode(); {
 	case mode == prm.AccessModePA:
 		require(prm.InUID.Get(c.in) == 0 || !prm.CreateMkeyUmemValid.Get(c.in), "a user cannot have a key of bus addresses")
@@ -77,7 +79,7 @@ func (c *call) createMkey() {
 func (c *call) takeTranslations(k *mkey, free bool) {
 	mkc := k.context
 	room, given := prm.MkcTranslationsOctwordSize.Get(mkc), prm.CreateMkeyOctwords.Get(c.in)
-	require(given <= room && room <= maxOctwords, "%d octwords of translations do not fit in %d", given, room)
+	require(given <= room, "%d octwords of translations do not fit in %d", given, room)
 	k.translations = slices.Clone(list(prm.CreateMkeyList.In(c.in), uint64(given), octword))
 	if k.mode() != prm.AccessModeMTT {
 		require(room%4 == 0, "an indirect key's list of %d is not a multiple of 4", room)

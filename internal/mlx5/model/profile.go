@@ -18,6 +18,8 @@ type Config struct {
 	Loopback bool
 	// MAC is the permanent address. The default is random.
 	MAC packet.MAC
+	// RoCE offers reliable connections over the wire.
+	RoCE bool
 	// Ordering replaces the profile's ordering capabilities.
 	Ordering *Ordering
 	// Adjust may change any capability, at each reset.
@@ -118,9 +120,12 @@ func setFields(b []byte, values map[prm.Field]uint32) {
 	}
 }
 
+const capTypeDeviceMemory = 0xf
+
 func (m *Model) advertise() Capabilities {
 	c := Capabilities{}
 	advertiseGeneral(c.Page(prm.CapTypeGeneral), m.profile.ordering)
+	c.Page(capTypeDeviceMemory) // rdma-core asks for it, though there is none
 	for _, e := range engines {
 		if e.advertise != nil {
 			e.advertise(m, c)

@@ -83,7 +83,9 @@ func (c *call) modifyRQT() {
 
 func (c *call) createTIR() {
 	tirc, t := ethContext.In(c.in), new(tir)
-	use[*object](c, TransportDomain, prm.TircTransportDomain.Get(tirc))
+	if domain := prm.TircTransportDomain.Get(tirc); domain != 0 { // DPDK's TIR for dropped frames has none
+		use[*object](c, TransportDomain, domain)
+	}
 	require(prm.TircDispatch.Get(tirc) <= 1 && prm.TircHashFunction.Get(tirc) <= prm.HashToeplitz, "unknown disp_type or rx_hash_fn")
 	if prm.TircDispatch.Get(tirc) == 0 {
 		t.direct = use[*rq](c, RQ, prm.TircRQN.Get(tirc))
