@@ -20,6 +20,8 @@ type Config struct {
 	Loopback bool
 	// MAC is the permanent address. The default is random.
 	MAC packet.MAC
+	// WrappedKeys makes the AES-XTS engine take only wrapped keys; see docs/crypto.md.
+	WrappedKeys bool
 }
 
 // Adapter is a sim.Model with one Ethernet port. Any goroutine may use the
@@ -36,7 +38,7 @@ type polled interface {
 
 // New returns an adapter whose link is up.
 func New(config Config) (*Adapter, error) {
-	m, err := model.New(model.Config{Profile: config.Profile, Loopback: config.Loopback, MAC: config.MAC})
+	m, err := model.New(model.Config{Profile: config.Profile, Loopback: config.Loopback, MAC: config.MAC, RoCE: true})
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +62,7 @@ func (a *Adapter) SetLink(up bool) { a.model.SetLink(up) }
 func init() { sim.Register("mlx5", attach) }
 
 func attach(h *sim.Host, args *eal.DeviceArgs) (string, error) {
-	var config model.Config
+	config := model.Config{RoCE: true}
 	args.Choice("profile", &config.Profile, model.Profiles()...)
 	args.Bool("loopback", &config.Loopback)
 	args.Unmarshal("mac", &config.MAC)
