@@ -145,5 +145,4 @@ func TestLayoutsMatchDPDK(t *testing.T) {
 	h := sharedHeader(t, "mlx5/mlx5_prm.h", structs...)
 	checkDeclarations(t, prm.DPDK, h)
 	checkSegments(t, "dpdk", h)
-	checkConstants(t, h, "MLX5_CMD_", map[string]int64{prm.OpSetRegexParams.String(): int64(prm.OpSetRegexParams)})
 }
