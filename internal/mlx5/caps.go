@@ -129,6 +129,7 @@ func queryCapabilities(exec func(in, out []byte) error) (Capabilities, error) {
 	}{
 		{prm.CapTypeEthernet, prm.CapEthNetOffloads.Get(general), nil},
 		{prm.CapTypeFlowTable, prm.CapNICFlowTable.Get(general), nil},
+		{prm.CapTypeRoCE, prm.CapRoCE.Get(general), nil},
 		{prm.CapTypeAtomic, prm.CapAtomic.Get(general), c.decodeAtomic},
 		{prm.CapTypeCrypto, prm.CapCrypto.Get(general), c.decodeCrypto},
 		{prm.CapTypeVirtio, prm.CapGeneralObjTypes.Get(general)>>prm.ObjectVirtq&1 != 0, c.decodeVirtio},

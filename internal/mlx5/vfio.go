@@ -60,7 +60,7 @@ func openVFIO(f *function) (backend, error) {
 	for _, step := range []func() error{
 		v.findFirmware, v.watchMemory, v.startCommands, v.enable, v.setISSI,
 		func() error { return v.giveStartPages(prm.PagesBoot) },
-		v.setEndianness, v.setCapabilities,
+		v.setEndianness, v.setCapabilities, v.setAtomicOrder,
 		func() error { return v.giveStartPages(prm.PagesInit) },
 		v.initialise, v.startEvents, v.enableRoCE, v.startHealth,
 	} {

@@ -21,6 +21,7 @@ type port struct {
 	shutDown  bool
 	vport     []byte
 	addresses map[uint32][]byte // by list type
+	roce      rocePort
 
 	received, sent traffic
 	sendErrors     counter

@@ -22,6 +22,9 @@ func (m *Model) receive(bytes []byte) {
 		m.port.tooLong++
 	default:
 		m.port.received.count(bytes)
+		if m.takeRoCE(bytes) {
+			return
+		}
 		f := &m.scratch.received
 		f.parse(bytes)
 		m.steer(f)

@@ -1,0 +1,95 @@
+package mlx5
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// Source is an entry of the function's table of RoCEv2 addresses. Close it after
+// the queue pairs that use it.
+type Source struct {
+	Index uint32
+	IP    netip.Addr
+	Closers
+}
+
+// OpenSource returns the entry for an IP address. Over VFIO it sets the first
+// entry, which can have one user, and the zero address stands for a link-local
+// one. Otherwise it finds the kernel's entry, by default the first of IPv4.
+func (d *Device) OpenSource(ip netip.Addr) (*Source, error) {
+	if !d.caps.General.Ethernet || prm.RoCECapVersions.Get(d.caps.Page(prm.CapTypeRoCE))>>prm.RoCEv2&1 == 0 {
+		return nil, fmt.Errorf("RoCEv2: %w by this function: put its port in Ethernet mode, and enable RoCE in firmware", errors.ErrUnsupported)
+	}
+	if b, ok := d.backend.(*devx); ok {
+		return b.findSource(ip)
+	}
+	mac, err := d.Port().MAC()
+	if err != nil {
+		return nil, err
+	}
+	if !ip.IsValid() { // as IPv4's link-local addresses run from 169.254.1.0 to 169.254.254.255
+		ip = netip.AddrFrom4([4]byte{169, 254, 1 + mac[4]%254, mac[5]})
+	}
+	if err := d.Exec(sourceCommand(ip, mac), prm.Out.New()); err != nil {
+		return nil, err
+	}
+	return &Source{IP: ip, Closers: Closers{CloserFunc(func() error {
+		if err := d.Exec(prm.SetRoCEAddressIn.Command(prm.OpSetRoCEAddress, 0), prm.Out.New()); !errors.Is(err, ErrFailed) {
+			return err
+		}
+		return nil
+	})}}, nil
+}
+
+func sourceCommand(ip netip.Addr, mac packet.MAC) []byte {
+	in := prm.SetRoCEAddressIn.Command(prm.OpSetRoCEAddress, 0)
+	entry, gid := prm.SetRoCEAddressEntry.In(in), ip.As16()
+	copy(prm.RoCEAddressIP.In(entry), gid[:])
+	prm.RoCEAddressMAC.Set(entry, mac)
+	prm.RoCEAddressVersion.Set(entry, prm.RoCEv2)
+	if ip.Is6() {
+		prm.RoCEAddressIsIPv6.Set(entry, 1)
+	}
+	return in
+}
+
+func (b *devx) findSource(want netip.Addr) (*Source, error) {
+	port, err := b.verbs.QueryPort(localPort)
+	if err != nil {
+		return nil, err
+	}
+	for i := range int(port.GIDTableLen) {
+		entry, err := b.verbs.QueryGID(localPort, i)
+		if err != nil && !errors.Is(err, unix.ENODATA) {
+			return nil, err
+		}
+		ip := netip.AddrFrom16(entry.GID).Unmap()
+		if err == nil && entry.Type == uverbs.GIDTypeRoCEv2 && (ip == want || !want.IsValid() && ip.Is4()) {
+			return &Source{Index: uint32(i), IP: ip}, nil
+		}
+	}
+	return nil, errors.New("its network interface lacks the IP address to send from: add one with ip address add")
+}
+
+// setAtomicOrder has atomics return their results in the host's byte order, as
+// Linux does.
+func (v *vfioBackend) setAtomicOrder() error {
+	if !prm.CapAtomic.Get(v.general) {
+		return nil
+	}
+	page, err := queryPage(v.exec, prm.CapTypeAtomic)
+	if err != nil || !prm.AtomicCapHostEndianness.Get(page) {
+		return err
+	}
+	in := prm.In.Command(prm.OpSetHCACap, prm.CapPageSize)
+	prm.InOpMod.Set(in, prm.CapTypeAtomic.Maximum())
+	prm.AtomicCapEndianness.Set(in[prm.In.Size:], 1)
+	return v.run(in)
+}
