@@ -1,0 +1,149 @@
+package rdma
+
+import (
+	"cmp"
+	"fmt"
+	"math/bits"
+	"slices"
+	"sync"
+)
+
+const defaultCQDepth = 1024
+
+// CQ is a completion queue.
+type CQ struct {
+	resource
+	device          *Device
+	depth, promised int // promised is the sum of its queues' depths
+
+	mu      sync.Mutex // also guards the send and receive queues that complete here
+	backend CQBackend  // nil once closed
+	qps     map[uint32]*QP
+	last    *QP          // saves a lookup
+	held    []Completion // taken from the driver by forget
+}
+
+// NewCQ makes a completion queue. So that it can never overflow, its depth must be
+// at least the sum of those of the send and receive queues that will use it. It is
+// rounded up to a power of two, and 0 means 1024.
+func (d *Device) NewCQ(depth int) (*CQ, error) {
+	return create(d, &d.resource, func() (*CQ, error) {
+		if err := settleDepth("completion queue's depth", &depth, defaultCQDepth, d.capabilities.MaxCQDepth); err != nil {
+			return nil, err
+		}
+		backend, err := d.backend.NewCQ(depth)
+		if err != nil {
+			return nil, err
+		}
+		cq := &CQ{device: d, depth: depth, backend: backend, qps: map[uint32]*QP{}}
+		d.adopt(&cq.resource, cq.destroy)
+		return cq, nil
+	})
+}
+
+// Close closes the completion queue and the queue pairs that use it.
+func (cq *CQ) Close() error { return cq.device.closeResource(&cq.resource) }
+
+func (cq *CQ) destroy() error {
+	for _, qp := range cq.qps {
+		if err := qp.close(); err != nil {
+			return err
+		}
+	}
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	if err := cq.backend.Close(); err != nil {
+		return err
+	}
+	cq.backend = nil
+	return nil
+}
+
+// Poll fills the start of completions with those that are ready, and returns how
+// many. It does not wait. A closed queue has none.
+func (cq *CQ) Poll(completions []Completion) int {
+	cq.mu.Lock()
+	var n int
+	if len(cq.held) > 0 {
+		n = copy(completions, cq.held)
+		cq.held = cq.held[n:]
+	} else if cq.backend != nil {
+		n = cq.backend.Poll(completions)
+	}
+	n, failed := cq.match(completions[:n])
+	cq.mu.Unlock()
+	for _, qp := range failed {
+		_ = qp.Flush() // it fails only once the queue pair or the device is gone
+	}
+	return n
+}
+
+// match ties the driver's completions to their requests, and keeps those that are
+// for the application. It also returns the queue pairs that have just failed.
+func (cq *CQ) match(completions []Completion) (kept int, failed []*QP) {
+	qp := cq.last
+	for i := range completions {
+		c := &completions[i]
+		if qp == nil || qp.number != c.QPN {
+			if qp = cq.qps[c.QPN]; qp == nil {
+				continue
+			}
+		}
+		if c.Op >= OpRecv {
+			q := &qp.recvs
+			if q.cq != cq || q.head == q.tail {
+				continue
+			}
+			c.ID = q.slots[q.tail&q.mask].id
+			q.tail++
+		} else {
+			q := &qp.sends
+			unsignaled := (uint32(c.ID) - q.tail) & q.mask
+			if q.cq != cq || unsignaled >= q.head-q.tail {
+				continue
+			}
+			s := &q.slots[uint32(c.ID)&q.mask]
+			c.ID, c.Len, c.Op = s.id, s.length, s.op
+			q.tail += unsignaled + 1
+			if qp.masked.looping && q.tail == q.head && !qp.continueMasked(c) {
+				continue
+			}
+		}
+		if c.Status != OK && qp.state < broken && !slices.Contains(failed, qp) {
+			failed = append(failed, qp)
+		}
+		if kept != i {
+			completions[kept] = *c
+		}
+		kept++
+	}
+	cq.last = qp
+	return kept, failed
+}
+
+// forget drops a closed queue pair's completions, as its number may be used again.
+func (cq *CQ) forget(qp *QP) {
+	delete(cq.qps, qp.number)
+	cq.last = nil
+	waiting := make([]Completion, cq.depth)
+	waiting = append(cq.held, waiting[:cq.backend.Poll(waiting)]...) //nolint:gocritic // it goes back to held
+	cq.held = slices.DeleteFunc(waiting, func(c Completion) bool { return c.QPN == qp.number })
+}
+
+func inRange(what string, value, lowest, highest int) error {
+	if value < lowest || value > highest {
+		return fmt.Errorf("a %s of %d: choose %d to %d", what, value, lowest, highest)
+	}
+	return nil
+}
+
+// settleDepth makes a depth a power of two within a limit.
+func settleDepth(what string, depth *int, usual, limit int) error {
+	limit = 1 << bits.Len(uint(limit)) >> 1
+	*depth = cmp.Or(*depth, min(usual, limit))
+	if err := inRange(what, *depth, 1, limit); err != nil {
+		return err
+	}
+	*depth = 1 << bits.Len(uint(*depth-1))
+	return nil
+}

@@ -1,0 +1,133 @@
+package rdma
+
+import (
+	"errors"
+	"fmt"
+)
+
+const maxMessage = 1 << 31
+
+// PostSend posts as many of the requests as the queue has room for, in order, and
+// returns how many. A full queue is no error: poll, and post the rest. An error
+// is about the first request that was not posted, or about the queue pair.
+func (qp *QP) PostSend(requests []Send) (int, error) {
+	qp.sends.cq.mu.Lock()
+	n, err := qp.postSend(requests)
+	qp.sends.cq.mu.Unlock()
+	if err != nil {
+		return n, qp.postError(err)
+	}
+	return n, nil
+}
+
+func (qp *QP) postError(err error) error {
+	return qp.pd.device.wrap(fmt.Errorf("queue pair %d: %w", qp.number, err))
+}
+
+func (qp *QP) postSend(requests []Send) (n int, err error) {
+	if qp.state != ready {
+		return 0, stateErrors[qp.state]
+	}
+	requests = requests[:min(len(requests), qp.sends.room())]
+	for n < len(requests) && !qp.masked.looping && err == nil {
+		var taken int
+		var broke error
+		taken, err = qp.admit(requests[n:])
+		switch run := requests[n : n+taken]; {
+		case taken == 0:
+		case run[0].Op >= OpMaskedFetchAdd:
+			broke = qp.postMasked(run)
+		default:
+			broke = qp.backend.PostSend(run)
+		}
+		if n += taken; broke != nil {
+			return n, broke
+		}
+	}
+	return n, err
+}
+
+// admit checks requests and gives them slots. It takes a masked atomic alone.
+func (qp *QP) admit(requests []Send) (int, error) {
+	datagrams := qp.config.Transport == UD
+	for i := range requests {
+		r := &requests[i]
+		length := uint64(len(r.Inline))
+		for _, sge := range r.SGEs {
+			length += uint64(sge.Len)
+		}
+		if datagrams || r.Op > OpRead || len(r.Inline) > 0 || len(r.SGEs) > qp.config.SendSGEs || length > maxMessage {
+			if r.Op >= OpMaskedFetchAdd && i > 0 {
+				return i, nil
+			}
+			if err := qp.check(r, length); err != nil {
+				return i, fmt.Errorf("%v with ID %d: %w", r.Op, r.ID, err)
+			}
+		}
+		qp.sends.push(slot{r.ID, uint32(length), r.Op})
+		if r.Op >= OpMaskedFetchAdd {
+			return 1, nil
+		}
+	}
+	return len(requests), nil
+}
+
+func (qp *QP) check(r *Send, length uint64) error {
+	switch {
+	case r.Op >= OpRecv:
+		return errors.New("not an operation to send")
+	case len(r.SGEs) > qp.config.SendSGEs:
+		return fmt.Errorf("%d SGEs, where SendSGEs is %d", len(r.SGEs), qp.config.SendSGEs)
+	case len(r.Inline) > 0 && (len(r.SGEs) > 0 || r.Op >= OpRead):
+		return errors.New("inline data is for a send or a write without SGEs")
+	case len(r.Inline) > qp.maxInline:
+		return fmt.Errorf("%d bytes inline, where QPConfig.Inline and the MTU allow %d", len(r.Inline), qp.maxInline)
+	case length > qp.maxLength:
+		return fmt.Errorf("%d bytes, where a message holds %d", length, qp.maxLength)
+	case qp.config.Transport == UD:
+		if r.Op > OpSendImm {
+			return errors.New("a UD queue pair only sends; use RC")
+		} else if r.Dest.AH == nil || r.Dest.AH.pd.Load() != qp.pd {
+			return errors.New("a datagram needs an open Dest.AH from its own protection domain")
+		} else if r.Dest.QPN > max24 {
+			return fmt.Errorf("a Dest.QPN of %#x has more than 24 bits", r.Dest.QPN)
+		}
+	case r.Op < OpFetchAdd:
+	case qp.pd.device.capabilities.Atomics == Unsupported:
+		return fmt.Errorf("%w: the device has no atomics", errors.ErrUnsupported)
+	case len(r.SGEs) != 1 || length != 8:
+		return errors.New("an atomic needs one SGE of 8 bytes for its result")
+	case (r.Remote.Addr|r.SGEs[0].Addr)%8 != 0:
+		return errors.New("an atomic's word and its result must be 8-byte aligned")
+	}
+	return nil
+}
+
+// PostRecv is PostSend for the receive queue. Messages fill the requests in order.
+func (qp *QP) PostRecv(requests []Recv) (int, error) {
+	qp.recvs.cq.mu.Lock()
+	n, err := qp.postRecv(requests)
+	qp.recvs.cq.mu.Unlock()
+	if err != nil {
+		return n, qp.postError(err)
+	}
+	return n, nil
+}
+
+func (qp *QP) postRecv(requests []Recv) (n int, err error) {
+	if qp.state > ready {
+		return 0, stateErrors[qp.state]
+	}
+	for requests = requests[:min(len(requests), qp.recvs.room())]; n < len(requests); n++ {
+		r := &requests[n]
+		if len(r.SGEs) > qp.config.RecvSGEs {
+			err = fmt.Errorf("receive with ID %d: %d SGEs, where RecvSGEs is %d", r.ID, len(r.SGEs), qp.config.RecvSGEs)
+			break
+		}
+		qp.recvs.push(slot{id: r.ID})
+	}
+	if n > 0 {
+		qp.backend.PostRecv(requests[:n])
+	}
+	return n, err
+}
