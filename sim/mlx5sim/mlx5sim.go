@@ -1,8 +1,8 @@
 // Package mlx5sim models a ConnectX adapter, for testing programs that use the
 // mlx5 drivers. See docs/mlx5-model.md.
 //
-// Importing it adds --sim mlx5, with the keys profile, loopback and mac. A test
-// passes the result of [New] to sim.Start.
+// Importing it adds --sim mlx5, with the keys profile, loopback, mac and
+// wrapped_keys. A test passes the result of [New] to sim.Start.
 package mlx5sim
 
 import (
@@ -38,7 +38,7 @@ type polled interface {
 
 // New returns an adapter whose link is up.
 func New(config Config) (*Adapter, error) {
-	m, err := model.New(model.Config{Profile: config.Profile, Loopback: config.Loopback, MAC: config.MAC, RoCE: true})
+	m, err := model.New(model.Config{Profile: config.Profile, Loopback: config.Loopback, MAC: config.MAC, WrappedKeys: config.WrappedKeys, RoCE: true})
 	if err != nil {
 		return nil, err
 	}
@@ -65,6 +65,7 @@ func attach(h *sim.Host, args *eal.DeviceArgs) (string, error) {
 	config := model.Config{RoCE: true}
 	args.Choice("profile", &config.Profile, model.Profiles()...)
 	args.Bool("loopback", &config.Loopback)
+	args.Bool("wrapped_keys", &config.WrappedKeys)
 	args.Unmarshal("mac", &config.MAC)
 	m, err := model.New(config)
 	if err != nil {

@@ -41,7 +41,7 @@ func advertiseCrypto(m *Model, c Capabilities) {
 	prm.CapLogMaxDEK.Set(c.general(), 12)
 	prm.CryptoCapLogMaxDEKs.Set(page, 12)
 	c.allowObjects(prm.ObjectDEK)
-	if m.profile.wrappedKeys {
+	if m.config.WrappedKeys {
 		prm.CryptoCapWrappedOperational.Set(page, true)
 		prm.CryptoCapWrappedImportMethod.Set(page, prm.CryptoWrappedXTS)
 		c.allowObjects(prm.ObjectCryptoLogin)

@@ -20,6 +20,8 @@ type Config struct {
 	MAC packet.MAC
 	// RoCE offers reliable connections over the wire.
 	RoCE bool
+	// WrappedKeys makes the AES-XTS engine take only keys wrapped under [ImportKEK].
+	WrappedKeys bool
 	// Ordering replaces the profile's ordering capabilities.
 	Ordering *Ordering
 	// Adjust may change any capability, at each reset.
@@ -42,7 +44,7 @@ type profile struct {
 	firmware [3]uint32
 	ordering Ordering
 
-	xts, wrappedKeys, gcm, regex, vdpa, calc bool
+	xts, gcm, regex, vdpa, calc bool
 }
 
 var profiles = []profile{
@@ -50,7 +52,7 @@ var profiles = []profile{
 	{
 		name: "cx6dx", device: 0x101d, firmware: [3]uint32{22, 39, 1000},
 		ordering: Ordering{Write: true, Read: true},
-		xts:      true, wrappedKeys: true, vdpa: true,
+		xts:      true, vdpa: true,
 	},
 	{
 		name: "bf3", device: 0xa2dc, firmware: [3]uint32{32, 39, 1000},

@@ -84,6 +84,7 @@ func (c *call) createQP() {
 			uar: use[*uar](c, UAR, prm.QpcUARPage.Get(qpc)), cq: use[*cq](c, CQ, prm.QpcSendCQN.Get(qpc)),
 			onError: func() { q.setState(prm.QPStateError) },
 		}
+		q.send.follows = prm.QpcCdSlaveSend.Get(qpc)
 		sendBytes = prm.BlockSize << q.send.logSize
 	}
 	if receiveBytes+sendBytes > 0 {

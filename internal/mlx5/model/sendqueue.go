@@ -30,6 +30,7 @@ type sendQueue struct {
 	uar            *uar
 	cq             *cq
 	flushes        bool
+	follows        bool // it runs as far as a SEND_EN says, and ignores doorbells
 	// onError moves the owner to its error state.
 	onError func()
 
@@ -121,7 +122,7 @@ func (m *Model) runSendQueue(q *sendQueue) (worked bool) {
 		q.rings = q.uar.rings
 		return false
 	}
-	if q.rings != q.uar.rings {
+	if q.rings != q.uar.rings && !q.follows {
 		q.rings, q.producer = q.uar.rings, uint16(m.readRecord(&q.record, prm.RecordSend))
 	}
 	for range requestsPerPoll {
