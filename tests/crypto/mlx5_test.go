@@ -99,6 +99,24 @@ func TestRefusedDevices(t *testing.T) {
 	}
 }
 
+func TestMostSegments(t *testing.T) {
+	r := newRig(t, bf3)
+	r.name = r.slot.Address() + ",max_segs_num=48"
+	r.open()
+	for limit, config := range map[int]cryptodev.SessionConfig{48: sectorKey, 24: packetsKey} {
+		var cuts []int
+		for i := 1; i < limit; i++ {
+			cuts = append(cuts, 7*i)
+		}
+		op := &cryptodev.Op{Session: r.session(config), Src: r.packet(sector, cuts...), Dst: r.packet(sector, cuts...), Length: 512}
+		if config.Algorithm == gcm {
+			op.AAD = sector
+		}
+		r.run(op)
+		r.expect(fmt.Sprint(limit, " segments"), op, cryptodev.OK, r.sealed(op.Session))
+	}
+}
+
 func TestDEKCache(t *testing.T) {
 	r := newRig(t, bf3).open()
 	keys := func(want int) {

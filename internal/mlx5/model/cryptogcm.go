@@ -52,11 +52,11 @@ func (m *Model) gcmJob(r *request) error {
 	}
 	m.scratch.frame = in
 	opaque := prm.View[prm.GCMOpaque](memory[:])
-	out, authentic, err := key.gcm(caps, opaque, in, kind == prm.GCMDecrypt)
+	out, authentic, err := key.gcm(caps, opaque, in, m.scratch.cut[:0], kind == prm.GCMDecrypt)
 	if err != nil {
 		return err
 	}
-	if uint32(len(out)) != output.ByteCount.Get() || len(out) == 0 {
+	if m.scratch.cut = out; uint32(len(out)) != output.ByteCount.Get() || len(out) == 0 {
 		return fail(prm.SyndromeLocalLength, "the output has %d bytes, and its segment %d", len(out), output.ByteCount.Get())
 	}
 	if err := m.copyKey(output.Key.Get(), output.Addr.Get(), out, localWrite(pd)); err != nil || authentic {
@@ -69,9 +69,9 @@ func (m *Model) gcmJob(r *request) error {
 	return failure{syndrome: prm.SyndromeLocalOperation}
 }
 
-// gcm returns the AAD, the text and any tag. As an engine that streams would, it
-// returns plaintext even if the tag then turns out wrong.
-func (k *dek) gcm(caps []byte, o *prm.GCMOpaque, in []byte, decrypt bool) (out []byte, authentic bool, err error) {
+// gcm returns the AAD, the text and any tag, in room. As an engine that streams
+// would, it returns plaintext even if the tag then turns out wrong.
+func (k *dek) gcm(caps []byte, o *prm.GCMOpaque, in, room []byte, decrypt bool) (out []byte, authentic bool, err error) {
 	tagSize := int(o.TagSize.Get())
 	if (tagSize != 12 || !prm.CryptoCapGCMTag96.Get(caps)) && (tagSize != 16 || !prm.CryptoCapGCMTag128.Get(caps)) {
 		return nil, false, fail(prm.SyndromeLocalOperation, "a tag of %d bytes is not offered", tagSize)
@@ -83,16 +83,17 @@ func (k *dek) gcm(caps []byte, o *prm.GCMOpaque, in []byte, decrypt bool) (out [
 	if int64(o.AADSize.Get()) > int64(end) {
 		return nil, false, fail(prm.SyndromeLocalLength, "the input is shorter than its AAD and tag")
 	}
-	aead, err := cipher.NewGCMWithTagSize(k.data, tagSize)
-	if err != nil {
-		return nil, false, err
+	if k.aead == nil || k.aead.Overhead() != tagSize {
+		if k.aead, err = cipher.NewGCMWithTagSize(k.data, tagSize); err != nil {
+			return nil, false, err
+		}
 	}
 	aad, rest := in[:o.AADSize.Get()], in[o.AADSize.Get():]
 	// Counter mode is its own inverse, so sealing gives the text either way.
-	out = aead.Seal(append(out, aad...), o.IV[:], in[len(aad):end], aad)
+	out = k.aead.Seal(append(room, aad...), o.IV[:], in[len(aad):end], aad)
 	if !decrypt {
 		return out, true, nil
 	}
-	_, err = aead.Open(nil, o.IV[:], rest, aad)
+	_, err = k.aead.Open(rest[:0], o.IV[:], rest, aad)
 	return out[:end], err == nil, nil
 }

@@ -36,7 +36,8 @@ type dek struct {
 	object
 	pd, purpose uint32
 	data, tweak cipher.Block
-	tag         []byte // nil if it has none
+	aead        cipher.AEAD // for the last tag size
+	tag         []byte      // nil if it has none
 }
 
 func init() {

@@ -72,7 +72,7 @@ func (d *device) newLane(uar *mlx5.UAR, depth, jobBlocks int, key mlx5.IndirectK
 	slots = 1 << (bits.Len(uint(max(1, min(slots, depth)))) - 1)
 	l = &lane{
 		hca: d.hca, log: d.log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Second}), pools: d.hca.NewKeyCache(),
-		ops: make([]*cryptodev.Op, depth), jobs: make([]job, slots), list: make([]mlx5.Entry, 0, key.Capacity),
+		ops: make([]*cryptodev.Op, depth), jobs: make([]job, slots), list: make([]mlx5.Entry, 0, 2*key.Capacity),
 	}
 	for range slots {
 		k, err := d.hca.NewIndirectKey(key)
