@@ -72,11 +72,11 @@ func (m *Model) deliver(entry []byte) (verdict delivery, answered bool) {
 		return badOutputLength, true
 	}
 	token := prm.EntryToken.Get(entry)
-	inBoxes, verdict := m.readChain(be.Uint64(entry[prm.EntryInputHigh.Offset():]), int(inLength), token, badInputChain)
+	inBoxes, verdict := m.readMailboxes(be.Uint64(entry[prm.EntryInputHigh.Offset():]), int(inLength), token, badInputChain)
 	if verdict != delivered {
 		return verdict, true
 	}
-	outBoxes, verdict := m.readChain(be.Uint64(entry[prm.EntryOutputHigh.Offset():]), int(outLength), token, badOutputChain)
+	outBoxes, verdict := m.readMailboxes(be.Uint64(entry[prm.EntryOutputHigh.Offset():]), int(outLength), token, badOutputChain)
 	if verdict != delivered {
 		return verdict, true
 	}
@@ -104,8 +104,8 @@ type mailbox struct {
 	data    []byte
 }
 
-// readChain returns the mailboxes of a message of so many bytes.
-func (m *Model) readChain(address uint64, length int, token uint32, broken delivery) (chain []mailbox, _ delivery) {
+// readMailboxes returns the mailboxes of a message of so many bytes.
+func (m *Model) readMailboxes(address uint64, length int, token uint32, broken delivery) (chain []mailbox, _ delivery) {
 	for left := length - prm.EntryInput.Size; left > 0; left -= prm.MailboxData.Size {
 		box := prm.Mailbox.New()
 		switch {

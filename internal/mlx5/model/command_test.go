@@ -141,7 +141,8 @@ func TestCommandQueueAndFaults(t *testing.T) {
 	}
 
 	beats := func() bool {
-		return b.readWord(prm.InitHealthCounter.Offset()) < b.readWord(prm.InitHealthCounter.Offset())
+		before := b.readWord(prm.InitHealthCounter.Offset())
+		return before < b.readWord(prm.InitHealthCounter.Offset())
 	}
 	healthy := beats()
 	if b.FailHealth(7); !healthy || beats() || ring(0) {
