@@ -15,7 +15,6 @@ type connection struct {
 	m         *Model
 	q         *qp
 	transport *roce.QP
-	sync      func()
 }
 
 var transportOps = map[prm.WQEOpcode]roce.Op{

@@ -21,6 +21,8 @@ type qp struct {
 	receive   *receiveQueue // likewise
 	receiveCQ *cq
 	mmo       bool
+	// onState, if set, runs after each change of state.
+	onState func()
 }
 
 func (q *qp) state() uint32 { return prm.QpcState.Get(q.context) }
@@ -32,6 +34,9 @@ func (q *qp) setState(state uint32) {
 	}
 	if state == prm.QPStateReset && q.ownsReceiveQueue() {
 		q.receive.reset()
+	}
+	if q.onState != nil {
+		q.onState()
 	}
 }
 
@@ -150,6 +155,7 @@ func takeOptional(c *call, q *qp, given []byte) {
 }
 
 func takePeer(c *call, q *qp, given []byte) {
+	c.route(q, given)
 	copy(prm.QpcPath.In(q.context), prm.QpcPath.In(given))
 	copyFields(q.context, given, prm.QpcMTU, prm.QpcLogMsgMax, prm.QpcRemoteQPN, prm.QpcNextRcvPSN, prm.QpcLogRraMax, prm.QpcMinRNRNak)
 	takeOptional(c, q, given)

@@ -95,7 +95,7 @@ func (c *call) route(q *qp, given []byte) {
 	n.transport = p.engine.NewQP(q.id, false, n)
 	n.transport.Settings = roce.Settings{MTU: 128 << mtu, Peer: peer, PeerQP: prm.QpcRemoteQPN.Get(given)}
 	p.connections, c.senders = append(p.connections, n), without(c.senders, q.send)
-	n.sync, q.release = n.follow, n.disconnect
+	q.onState, q.release = n.follow, n.disconnect
 }
 
 // follow takes the state and the settings that a command has given the queue pair.
@@ -128,5 +128,5 @@ func (c *connection) disconnect() {
 	p := &c.m.port.roce
 	c.transport.Destroy()
 	p.connections = without(p.connections, c)
-	c.sync, c.q.release = nil, nil
+	c.q.onState, c.q.release = nil, nil
 }
