@@ -33,12 +33,13 @@ const (
 
 // Set is a compiled set of rules. It never changes, so Scanners may share it.
 type Set struct {
-	rules    []rule
-	insts    []inst     // of all the rules
-	preds    [][]uint32 // for each, those that lead to it
-	byteSets []byteSet
-	filters  []*filter
-	shared   machine // of the rules that no filter covers
+	rules     []rule
+	insts     []inst     // of all the rules
+	preds     [][]uint32 // for each, those that lead to it
+	byteSets  []byteSet
+	filters   [2]filter // of narrow and of wide grams
+	uncovered []uint32  // the rules without a literal
+	shared    machine   // of those
 }
 
 type rule struct {
@@ -85,10 +86,9 @@ func Compile(rules []regexdev.Rule) (*Set, error) {
 		}
 	}
 	c.link()
-	var uncovered []int
-	c.filters, uncovered = newFilters(c.needs)
 	var sets, matches []uint32
-	for _, i := range uncovered {
+	c.uncovered = fillFilters(&c.filters, c.needs)
+	for _, i := range c.uncovered {
 		sets, matches = append(sets, c.setsOf[i]...), append(matches, c.rules[i].machine.matches...)
 		c.shared.largest += c.rules[i].machine.largest
 	}

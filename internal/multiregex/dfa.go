@@ -92,6 +92,7 @@ type cache struct {
 	words  []uint32
 	table  []state // open addressing
 	states int
+	built  int // transitions, for the user to reset
 
 	seen         marks
 	stack, found []uint32
@@ -166,6 +167,7 @@ func (c *cache) step(m *machine, from state, data []byte, at int) state {
 	}
 	next := &c.words[from.offset()+column]
 	if *next == 0 {
+		c.built++
 		c.follow(m, from, data, at)
 		*next = uint32(c.intern(m, kindAt(data, at), c.found))
 	}

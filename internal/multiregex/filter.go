@@ -37,9 +37,9 @@ func bucketOf(gram uint32) uint32 { return hashGram(gram) >> (presenceBits - buc
 
 func (f *filter) gram(word uint32) uint32 { return (word | caseBit*0x01010101) & f.mask }
 
-// newFilters takes each rule's choices of literals. It also returns the rules
-// that have none long enough.
-func newFilters(needs [][]anyOf) (filters []*filter, uncovered []int) {
+// fillFilters takes each rule's choices of literals, and returns the rules that
+// have none long enough.
+func fillFilters(filters *[2]filter, needs [][]anyOf) (uncovered []uint32) {
 	// What many rules hold, such as a header's name, is likely to be in traffic too.
 	popularity := map[string]int{}
 	for _, choices := range needs {
@@ -49,22 +49,21 @@ func newFilters(needs [][]anyOf) (filters []*filter, uncovered []int) {
 			}
 		}
 	}
-	filters = []*filter{{width: narrowGram, mask: 1<<(8*narrowGram) - 1}, {width: wideGram, mask: 1<<(8*wideGram) - 1}}
+	filters[0].width, filters[0].mask = narrowGram, 1<<(8*narrowGram)-1
+	filters[1].width, filters[1].mask = wideGram, 1<<(8*wideGram)-1
 	for rule, choices := range needs {
 		chosen := choose(choices, popularity)
 		if chosen == nil {
-			uncovered = append(uncovered, rule)
+			uncovered = append(uncovered, uint32(rule))
 		}
 		for _, text := range chosen {
 			at, _ := rarestGram(text, popularity)
 			filters[min(len(text), wideGram)-narrowGram].add(uint32(rule), text, at)
 		}
 	}
-	filters = slices.DeleteFunc(filters, func(f *filter) bool { return len(f.entries) == 0 })
-	for _, f := range filters {
-		f.index()
-	}
-	return filters, uncovered
+	filters[0].index()
+	filters[1].index()
+	return uncovered
 }
 
 // choose returns the literals that seem least likely to occur, or nil.
@@ -96,9 +95,7 @@ func rarestGram(text string, popularity map[string]int) (at, count int) {
 }
 
 func (f *filter) add(rule uint32, text string, at int) {
-	var word [4]byte
-	copy(word[:], text[at:])
-	gram, before := f.gram(binary.LittleEndian.Uint32(word[:])), min(at, margin)
+	gram, before := f.gram(wordAt([]byte(text[at:min(len(text), at+wideGram)]), 0)), min(at, margin)
 	f.entries = append(f.entries, entry{gram, rule, before, text[at-before : min(len(text), at+f.width+margin)]})
 	f.present[hashGram(gram)/64] |= 1 << (hashGram(gram) % 64)
 }
@@ -113,37 +110,52 @@ func (f *filter) index() {
 	}
 }
 
+// wordAt returns four bytes, the first lowest, with zeros for those past the end.
+func wordAt(data []byte, at int) uint32 {
+	if at+4 <= len(data) {
+		return binary.LittleEndian.Uint32(data[at:])
+	}
+	var word [4]byte
+	copy(word[:], data[at:])
+	return binary.LittleEndian.Uint32(word[:])
+}
+
+// hint has its low bit set if a word may start with a literal's gram.
+func (f *filter) hint(word uint32) uint64 {
+	h := hashGram(f.gram(word))
+	return f.present[h/64] >> (h % 64)
+}
+
 // scan notes each rule whose literal is in data.
 func (f *filter) scan(s *Scanner, data []byte) {
-	for at := f.skip(data, 0); at+4 <= len(data); at = f.skip(data, at+1) {
-		f.confirm(s, data, at, binary.LittleEndian.Uint32(data[at:]))
+	if len(f.entries) == 0 {
+		return
 	}
-	if at := len(data) - narrowGram; f.width == narrowGram && at >= 0 {
-		f.confirm(s, data, at, uint32(data[at])|uint32(data[at+1])<<8|uint32(data[at+2])<<16)
+	for at := 0; at < len(data); {
+		at = f.skip(data, at)
+		for end := min(at+4, len(data)); at < end; at++ {
+			f.probe(s, data, at)
+		}
 	}
 }
 
-// skip returns the first position from at on whose gram may be a literal's, or
-// that has less than a word left.
+// skip passes groups of four positions that have no hint.
 func (f *filter) skip(data []byte, at int) int {
-	bit := func(word uint64) uint64 {
-		h := hashGram(f.gram(uint32(word)))
-		return f.present[h/64] >> (h % 64)
-	}
 	for ; at+8 <= len(data); at += 4 {
 		w := binary.LittleEndian.Uint64(data[at : at+8])
-		if (bit(w)|bit(w>>8)|bit(w>>16)|bit(w>>24))&1 != 0 {
+		if (f.hint(uint32(w))|f.hint(uint32(w>>8))|f.hint(uint32(w>>16))|f.hint(uint32(w>>24)))&1 != 0 {
 			break
 		}
-	}
-	for at+4 <= len(data) && bit(uint64(binary.LittleEndian.Uint32(data[at:])))&1 == 0 {
-		at++
 	}
 	return at
 }
 
-func (f *filter) confirm(s *Scanner, data []byte, at int, word uint32) {
-	gram := f.gram(word)
+// probe notes each rule whose literal has its gram at a position.
+func (f *filter) probe(s *Scanner, data []byte, at int) {
+	gram := f.gram(wordAt(data, at))
+	if f.hint(gram)&1 == 0 {
+		return
+	}
 	bucket := bucketOf(gram)
 	for i := f.buckets[bucket]; i < f.buckets[bucket+1]; i++ {
 		if e := &f.entries[i]; e.gram == gram && at >= e.before && startsWith(data[at-e.before:], e.text) {

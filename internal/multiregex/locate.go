@@ -36,7 +36,10 @@ func (l *locator) appendMatches(matches []regexdev.Match, r *rule, data []byte, 
 	l.rewind(w.start - 1)
 	for at := w.start; at < w.end && limit > 0; {
 		if l.stateAt(at-1) > 0 {
-			at++
+			known := l.trace[:min(l.valid+2, w.end)]
+			for at++; at < len(known) && known[at] > 0; {
+				at++
+			}
 			continue
 		}
 		end := l.walk(at)

@@ -31,7 +31,7 @@ func TestAgreesWithRegexp(t *testing.T) {
 	for range 150 {
 		rules := regextest.Rules(r, 1+r.IntN(20))
 		set, reference := compile(t, rules...), regextest.NewReference(rules)
-		shared, filtered = shared+len(set.shared.matches), filtered+len(rules)-len(set.shared.matches)
+		shared, filtered = shared+len(set.uncovered), filtered+len(rules)-len(set.uncovered)
 		scanners := []*Scanner{set.newScanner(0), set.newScanner(1 << 15)}
 		for range 12 {
 			data, groups, limit := regextest.Input(r, r.IntN(1<<r.IntN(9))), everyGroup, 1<<r.IntN(16)
@@ -40,7 +40,8 @@ func TestAgreesWithRegexp(t *testing.T) {
 			}
 			want := reference.Scan(data, groups)
 			total += len(want)
-			for _, s := range scanners {
+			// The shared DFA may give up at first, and gets further each time.
+			for _, s := range slices.Repeat(scanners, 4) {
 				if got, overflow := s.Scan(data, groups, limit); !slices.Equal(got, want[:min(limit, len(want))]) || overflow != (len(want) > limit) {
 					t.Fatalf("rules %#v\nin %q, limit %d:\n got %v, overflow %v\nwant %v", rules, data, limit, got, overflow, want)
 				}

@@ -37,7 +37,7 @@ func (set *Set) newScanner(words int) *Scanner {
 		largest = max(largest, set.rules[i].machine.largest)
 	}
 	s.locator.cache = newCache(set, words, largest)
-	if len(set.shared.matches) > 0 {
+	if len(set.uncovered) > 0 {
 		s.shared = newCache(set, words, set.shared.largest)
 	}
 	return s
@@ -48,11 +48,13 @@ func (set *Set) newScanner(words int) *Scanner {
 // in one of the groups take part, and data has at most MaxLength bytes.
 func (s *Scanner) Scan(data []byte, groups [4]uint16, limit int) (matches []regexdev.Match, overflow bool) {
 	s.groups, s.candidates, s.matches = groups, s.candidates[:0], s.matches[:0]
-	for _, f := range s.set.filters {
-		f.scan(s, data)
-	}
-	if len(s.set.shared.matches) > 0 {
-		s.sweep(data)
+	narrow, wide := &s.set.filters[0], &s.set.filters[1]
+	narrow.scan(s, data)
+	if len(s.set.uncovered) == 0 || !s.sweep(data, wide) {
+		wide.scan(s, data)
+		for _, rule := range s.set.uncovered {
+			s.note(rule, 0, len(data))
+		}
 	}
 	for _, index := range s.candidates {
 		w := s.windows[index]
@@ -83,14 +85,24 @@ func (s *Scanner) note(rule uint32, start, end int) {
 	}
 }
 
-// sweep notes every start of the rules that have no literal.
-func (s *Scanner) sweep(data []byte) {
+// sweep notes every start of the rules that have no literal. It runs a filter too,
+// which costs little while the DFA waits for each transition to load.
+//
+// Rules such as ab.*cd multiply each other's states. Once building those has cost
+// about as much as running each rule alone, sweep gives up and reports false.
+func (s *Scanner) sweep(data []byte, f *filter) bool {
 	c, m := &s.shared, &s.set.shared
+	c.built = 0
 	now := c.enter(m, kindEdge, nil)
 	for at := len(data) - 1; at >= -1; at-- {
-		now, at = glide(c.words, &m.column, now, data[:at+1])
+		if now, at = glide(c.words, &m.column, f, now, data[:at+1], wordAt(data, at+1)); at >= 0 {
+			f.probe(s, data, at)
+		}
 		if now = c.step(m, now, data, at); now == 0 {
 			now = c.enter(m, kindAt(data, at), c.found)
+		}
+		if c.built > 8+len(data)/32 {
+			return false
 		}
 		if now > 0 {
 			continue
@@ -103,15 +115,19 @@ func (s *Scanner) sweep(data []byte) {
 			s.note(uint32(rule), at+1, at+1+s.set.rules[rule].longest)
 		}
 	}
+	return true
 }
 
-// glide reads data backwards while the transitions are known and nothing starts.
-// It returns the position that it did not read.
-func glide(words []uint32, column *[256]uint8, from state, data []byte) (state, int) {
+// glide reads data backwards while the transitions are known, nothing starts, and
+// the filter has no hint. word follows data. It returns the position that it did
+// not read. Inlined, its loop would run out of registers.
+//
+//go:noinline
+func glide(words []uint32, column *[256]uint8, f *filter, from state, data []byte, word uint32) (state, int) {
 	now, at := uint(from.offset()), len(data)-1
 	for ; at >= 0; at-- {
 		next := words[now+uint(column[data[at]])]
-		if state(next) <= 0 {
+		if word = word<<8 | uint32(data[at]); state(next) <= 0 || f.hint(word)&1 != 0 {
 			break
 		}
 		now = uint(next)
