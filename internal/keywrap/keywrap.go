@@ -80,10 +80,16 @@ func addStep(words []byte, step int) {
 }
 
 // Wipe zeroes a cipher.Block or cipher.AEAD of the standard library. Those have
-// no method for it, but each is a pointer to a struct that holds its round keys
-// by value.
+// no method for it, but each is a pointer to a struct that holds its round keys.
 func Wipe[C any](c C) {
-	if v := reflect.ValueOf(c); v.Kind() == reflect.Pointer && !v.IsNil() {
-		v.Elem().SetZero()
+	v := reflect.ValueOf(c)
+	if v.Kind() != reflect.Pointer || v.Elem().Kind() != reflect.Struct {
+		return
 	}
+	// An s390x without AES instructions keeps them a pointer further. An AEAD
+	// shares those with the Block that it was made from.
+	if f := v.Elem().FieldByName("fallback"); f.Kind() == reflect.Pointer && !f.IsNil() {
+		reflect.NewAt(f.Type().Elem(), f.UnsafePointer()).Elem().SetZero()
+	}
+	v.Elem().SetZero()
 }

@@ -8,36 +8,38 @@ import (
 	"github.com/gopmd/gopmd/cryptodev"
 )
 
-// A later Go might keep round keys behind a pointer, where Close would miss
-// them; so each cipher must be seen to hold the key's words before it is wiped.
+// Go may move its round keys to where Close misses them, so this finds them
+// first, through any pointers, and looks at the same memory afterwards.
 func TestCloseWipesRoundKeys(t *testing.T) {
-	d := &device{}
 	key := bytes.Repeat([]byte{0x5a}, 32)
-	g, _ := d.NewCipher(cryptodev.SessionConfig{Algorithm: cryptodev.AESGCM, Key: key, TagSize: 16})
-	x, _ := d.NewCipher(cryptodev.SessionConfig{Algorithm: cryptodev.AESXTS, Key: key})
-	held := []reflect.Value{reflect.ValueOf(g.(*gcm).aead), reflect.ValueOf(g.(*gcm).block), reflect.ValueOf(x.(*xts).data), reflect.ValueOf(x.(*xts).tweak)}
-	for _, v := range held {
-		if !holdsKey(v.Elem()) {
-			t.Errorf("%v does not hold its key by value", v.Type())
+	for _, algorithm := range []cryptodev.Algorithm{cryptodev.AESXTS, cryptodev.AESGCM} {
+		c, err := new(device).NewCipher(cryptodev.SessionConfig{Algorithm: algorithm, Key: key, TagSize: 16})
+		if err != nil {
+			t.Fatal(err)
 		}
-	}
-	if g.Close() != nil || x.Close() != nil {
-		t.Error("Close failed")
-	}
-	for _, v := range held {
-		if !v.Elem().IsZero() {
-			t.Errorf("%v is not wiped", v.Type())
+		copies := findKeys(reflect.ValueOf(c))
+		if err := c.Close(); err != nil || len(copies) < 2 {
+			t.Errorf("%v: %d copies were found, and closing gave %v", algorithm, len(copies), err)
+		}
+		for _, v := range copies {
+			if !v.IsZero() {
+				t.Errorf("%v: a %v is not wiped", algorithm, v.Type())
+			}
 		}
 	}
 }
 
-func holdsKey(v reflect.Value) bool {
-	if v.Kind() == reflect.Struct {
+// findKeys returns the arrays that start with the key's bytes or words.
+func findKeys(v reflect.Value) (found []reflect.Value) {
+	switch kind := v.Kind(); {
+	case kind == reflect.Pointer || kind == reflect.Interface:
+		return findKeys(v.Elem())
+	case kind == reflect.Struct:
 		for _, field := range v.Fields() {
-			if holdsKey(field) {
-				return true
-			}
+			found = append(found, findKeys(field)...)
 		}
+	case kind == reflect.Array && v.Len() >= 16 && v.Index(0).CanUint() && byte(v.Index(0).Uint()) == 0x5a && byte(v.Index(3).Uint()) == 0x5a:
+		return []reflect.Value{v}
 	}
-	return v.Kind() == reflect.Array && v.Len() >= 16 && v.Index(0).CanUint() && byte(v.Index(0).Uint()) == 0x5a && byte(v.Index(3).Uint()) == 0x5a
+	return found
 }
