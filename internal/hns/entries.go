@@ -111,17 +111,18 @@ const (
 
 // Fields of a completion.
 const (
-	CQEOpcode    Field = 4<<16 | 0
-	CQEReceive   Field = 6<<16 | 6
-	CQEOwner     Field = 7<<16 | 7 // 1 on the first lap, and flips on each
-	CQEStatus    Field = 15<<16 | 8
-	CQEIndex     Field = 31<<16 | 16 // of the work request
-	CQEImmediate Field = 63<<16 | 32
-	CQEQPN       Field = 119<<16 | 96
-	CQELength    Field = 159<<16 | 128
-	CQEPortType  Field = 209<<16 | 208 // 1 for IPv4 and 2 for IPv6
-	CQERemoteQPN Field = 247<<16 | 224
-	CQEGRH       Field = 254<<16 | 254
+	CQEOpcode     Field = 4<<16 | 0
+	CQEDataInRing Field = 5<<16 | 5 // CQE_RQ_INLINE
+	CQEReceive    Field = 6<<16 | 6
+	CQEOwner      Field = 7<<16 | 7 // 1 on the first lap, and flips on each
+	CQEStatus     Field = 15<<16 | 8
+	CQEIndex      Field = 31<<16 | 16 // of the work request
+	CQEImmediate  Field = 63<<16 | 32
+	CQEQPN        Field = 119<<16 | 96
+	CQELength     Field = 159<<16 | 128
+	CQEPortType   Field = 209<<16 | 208 // 1 for IPv4 and 2 for IPv6
+	CQERemoteQPN  Field = 247<<16 | 224
+	CQEGRH        Field = 254<<16 | 254
 )
 
 // Values of CQEOpcode for a receive queue.

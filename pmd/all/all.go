@@ -5,6 +5,7 @@ package all
 import (
 	_ "github.com/gopmd/gopmd/pmd/crypto/mlx5crypto"
 	_ "github.com/gopmd/gopmd/pmd/crypto/softcrypto"
+	_ "github.com/gopmd/gopmd/pmd/hns"
 	_ "github.com/gopmd/gopmd/pmd/net/afpacket"
 	_ "github.com/gopmd/gopmd/pmd/net/afxdp"
 	_ "github.com/gopmd/gopmd/pmd/net/memif"
@@ -17,4 +18,5 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/virtio"
 	_ "github.com/gopmd/gopmd/pmd/regex/mlx5regex"
 	_ "github.com/gopmd/gopmd/pmd/regex/softregex"
+	_ "github.com/gopmd/gopmd/pmd/rxe"
 )

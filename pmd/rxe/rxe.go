@@ -1,0 +1,81 @@
+// Package rxe drives Linux's Soft-RoCE for package rdma: a real RDMA device on
+// any network interface, with no adapter. Make one with
+//
+//	rdma link add rxe0 type rxe netdev eth0
+//
+// and open it as "rxe0". A burst of sends makes one system call; receiving and
+// polling make none. In a device string, addr=IP sets [rdma.Config.Addr].
+package rxe
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/pmd/internal/kverbs"
+	"github.com/gopmd/gopmd/rdma"
+)
+
+const (
+	driverName = "rdma_rxe"
+	abiVersion = 2   // the first whose layouts are the same on every architecture
+	maxInline  = 512 // RXE_MAX_INLINE_DATA, which no query reports
+)
+
+func init() { rdma.Register(rdma.Driver{Name: driverName, Open: open}) }
+
+type device struct{ *kverbs.Device }
+
+func open(rt *eal.Runtime, args *eal.DeviceArgs, config rdma.Config) (*rdma.Device, error) {
+	args.Unmarshal("addr", &config.Addr)
+	if err := args.Err(); err != nil {
+		return nil, err
+	}
+	return rdma.NewDevice(rt, driverName, args.Name(), config, func() (rdma.Backend, error) {
+		h := rt.Config().Host
+		found, err := uverbs.Find(h, args.Name())
+		if err != nil {
+			return nil, fmt.Errorf("%w; make one with rdma link add rxe0 type rxe netdev INTERFACE", err)
+		}
+		// Only Soft-RoCE has this attribute.
+		if _, err := h.ReadFile(path.Join(uverbs.DeviceClass, found.Name, "parent")); err != nil || found.ABI != abiVersion {
+			return nil, fmt.Errorf("%w: it is neither an adapter nor a Soft-RoCE device with ABI %d", errors.ErrUnsupported, abiVersion)
+		}
+		kernel, err := kverbs.Open(h, found, uverbs.DriverRXE, uverbs.Private{}, config.Addr)
+		return device{kernel}, err
+	})
+}
+
+func (d device) Capabilities() rdma.Capabilities {
+	c := d.Limits()
+	c.UD, c.MaxInline = true, maxInline
+	return c
+}
+
+type domain struct{ kverbs.PD }
+
+func (d device) NewPD() (rdma.PDBackend, error) {
+	handle, err := d.AllocPD(uverbs.Private{})
+	return domain{kverbs.PD{Device: d.Device, Handle: handle}}, err
+}
+
+type addressHandle struct {
+	io.Closer
+	number uint32
+}
+
+func (pd domain) NewAH(c rdma.AHConfig) (io.Closer, error) {
+	answer := uverbs.Blank[[2]uint32]() // rxe_create_ah_resp
+	kernel, err := pd.CreateAH(c, answer)
+	if err != nil {
+		return nil, err
+	}
+	number := uverbs.Decode[uint32](answer)
+	if number == 0 {
+		return nil, errors.Join(fmt.Errorf("%w: datagrams on Soft-RoCE need Linux 5.16 or later", errors.ErrUnsupported), kernel.Close())
+	}
+	return &addressHandle{kernel, number}, nil
+}
