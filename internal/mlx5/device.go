@@ -98,6 +98,7 @@ type function struct {
 // Device is one class's hold on a function.
 type Device struct {
 	*function
+	pd     Resource // the function's, unless it is from NewDomain
 	class  Class
 	closed atomic.Bool
 }
@@ -129,7 +130,7 @@ func Open(rt *eal.Runtime, address string, class Class) (*Device, error) {
 		return nil, fmt.Errorf("%v: one function cannot serve both eth and vdpa: give each a function of its own", info.Address)
 	}
 	f.users = append(f.users, class)
-	return &Device{function: f, class: class}, nil
+	return &Device{function: f, pd: f.pd, class: class}, nil
 }
 
 func (f *function) open() (err error) {
@@ -199,6 +200,15 @@ func (d *Device) Caps() *Capabilities { return &d.caps }
 
 // PD returns the number of the protection domain, which holds every key and queue.
 func (d *Device) PD() uint32 { return d.pd.Number() }
+
+// NewDomain makes another protection domain, and a view of the function whose keys
+// and queues are in it. Close pd after those; the view itself holds nothing.
+func (d *Device) NewDomain() (view *Device, pd io.Closer, err error) {
+	view = &Device{function: d.function}
+	view.closed.Store(true)
+	view.pd, err = d.backend.allocPD()
+	return view, view.pd, err
+}
 
 // Port returns the control of the Ethernet port.
 func (d *Device) Port() Port { return d.backend.port() }

@@ -37,6 +37,9 @@ func (d *Device) OpenSource(ip netip.Addr) (*Source, error) {
 	if !ip.IsValid() { // as IPv4's link-local addresses run from 169.254.1.0 to 169.254.254.255
 		ip = netip.AddrFrom4([4]byte{169, 254, 1 + mac[4]%254, mac[5]})
 	}
+	if !ip.Is4() || ip.IsUnspecified() || ip.IsMulticast() {
+		return nil, fmt.Errorf("it cannot send from %v: over VFIO, give it a unicast IPv4 address", ip)
+	}
 	if err := d.Exec(sourceCommand(ip, mac), prm.Out.New()); err != nil {
 		return nil, err
 	}
@@ -54,9 +57,6 @@ func sourceCommand(ip netip.Addr, mac packet.MAC) []byte {
 	copy(prm.RoCEAddressIP.In(entry), gid[:])
 	prm.RoCEAddressMAC.Set(entry, mac)
 	prm.RoCEAddressVersion.Set(entry, prm.RoCEv2)
-	if ip.Is6() {
-		prm.RoCEAddressIsIPv6.Set(entry, 1)
-	}
 	return in
 }
 
@@ -76,6 +76,24 @@ func (b *devx) findSource(want netip.Addr) (*Source, error) {
 		}
 	}
 	return nil, errors.New("its network interface lacks the IP address to send from: add one with ip address add")
+}
+
+// KernelNextHop asks the kernel, which must share the port, where frames for a peer
+// go. It finds that out for an address handle.
+func (d *Device) KernelNextHop(from *Source, peer netip.Addr) (packet.MAC, error) {
+	// mlx5_ib_create_ah_resp.
+	type response struct {
+		Length uint32
+		MAC    packet.MAC
+		_      [6]byte
+	}
+	b, out := d.backend.(*devx), uverbs.Blank[response]()
+	attr := uverbs.AHAttr{GID: peer.As16(), SourceGID: uint8(from.Index), HopLimit: 64, Global: true, Port: localPort}
+	ah, err := b.verbs.CreateAH(d.pd.(*devxResource).handle, attr, uverbs.Private{Out: out})
+	if err != nil {
+		return packet.MAC{}, fmt.Errorf("finding the way to %v: %w", peer, b.explain(err))
+	}
+	return uverbs.Decode[response](out).MAC, b.explain(b.verbs.DestroyAH(ah))
 }
 
 // setAtomicOrder has atomics return their results in the host's byte order, as

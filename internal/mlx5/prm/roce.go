@@ -29,6 +29,14 @@ var (
 	SetRoCEAddressEntry = SetRoCEAddressIn.part("roce_address", 0x80, 0x100)
 )
 
+// How the packets of a Path are marked.
+var (
+	PathTrafficClass = Path.field("tclass", 0x64, 8)
+	PathFlowLabel    = Path.field("flow_label", 0x6c, 20)
+	PathDSCP         = Path.field("dscp", 0x10a, 6)
+	PathPriority     = Path.field("eth_prio", 0x121, 3)
+)
+
 // RoCEv2 is a value of RoCEAddressVersion.
 const RoCEv2 = 2
 
