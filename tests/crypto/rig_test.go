@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/mlx5/model"
@@ -87,6 +88,9 @@ func wrap(key []byte) []byte { return must(cryptodev.WrapKey(model.ImportKEK(), 
 // newRig returns a machine on which nothing is open. The test fails if the model
 // has a complaint that was not taken, or anything is left in it.
 func newRig(t *testing.T, target target) *rig {
+	if target.Profile != "" && !barrier.HasMMIO {
+		t.Skip("this architecture cannot drive a device through VFIO")
+	}
 	r := &rig{T: t, model: must(model.New(target.Config))}
 	r.rt, r.slot = sim.Start(t, r.model)
 	r.name = "crypto_soft0,keytag=0x" + keyTag + ",kek_file=" + keyFile(t, model.ImportKEK())
