@@ -172,3 +172,39 @@ func TestMLX5FailedCommandsLeakNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestMLX5RegistersHeapMemory(t *testing.T) {
+	d := newMLX5Host(t, model.Config{}).open(t, 1, "")
+	a, b := connectMLX5Ends(t, d, d)
+	memory := make([]byte, 10000)
+	first, err := a.qp.PD().Register(memory[:5000], rdma.LocalWrite)
+	mlx5Must(t, err)
+	second, err := a.qp.PD().Register(memory[4999:], rdma.LocalWrite)
+	mlx5Must(t, err)
+	mlx5Must(t, first.Close())
+	copy(b.mr.Bytes(), "shared page")
+	a.post(rdma.Send{Op: rdma.OpRead, SGEs: []rdma.SGE{second.SGE(0, 11)}, Remote: b.mr.Remote()})
+	a.expect(0, rdma.OK)
+	if mlx5Must(t, second.Close()); string(memory[4999:][:11]) != "shared page" {
+		t.Errorf("read %q", memory[4999:][:11])
+	}
+}
+
+func TestMLX5ARP(t *testing.T) {
+	t.Parallel()
+	here, there := joinedMLX5Hosts(t, model.Config{})
+	from, to := here.open(t, 1, ""), there.open(t, 2, "")
+	for _, size := range []int{14, 20, 1500} { // no ARP packet is such
+		frame := make([]byte, size)
+		packet.Ethernet(frame).Encode(packet.EthernetFields{Destination: there.model.MAC(), Type: packet.EtherTypeARP})
+		there.model.Inject(frame)
+	}
+	for range 70 { // past the end of the rings
+		a, b := connectMLX5Ends(t, from, to)
+		mlx5Must(t, errors.Join(a.cq.Close(), b.cq.Close()))
+	}
+	err := newMLX5End(t, from).qp.Connect(rdma.Endpoint{Addr: netip.MustParseAddr("192.0.2.3"), QPN: 9})
+	if err == nil || !strings.Contains(err.Error(), "192.0.2.3 does not answer ARP") {
+		t.Errorf("got %v", err)
+	}
+}

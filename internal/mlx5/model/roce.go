@@ -9,12 +9,16 @@ import (
 	"github.com/gopmd/gopmd/packet"
 )
 
-// minSourcePort is the least UDP source port of RoCEv2.
-const minSourcePort = 0xc000
+const (
+	// minSourcePort is the least UDP source port of RoCEv2.
+	minSourcePort   = 0xc000
+	sourceAddresses = 16
+)
 
 // rocePort is the transport of the queue pairs that are not forced to loop back.
-// Its table has one address, which is IPv4.
+// They all use one of its addresses, which must be IPv4.
 type rocePort struct {
+	sources     [sourceAddresses]roce.Address
 	engine      roce.Engine
 	connections []*connection
 }
@@ -31,20 +35,26 @@ func advertiseRoCE(m *Model, c Capabilities) {
 	page := c.Page(prm.CapTypeRoCE)
 	prm.CapRoCE.Set(c.general(), true)
 	prm.RoCECapLoopbackWhenEnabled.Set(page, true)
-	setFields(page, map[prm.Field]uint32{prm.RoCECapVersions: 1 << prm.RoCEv2, prm.RoCECapMinSourcePort: minSourcePort, prm.RoCECapAddresses: 1})
+	setFields(page, map[prm.Field]uint32{
+		prm.RoCECapVersions: 1 << prm.RoCEv2, prm.RoCECapMinSourcePort: minSourcePort, prm.RoCECapAddresses: sourceAddresses,
+		prm.RoCECapIPVersions: 1<<1 | 1<<2, // Linux uses RoCE only if it has both
+	})
 }
 
 func (c *call) setRoCEAddress() {
 	entry := prm.SetRoCEAddressEntry.In(c.in)
 	require(prm.CapRoCE.Get(c.caps.general()), "RoCE is not offered")
-	require(prm.SetRoCEAddressIndex.Get(c.in) == 0, "the table has one address")
+	p, index := &c.port.roce, prm.SetRoCEAddressIndex.Get(c.in)
+	require(index < sourceAddresses, "the table has %d addresses", sourceAddresses)
 	var address roce.Address
 	if ip := netip.AddrFrom16([16]byte(prm.RoCEAddressIP.In(entry))).Unmap(); !ip.IsUnspecified() {
-		require(ip.Is4() && prm.RoCEAddressIsIPv6.Get(entry) == 0 && prm.RoCEAddressVersion.Get(entry) == prm.RoCEv2, "only RoCEv2 over IPv4 is offered")
+		require(ip.Is6() == (prm.RoCEAddressIsIPv6.Get(entry) != 0) && prm.RoCEAddressVersion.Get(entry) == prm.RoCEv2, "the address is not of its type, or not for RoCEv2")
 		address = roce.Address{MAC: prm.RoCEAddressMAC.Get(entry), IP: ip}
 	}
-	require(address.IP.IsValid() || len(c.port.roce.connections) == 0, "a queue pair still uses the address")
-	c.port.roce.engine.Address = address
+	if p.sources[index] == p.engine.Address {
+		p.engine.Address = roce.Address{} // its queue pairs stall
+	}
+	p.sources[index] = address
 }
 
 // takeRoCE reports whether a frame was for the transport. ARP is not: an adapter
@@ -56,7 +66,7 @@ func (m *Model) takeRoCE(frame []byte) bool {
 
 func (m *Model) pollRoCE() bool {
 	p := &m.port.roce
-	if len(p.connections) == 0 {
+	if len(p.connections) == 0 || !p.engine.Address.IP.IsValid() {
 		return false
 	}
 	worked := p.engine.Poll(time.Now(), func(frame []byte) bool {
@@ -82,7 +92,9 @@ func (c *call) route(q *qp, given []byte) {
 	p, mtu := &c.port.roce, prm.QpcMTU.Get(given)
 	peer := roce.Address{MAC: prm.PathRemoteMAC.Get(path), IP: netip.AddrFrom16([16]byte(prm.PathRemoteGID.In(path))).Unmap()}
 	require(prm.VportRoCE.Get(c.port.vport), "RoCE is not enabled on the vport")
-	require(prm.PathSrcAddrIndex.Get(path) == 0 && p.engine.Address.IP.IsValid(), "the source address is not set")
+	index := prm.PathSrcAddrIndex.Get(path)
+	require(index < sourceAddresses && p.sources[index].IP.Is4(), "source address %d is not an IPv4 one", index)
+	require(len(p.connections) == 0 || p.sources[index] == p.engine.Address, "only one source address at a time is modelled")
 	require(peer.IP.Is4() && peer.MAC != packet.MAC{}, "the peer needs an IPv4 address and a MAC address")
 	require(prm.PathUDPSport.Get(path) >= minSourcePort, "udp_sport is below %#x", minSourcePort)
 	require(prm.PathHopLimit.Get(path) > 0, "hop_limit is 0")
@@ -91,6 +103,7 @@ func (c *call) route(q *qp, given []byte) {
 	require(q.receive == nil || q.ownsReceiveQueue(), "a shared receive queue cannot take RoCE")
 	c.requireAtMost("log_rra_max", prm.QpcLogRraMax.Get(given), prm.CapLogMaxRaResQP)
 
+	p.engine.Address = p.sources[index]
 	n := &connection{m: c.Model, q: q}
 	n.transport = p.engine.NewQP(q.id, false, n)
 	n.transport.Settings = roce.Settings{MTU: 128 << mtu, Peer: peer, PeerQP: prm.QpcRemoteQPN.Get(given)}
