@@ -9,7 +9,7 @@ import (
 const (
 	shortFrame = 60
 	// frameSlots is the size of both rings, and frameRoom that of a receive buffer.
-	frameSlots, frameRoom = 64, 256
+	frameSlots, frameRoom = 64, 2048
 	// frameAt is where a request's inline frame starts.
 	frameAt       = 2*prm.SegmentSize - 2
 	frameSegments = (frameAt + shortFrame + prm.SegmentSize - 1) / prm.SegmentSize
