@@ -61,7 +61,7 @@ func (tx *TxQueue) prepare(b *mbuf.Buf) verdict {
 	case !large && b.Len() > q.maxFrame:
 		return verdict(TxTooLong)
 	}
-	cut := large && (needs&^mbuf.OffloadVLAN != 0 || b.Len() > maxUncut)
+	cut := large && (needs&^mbuf.OffloadVLAN != 0 || b.Len() > maxUncut || packet.Tunnelled(*b))
 	if needs == 0 && !cut {
 		return ready
 	}

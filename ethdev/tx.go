@@ -30,7 +30,7 @@ func (tx *TxQueue) Send(bufs []mbuf.Buf) int {
 	}
 	q.refusal = TxFull
 	all := mbuf.Summarize(bufs)
-	if all.Longest > q.maxFrame || all.Offloads&tx.inSoftware != 0 || all.Shortest < tx.minFrame && len(bufs) > 0 {
+	if all.Longest > q.maxFrame || all.Offloads&(tx.inSoftware|mbuf.OffloadSegmentation) != 0 || all.Shortest < tx.minFrame && len(bufs) > 0 {
 		return tx.sendPreparing(bufs)
 	}
 	return q.transmit(bufs, all.Bytes)

@@ -18,6 +18,11 @@ type cut struct {
 	size      int
 	count     int
 	addresses uint16 // their sum
+
+	// In a tunnel, the fields above are of the inner packet.
+	tunnelled      bool
+	outer          layout
+	outerAddresses uint16
 }
 
 // plan reports whether b, which starts with frame, can be cut. Like Linux it
@@ -25,49 +30,66 @@ type cut struct {
 func (c *cut) plan(b mbuf.Buf, frame []byte) bool {
 	start, offset, unfinished := b.UnfinishedChecksum()
 	c.size = b.SegmentSize()
-	if c.size == 0 || !unfinished || b.WireLen() != b.Len() || !c.parse(frame) || !c.summable() {
+	if c.size == 0 || !unfinished || b.WireLen() != b.Len() || !c.parse(frame) || !c.cuttable(frame) {
+		return false
+	}
+	outermost := c.layout
+	if start != c.transport && !c.enterTunnel(frame, start) {
 		return false
 	}
 	n, ok := c.transportLen(frame)
-	if !ok || start != c.transport || offset != c.checksumOffset() || c.isJumbogram(frame) {
+	if !ok || offset != c.checksumOffset() {
 		return false
 	}
 	c.headerLen = c.transport + n
 	c.payload = b.Len() - c.headerLen
 	c.count = max((c.payload+c.size-1)/c.size, 1)
 	c.addresses = c.addressSum(frame)
-	return c.count <= maxSegments && c.statedLen(min(c.size, c.payload)) <= math.MaxUint16
+	return c.count <= maxSegments && outermost.statedLen(c.headerLen+min(c.size, c.payload)) <= math.MaxUint16
 }
 
-// isJumbogram reports whether the length is in a hop-by-hop option (RFC 2675),
+// cuttable rules out, among others, a length in a hop-by-hop option (RFC 2675),
 // which the frames must not repeat.
-func (c *cut) isJumbogram(frame []byte) bool {
-	ip := IPv6(frame[c.network:])
-	return !c.isIPv4() && ip.PayloadLen() == 0 && ip.NextHeader() == extensionHopByHop
+func (l *layout) cuttable(frame []byte) bool {
+	ip := IPv6(frame[l.network:])
+	jumbogram := !l.isIPv4() && ip.PayloadLen() == 0 && ip.NextHeader() == extensionHopByHop
+	return l.summable() && !jumbogram
 }
 
-// statedLen returns the IP header's length field for so much payload.
-func (c *cut) statedLen(payload int) int {
-	if c.isIPv4() {
-		return c.headerLen - c.network + payload
+// statedLen returns the IP header's length field in a packet of that length.
+func (l *layout) statedLen(packetLen int) int {
+	if l.isIPv4() {
+		return packetLen - l.network
 	}
-	return c.headerLen - c.network - IPv6Len + payload
+	return packetLen - l.network - IPv6Len
 }
 
 // adjust turns a copy of the original headers into those of a packet that starts
 // with frame number first and has so much payload.
 func (c *cut) adjust(headers []byte, first, payload int) {
-	if c.isIPv4() {
-		ip := IPv4(headers[c.network:])
-		total, id := lengthField(c.statedLen(payload)), ip.ID()+uint16(first)
-		// Summing before the stores keeps the loads from waiting for them.
-		rest := add(sum(ip[:ip.HeaderLen()]), ^fold(uint64(ip.TotalLen())+uint64(ip.ID())+uint64(ip.Checksum())))
-		ip.SetTotalLen(total)
-		ip.SetID(id)
-		ip.SetChecksum(^add(rest, add(total, id)))
-	} else {
-		IPv6(headers[c.network:]).SetPayloadLen(lengthField(c.statedLen(payload)))
+	c.adjustNetwork(headers, first, c.headerLen+payload)
+	c.adjustTransport(headers, first, payload)
+	if c.tunnelled {
+		c.adjustTunnel(headers, first, c.headerLen+payload)
 	}
+}
+
+func (l *layout) adjustNetwork(headers []byte, first, packetLen int) {
+	total := lengthField(l.statedLen(packetLen))
+	if !l.isIPv4() {
+		IPv6(headers[l.network:]).SetPayloadLen(total)
+		return
+	}
+	ip := IPv4(headers[l.network:])
+	id := ip.ID() + uint16(first)
+	// Summing before the stores keeps the loads from waiting for them.
+	rest := add(sum(ip[:ip.HeaderLen()]), ^fold(uint64(ip.TotalLen())+uint64(ip.ID())+uint64(ip.Checksum())))
+	ip.SetTotalLen(total)
+	ip.SetID(id)
+	ip.SetChecksum(^add(rest, add(total, id)))
+}
+
+func (c *cut) adjustTransport(headers []byte, first, payload int) {
 	length := c.headerLen - c.transport + payload
 	put16(headers, c.transport+c.checksumOffset(), pseudoSum(c.addresses, c.protocol, length))
 	if c.protocol == ProtocolUDP {
@@ -94,8 +116,8 @@ func lengthField(n int) uint16 {
 
 // SegmentCount returns how many frames a packet with a segment size is cut into.
 // It returns 0 unless b is unfragmented TCP or UDP with an unfinished checksum
-// at that header, which rules out tunnels. It also refuses more than 2048
-// frames, more than 512 bytes of headers, and IPv6 jumbograms.
+// at that header, which may be inside a VXLAN or Geneve tunnel. It also refuses
+// more than 2048 frames, more than 512 bytes of headers, and IPv6 jumbograms.
 func SegmentCount(b mbuf.Buf) int {
 	var plan cut
 	if !plan.plan(b, leading(b, new(headerRoom))) {
@@ -110,7 +132,8 @@ func SegmentCount(b mbuf.Buf) int {
 // unfinished checksum.
 //
 // As in Linux, the IPv4 id counts up, only the first frame keeps CWR, and only
-// the last keeps FIN and PSH.
+// the last keeps FIN and PSH. A tunnel's UDP checksum, unless it is zero, becomes
+// what is right once the inner one is finished.
 func Segment(c *mbuf.Cache, b mbuf.Buf, out []mbuf.Buf) int {
 	var plan cut
 	var original, scratch headerRoom

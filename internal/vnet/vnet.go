@@ -136,8 +136,13 @@ func (h *Header) decode(b mbuf.Buf, bigEndian bool) bool {
 	if b.Checksum() == mbuf.ChecksumGood && !reopenChecksum(b, stated) {
 		return false
 	}
-	actual, _, ok := describe(b)
-	return ok && actual&^gsoECN == stated
+	if actual, _, ok := describe(b); ok {
+		return actual&^gsoECN == stated
+	}
+	// A packet socket describes a tunnel's inner packet, without a word of the tunnel.
+	_, offset, _ := b.UnfinishedChecksum()
+	tcp := stated == gsoTCPv4 || stated == gsoTCPv6
+	return packet.Tunnelled(b) && (tcp && offset == tcpChecksumAt || stated == gsoUDPL4 && offset == udpChecksumAt)
 }
 
 // reopenChecksum prepares for cutting a packet that a NIC merged and verified,
@@ -190,13 +195,14 @@ func checksumFits(b mbuf.Buf, start, offset int) bool {
 	return start >= packet.EthernetLen && start+offset+2 <= b.Len()
 }
 
-// describe returns the gso_type and hdr_len of a packet, if it can be cut.
+// describe returns the gso_type and hdr_len of a packet, if it can be cut and
+// is not in a tunnel, which the header has no words for.
 func describe(b mbuf.Buf) (gsoType uint8, headerLen int, ok bool) {
 	lengths, ok := packet.ParseHeaders(b)
-	if !ok || packet.SegmentCount(b) == 0 {
+	start, offset, _ := b.UnfinishedChecksum()
+	if !ok || start != int(lengths.L2+lengths.L3) || packet.SegmentCount(b) == 0 {
 		return gsoNone, 0, false
 	}
-	start, offset, _ := b.UnfinishedChecksum()
 	headerLen = start + int(lengths.L4)
 	if offset == udpChecksumAt {
 		return gsoUDPL4, headerLen, true

@@ -3,6 +3,7 @@ package linux_test
 import (
 	"errors"
 	"net"
+	"strings"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -13,47 +14,48 @@ import (
 
 const leftInTunnel, rightInTunnel = "198.51.100.1", "198.51.100.2"
 
-func addTunnel(t *testing.T, n *netlab.Namespace, remote, inner string) {
+// tunnels make a link that leads to remote. One is on a port of its own choice.
+var tunnels = map[string]func(attrs netlink.LinkAttrs, remote net.IP) netlink.Link{
+	"VXLAN": func(attrs netlink.LinkAttrs, remote net.IP) netlink.Link {
+		return &netlink.Vxlan{LinkAttrs: attrs, VxlanId: 1, Group: remote, Port: 8472, UDPCSum: true}
+	},
+	"Geneve": func(attrs netlink.LinkAttrs, remote net.IP) netlink.Link {
+		return &netlink.Geneve{LinkAttrs: attrs, ID: 1, Remote: remote}
+	},
+}
+
+func addTunnel(t *testing.T, n *netlab.Namespace, kind, remote, inner string) {
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name, attrs.MTU = "tunnel", 1450
-	err := n.Netlink.LinkAdd(&netlink.Vxlan{LinkAttrs: attrs, VxlanId: 1, Group: net.ParseIP(remote), Port: 4789, UDPCSum: true})
+	err := n.Netlink.LinkAdd(tunnels[kind](attrs, net.ParseIP(remote)))
 	if errors.Is(err, unix.EOPNOTSUPP) {
-		t.Skip("the kernel has no VXLAN")
+		t.Skipf("the kernel has no %s: sudo modprobe %s", kind, strings.ToLower(kind))
 	}
 	netlab.Must(t, err, n.AddAddress(attrs.Name, inner+"/24"), n.SetUp(attrs.Name, true))
 }
 
 // A ten-byte virtio-net header cannot describe a large segment inside a tunnel.
 // Linux cuts those before a tap, but hands them to a packet socket as they are.
-func TestTCPInsideVXLAN(t *testing.T) {
-	start := func(t *testing.T, c crossing) (netlab.Line, *forwarder) {
-		line, f := c.start(t, "--idle=sleep")
-		addTunnel(t, line.Left, netlab.RightIPv4, leftInTunnel)
-		addTunnel(t, line.Right, netlab.LeftIPv4, rightInTunnel)
-		return line, f
-	}
-	expectClean := func(t *testing.T, line netlab.Line, f *forwarder) {
-		checkTCP(t, line, rightInTunnel)
-		if ports := f.report(t); ports[0].RxErrors+ports[1].RxErrors != 0 {
-			t.Errorf("packets were refused: %+v", ports)
+func TestTCPInsideTunnels(t *testing.T) {
+	for kind := range tunnels {
+		for name, c := range map[string]crossing{"tap": tap, "af_packet": afPacket} {
+			t.Run(kind+"/"+name, func(t *testing.T) {
+				line, f := c.start(t, "--idle=sleep")
+				addTunnel(t, line.Left, kind, netlab.RightIPv4, leftInTunnel)
+				addTunnel(t, line.Right, kind, netlab.LeftIPv4, rightInTunnel)
+				if name == "af_packet" {
+					// Linux verifies both checksums only once the inner one is finished.
+					turnOff(t, line.Middle, "right", "tx")
+				}
+				checkTCP(t, line, rightInTunnel)
+				ports := f.report(t)
+				if ports[0].RxErrors+ports[1].RxErrors != 0 {
+					t.Errorf("packets were refused: %+v", ports)
+				}
+				if name == "af_packet" && ports[1].TxPackets <= ports[0].RxPackets {
+					t.Errorf("no packet was cut: %+v", ports)
+				}
+			})
 		}
 	}
-	t.Run("tap", func(t *testing.T) {
-		line, f := start(t, tap)
-		expectClean(t, line, f)
-	})
-	t.Run("af_packet once the senders cut", func(t *testing.T) {
-		line, f := start(t, afPacket)
-		for _, host := range []*netlab.Namespace{line.Left, line.Right} {
-			turnOff(t, host, "eth", "tx-udp_tnl-segmentation", "tx-udp_tnl-csum-segmentation")
-		}
-		expectClean(t, line, f)
-	})
-	t.Run("af_packet counts what it cannot carry", func(t *testing.T) {
-		line, f := start(t, afPacket)
-		echoStream(t, line, rightInTunnel+":7000", rightInTunnel+":7000", new(net.Dialer), 8<<10)
-		if left := f.report(t)[0]; left.RxErrors+left.RxMissed == 0 {
-			t.Errorf("no segment is counted as lost: %+v", left)
-		}
-	})
 }

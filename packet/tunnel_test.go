@@ -1,0 +1,83 @@
+package packet_test
+
+import (
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+var (
+	vxlanHeader  = []byte{8, 0, 0, 0, 0, 0, 1, 0}
+	geneveHeader = []byte{0, 0, 0x65, 0x58, 0, 0, 1, 0}
+	// Eight words of options make the first byte look like VXLAN's.
+	geneveOptions = slices.Concat([]byte{8, 0, 0x65, 0x58, 0, 0, 1, 0, 0xff, 0xff, 1, 7}, noise(1, 28))
+)
+
+type tunnel struct {
+	outer  spec
+	header []byte
+	summed bool
+}
+
+// wrap returns frame number i of the tunnel, with inner in it.
+func (u tunnel) wrap(t fataler, i int, inner []byte) []byte {
+	u.outer.udp, u.outer.payload = true, slices.Concat(u.header, inner)
+	u.outer.id += uint16(i)
+	frame, start := u.outer.frame(t)
+	if !u.summed {
+		packet.UDP(frame[start:]).SetChecksum(0)
+	}
+	return frame
+}
+
+func (u tunnel) large(t fataler, c *mbuf.Cache, s spec, size int, segments ...int) mbuf.Buf {
+	inner, start := s.unfinished(t)
+	frame := u.wrap(t, 0, inner)
+	b := chain(t, c, frame, segments...)
+	b.SetUnfinishedChecksum(len(frame)-len(inner)+start, s.checksumOffset())
+	b.SetSegmentSize(uint16(size))
+	return b
+}
+
+func TestTunnelSegmentsEqualGopacketFrames(t *testing.T) {
+	check(t, func(t *rapid.T, c *mbuf.Cache) {
+		u := tunnel{drawSpec(t), rapid.SampledFrom([][]byte{vxlanHeader, geneveHeader, geneveOptions}).Draw(t, "header"), rapid.Bool().Draw(t, "summed")}
+		s, size := drawSpec(t), rapid.IntRange(40, 3000).Draw(t, "size")
+		b := u.large(t, c, s, size, rapid.SliceOfN(rapid.IntRange(0, 700), 0, 8).Draw(t, "segments")...)
+		defer func() { c.Free(b) }()
+		equal(t, "Tunnelled", packet.Tunnelled(b), true)
+		count := max((len(s.payload)+size-1)/size, 1)
+		skipped := rapid.IntRange(0, count-1).Draw(t, "skipped")
+		if skipped > 0 {
+			b, _ = packet.SkipSegments(c, b, skipped)
+		}
+		frames := wireFrames(t, c, b)
+		equal(t, "frames", len(frames), count-skipped)
+		for i, frame := range frames {
+			inner, _ := s.piece(size, skipped+i, 1).frame(t)
+			wantBytes(t, "frame", frame, u.wrap(t, skipped+i, inner))
+		}
+	})
+}
+
+func TestUnknownTunnelsAreNotCut(t *testing.T) {
+	c := newCache(t, mbuf.PoolConfig{})
+	for name, header := range map[string][]byte{
+		"VXLAN without its flag": make([]byte, 8),
+		"a remote checksum":      {8, 0x20, 0, 0, 0, 0, 1, 0},
+		"more after the header":  slices.Concat(vxlanHeader, make([]byte, 4)),
+		"a later Geneve":         {0x40, 0, 0x65, 0x58, 0, 0, 1, 0},
+		"options past the end":   {0x37, 0, 0x65, 0x58, 0, 0, 1, 0},
+	} {
+		b := tunnel{outer: plain(true, 0), header: header}.large(t, c, plain(false, 100), 50)
+		equal(t, name, packet.SegmentCount(b), 0)
+		c.Free(b)
+	}
+	b := plain(true, 100).large(t, c, 50)
+	defer c.Free(b)
+	equal(t, "plain UDP is Tunnelled", packet.Tunnelled(b), false)
+}
