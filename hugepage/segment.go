@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/mmap"
 )
 
 // errNoPages marks the kernel's refusal to supply pages, whatever the cause.
@@ -47,7 +49,10 @@ func newSegment(l layout) (*segment, error) {
 		return nil, err
 	}
 	s := &segment{layout: l, fd: fd, free: freeList{{0, uint64(l.size)}}}
-	if s.bytes, err = mapAligned(fd, l.size, l.align); err != nil {
+	if s.bytes, err = mmap.Aligned(fd, 0, l.size, l.align); err != nil {
+		if errors.Is(err, mmap.ErrNoSpace) {
+			err = fmt.Errorf("%w: %w for %v: ask for less, or raise ulimit -v", ErrNoMemory, err, byteCount(l.size))
+		}
 		unix.Close(fd)
 		if errors.Is(err, unix.ENOMEM) {
 			err = fmt.Errorf("%w (%w)", errNoPages, err)
@@ -63,7 +68,7 @@ func newSegment(l layout) (*segment, error) {
 	return s, nil
 }
 
-func (s *segment) close() error { return errors.Join(unmap(s.bytes), unix.Close(s.fd)) }
+func (s *segment) close() error { return errors.Join(mmap.Unmap(s.bytes), unix.Close(s.fd)) }
 
 // carve finds room for r among the blocks already in the segment.
 func (s *segment) carve(r request) (offset int, ok bool) {

@@ -11,6 +11,8 @@ import (
 	"runtime/debug"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/mmap"
 )
 
 // maxSize is far above any guest's or peer's memory, and far below the address space.
@@ -41,7 +43,7 @@ func Map(fd int, offset, size uint64) (Mapping, error) {
 		page = uint64(fs.Bsize)
 	}
 	skip := offset % page
-	whole, err := mapShared(fd, int64(offset-skip), uintptr((skip+size+page-1)/page*page), uintptr(page))
+	whole, err := mmap.Aligned(fd, int64(offset-skip), int((skip+size+page-1)/page*page), int(page))
 	if err != nil {
 		return Mapping{}, fmt.Errorf("mapping %d bytes: %w", size, err)
 	}
@@ -49,7 +51,7 @@ func Map(fd int, offset, size uint64) (Mapping, error) {
 }
 
 // Close unmaps the memory.
-func (m Mapping) Close() error { return unmap(m.whole) }
+func (m Mapping) Close() error { return mmap.Unmap(m.whole) }
 
 // ErrFault is the cause to report when Guard returns false.
 var ErrFault = errors.New("the peer took away shared memory that was in use")
