@@ -1,5 +1,5 @@
 // Package soft has the settings of devices that exist only in software, for
-// drivers to embed.
+// drivers to embed, and the segmentation that their peers may lack.
 package soft
 
 import (

@@ -11,6 +11,7 @@ import (
 	"github.com/gopmd/gopmd/internal/vnet"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/soft"
 )
 
 // These drop a packet, and the burst goes on.
@@ -26,7 +27,7 @@ type sender struct {
 
 	// The burst in hand: how many packets are taken, and how many of those need no freeing.
 	taken, settled int
-	frame          [1]mbuf.Buf // cut from a large packet, and kept here so that a fault does not lose it
+	frame          mbuf.Buf // cut from a large packet, and kept here so that a fault does not lose it
 	buffers        [chunk]buffer
 	moves          [chunk]bulk.Move
 }
@@ -147,7 +148,7 @@ func (tx *sender) sendPacket(q *ethdev.Queue, r *ring, b *mbuf.Buf) error {
 	if !header.Encode(*b) {
 		return errMalformed
 	}
-	if b.Offloads() == 0 || r.features.Has(header.Needs()) {
+	if needs, _ := header.Needs(); r.features.Has(needs) {
 		return r.copyFrame(header, *b)
 	}
 	var ok bool
@@ -164,25 +165,21 @@ func (tx *sender) sendPacket(q *ethdev.Queue, r *ring, b *mbuf.Buf) error {
 }
 
 // sendCut sends a large packet as frames. If the ring fills, *b is what is left.
-func (tx *sender) sendCut(q *ethdev.Queue, r *ring, b *mbuf.Buf) error {
-	for left := packet.SegmentCount(*b); ; left-- {
-		if packet.Segment(q.Cache(), *b, tx.frame[:]) == 0 {
-			return errNoBuffer
-		}
-		err := tx.sendPacket(q, r, &tx.frame[0])
-		if tx.freeFrame(q); err != nil || left == 1 {
-			return err
-		}
-		var ok bool
-		if *b, ok = packet.SkipSegments(q.Cache(), *b, 1); !ok {
-			return errMalformed
-		}
+func (tx *sender) sendCut(q *ethdev.Queue, r *ring, b *mbuf.Buf) (err error) {
+	if !soft.Cut(q.Cache(), b, func(frame mbuf.Buf) bool {
+		tx.frame = frame
+		err = tx.sendPacket(q, r, &tx.frame)
+		tx.freeFrame(q)
+		return err == nil
+	}) {
+		return errNoBuffer
 	}
+	return err
 }
 
 func (tx *sender) freeFrame(q *ethdev.Queue) {
-	q.Cache().Free(tx.frame[0])
-	tx.frame[0] = mbuf.Buf{}
+	q.Cache().Free(tx.frame)
+	tx.frame = mbuf.Buf{}
 }
 
 // copyFrame writes a frame to as many of the guest's buffers as it needs and may have.

@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/internal/vnet"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/soft"
 )
 
 // maxChain is the most descriptors that DPDK's back end follows.
@@ -112,7 +112,7 @@ func (tx *sender) sendOne(q *ethdev.Queue, r *ring, b *mbuf.Buf) outcome {
 	if !(*vnet.Header)(header[:]).Encode(*b) {
 		return outcome(ethdev.TxMalformed)
 	}
-	if !r.session.features.Has(featuresFor((*vnet.Header)(header[:]))) {
+	if _, needs := (*vnet.Header)(header[:]).Needs(); !r.session.features.Has(needs) {
 		return tx.sendInSoftware(q, r, b)
 	}
 	longest := min(r.size(), maxChain)
@@ -168,20 +168,6 @@ func (tx *sender) describe(r *ring, b mbuf.Buf, longest int) ([]piece, bool) {
 	return pieces, true
 }
 
-// featuresFor returns what a device must have agreed to, to be sent a header.
-func featuresFor(header *vnet.Header) (needs virtio.Features) {
-	received := header.Needs()
-	for _, pair := range [...]struct{ guest, host virtio.Features }{
-		{virtio.NetGuestChecksum, virtio.NetChecksum}, {virtio.NetGuestECN, virtio.NetHostECN},
-		{virtio.NetGuestTSO4, virtio.NetHostTSO4}, {virtio.NetGuestTSO6, virtio.NetHostTSO6}, {virtio.NetGuestUSO4, virtio.NetHostUSO},
-	} {
-		if received.Has(pair.guest) {
-			needs |= pair.host
-		}
-	}
-	return needs
-}
-
 // sendInSoftware is for an offload that this device lacks although the port
 // has it: few devices cut UDP, and a new back end may do less than the last.
 func (tx *sender) sendInSoftware(q *ethdev.Queue, r *ring, b *mbuf.Buf) outcome {
@@ -195,27 +181,22 @@ func (tx *sender) sendInSoftware(q *ethdev.Queue, r *ring, b *mbuf.Buf) outcome 
 		}
 		return tx.sendOne(q, r, b)
 	}
-	for left := packet.SegmentCount(*b); ; {
-		var frame [1]mbuf.Buf
-		if packet.Segment(cache, *b, frame[:]) == 0 {
-			return outcome(ethdev.TxNoBuffer)
-		}
-		result := outcome(ethdev.TxTooLong)
-		if frame[0].Len() <= q.MaxFrame() {
-			result = tx.sendOne(q, r, &frame[0])
+	var result outcome
+	if !soft.Cut(cache, b, func(frame mbuf.Buf) bool {
+		if result = outcome(ethdev.TxTooLong); frame.Len() <= q.MaxFrame() {
+			result = tx.sendOne(q, r, &frame)
 		}
 		if result != sent {
-			cache.Free(frame[0])
-			return result
+			cache.Free(frame)
 		}
-		if left--; left == 0 {
-			cache.Free(*b)
-			return sent
-		}
-		if *b, ok = packet.SkipSegments(cache, *b, 1); !ok {
-			return outcome(ethdev.TxNoBuffer)
-		}
+		return result == sent
+	}) {
+		return outcome(ethdev.TxNoBuffer)
 	}
+	if result == sent {
+		cache.Free(*b)
+	}
+	return result
 }
 
 func (tx *sender) ownCache(q *ethdev.Queue) *mbuf.Cache {
