@@ -23,6 +23,7 @@ type DeviceArgs struct {
 	name     string
 	settings []setting
 	known    []string
+	model    []string // the keys that its --sim model takes
 	err      error
 }
 
@@ -145,9 +146,16 @@ func (a *DeviceArgs) Unmarshal(key string, dst encoding.TextUnmarshaler) {
 func (a *DeviceArgs) Err() error {
 	for _, s := range a.settings {
 		if !slices.Contains(a.known, s.key) {
-			known := cmp.Or(strings.Join(slices.Sorted(slices.Values(a.known)), ", "), "none")
+			known := listKeys(a.known)
+			if a.model != nil {
+				known += "; and for the model, in --sim: " + listKeys(a.model)
+			}
 			return usage.Mark(fmt.Errorf("%s: unknown key %.80q; the known keys are: %s", a.name, s.key, known))
 		}
 	}
 	return usage.Mark(a.err)
+}
+
+func listKeys(keys []string) string {
+	return cmp.Or(strings.Join(slices.Sorted(slices.Values(keys)), ", "), "none")
 }

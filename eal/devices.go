@@ -17,15 +17,26 @@ import (
 // to be opened. A driver calls it before it touches a PCI device.
 func (rt *Runtime) LookupPCI(address string) (pci.Device, error) {
 	a, err := pci.ParseAddress(address)
+	_, simulated := rt.simulated[a.String()]
 	switch {
 	case err != nil:
 		return pci.Device{}, err
 	case slices.Contains(rt.blocked, a):
 		return pci.Device{}, fmt.Errorf("%v: the device is blocked; remove -b %[1]v to use it", a)
-	case rt.config.NoPCI && !slices.Contains(rt.simulated, a.String()):
+	case rt.config.NoPCI && !simulated:
 		return pci.Device{}, fmt.Errorf("%v: PCI devices are forbidden; remove --no-pci to use it", a)
 	}
 	return pci.Lookup(rt.config.Host, a)
+}
+
+// DeviceArgs is [ParseDeviceArgs] for a device of this runtime. If --sim
+// attached it, the error for an unknown key lists the model's keys too.
+func (rt *Runtime) DeviceArgs(text string) (*DeviceArgs, error) {
+	args, err := ParseDeviceArgs(text)
+	if err == nil {
+		args.model = rt.simulated[args.name]
+	}
+	return args, err
 }
 
 func parseBlockList(list []string) (blocked []pci.Address, err error) {
@@ -89,6 +100,7 @@ func (rt *Runtime) chooseHost() error {
 	if !ok {
 		return errors.New("the Host cannot attach models: leave it unset, or take one from package sim")
 	}
+	rt.simulated = map[string][]string{}
 	for _, text := range c.Sim {
 		if err := rt.simulate(simulator, text); err != nil {
 			return errors.Join(fmt.Errorf("--sim: %w", err), rt.closeHost())
@@ -115,7 +127,7 @@ func (rt *Runtime) simulate(simulator Simulator, text string) error {
 			device = append(device, s.key+"="+s.value)
 		}
 	}
-	rt.simulated = append(rt.simulated, name)
+	rt.simulated[name] = args.known
 	rt.config.Devices = append(rt.config.Devices, strings.Join(device, ","))
 	return nil
 }

@@ -22,8 +22,8 @@ type Runtime struct {
 	stopGrace time.Duration // how long Close waits for workers
 	shared    sync.Map      // see Shared
 	blocked   []pci.Address
-	simulated []string  // the devices of Config.Sim
-	ownHost   Simulator // the Host, if Init made it
+	simulated map[string][]string // the keys of each --sim model, by device
+	ownHost   Simulator           // the Host, if Init made it
 
 	mu      sync.Mutex
 	closed  bool

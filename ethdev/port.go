@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -115,9 +116,13 @@ func (p *Port) attach(rt *eal.Runtime, driver string) (err error) {
 	}
 }
 
+// named starts an error with the port's name, unless the PCI layer has done so.
 func (p *Port) named(err error) error {
 	if err == nil {
 		return nil
+	}
+	if address, bad := pci.ParseAddress(p.name); bad == nil && strings.HasPrefix(err.Error(), address.String()+": ") {
+		return err
 	}
 	return fmt.Errorf("%s: %w", p.name, err)
 }

@@ -32,6 +32,9 @@ func (b *Block) Bytes() []byte {
 // Addr returns the virtual address of the first byte.
 func (b *Block) Addr() uintptr { return addressOf(b.bytes) }
 
+// Memory returns the memory that the block came from.
+func (b *Block) Memory() *Memory { return b.memory }
+
 // Size returns the size that Alloc was asked for.
 func (b *Block) Size() int { return len(b.bytes) }
 

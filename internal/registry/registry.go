@@ -62,7 +62,7 @@ func (r *Registry[D]) Names() []string {
 // Find returns the driver of a device and the arguments to give it, in which a
 // PCI address is spelled in full and the class key is already read.
 func (r *Registry[D]) Find(rt *eal.Runtime, device string) (driver D, args *eal.DeviceArgs, err error) {
-	args, listed, err := parse(device)
+	args, listed, err := parse(rt, device)
 	if err != nil {
 		return driver, nil, err
 	}
@@ -113,7 +113,7 @@ func (r *Registry[D]) named(device string) (best D, found bool) {
 // A mistyped one is included, so that opening it reports the mistake.
 func (r *Registry[D]) Devices(rt *eal.Runtime) []string {
 	return slices.DeleteFunc(slices.Clone(rt.Config().Devices), func(device string) bool {
-		args, listed, err := parse(device)
+		args, listed, err := parse(rt, device)
 		if err != nil {
 			return false
 		}
@@ -156,12 +156,12 @@ func isPCI(name string) bool {
 }
 
 // parse also returns the classes that the class key lists, if it is present.
-func parse(device string) (args *eal.DeviceArgs, listed []string, err error) {
+func parse(rt *eal.Runtime, device string) (args *eal.DeviceArgs, listed []string, err error) {
 	name, settings, _ := strings.Cut(device, ",")
 	if address, err := pci.ParseAddress(name); err == nil {
 		device = address.String() + "," + settings
 	}
-	if args, err = eal.ParseDeviceArgs(device); err != nil {
+	if args, err = rt.DeviceArgs(device); err != nil {
 		return nil, nil, err
 	}
 	// Asking makes a key known, and most virtual devices should not list this one.

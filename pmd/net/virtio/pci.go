@@ -54,6 +54,9 @@ func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error
 		if !barrier.HasDMA || !barrier.HasMMIO {
 			return nil, fmt.Errorf("this architecture has no barriers for devices: %w", errors.ErrUnsupported)
 		}
+		if setup.Pool.Block().Memory() != rt.Memory() {
+			return nil, errors.New("the device cannot reach the pool: make it in this runtime's Memory")
+		}
 		d, err := newDevice(rt, o.Rings, setup)
 		if err != nil {
 			return nil, err

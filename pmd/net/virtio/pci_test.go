@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/pooltest"
 	"github.com/gopmd/gopmd/internal/testenv"
@@ -40,6 +42,23 @@ func TestRingAndPoolShapes(t *testing.T) {
 				stream(e, e, 0, 0, 60)
 			})
 		}
+	}
+}
+
+func TestPoolOfOtherMemory(t *testing.T) {
+	rt, device := sim.Start(t, newModel(t, virtionet.Config{}))
+	_, err := ethdev.Open(rt, device.Address(), ethdev.Config{Pool: pooltest.New(t, mbuf.PoolConfig{})})
+	wantError(t, err, "make it in this runtime's Memory")
+}
+
+func TestErrorNamesTheAddressOnce(t *testing.T) {
+	rt, device := sim.Start(t, newModel(t, virtionet.Config{}))
+	held, err := vfio.Open(rt, device.Address())
+	check(t, err)
+	defer held.Close()
+	_, err = ethdev.Open(rt, device.Address(), ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{})})
+	if prefix := device.Address() + ": "; !strings.HasPrefix(fmt.Sprint(err), prefix) || strings.Count(err.Error(), prefix) != 1 {
+		t.Errorf("got %v, want an error that names the device once", err)
 	}
 }
 
