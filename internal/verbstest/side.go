@@ -1,0 +1,136 @@
+// Package verbstest is the suite that every RDMA provider passes, and the pieces
+// that other tests of package rdma are made of.
+package verbstest
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/rdma"
+)
+
+// MemorySize is that of a Side's region.
+const MemorySize = 1 << 16
+
+// Side is a queue pair with all that it needs. It is closed when the test ends.
+type Side struct {
+	PD *rdma.PD
+	CQ *rdma.CQ
+	QP *rdma.QP
+	MR *rdma.MR // with every right, and full of random bytes
+	t  testing.TB
+}
+
+// Must returns a function that gives a test the value, or fails it on an error.
+func Must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		Check(t, err)
+		return value
+	}
+}
+
+// Check fails a test on any error.
+func Check(t testing.TB, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Refused wants an error that holds some text.
+func Refused(t testing.TB, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("the error is %v; want one with %q", err, text)
+	}
+}
+
+// NewSide makes a Side. It fills in the configuration's SendCQ.
+func NewSide(t testing.TB, d *rdma.Device, config rdma.QPConfig) *Side {
+	t.Helper()
+	s := &Side{t: t, PD: Must(d.NewPD())(t), CQ: Must(d.NewCQ(0))(t)}
+	t.Cleanup(func() { Check(t, s.CQ.Close(), s.PD.Close()) })
+	config.SendCQ = s.CQ
+	s.QP, s.MR = Must(s.PD.NewQP(config))(t), Must(s.PD.Alloc(MemorySize, rdma.FullAccess))(t)
+	_, _ = rand.NewChaCha8([32]byte{byte(s.QP.Number()), byte(rand.Uint32())}).Read(s.MR.Bytes()) // it never fails
+	return s
+}
+
+// Pair makes a Side on each device, and connects them.
+func Pair(t testing.TB, a, b *rdma.Device, config rdma.QPConfig) (*Side, *Side) {
+	t.Helper()
+	x, y := NewSide(t, a, config), NewSide(t, b, config)
+	Check(t, x.QP.Connect(y.QP.Endpoint()), y.QP.Connect(x.QP.Endpoint()))
+	return x, y
+}
+
+// At returns a list of one SGE.
+func (s *Side) At(offset, length int) []rdma.SGE { return []rdma.SGE{s.MR.SGE(offset, length)} }
+
+// Send posts requests, which must all be taken.
+func (s *Side) Send(requests ...rdma.Send) {
+	s.t.Helper()
+	if n, err := s.QP.PostSend(requests); n != len(requests) || err != nil {
+		s.t.Fatalf("posted %d sends of %d, %v", n, len(requests), err)
+	}
+}
+
+// Recv posts one receive.
+func (s *Side) Recv(id uint64, list ...rdma.SGE) {
+	s.t.Helper()
+	if n, err := s.QP.PostRecv([]rdma.Recv{{ID: id, SGEs: list}}); n != 1 || err != nil {
+		s.t.Fatalf("posted %d receives of 1, %v", n, err)
+	}
+}
+
+// Await waits for n completions.
+func (s *Side) Await(n int) []rdma.Completion {
+	s.t.Helper()
+	return s.Pump(nil, n)
+}
+
+// Pump posts requests as there is room, until n have completed.
+func (s *Side) Pump(requests []rdma.Send, n int) []rdma.Completion {
+	s.t.Helper()
+	all, got := make([]rdma.Completion, n), 0
+	for deadline := time.Now().Add(testenv.Patience); got < n; time.Sleep(10 * time.Microsecond) {
+		if len(requests) > 0 {
+			requests = requests[Must(s.QP.PostSend(requests))(s.t):]
+		}
+		if got += s.CQ.Poll(all[got:]); time.Now().After(deadline) {
+			s.t.Fatalf("%d completions of %d came: %+v", got, n, all[:got])
+		}
+	}
+	return all
+}
+
+// Expect waits for completions, and compares what is meaningful in them but QPN.
+func (s *Side) Expect(want ...rdma.Completion) {
+	s.t.Helper()
+	for i, got := range s.Await(len(want)) {
+		w := want[i]
+		if w.QPN = s.QP.Number(); w.SrcQPN == 0 {
+			w.SrcQPN = got.SrcQPN
+		}
+		if w.Status != rdma.OK && (w.Op >= rdma.OpRecv) == (got.Op >= rdma.OpRecv) {
+			w.Op, w.Len, w.Imm = got.Op, got.Len, got.Imm
+		}
+		if got != w {
+			s.t.Errorf("completion %d is %+v; want %+v", i, got, w)
+		}
+	}
+}
+
+// Holds wants the region to have some bytes at an offset.
+func (s *Side) Holds(offset int, want []byte) {
+	s.t.Helper()
+	if got := s.MR.Bytes()[offset:][:len(want)]; !bytes.Equal(got, want) {
+		s.t.Errorf("the %d bytes at %d are %.32x...; want %.32x...", len(want), offset, got, want)
+	}
+}
