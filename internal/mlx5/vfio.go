@@ -44,6 +44,7 @@ type vfioBackend struct {
 	events   eventQueue
 	regions  regionMap
 	steering steering
+	l2       l2Table
 
 	// shutdown undoes start-up while firmware runs, and release frees what it
 	// could reach until the device was closed.

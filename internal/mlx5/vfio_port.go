@@ -136,6 +136,9 @@ func (p vfioPort) SetFilter(f Filter) error {
 	if err := p.setList(prm.ListUnicast, f.Unicast, prm.CapLogMaxCurrentUCList); err != nil {
 		return err
 	}
+	if err := p.claimAddresses(f.Unicast); err != nil {
+		return err
+	}
 	if err := p.setList(prm.ListMulticast, f.Multicast, prm.CapLogMaxCurrentMcList); err != nil {
 		return err
 	}

@@ -21,6 +21,7 @@ type port struct {
 	shutDown  bool
 	vport     []byte
 	addresses map[uint32][]byte // by list type
+	l2        map[uint32]packet.MAC
 	roce      rocePort
 
 	received, sent traffic
@@ -53,7 +54,7 @@ func (t *traffic) total() counter {
 }
 
 func newPort(mac packet.MAC) port {
-	p := port{mtu: defaultMTU, vport: prm.Vport.New(), addresses: map[uint32][]byte{}}
+	p := port{mtu: defaultMTU, vport: prm.Vport.New(), addresses: map[uint32][]byte{}, l2: map[uint32]packet.MAC{}}
 	copy(prm.VportAddress.In(p.vport)[prm.MACOffset:], mac[:])
 	prm.VportMTU.Set(p.vport, defaultMTU)
 	guid := be.Uint64(slices.Concat(mac[:3], []byte{0xff, 0xfe}, mac[3:]))

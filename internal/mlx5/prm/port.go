@@ -90,6 +90,14 @@ var (
 	VportStateOper  = VportStateOut.field("state", 0x7c, 4)
 )
 
+// SET_L2_TABLE_ENTRY. DELETE_L2_TABLE_ENTRY has the same size and index.
+var (
+	SetL2In = layout("set_l2_table_entry_in", 0x200)
+
+	SetL2Index   = SetL2In.field("table_index", 0xa8, 24)
+	SetL2Address = SetL2In.part("mac_address", 0x100, 0x40)
+)
+
 // Registers of ACCESS_REG.
 const (
 	RegPMTU           = 0x5003
@@ -119,6 +127,6 @@ const (
 	ListMulticast = 1
 )
 
-// MACOffset is where the address starts in VportAddress, and in each 8-byte
-// entry of VportList.
+// MACOffset is where the address starts in VportAddress, SetL2Address and each
+// 8-byte entry of VportList.
 const MACOffset = 2

@@ -1,0 +1,33 @@
+package mlx5_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/mlx5/model"
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/packet"
+)
+
+func TestNetL2TableFollowsAddress(t *testing.T) {
+	r := newNetRig(t, func(c model.Capabilities) {
+		prm.CapEswitchManager.Set(c.Page(prm.CapTypeGeneral), true)
+		prm.CapLogMaxL2Table.Set(c.Page(prm.CapTypeGeneral), 1)
+	})
+	expect := func(want ...packet.MAC) {
+		t.Helper()
+		if got := r.model.L2Table(); !slices.Equal(got, want) {
+			t.Fatalf("the L2 table holds %v, want %v", got, want)
+		}
+	}
+	r.open("", ethdev.Config{})
+	expect(netOwnMAC)
+	for last := range byte(4) { // more than the table holds
+		mac := packet.MAC{2, 0, 0, 0, 1, last}
+		netMust(t, r.port.SetMAC(mac))
+		expect(mac)
+	}
+	netMust(t, r.port.Close())
+	expect()
+}
