@@ -27,7 +27,8 @@ const (
 type sender struct {
 	_ cpu.CacheLinePad
 	inbox
-	pool *mbuf.Pool
+	pool  *mbuf.Pool
+	frame mbuf.Buf // cut from a large packet; as a local it would be allocated
 	// The pool's data, which is all that the device is known to reach.
 	base, extent uintptr
 	staging      *mbuf.Cache // of pool, for copies when the queue's cache is of another
@@ -184,7 +185,9 @@ func (tx *sender) sendInSoftware(q *ethdev.Queue, r *ring, b *mbuf.Buf) outcome 
 	var result outcome
 	if !soft.Cut(cache, b, func(frame mbuf.Buf) bool {
 		if result = outcome(ethdev.TxTooLong); frame.Len() <= q.MaxFrame() {
-			result = tx.sendOne(q, r, &frame)
+			tx.frame = frame
+			result = tx.sendOne(q, r, &tx.frame)
+			frame = tx.frame
 		}
 		if result != sent {
 			cache.Free(frame)
