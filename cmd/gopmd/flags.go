@@ -39,6 +39,17 @@ func wordFlag[T ~string](f *pflag.FlagSet, dst *T, name, help string) {
 	})
 }
 
+// actionFlag defines an option without a value.
+func actionFlag(f *pflag.FlagSet, name, help string, act func()) {
+	f.BoolFunc(name, help, func(text string) error {
+		on, err := strconv.ParseBool(text)
+		if on {
+			act()
+		}
+		return err
+	})
+}
+
 // timeFlag defines a time in plain seconds or with units.
 func timeFlag(f *pflag.FlagSet, dst *time.Duration, name, help string) {
 	if *dst != 0 {

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,6 +25,7 @@ import (
 type fwdOptions struct {
 	ports       forward.PortConfig
 	engine      forward.Config
+	portMask    uint64 // 0 for all
 	statsPeriod time.Duration
 	json        bool
 }
@@ -67,6 +69,12 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 		if o.engine.Workers > rt.Workers() {
 			log := rt.Logger("fwd")
 			log.Warn().Msgf("--nb-cores is %d, but there are only %d CPUs to use; list more with -l", o.engine.Workers, rt.Workers())
+		}
+		if o.portMask != 0 {
+			named := len(ports)
+			if ports, o.engine = o.engine.Select(ports, o.portMask); len(ports) == 0 {
+				return usage.Mark(fmt.Errorf("--portmask=%#x has no port in it: they are numbered 0 to %d", o.portMask, named-1))
+			}
 		}
 		engine, err := forward.New(rt, ports, o.engine)
 		if err != nil {
@@ -125,6 +133,17 @@ func (o *fwdOptions) addPortFlags(f *pflag.FlagSet) {
 	})
 	intFlag(f, &p.Buffers, "total-num-mbufs", 1, 1<<26, "`N` buffers in the pool (default enough for the ports)")
 	intFlag(f, &p.BufferSize, "mbuf-size", forward.MinBufferSize, math.MaxUint16, "`BYTES` in a buffer, with 128 of headroom")
+	f.Func("portmask", "forward on the ports in this hexadecimal `MASK` (default all)", func(text string) (err error) {
+		digits := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "0x")
+		if o.portMask, err = strconv.ParseUint(digits, 16, 64); err != nil || o.portMask == 0 {
+			return errors.New("give a hexadecimal mask of up to 64 ports, as in 0x3")
+		}
+		return nil
+	})
+	const addresses = packet.HashIPv4 | packet.HashIPv6
+	actionFlag(f, "rss-ip", "spread packets by their IP addresses alone", func() { p.RSS.Fields |= addresses })
+	actionFlag(f, "rss-udp", "as --rss-ip, and by UDP ports", func() { p.RSS.Fields |= addresses | packet.HashUDPv4 | packet.HashUDPv6 })
+	actionFlag(f, "disable-rss", "have RSS put every packet in queue 0", func() { p.RSS.Table = []uint16{0} })
 }
 
 func (o *fwdOptions) addTrafficFlags(f *pflag.FlagSet) {
@@ -180,7 +199,7 @@ func addTestpmdFlags(f *pflag.FlagSet) {
 	hidden := pflag.NewFlagSet("", pflag.ContinueOnError)
 	hidden.BoolP("auto-start", "a", false, "")
 	for _, name := range []string{"numa", "no-numa", "mlockall", "no-mlockall", "no-flush-rx", "enable-scatter", "enable-drop-en",
-		"disable-link-check", "no-lsc-interrupt", "no-rmv-interrupt"} {
+		"enable-rx-cksum", "disable-link-check", "no-lsc-interrupt", "no-rmv-interrupt"} {
 		hidden.Bool(name, false, "")
 	}
 	for _, name := range []string{"mbcache", "socket-num", "rxfreet", "txfreet", "txrst", "rxpt", "rxht", "rxwt", "txpt", "txht", "txwt"} {

@@ -9,6 +9,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
 )
 
 // Headroom is the part of PortConfig.BufferSize that holds no packet data.
@@ -30,6 +31,8 @@ type PortConfig struct {
 	MTU                int
 	Buffers            int // in the pool; by default enough for the devices
 	BufferSize         int // with Headroom
+	// RSS applies to each port that spreads packets, with the fields that it knows.
+	RSS ethdev.RSS
 }
 
 // OpenPorts opens the runtime's devices, promiscuous, on one new pool that fits
@@ -52,8 +55,34 @@ func OpenPorts(rt *eal.Runtime, p PortConfig, config Config) ([]*ethdev.Port, er
 			log := rt.Logger("fwd")
 			log.Warn().Err(err).Msg("frames for other hosts will not be received")
 		}
+		if err := p.setRSS(port); err != nil {
+			return nil, err
+		}
 	}
 	return ports, nil
+}
+
+func (p PortConfig) setRSS(port *ethdev.Port) error {
+	known := port.Info().RSSFields
+	if queues, _ := port.QueueCounts(); known == 0 || queues < 2 || p.RSS.Fields == 0 && p.RSS.Table == nil {
+		return nil
+	}
+	p.RSS.Fields &= known
+	return port.SetRSS(p.RSS)
+}
+
+// Select returns the ports whose bits are in mask, and c for them alone. Each
+// keeps its peer.
+func (c Config) Select(ports []*ethdev.Port, mask uint64) (selected []*ethdev.Port, _ Config) {
+	peers := map[int]packet.MAC{}
+	for i, port := range ports {
+		if mask>>i&1 != 0 {
+			peers[len(selected)] = c.peerOf(i)
+			selected = append(selected, port)
+		}
+	}
+	c.Peers = peers
+	return selected, c
 }
 
 // poolSize adds up the buffers that can be out at once: in workers' caches, in

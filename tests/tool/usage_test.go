@@ -35,6 +35,8 @@ func TestWrongUsage(t *testing.T) {
 		null + "--idle=spin":                    "sleep",
 		null + "--burst=0":                      "1 to 512",
 		null + "--burst=513":                    "1 to 512",
+		null + "--portmask=0":                   "hexadecimal mask",
+		null + "--portmask=2":                   "numbered 0 to 0",
 		null + "--rxq=0":                        "1 to 1024",
 		null + "--rxd=1000":                     "power of two",
 		null + "--duration=-1":                  "give seconds",
@@ -98,6 +100,14 @@ func TestPastedTestpmdLine(t *testing.T) {
 	a, b := r.Ports[0], r.Ports[1]
 	if r.Seconds < 0.05 || a.Name != "net_null0" || a.RxPackets == 0 || a.RxPackets != b.TxPackets || a.TxBytes != 128*b.RxPackets {
 		t.Errorf("report %+v", r)
+	}
+}
+
+func TestPortMask(t *testing.T) {
+	r := start(t, `fwd --no-huge --vdev net_null0 --vdev net_null1 --vdev net_null2,size=128 --
+		--portmask=0x5 --rxq=2 --txq=2 --rss-udp --disable-rss --enable-rx-cksum --duration=0.05 --json`).expect(0).report()
+	if len(r.Ports) != 2 || r.Ports[1].Name != "net_null2" || r.Ports[0].TxPackets == 0 || r.Ports[0].TxBytes != 128*r.Ports[1].RxPackets {
+		t.Errorf("ports 0 and 2 did not pair off: %+v", r)
 	}
 }
 
