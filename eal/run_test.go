@@ -45,7 +45,7 @@ func TestWorkersArePinned(t *testing.T) {
 	rt := start(t, Config{CPUs: order})
 	for range 20 {
 		var ran atomic.Int32
-		check(t, rt.Run(t.Context(), func(w *Worker) error {
+		testenv.Must(t, rt.Run(t.Context(), func(w *Worker) error {
 			ran.Add(1)
 			runtime.Gosched()
 			if got := maskOf(0); w.CPU() != order[w.Index()] || !slices.Equal(got, []int{w.CPU()}) || unix.Gettid() == os.Getpid() {
@@ -76,7 +76,7 @@ func TestOtherThreadsKeepTheirMask(t *testing.T) {
 	}
 	var known sync.WaitGroup
 	known.Add(rt.Workers())
-	check(t, rt.Run(t.Context(), func(w *Worker) error {
+	testenv.Must(t, rt.Run(t.Context(), func(w *Worker) error {
 		workers.Store(unix.Gettid(), true)
 		known.Done()
 		known.Wait()
@@ -92,7 +92,7 @@ func TestOtherThreadsKeepTheirMask(t *testing.T) {
 		return inspect()
 	}))
 	workers.Clear()
-	check(t, inspect())
+	testenv.Must(t, inspect())
 }
 
 func TestProgramRunsBesideSpinningWorkers(t *testing.T) {
@@ -113,7 +113,7 @@ func TestProgramRunsBesideSpinningWorkers(t *testing.T) {
 				}
 			}()
 			testenv.Eventually(t, "timers, collections and goroutines have run", func() bool { return rounds.Load() == 3 })
-			check(t, errors.Join(rt.Close(), wait()))
+			testenv.Must(t, errors.Join(rt.Close(), wait()))
 			if got := runtime.GOMAXPROCS(0); got != processors {
 				t.Errorf("GOMAXPROCS is %d afterwards", got)
 			}
@@ -153,14 +153,14 @@ func TestFailureStopsTheRest(t *testing.T) {
 				w.Defer(func() { order = append(order, 2) })
 				return c.fail(w)
 			})
-			wantError(t, err, c.text)
+			testenv.WantError(t, err, c.text)
 			if _, panicked := errors.AsType[*PanicError](err); panicked != c.panic || errors.Is(err, cause) != c.wraps || !strings.HasPrefix(err.Error(), "worker 0 on CPU") {
 				t.Errorf("got %v", err)
 			}
 			if !slices.Equal(order, []int{2, 1}) {
 				t.Errorf("deferred calls ran as %v", order)
 			}
-			check(t, rt.Run(t.Context(), func(w *Worker) error { return w.Context().Err() }))
+			testenv.Must(t, rt.Run(t.Context(), func(w *Worker) error { return w.Context().Err() }))
 		})
 	}
 }
@@ -168,8 +168,8 @@ func TestFailureStopsTheRest(t *testing.T) {
 func TestContextStopsWorkers(t *testing.T) {
 	rt := start(t, Config{})
 	ctx, cancel := context.WithCancel(t.Context())
-	check(t, rt.Run(ctx, func(w *Worker) error { cancel(); spin(w); return nil }))
-	check(t, rt.Run(ctx, func(w *Worker) error {
+	testenv.Must(t, rt.Run(ctx, func(w *Worker) error { cancel(); spin(w); return nil }))
+	testenv.Must(t, rt.Run(ctx, func(w *Worker) error {
 		if w.Running() {
 			return errors.New("running under an ended context")
 		}
@@ -189,13 +189,13 @@ func TestTwoRuntimesAtOnce(t *testing.T) {
 			t.Error("closing one runtime harmed the other")
 		}
 	})
-	wantError(t, a.Run(t.Context(), nil), "already running")
-	check(t, errors.Join(a.Close(), waitA()))
+	testenv.WantError(t, a.Run(t.Context(), nil), "already running")
+	testenv.Must(t, errors.Join(a.Close(), waitA()))
 	if got := runtime.GOMAXPROCS(0); got != before+b.Workers() {
 		t.Errorf("GOMAXPROCS went from %d to %d", before, got)
 	}
 	close(proceed)
-	if check(t, waitB()); runtime.GOMAXPROCS(0) != before {
+	if testenv.Must(t, waitB()); runtime.GOMAXPROCS(0) != before {
 		t.Errorf("GOMAXPROCS ends as %d", runtime.GOMAXPROCS(0))
 	}
 }

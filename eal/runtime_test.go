@@ -12,35 +12,22 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Fatalf("got error %v, want one with %q", err, text)
-	}
-}
 
 func start(t *testing.T, config Config) *Runtime {
 	t.Helper()
 	config.Memory.Policy = hugepage.Never
 	rt, err := Init(config)
-	check(t, err)
-	t.Cleanup(func() { check(t, rt.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
 	return rt
 }
 
 func newPool(t *testing.T, rt *Runtime) *mbuf.Pool {
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 64})
-	check(t, err)
+	testenv.Must(t, err)
 	return pool
 }
 
@@ -79,13 +66,13 @@ func TestInit(t *testing.T) {
 		"log pattern":                          {LogLevels: []LogLevel{{Pattern: "pmd.["}}},
 	} {
 		_, err := Init(config)
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 }
 
 func TestLogLevels(t *testing.T) {
 	config, _, err := ParseArgs(split("--log-level pmd.*:debug --log-level pmd.net.null:error --log-level lib.eal:off"))
-	check(t, err)
+	testenv.Must(t, err)
 	var out bytes.Buffer
 	logger := zerolog.New(&out).Level(zerolog.InfoLevel)
 	config.Logger = &logger
@@ -113,7 +100,7 @@ func TestCloseOrder(t *testing.T) {
 	rt.Memory().OnClose(note("memory", nil))
 	for _, name := range []string{"older", "newer"} {
 		_, err := rt.Attach(name, note(name, failure))
-		check(t, err)
+		testenv.Must(t, err)
 	}
 	wait := background(t, rt, func(w *Worker) {
 		if idle(w); w.Index() == 0 {
@@ -123,7 +110,7 @@ func TestCloseOrder(t *testing.T) {
 	if err := rt.Close(); !errors.Is(err, failure) || !slices.Equal(order, []string{"worker", "newer", "older", "memory"}) {
 		t.Errorf("closed %v, with error %v", order, err)
 	}
-	check(t, wait())
+	testenv.Must(t, wait())
 	_, err := rt.Attach("late", note("late", nil))
 	if !errors.Is(err, ErrClosed) || !errors.Is(rt.Run(context.Background(), nil), ErrClosed) {
 		t.Error("a closed runtime takes work")
@@ -157,9 +144,9 @@ func TestCloseGivesUpOnAStuckWorker(t *testing.T) {
 		}
 	})
 	<-ready
-	wantError(t, rt.Close(), "has not stopped")
+	testenv.WantError(t, rt.Close(), "has not stopped")
 	close(unstick)
-	check(t, wait())
+	testenv.Must(t, wait())
 }
 
 func TestAttachGivesOutNamesAndNumbers(t *testing.T) {
@@ -176,7 +163,7 @@ func TestAttachGivesOutNamesAndNumbers(t *testing.T) {
 	attach("", 1)
 	attach("", 2)
 	_, err := rt.Attach("a", nothing)
-	wantError(t, err, "already open")
+	testenv.WantError(t, err, "already open")
 	a.Detach()
 	attach("a", 0)
 	a.Detach() // not the new one

@@ -2,7 +2,6 @@ package ethdev_test
 
 import (
 	"math"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -10,22 +9,9 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Fatalf("got error %v, want one with %q", err, text)
-	}
-}
 
 // fake is a device with none of the optional abilities. All its queues are one.
 type fake struct {
@@ -85,10 +71,10 @@ type host struct {
 
 func newHost(t *testing.T, devices ...string) host {
 	rt, err := eal.Init(eal.Config{Devices: devices, Memory: hugepage.Config{Policy: hugepage.Never}})
-	check(t, err)
-	t.Cleanup(func() { check(t, rt.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 1024, CacheSize: 2})
-	check(t, err)
+	testenv.Must(t, err)
 	return host{t, rt, pool, pooltest.Cache(t, pool)}
 }
 
@@ -100,17 +86,17 @@ func (h host) tryOpen(device ethdev.Device, config ethdev.Config) (*ethdev.Port,
 func (h host) open(device ethdev.Device, config ethdev.Config) *ethdev.Port {
 	h.Helper()
 	port, err := h.tryOpen(device, config)
-	check(h, err)
+	testenv.Must(h, err)
 	return port
 }
 
 func (h host) lease(port *ethdev.Port, index int) (*ethdev.RxQueue, *ethdev.TxQueue) {
 	h.Helper()
 	rx, err := port.RxQueue(index, h.cache)
-	check(h, err)
+	testenv.Must(h, err)
 	h.Cleanup(rx.Release)
 	tx, err := port.TxQueue(index, h.cache)
-	check(h, err)
+	testenv.Must(h, err)
 	h.Cleanup(tx.Release)
 	return rx, tx
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -28,7 +29,7 @@ func TestLeases(t *testing.T) {
 	refused := func(index int, cache *mbuf.Cache, want string) {
 		t.Helper()
 		_, err := port.RxQueue(index, cache)
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 	refused(1, h.cache, "has only 1")
 	refused(-1, h.cache, "has only 1")
@@ -48,7 +49,7 @@ func TestLeases(t *testing.T) {
 	if h.drain(rx, 1) != 1 || h.drain(rx, 0) != 0 || receiver.releases != 1 {
 		t.Errorf("the new lease does not work, after %d releases", receiver.releases)
 	}
-	check(t, port.Close())
+	testenv.Must(t, port.Close())
 	refused(0, h.cache, "closed")
 }
 
@@ -56,7 +57,7 @@ func TestWorkersLeaseTheirOwnQueues(t *testing.T) {
 	h := newHost(t)
 	port := h.open(newFake(), ethdev.Config{Queues: h.rt.Workers()})
 	for range 2 { // the first run's leases have ended
-		check(t, h.rt.Run(t.Context(), func(w *eal.Worker) error {
+		testenv.Must(t, h.rt.Run(t.Context(), func(w *eal.Worker) error {
 			rx, _, err := port.Queues(w)
 			if err == nil {
 				bufs := make([]mbuf.Buf, 1)
@@ -71,8 +72,8 @@ func TestWorkersLeaseTheirOwnQueues(t *testing.T) {
 		}
 	}
 	tx, err := port.TxQueue(0, h.cache)
-	check(t, err)
-	wantError(t, h.rt.Run(t.Context(), func(w *eal.Worker) error { _, _, err := port.Queues(w); return err }), "transmit queue 0")
+	testenv.Must(t, err)
+	testenv.WantError(t, h.rt.Run(t.Context(), func(w *eal.Worker) error { _, _, err := port.Queues(w); return err }), "transmit queue 0")
 	tx.Release()
 	h.lease(port, 0)
 }
@@ -89,7 +90,7 @@ func TestCloseInTheMiddleOfABurst(t *testing.T) {
 	rx, tx := h.lease(port, 0)
 	go func() { received <- h.drain(rx, 4) }()
 	<-inside
-	check(t, errors.Join(port.Close(), port.Close()))
+	testenv.Must(t, errors.Join(port.Close(), port.Close()))
 	if err := h.rt.Close(); !errors.Is(err, hugepage.ErrInUse) {
 		t.Errorf("closing the runtime under a lease: %v", err)
 	}
@@ -114,7 +115,7 @@ func TestPortKeepsItsPoolOpen(t *testing.T) {
 	if err := h.pool.Close(); !errors.Is(err, hugepage.ErrInUse) {
 		t.Errorf("got %v", err)
 	}
-	check(t, errors.Join(port.Close(), h.pool.Close()))
+	testenv.Must(t, errors.Join(port.Close(), h.pool.Close()))
 }
 
 func TestEndOfInput(t *testing.T) {
@@ -125,7 +126,7 @@ func TestEndOfInput(t *testing.T) {
 			return generate(q, bufs)
 		})
 		rx, _ := h.lease(h.open(device, ethdev.Config{}), 0)
-		check(t, rx.Err())
+		testenv.Must(t, rx.Err())
 		if h.drain(rx, 2) != 2 || !errors.Is(rx.Err(), cause) || fmt.Sprint(rx.Err()) != want {
 			t.Errorf("got %v, want %s", rx.Err(), want)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/testenv"
 )
 
 func fakeDriver(name string) ethdev.Driver {
@@ -32,7 +33,7 @@ func TestOpenFindsTheDriver(t *testing.T) {
 	config := ethdev.Config{Pool: h.pool}
 	for device, want := range map[string]string{"net_fake0": "net_fake", "net_fake_user0": "net_fake_user", " NET_Fake_b ": "net_fake", "eth_fake": "net_fake"} {
 		port, err := ethdev.Open(h.rt, device, config)
-		if check(t, err); port.Info().Driver != want {
+		if testenv.Must(t, err); port.Info().Driver != want {
 			t.Errorf("%q is opened by %s", device, port.Info().Driver)
 		}
 	}
@@ -43,7 +44,7 @@ func TestOpenFindsTheDriver(t *testing.T) {
 		"":              "must start with a name",
 	} {
 		_, err := ethdev.Open(h.rt, device, config)
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 	if names := ethdev.Drivers(); !slices.IsSorted(names) || !slices.Contains(names, "net_fake") {
 		t.Errorf("the drivers are %v", names)
@@ -53,12 +54,12 @@ func TestOpenFindsTheDriver(t *testing.T) {
 func TestMadeUpNamesAreUnique(t *testing.T) {
 	h := newHost(t)
 	_, err := ethdev.Open(h.rt, "net_fake1", ethdev.Config{Pool: h.pool})
-	check(t, err)
+	testenv.Must(t, err)
 	if port := h.open(newFake(), ethdev.Config{}); port.ID() != 1 || port.Name() != "net_fake2" {
 		t.Errorf("port %d is called %s", port.ID(), port.Name())
 	}
 	_, err = ethdev.Open(h.rt, "net_fake2", ethdev.Config{Pool: h.pool})
-	wantError(t, err, "already open")
+	testenv.WantError(t, err, "already open")
 }
 
 func TestRegisterRefuses(t *testing.T) {
@@ -82,12 +83,12 @@ func TestOpenAll(t *testing.T) {
 	}
 	h = newHost(t)
 	_, err = ethdev.OpenAll(h.rt, ethdev.Config{Pool: h.pool})
-	wantError(t, err, "no port is named")
+	testenv.WantError(t, err, "no port is named")
 	h = newHost(t, "net_fake0", "net_missing0")
 	_, err = ethdev.OpenAll(h.rt, ethdev.Config{Pool: h.pool})
-	wantError(t, err, "net_missing0: no such driver")
+	testenv.WantError(t, err, "net_missing0: no such driver")
 	_, err = ethdev.Open(h.rt, "net_fake0", ethdev.Config{Pool: h.pool}) // as it was closed again
-	check(t, err)
+	testenv.Must(t, err)
 }
 
 func TestFailedOpenLeavesNothing(t *testing.T) {
@@ -99,14 +100,14 @@ func TestFailedOpenLeavesNothing(t *testing.T) {
 		"65536 desc":    {Descriptors: 65536},
 	} {
 		_, err := h.tryOpen(nil, config)
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 	_, err := ethdev.Open(h.rt, "net_fake0", ethdev.Config{})
-	wantError(t, err, "net_fake0: no buffer pool")
+	testenv.WantError(t, err, "net_fake0: no buffer pool")
 
 	cause := errors.New("unplugged")
 	_, err = ethdev.NewPort(h.rt, "net_fake", "", ethdev.Config{Pool: h.pool}, func(ethdev.Setup) (ethdev.Device, error) { return nil, cause })
-	if wantError(t, err, "net_fake0: unplugged"); !errors.Is(err, cause) {
+	if testenv.WantError(t, err, "net_fake0: unplugged"); !errors.Is(err, cause) {
 		t.Error("the cause is lost")
 	}
 	f := newFake()

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/packet"
 )
 
@@ -40,16 +41,16 @@ func TestSettings(t *testing.T) {
 	h, device := newHost(t), newAble()
 	port := h.open(device, ethdev.Config{MTU: 9000, MAC: unicast})
 	_, tx := h.lease(port, 0)
-	wantError(t, port.SetMTU(67), "net_fake0: MTU 67: choose 68 to 9000")
-	wantError(t, port.SetMTU(9001), "choose 68 to 9000")
-	wantError(t, port.SetMAC(packet.MAC{}), "unicast")
-	wantError(t, port.SetMAC(packet.MAC{1}), "unicast")
-	check(t, port.SetPromiscuous(true))
+	testenv.WantError(t, port.SetMTU(67), "net_fake0: MTU 67: choose 68 to 9000")
+	testenv.WantError(t, port.SetMTU(9001), "choose 68 to 9000")
+	testenv.WantError(t, port.SetMAC(packet.MAC{}), "unicast")
+	testenv.WantError(t, port.SetMAC(packet.MAC{1}), "unicast")
+	testenv.Must(t, port.SetPromiscuous(true))
 	if info := port.Info(); info.MTU != 9000 || info.MAC != unicast || !device.promiscuous {
 		t.Errorf("the settings are %+v", info)
 	}
 	tx.Send(h.packets(9022, 9023))
-	check(t, port.SetMTU(100))
+	testenv.Must(t, port.SetMTU(100))
 	tx.Send(h.packets(123, 122))
 	if s := port.Stats(); s.TxBytes != 9022+122 || s.Drops[ethdev.TxTooLong] != 2 {
 		t.Errorf("a leased queue does not follow the MTU: %+v", s)
@@ -58,7 +59,7 @@ func TestSettings(t *testing.T) {
 
 func TestSettersReportWhyNot(t *testing.T) {
 	port := newHost(t).open(newFake(), ethdev.Config{})
-	check(t, errors.Join(port.SetMTU(1500), port.SetPromiscuous(true))) // both are so already
+	testenv.Must(t, errors.Join(port.SetMTU(1500), port.SetPromiscuous(true))) // both are so already
 	for _, want := range []error{errors.ErrUnsupported, ethdev.ErrClosed} {
 		_, readErr := port.RSS()
 		for i, err := range []error{port.SetMTU(1400), port.SetMAC(unicast), port.SetPromiscuous(false), port.SetRSS(ethdev.RSS{}), readErr} {
@@ -66,7 +67,7 @@ func TestSettersReportWhyNot(t *testing.T) {
 				t.Errorf("call %d: got %v, want %v", i, err, want)
 			}
 		}
-		check(t, port.Close())
+		testenv.Must(t, port.Close())
 	}
 }
 
@@ -74,7 +75,7 @@ func TestRSS(t *testing.T) {
 	table := []uint16{2, 0, 1}
 	port := newHost(t).open(newAble(), ethdev.Config{Queues: 3, RSS: &ethdev.RSS{Table: table}})
 	key := []byte{1, 2, 3, 4}
-	check(t, port.SetRSS(ethdev.RSS{Key: key, Fields: 2}))
+	testenv.Must(t, port.SetRSS(ethdev.RSS{Key: key, Fields: 2}))
 	key[0], table[0] = 0, 0
 	for want, bad := range map[string]ethdev.RSS{
 		"needs 4":          {Key: make([]byte, 5), Fields: 1},
@@ -82,7 +83,7 @@ func TestRSS(t *testing.T) {
 		"holds 8":          {Table: make([]uint16, 9)},
 		"receive queue is": {Table: []uint16{0, 3}, Key: make([]byte, 4)},
 	} {
-		wantError(t, port.SetRSS(bad), want)
+		testenv.WantError(t, port.SetRSS(bad), want)
 	}
 	for range 2 {
 		got, err := port.RSS()
@@ -100,11 +101,11 @@ func TestWaitLink(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	err := port.WaitLink(ended)
-	if wantError(t, err, "no cable"); !errors.Is(err, context.Canceled) {
+	if testenv.WantError(t, err, "no cable"); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 	go device.up.Store(true)
-	check(t, port.WaitLink(t.Context()))
+	testenv.Must(t, port.WaitLink(t.Context()))
 	device.up.Store(false)
 	go port.Close()
 	if err := port.WaitLink(t.Context()); !errors.Is(err, ethdev.ErrClosed) {

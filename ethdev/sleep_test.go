@@ -7,6 +7,7 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/eventfd"
+	"github.com/gopmd/gopmd/internal/testenv"
 )
 
 // waker is a receiver that calls onArm, with how often it was armed since the last Disarm.
@@ -38,7 +39,7 @@ type sleepRig struct {
 // newSleepRig watches a waker, and the queue of each other device.
 func newSleepRig(t *testing.T, others ...ethdev.Device) sleepRig {
 	event, err := eventfd.New()
-	check(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(event.Close)
 	h, device := newHost(t), newFake()
 	r := sleepRig{waker: &waker{receiverFunc: generate, event: event, onArm: func(int) bool { return false }}}
@@ -53,7 +54,7 @@ func newSleepRig(t *testing.T, others ...ethdev.Device) sleepRig {
 	t.Cleanup(cancel)
 	r.cancel = cancel
 	r.Sleeper, err = ethdev.NewSleeper(ctx, queues...)
-	check(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(r.Close)
 	return r
 }

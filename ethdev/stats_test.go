@@ -53,7 +53,7 @@ func TestCounters(t *testing.T) {
 		}
 	}
 	wantStats(t, port.QueueStats(2), ethdev.Stats{})
-	check(t, port.Close())
+	testenv.Must(t, port.Close())
 	tx.SendOrDrop(h.packets(60))
 	total.TxDropped, total.Drops[ethdev.TxLinkDown] = 6, 1
 	wantStats(t, port.Stats(), total)

@@ -68,7 +68,7 @@ func attach(t *testing.T, m *Memory) *fakeIOMMU {
 	t.Helper()
 	iommu := new(fakeIOMMU)
 	_, err := m.Attach(iommu)
-	must(t, err)
+	testenv.Must(t, err)
 	return iommu
 }
 
@@ -91,15 +91,15 @@ func TestAttachAndDetach(t *testing.T) {
 		failing := &fakeIOMMU{failMap: nth}
 		_, err := m.Attach(failing)
 		wantError(t, err, errInjected)
-		must(t, allocError(m, 1, own))
+		testenv.Must(t, allocError(m, 1, own))
 		wantRegions(t, failing, 0)
 	}
 	leaves := new(fakeIOMMU)
 	detach, err := m.Attach(leaves)
-	must(t, err)
+	testenv.Must(t, err)
 	wantRegions(t, leaves, 3)
-	must(t, detach())
-	must(t, detach())
+	testenv.Must(t, detach())
+	testenv.Must(t, detach())
 	alloc(t, m, 1, own)
 	wantRegions(t, leaves, 0)
 	wantRegions(t, stays, 4)
@@ -128,8 +128,8 @@ func TestFailedUnmapKeepsMemoryOutOfUse(t *testing.T) {
 	if next.IOVA(0) == stuck.IOVA(0) {
 		t.Error("memory that the device can reach was reused")
 	}
-	must(t, next.Free())
-	must(t, m.Close())
+	testenv.Must(t, next.Free())
+	testenv.Must(t, m.Close())
 	wantRegions(t, iommu, 0)
 }
 
@@ -146,12 +146,12 @@ func TestPhysicalAddresses(t *testing.T) {
 	iommu := attach(t, m)
 	head, tail := alloc(t, m, 5*mib, Options{}), alloc(t, m, 100, Options{})
 	wantRegions(t, iommu, 3)
-	must(t, head.Free())
+	testenv.Must(t, head.Free())
 	first, second := alloc(t, m, 3*mib/2, Options{}), alloc(t, m, 3*mib/2, Options{})
 
 	// The kernel's own record of each frame is the witness.
 	flags, err := os.Open("/proc/kpageflags")
-	must(t, err)
+	testenv.Must(t, err)
 	defer flags.Close()
 	for _, b := range []*Block{first, second, tail} {
 		last := b.Size() - 1
@@ -160,7 +160,7 @@ func TestPhysicalAddresses(t *testing.T) {
 		}
 		var raw [8]byte
 		_, err := flags.ReadAt(raw[:], int64(b.IOVA(0)-uint64(b.Addr()%(2*mib)))/int64(os.Getpagesize())*8)
-		must(t, err)
+		testenv.Must(t, err)
 		const hugeHead = 1<<15 | 1<<17 // KPF_COMPOUND_HEAD, KPF_HUGE
 		if got := binary.NativeEndian.Uint64(raw[:]); got&hugeHead != hugeHead {
 			t.Errorf("%#x is not in a hugepage: flags %#x", b.IOVA(0), got)
@@ -178,7 +178,7 @@ func TestPhysicalAddressesNeedPrivilege(t *testing.T) {
 		return
 	}
 	if role() == "nobody" {
-		must(t, syscall.Setuid(65534))
+		testenv.Must(t, syscall.Setuid(65534))
 	}
 	_, err := New(Config{IOVA: IOVAPhysical})
 	wantError(t, err, os.ErrPermission, "CAP_SYS_ADMIN")

@@ -21,13 +21,6 @@ import (
 
 const mib = 1 << 20
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // open returns a Memory that must leave nothing behind when the test ends.
 func open(t testing.TB, cfg Config) *Memory {
 	t.Helper()
@@ -38,9 +31,9 @@ func openOn(t testing.TB, cfg Config, h host, basePage int) *Memory {
 	t.Helper()
 	before := footprint(t)
 	m, err := newMemory(cfg, h, basePage)
-	must(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(func() {
-		must(t, m.Close())
+		testenv.Must(t, m.Close())
 		if after := footprint(t); after != before {
 			t.Errorf("leak: %+v before, %+v after", before, after)
 		}
@@ -52,7 +45,7 @@ func openOn(t testing.TB, cfg Config, h host, basePage int) *Memory {
 func alloc(t testing.TB, m *Memory, size int, o Options) *Block {
 	t.Helper()
 	b, err := m.Alloc(size, o)
-	must(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(func() { _ = b.Free() })
 	return b
 }
@@ -89,12 +82,12 @@ func footprint(t testing.TB) (u usage) {
 	t.Helper()
 	ours := func(name string) bool { return strings.Contains(name, "memfd:gopmd") || strings.Contains(name, "/#") }
 	maps, err := os.ReadFile("/proc/self/maps")
-	must(t, err)
+	testenv.Must(t, err)
 	for line := range strings.Lines(string(maps)) {
 		if ours(line) {
 			var from, to uint64
 			_, err := fmt.Sscanf(line, "%x-%x", &from, &to)
-			must(t, err)
+			testenv.Must(t, err)
 			u.mappedBytes += int(to - from)
 		}
 	}
@@ -112,7 +105,7 @@ func resident(t testing.TB, b *Block) int64 {
 	t.Helper()
 	fd, _ := b.File()
 	var st syscall.Stat_t
-	must(t, syscall.Fstat(fd, &st))
+	testenv.Must(t, syscall.Fstat(fd, &st))
 	return st.Blocks * 512
 }
 
@@ -167,7 +160,7 @@ func start(t *testing.T, cmd *exec.Cmd) {
 	case errors.Is(err, syscall.EPERM):
 		testenv.Missing(t, "needs CAP_SYS_ADMIN: run the test with sudo, outside a container")
 	default:
-		must(t, err)
+		testenv.Must(t, err)
 	}
 }
 
@@ -197,9 +190,9 @@ func hold() {
 func killHolder(t *testing.T, cmd *exec.Cmd, want int64, used func() int64) {
 	t.Helper()
 	_, err := cmd.StdinPipe()
-	must(t, err)
+	testenv.Must(t, err)
 	out, err := cmd.StdoutPipe()
-	must(t, err)
+	testenv.Must(t, err)
 	start(t, cmd)
 	var said []string
 	for lines := bufio.NewScanner(out); lines.Scan() && lines.Text() != "holding"; {
@@ -208,7 +201,7 @@ func killHolder(t *testing.T, cmd *exec.Cmd, want int64, used func() int64) {
 	if got := used(); got != want {
 		t.Errorf("the child holds %d bytes, want %d; it said %q", got, want, said)
 	}
-	must(t, cmd.Process.Kill())
+	testenv.Must(t, cmd.Process.Kill())
 	_ = cmd.Wait()
 	testenv.Eventually(t, "the killed child's pages are back", func() bool { return used() == 0 })
 }

@@ -44,9 +44,9 @@ func threeNodes() host {
 
 func TestSurvey(t *testing.T) {
 	stocks, err := threeNodes().survey()
-	must(t, err)
+	testenv.Must(t, err)
 	got, err := json.Marshal(stocks)
-	must(t, err)
+	testenv.Must(t, err)
 	wantText(t, string(got), `[{"page_size":2097152,"total":30,"free":12,"reserved":2,`+
 		`"nodes":[{"node":0,"total":20,"free":11},{"node":2,"total":10,"free":1}]}]`)
 	if stocks, err := fakeHost(nil).survey(); err != nil || len(stocks) != 0 {

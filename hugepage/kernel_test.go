@@ -24,7 +24,7 @@ func TestSharingWithAChild(t *testing.T) {
 				wantError(t, unix.Ftruncate(fd, length), unix.EPERM)
 			}
 			shared, err := unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-			must(t, err)
+			testenv.Must(t, err)
 			copy(shared[size-4:], shared[:4])
 			return
 		}
@@ -32,7 +32,7 @@ func TestSharingWithAChild(t *testing.T) {
 		copy(b.Bytes(), "ping")
 		fd, _ := b.File()
 		dup, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-		must(t, err)
+		testenv.Must(t, err)
 		file := os.NewFile(uintptr(dup), "block")
 		defer file.Close()
 		cmd := child(t, "peer")
@@ -53,7 +53,7 @@ func TestBlocksArePresentInTheirFile(t *testing.T) {
 		fd, offset := b.File()
 		got := make([]byte, 4)
 		_, err := unix.Pread(fd, got, offset)
-		must(t, err)
+		testenv.Must(t, err)
 		wantText(t, string(got), "here")
 	})
 }
@@ -73,7 +73,7 @@ func TestPlacementReadBack(t *testing.T) {
 			testenv.Missing(t, "needs mbind: run outside a container")
 		}
 		maps, err := os.ReadFile("/proc/self/numa_maps")
-		must(t, err)
+		testenv.Must(t, err)
 		_, line, _ := strings.Cut("\n"+string(maps), fmt.Sprintf("\n%08x", b.Addr()))
 		line, _, _ = strings.Cut(line, "\n")
 		wantText(t, line, fmt.Sprintf(" bind:%d ", node), fmt.Sprintf(" N%d=%d ", node, 4*mib/b.PageSize()))
@@ -101,7 +101,7 @@ func TestMbindRefused(t *testing.T) {
 	}
 	refuse(t, unix.SYS_MBIND, unix.EPERM)
 	onZero := Options{Nodes: []int{0}}
-	must(t, allocError(openOn(t, Config{}, fakeHost(nil), os.Getpagesize()), 1, onZero))
+	testenv.Must(t, allocError(openOn(t, Config{}, fakeHost(nil), os.Getpagesize()), 1, onZero))
 	wantError(t, allocError(openOn(t, Config{}, threeNodes(), os.Getpagesize()), 1, onZero), unix.EPERM, "SYS_NICE")
 }
 
@@ -154,7 +154,7 @@ func TestLogsOncePerKind(t *testing.T) {
 func TestGiganticPages(t *testing.T) {
 	needHugepages(t, 0)
 	stocks, err := Survey()
-	must(t, err)
+	testenv.Must(t, err)
 	i := slices.IndexFunc(stocks, func(s Stock) bool { return s.PageSize == 1<<30 })
 	if i < 0 {
 		t.Skip("this machine has no 1 GiB pages")

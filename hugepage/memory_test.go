@@ -186,7 +186,7 @@ func TestCloseWaitsForBlocks(t *testing.T) {
 	wantError(t, allocError(m, 1, Options{}), ErrClosed)
 	_, err := m.Attach(new(fakeIOMMU))
 	wantError(t, err, ErrClosed)
-	must(t, b.Free())
+	testenv.Must(t, b.Free())
 	if got := footprint(t); got != (usage{}) {
 		t.Errorf("the last Free left %+v", got)
 	}
@@ -196,7 +196,7 @@ func TestDoubleFreeSparesTheNextOwner(t *testing.T) {
 	m := open(t, Config{})
 	alloc(t, m, 1, Options{})
 	stale := alloc(t, m, 100, Options{})
-	must(t, stale.Free())
+	testenv.Must(t, stale.Free())
 	next := alloc(t, m, 100, Options{})
 	wantError(t, stale.Free(), nil, "already free")
 	if fd, _ := stale.File(); fd != -1 || stale.Bytes() != nil {
@@ -235,7 +235,7 @@ func TestLimits(t *testing.T) {
 				m := open(t, limits)
 				first := alloc(t, m, 4*mib, Options{})
 				wantError(t, allocError(m, 4*mib, Options{}), ErrNoMemory, "4 MiB needed, 2 MiB free", option, "at least 8 MiB")
-				must(t, first.Free())
+				testenv.Must(t, first.Free())
 				alloc(t, m, 6*mib, Options{})
 			})
 		}
@@ -290,7 +290,7 @@ func BenchmarkAlloc20MiB(b *testing.B) {
 			cfg, _ := logTo(Config{Policy: policy})
 			m := open(b, cfg)
 			for b.Loop() {
-				must(b, allocError(m, 20*mib, Options{}))
+				testenv.Must(b, allocError(m, 20*mib, Options{}))
 			}
 		})
 	}

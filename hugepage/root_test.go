@@ -17,7 +17,7 @@ const dirVariable = "GOPMD_HUGEPAGE_TEST_DIR"
 
 func write(t *testing.T, path, text string) {
 	t.Helper()
-	must(t, os.WriteFile(path, []byte(text), 0))
+	testenv.Must(t, os.WriteFile(path, []byte(text), 0))
 }
 
 // newCgroup makes a cgroup with the hugetlb controller for children to join,
@@ -32,9 +32,9 @@ func newCgroup(t *testing.T) string {
 	}
 	// Another run of these tests must not disable the controller meanwhile.
 	lock, err := os.Open(top)
-	must(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(func() { lock.Close() })
-	must(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
+	testenv.Must(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
 	control := top + "/cgroup.subtree_control"
 	if enabled, _ := linux().text(control); !strings.Contains(enabled, "hugetlb") {
 		if err := os.WriteFile(control, []byte("+hugetlb"), 0); err != nil {
@@ -107,7 +107,7 @@ func TestKillLeavesNothing(t *testing.T) {
 	dir := newCgroup(t)
 	killHolder(t, child(t, "holder"), 8*mib, func() int64 {
 		used, err := linux().number(dir + "/hugetlb.2MB.current")
-		must(t, err)
+		testenv.Must(t, err)
 		return used
 	})
 }
@@ -128,13 +128,13 @@ func TestDir(t *testing.T) {
 		hold()
 		return
 	}
-	must(t, unix.Mount("none", dir, "hugetlbfs", 0, "pagesize=2M,size=8M"))
+	testenv.Must(t, unix.Mount("none", dir, "hugetlbfs", 0, "pagesize=2M,size=8M"))
 	killHolder(t, child(t, "holder"), 4*mib, func() int64 {
 		if names, err := os.ReadDir(dir); err != nil || len(names) > 0 {
 			t.Errorf("the directory holds %v, %v", names, err)
 		}
 		mounted, err := statMount(dir)
-		must(t, err)
+		testenv.Must(t, err)
 		return mounted.total - mounted.free
 	})
 
@@ -146,8 +146,8 @@ func TestDir(t *testing.T) {
 	}
 	wantError(t, allocError(m, 8*mib, Options{}), ErrNoMemory, "6 MiB free under the mount's size limit", "size=10485760")
 
-	must(t, syscall.Seteuid(65534))
+	testenv.Must(t, syscall.Seteuid(65534))
 	err = allocError(m, 1, own)
-	must(t, syscall.Seteuid(0))
+	testenv.Must(t, syscall.Seteuid(0))
 	wantError(t, err, os.ErrPermission, "sudo chown 65534 "+dir)
 }

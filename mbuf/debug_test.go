@@ -9,6 +9,7 @@ import (
 
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -56,9 +57,9 @@ func TestDebugSeesFreeOfChainedSegment(t *testing.T) {
 
 func TestDebugSeesWriteAfterFree(t *testing.T) {
 	mem, err := hugepage.New(hugepage.Config{Policy: hugepage.Never}) // never closed: the panic loses a buffer
-	check(t, err)
+	testenv.Must(t, err)
 	pool, err := mbuf.NewPool(mem, mbuf.PoolConfig{Size: 1})
-	check(t, err)
+	testenv.Must(t, err)
 	abandoned = append(abandoned, pool)
 	c := pool.NewCache()
 	b := takeBuffer(c)

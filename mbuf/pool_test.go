@@ -11,20 +11,14 @@ import (
 
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newMemory(t *testing.T, config hugepage.Config) *hugepage.Memory {
 	mem, err := hugepage.New(config)
-	check(t, err)
-	t.Cleanup(func() { check(t, mem.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, mem.Close()) })
 	return mem
 }
 
@@ -98,7 +92,7 @@ func TestCacheKeepsAtMostTwiceItsSize(t *testing.T) {
 func TestCloseWaitsForCachesAndBuffers(t *testing.T) {
 	mem := newMemory(t, hugepage.Config{Policy: hugepage.Never})
 	pool, err := mbuf.NewPool(mem, mbuf.PoolConfig{Size: 64})
-	check(t, err)
+	testenv.Must(t, err)
 	refused := func(want string) {
 		t.Helper()
 		for _, err := range []error{pool.Close(), mem.Close()} {
@@ -120,7 +114,7 @@ func TestCloseWaitsForCachesAndBuffers(t *testing.T) {
 		t.Errorf("the buffer holds %q", b.Bytes())
 	}
 	c.Free(b)
-	check(t, errors.Join(pool.Close(), pool.Close()))
+	testenv.Must(t, errors.Join(pool.Close(), pool.Close()))
 	late := pool.NewCache()
 	if _, ok := late.Alloc(); ok {
 		t.Error("a closed pool allocates")
@@ -208,7 +202,7 @@ func TestClonesFreedConcurrently(t *testing.T) {
 // TestBufferKeepsItsPoolAlive drops every Go reference to a pool but the memory's.
 func TestBufferKeepsItsPoolAlive(t *testing.T) {
 	pool, err := mbuf.NewPool(newMemory(t, hugepage.Config{Policy: hugepage.Never}), mbuf.PoolConfig{Size: 4, PrivateSize: 8})
-	check(t, err)
+	testenv.Must(t, err)
 	c := pool.NewCache()
 	b := pooltest.Packet(t, c, nil)
 	c.Close()

@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/registry"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -44,7 +45,7 @@ func initWith(t *testing.T, line string) (*eal.Runtime, error) {
 	}
 	rt, err := eal.Init(config)
 	if err == nil {
-		t.Cleanup(func() { ok(t, rt.Close()) })
+		t.Cleanup(func() { testenv.Must(t, rt.Close()) })
 	}
 	return rt, err
 }

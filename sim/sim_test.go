@@ -22,13 +22,6 @@ import (
 	"github.com/gopmd/gopmd/sim"
 )
 
-func ok(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // painter fills the page whose number is in its doorbell, over and over.
 type painter struct {
 	greeter
@@ -53,8 +46,8 @@ func startPainter(t testing.TB) (*eal.Runtime, *sim.Device, *painter, func(*huge
 	model := new(painter)
 	rt, device := sim.Start(t, model)
 	dev := must(vfio.Open(rt, device.Address()))
-	t.Cleanup(func() { ok(t, dev.Close()) })
-	ok(t, dev.SetBusMaster(true))
+	t.Cleanup(func() { testenv.Must(t, dev.Close()) })
+	testenv.Must(t, dev.SetBusMaster(true))
 	doorbell := must(must(dev.BAR(0)).Map(0, 8, binary.NativeEndian))
 	return rt, device, model, func(b *hugepage.Block) { doorbell.Write32(0, uint32(b.IOVA(0)>>12)) }
 }
@@ -70,7 +63,7 @@ func TestWindowOutlastsUnmap(t *testing.T) {
 		block, before := must(rt.Memory().Alloc(4096, hugepage.Options{Exclusive: true})), painted()
 		ring(block)
 		testenv.Eventually(t, "the model sees the doorbell", func() bool { return painted() > before })
-		ok(t, block.Free())
+		testenv.Must(t, block.Free())
 	}
 }
 
@@ -78,7 +71,7 @@ func TestManualStepping(t *testing.T) {
 	rt, device, model, ring := startPainter(t)
 	device.SetManual(true)
 	block := must(rt.Memory().Alloc(4096, hugepage.Options{Align: 4096}))
-	defer func() { ok(t, block.Free()) }()
+	defer func() { testenv.Must(t, block.Free()) }()
 	if device.Step() {
 		t.Error("there was work before the doorbell")
 	}
@@ -91,7 +84,7 @@ func TestManualStepping(t *testing.T) {
 func BenchmarkWindow(b *testing.B) {
 	rt, device, model, _ := startPainter(b)
 	block := must(rt.Memory().Alloc(4096, hugepage.Options{}))
-	defer func() { ok(b, block.Free()) }()
+	defer func() { testenv.Must(b, block.Free()) }()
 	iova := block.IOVA(0)
 	device.Do(func() {
 		for b.Loop() {
@@ -114,7 +107,7 @@ func TestCloseReportsLeaksAndFaults(t *testing.T) {
 			t.Errorf("%q is missing from %s", want, report)
 		}
 	}
-	if ok(t, errors.Join(dev.Close(), rt.Close())); machine.Leaks() != nil {
+	if testenv.Must(t, errors.Join(dev.Close(), rt.Close())); machine.Leaks() != nil {
 		t.Errorf("still leaked: %q", machine.Leaks())
 	}
 }
@@ -150,7 +143,7 @@ func TestOwnDeviceNode(t *testing.T) {
 	if _, err := node.Ioctl(1, nil); !errors.Is(err, unix.ENOTTY) {
 		t.Errorf("an absent operation gave %v", err)
 	}
-	ok(t, errors.Join(file.Close(), node.Close(), machine.Close()))
+	testenv.Must(t, errors.Join(file.Close(), node.Close(), machine.Close()))
 }
 
 func TestConfigSpace(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -47,21 +47,7 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func failure[T any](_ T, err error) error { return err }
-
-func wantError(t *testing.T, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), want) {
-		t.Errorf("got %v, want %q", err, want)
-	}
-}
 
 type rig struct {
 	*vfio.Device
@@ -76,8 +62,8 @@ func open(t *testing.T, config sim.Config) rig {
 	r := rig{model: new(scratchpad), rt: must(eal.Init(eal.Config{Host: machine, Memory: hugepage.Config{Policy: hugepage.Never}}))}
 	r.mock = must(machine.Attach(r.model, sim.Slot{}))
 	r.Device = must(vfio.Open(r.rt, r.mock.Address()))
-	t.Cleanup(func() { ok(t, errors.Join(r.Close(), r.rt.Close(), machine.Close())) })
-	ok(t, r.SetBusMaster(true))
+	t.Cleanup(func() { testenv.Must(t, errors.Join(r.Close(), r.rt.Close(), machine.Close())) })
+	testenv.Must(t, r.SetBusMaster(true))
 	return r
 }
 
@@ -95,14 +81,14 @@ func TestSparseBAR(t *testing.T) {
 			t.Errorf("the model sees %q", got)
 		}
 	})
-	if ok(t, r.Reset()); must(bar.Map(3*page, 8, binary.BigEndian)).Read32(4) != 0 {
+	if testenv.Must(t, r.Reset()); must(bar.Map(3*page, 8, binary.BigEndian)).Read32(4) != 0 {
 		t.Error("a doorbell survived a reset")
 	}
 	for _, span := range [][2]int{{page, 8}, {page - 8, 16}, {4 * page, 8}, {-8, 8}, {0, -1}} {
-		wantError(t, failure(bar.Map(span[0], span[1], binary.BigEndian)), "outside")
+		testenv.WantError(t, failure(bar.Map(span[0], span[1], binary.BigEndian)), "outside")
 	}
-	wantError(t, failure(r.BAR(1)), "absent")
-	wantError(t, failure(r.BAR(6)), "0 to 5")
+	testenv.WantError(t, failure(r.BAR(1)), "absent")
+	testenv.WantError(t, failure(r.BAR(6)), "0 to 5")
 }
 
 func TestRegisters(t *testing.T) {
@@ -114,22 +100,22 @@ func TestRegisters(t *testing.T) {
 	if got := whole.Read32(8); got != 0x030201 || whole.Err() != nil {
 		t.Errorf("read %#x, %v", got, whole.Err())
 	}
-	if ok(t, r.Reset()); part.Read8(0) != 0 {
+	if testenv.Must(t, r.Reset()); part.Read8(0) != 0 {
 		t.Error("a register survived a reset")
 	}
 	if part.Read32(8) != 0xffffffff || part.Read16(1) != 0xffff {
 		t.Error("a bad access reached the device")
 	}
-	wantError(t, whole.Err(), "register 0x10 of BAR 0")
-	wantError(t, failure(part.Slice(4, 8)), "outside")
+	testenv.WantError(t, whole.Err(), "register 0x10 of BAR 0")
+	testenv.WantError(t, failure(part.Slice(4, 8)), "outside")
 }
 
 func TestInterrupts(t *testing.T) {
 	r := open(t, sim.Config{})
-	wantError(t, failure(r.EnableInterrupts(vfio.MSI, 1)), "the device has 0")
-	wantError(t, failure(r.EnableInterrupts(vfio.MSIX, 5)), "the device has 4")
+	testenv.WantError(t, failure(r.EnableInterrupts(vfio.MSI, 1)), "the device has 0")
+	testenv.WantError(t, failure(r.EnableInterrupts(vfio.MSIX, 5)), "the device has 4")
 	vectors := must(r.EnableInterrupts(vfio.MSIX, 3))
-	wantError(t, failure(r.EnableInterrupts(vfio.MSIX, 1)), "already on")
+	testenv.WantError(t, failure(r.EnableInterrupts(vfio.MSIX, 1)), "already on")
 
 	brief, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 	defer cancel()
@@ -140,12 +126,12 @@ func TestInterrupts(t *testing.T) {
 	if n, err := unix.Poll([]unix.PollFd{{Fd: int32(vectors[2].Fd()), Events: unix.POLLIN}}, 0); n != 1 {
 		t.Errorf("poll gave %d, %v", n, err)
 	}
-	if ok(t, vectors[2].Wait(t.Context())); vectors[0].Clear() || vectors[2].Clear() {
+	if testenv.Must(t, vectors[2].Wait(t.Context())); vectors[0].Clear() || vectors[2].Clear() {
 		t.Error("a further interrupt is pending")
 	}
 	ended := make(chan error)
 	go func() { ended <- vectors[1].Wait(t.Context()) }()
-	ok(t, r.Close())
+	testenv.Must(t, r.Close())
 	if err := <-ended; !errors.Is(err, vfio.ErrClosed) {
 		t.Errorf("closing ended a wait with %v", err)
 	}
@@ -161,13 +147,13 @@ func TestForeignMemoryAvoidsTheAllocator(t *testing.T) {
 				t.Errorf("with %d bits, memory is at %#x", bits, iova)
 			}
 		}
-		if ok(t, errors.Join(small.Close(), small.Close())); r.reaches(small.IOVA()) || !r.reaches(large.IOVA()+3<<20-1) {
+		if testenv.Must(t, errors.Join(small.Close(), small.Close())); r.reaches(small.IOVA()) || !r.reaches(large.IOVA()+3<<20-1) {
 			t.Error("the wrong memory was unmapped")
 		}
 		if again := must(r.MapMemory(memory[5:6], vfio.ReadOnly)); again.IOVA() != small.IOVA() {
 			t.Errorf("%#x was not used again", small.IOVA())
 		}
-		wantError(t, failure(r.MapMemory(nil, vfio.ReadOnly)), "at least one byte")
+		testenv.WantError(t, failure(r.MapMemory(nil, vfio.ReadOnly)), "at least one byte")
 	}
 }
 
@@ -175,7 +161,7 @@ func TestClosedDevice(t *testing.T) {
 	r := open(t, sim.Config{})
 	registers := must(r.BAR(0)).Registers(binary.LittleEndian)
 	mapping := must(r.MapMemory(make([]byte, 1), vfio.ReadOnly))
-	ok(t, errors.Join(r.Close(), mapping.Close()))
+	testenv.Must(t, errors.Join(r.Close(), mapping.Close()))
 	registers.Write32(0, 1)
 	for i, err := range []error{
 		registers.Err(), r.Reset(), r.SetBusMaster(true), failure(r.BAR(0)), failure(r.Config().Read16(0)),
@@ -193,10 +179,10 @@ func TestRuntimeStopsTheDMAOfAnOpenDevice(t *testing.T) {
 	if !r.reaches(block.IOVA(0)) {
 		t.Fatal("the block is not mapped")
 	}
-	if wantError(t, r.rt.Close(), "still open"); r.reaches(block.IOVA(0)) {
+	if testenv.WantError(t, r.rt.Close(), "still open"); r.reaches(block.IOVA(0)) {
 		t.Error("DMA goes on")
 	}
-	ok(t, block.Free())
+	testenv.Must(t, block.Free())
 }
 
 func TestSurpriseRemoval(t *testing.T) {

@@ -17,9 +17,9 @@ import (
 func openEngine(t testing.TB, p PortConfig, config Config, devices ...string) *Engine {
 	rt := newRuntime(t, devices...)
 	ports, err := OpenPorts(rt, p, config)
-	must(t, err)
+	testenv.Must(t, err)
 	e, err := New(rt, ports, config)
-	must(t, err)
+	testenv.Must(t, err)
 	return e
 }
 
@@ -27,8 +27,8 @@ func openEngine(t testing.TB, p PortConfig, config Config, devices ...string) *E
 func runToEnd(t *testing.T, e *Engine) {
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
-	must(t, e.Run(ctx))
-	must(t, ctx.Err())
+	testenv.Must(t, e.Run(ctx))
+	testenv.Must(t, ctx.Err())
 }
 
 // throughFile returns what a lone pcap port sends when it receives frames.
@@ -138,7 +138,7 @@ func TestDrainPassesOnWhatIsWaiting(t *testing.T) {
 	}
 	stopped, cancel := context.WithCancel(t.Context())
 	cancel()
-	must(t, r.Run(stopped))
+	testenv.Must(t, r.Run(stopped))
 	if p := r.Report().Ports[0]; p.TxPackets != 100 {
 		t.Errorf("counters %+v", p)
 	}
@@ -194,7 +194,7 @@ func TestPoolSizeFollowsTheDevices(t *testing.T) {
 // onNullStream calls f, on a worker, with the stream of a lone null port.
 func onNullStream(t testing.TB, mode Mode, f func(*stream)) {
 	e := openEngine(t, PortConfig{}, Config{Mode: mode}, "net_null0")
-	must(t, e.rt.Run(t.Context(), func(w *eal.Worker) error {
+	testenv.Must(t, e.rt.Run(t.Context(), func(w *eal.Worker) error {
 		streams, err := e.openStreams(w)
 		for _, s := range streams {
 			f(s)

@@ -5,15 +5,16 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/packet"
 )
 
 func TestRSSReachesThePortsThatHaveIt(t *testing.T) {
 	wanted := ethdev.RSS{Fields: packet.HashIPv4, Table: []uint16{0}}
 	ports, err := OpenPorts(newRuntime(t, "net_null0", "net_ring0"), PortConfig{RxQueues: 2, TxQueues: 2, RSS: wanted}, Config{})
-	must(t, err)
+	testenv.Must(t, err)
 	got, err := ports[0].RSS()
-	must(t, err)
+	testenv.Must(t, err)
 	if got.Fields != wanted.Fields || slices.Max(got.Table) != 0 {
 		t.Errorf("the port has %+v", got)
 	}

@@ -20,18 +20,11 @@ import (
 	"github.com/gopmd/gopmd/pmd/net/ringnet"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // newRuntime returns a runtime whose closing fails the test if a buffer leaked.
 func newRuntime(t testing.TB, devices ...string) *eal.Runtime {
 	rt, err := eal.Init(eal.Config{Devices: devices, Memory: hugepage.Config{Policy: hugepage.Never}})
-	must(t, err)
-	t.Cleanup(func() { must(t, rt.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
 	return rt
 }
 
@@ -48,18 +41,18 @@ type rig struct {
 func newRig(t *testing.T, ports int, portConfig ethdev.Config, config Config) *rig {
 	rt := newRuntime(t)
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{})
-	must(t, err)
+	testenv.Must(t, err)
 	portConfig.Pool = pool
 	r := &rig{t: t, cache: pooltest.Cache(t, pool)}
 	var near []*ethdev.Port
 	for i := range ports {
 		a, b, err := ringnet.OpenPair(rt, ringnet.Options{Name: fmt.Sprint("near", i)}, ringnet.Options{}, portConfig)
-		must(t, err)
-		must(t, a.SetMAC(portMAC(i)))
+		testenv.Must(t, err)
+		testenv.Must(t, a.SetMAC(portMAC(i)))
 		near, r.far = append(near, a), append(r.far, b)
 	}
 	r.Engine, err = New(rt, near, config)
-	must(t, err)
+	testenv.Must(t, err)
 	return r
 }
 
@@ -70,7 +63,7 @@ func (r *rig) start() (stop func()) {
 	go func() { done <- r.Run(ctx) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
-		must(r.t, <-done)
+		testenv.Must(r.t, <-done)
 	})
 	r.t.Cleanup(stop)
 	return stop
@@ -87,7 +80,7 @@ func (r *rig) packet(pieces ...[]byte) mbuf.Buf {
 
 func (r *rig) inject(port, queue int, bufs ...mbuf.Buf) {
 	tx, err := r.far[port].TxQueue(queue, r.cache)
-	must(r.t, err)
+	testenv.Must(r.t, err)
 	defer tx.Release()
 	testenv.Eventually(r.t, "the port takes the packets", func() bool {
 		bufs = bufs[tx.Send(bufs):]
@@ -98,7 +91,7 @@ func (r *rig) inject(port, queue int, bufs ...mbuf.Buf) {
 // collect waits for the next n frames that the engine sends from a port's first queue.
 func (r *rig) collect(port, n int) (frames [][]byte) {
 	rx, err := r.far[port].RxQueue(0, r.cache)
-	must(r.t, err)
+	testenv.Must(r.t, err)
 	defer rx.Release()
 	burst := make([]mbuf.Buf, n)
 	testenv.Eventually(r.t, fmt.Sprint(n, " frames come"), func() bool {
@@ -123,11 +116,11 @@ func serialize(t testing.TB, parts ...gopacket.SerializableLayer) []byte {
 		case gopacket.NetworkLayer:
 			network = part
 		case pseudoHeaderUser:
-			must(t, part.SetNetworkLayerForChecksum(network))
+			testenv.Must(t, part.SetNetworkLayerForChecksum(network))
 		}
 	}
 	buffer := gopacket.NewSerializeBuffer()
-	must(t, gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, parts...))
+	testenv.Must(t, gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, parts...))
 	return buffer.Bytes()
 }
 

@@ -71,9 +71,19 @@ func Shared(t testing.TB, name string) string {
 	t.Helper()
 	path := filepath.Join(ModuleRoot(), "..", "shared", name)
 	if _, err := os.Stat(path); err != nil {
-		t.Skip("needs ../shared/" + name)
+		t.Skip("needs public test files, which are not distributed with the module: put them in ../shared/" + name)
 	}
 	return path
+}
+
+// SocketPath returns a path that nothing else uses, also as an abstract name.
+// One in the test's own directory may be too long for a socket.
+func SocketPath(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "gopmd")
+	Must(t, err)
+	t.Cleanup(func() { Must(t, os.RemoveAll(dir)) })
+	return filepath.Join(dir, "s")
 }
 
 // Patience bounds every wait in a test. It is long because tests share the

@@ -17,13 +17,6 @@ import (
 	"github.com/gopmd/gopmd/packet"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // throughTap sends b with its header out of a tap in a new network namespace,
 // and returns a function that reads what Linux made of it.
 func throughTap(t *testing.T, b mbuf.Buf, offloads int) func() (*NativeHeader, []byte) {
@@ -37,35 +30,35 @@ func throughTap(t *testing.T, b mbuf.Buf, offloads int) func() (*NativeHeader, [
 		testenv.Missing(t, "needs /dev/net/tun: modprobe tun")
 	}
 	request, err := unix.NewIfreq("tap0")
-	must(t, err)
+	testenv.Must(t, err)
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
-	must(t, unix.IoctlIfreq(fd, unix.TUNSETIFF, request))
+	testenv.Must(t, unix.IoctlIfreq(fd, unix.TUNSETIFF, request))
 	tap := os.NewFile(uintptr(fd), "tap0")
 	t.Cleanup(func() { tap.Close() })
-	must(t, tap.SetReadDeadline(time.Now().Add(testenv.Patience)))
+	testenv.Must(t, tap.SetReadDeadline(time.Now().Add(testenv.Patience)))
 	if err := unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_USO4|unix.TUN_F_USO6); errors.Is(err, unix.EINVAL) {
 		testenv.Missing(t, "needs Linux 6.2 for UDP segmentation")
 	}
-	must(t, unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, offloads))
+	testenv.Must(t, unix.IoctlSetInt(fd, unix.TUNSETOFFLOAD, offloads))
 	link, err := netlink.LinkByName("tap0")
-	must(t, err)
-	must(t, netlink.LinkSetMTU(link, 9000))
-	must(t, netlink.LinkSetUp(link))
+	testenv.Must(t, err)
+	testenv.Must(t, netlink.LinkSetMTU(link, 9000))
+	testenv.Must(t, netlink.LinkSetUp(link))
 
 	socket, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
-	must(t, err)
+	testenv.Must(t, err)
 	defer unix.Close(socket)
-	must(t, unix.SetsockoptInt(socket, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1))
+	testenv.Must(t, unix.SetsockoptInt(socket, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1))
 	var h NativeHeader
 	if !h.Encode(b) {
 		t.Fatal("Encode refused")
 	}
-	must(t, unix.Sendto(socket, append(h[:], pooltest.Bytes(b)...), 0, &unix.SockaddrLinklayer{Ifindex: link.Attrs().Index}))
+	testenv.Must(t, unix.Sendto(socket, append(h[:], pooltest.Bytes(b)...), 0, &unix.SockaddrLinklayer{Ifindex: link.Attrs().Index}))
 
 	return func() (*NativeHeader, []byte) {
 		for data := make([]byte, 1<<16); ; {
 			n, err := tap.Read(data)
-			must(t, err)
+			testenv.Must(t, err)
 			if frame := data[Len:n]; packet.Ethernet(frame).Source() == testMAC {
 				return (*NativeHeader)(data), frame
 			}

@@ -26,13 +26,6 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/ringnet"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // holdings is what the process has. Other processes share the machine's count
 // of free hugepages, but this one can keep a page only by a mapping or a descriptor.
 type holdings struct {
@@ -48,7 +41,7 @@ func measure(t *testing.T) (h holdings, mappings int) {
 	fds, fdErr := os.ReadDir("/proc/self/fd")
 	maps, mapsErr := os.ReadFile("/proc/self/maps")
 	status, statusErr := os.ReadFile("/proc/self/status")
-	check(t, errors.Join(fdErr, mapsErr, statusErr))
+	testenv.Must(t, errors.Join(fdErr, mapsErr, statusErr))
 	h = holdings{descriptors: len(fds), hugetlb: string(hugetlbLine.Find(status)), goroutines: runtime.NumGoroutine(), processors: runtime.GOMAXPROCS(0)}
 	for line := range strings.Lines(string(maps)) {
 		if mappings++; strings.HasSuffix(strings.Fields(line)[1], "s") {
@@ -96,18 +89,18 @@ func cycle(t *testing.T, memory hugepage.Config, dir string) holdings {
 		"net_ring0",
 		"net_pcap0,tx_pcap=" + filepath.Join(dir, "out.pcap"),
 	}})
-	check(t, err)
-	defer func() { check(t, rt.Close()) }()
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, rt.Close()) }()
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 512})
-	check(t, err)
+	testenv.Must(t, err)
 	ports, err := ethdev.OpenAll(rt, ethdev.Config{Pool: pool})
-	check(t, err)
+	testenv.Must(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
 	for _, port := range ports {
-		check(t, port.WaitLink(ctx))
+		testenv.Must(t, port.WaitLink(ctx))
 	}
-	check(t, rt.Run(ctx, func(w *eal.Worker) error {
+	testenv.Must(t, rt.Run(ctx, func(w *eal.Worker) error {
 		if w.Index() > 0 {
 			return nil
 		}
@@ -128,7 +121,7 @@ func TestCyclesLeaveNothingBehind(t *testing.T) {
 func runCycles(t *testing.T, memory hugepage.Config) {
 	const cycles = 100
 	dir, err := os.MkdirTemp("", "lifecycle")
-	check(t, err)
+	testenv.Must(t, err)
 	defer os.RemoveAll(dir)
 	// Without collections, no finalizer closes a forgotten file.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))

@@ -139,7 +139,7 @@ func TestPortsShareAnInterface(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{Queues: 3})
 	a, first, second := l.open("a", ethdev.Config{Queues: 2}), l.open("b", ethdev.Config{}), l.open("b,start_queue=1", ethdev.Config{})
 	_, err := l.try("b,start_queue=2,filter_proto=udp", ethdev.Config{})
-	wantError(t, err, `"b"`, "same mode and filter")
+	testenv.WantError(t, err, `"b"`, "same mode and filter")
 	a.send(0, frame(60, 0))
 	first.expect(0, frame(60, 0))
 	first.close()
@@ -157,7 +157,7 @@ func TestFallbackAndChecksumsAreLogged(t *testing.T) {
 
 	l.must(l.net.WithLink("lo", setMTU(l, 1500)))
 	_, err := l.try("lo,mode=drv", ethdev.Config{})
-	wantError(t, err, `"lo"`, "refuses native mode", "mode=skb")
+	testenv.WantError(t, err, `"lo"`, "refuses native mode", "mode=skb")
 	l.log.Reset()
 	lo := l.open("lo", ethdev.Config{})
 	wantText(t, l.log.String(), "using the slower generic mode", `"native":false`)
@@ -330,11 +330,11 @@ func TestOwnMap(t *testing.T) {
 	check(l.lease(l.tryTyped(Options{Interface: "b", StartQueue: 1, Map: sockets})))
 
 	_, err = l.try("b", ethdev.Config{})
-	wantError(t, err, `"b"`, "another XDP program", "dp_path")
+	testenv.WantError(t, err, `"b"`, "another XDP program", "dp_path")
 	_, err = l.tryTyped(Options{Interface: "b", Map: newMap(ebpf.Array, 2)})
-	wantError(t, err, "BPF_MAP_TYPE_XSKMAP")
+	testenv.WantError(t, err, "BPF_MAP_TYPE_XSKMAP")
 	_, err = l.tryTyped(Options{Interface: "b", StartQueue: 1, Map: newMap(ebpf.XSKMap, 1)})
-	wantError(t, err, "no slot for queue 1")
+	testenv.WantError(t, err, "no slot for queue 1")
 
 	dir := t.TempDir()
 	var port *ethdev.Port

@@ -11,6 +11,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -45,13 +46,13 @@ func TestBadSettings(t *testing.T) {
 		{keys: "a" + strings.Repeat(",filter_port=1", 257), want: []string{"keep to 256"}},
 	} {
 		_, err := l.try(c.keys, c.config)
-		wantError(t, err, c.want...)
+		testenv.WantError(t, err, c.want...)
 	}
 	_, err := l.tryTyped(Options{})
-	wantError(t, err, "iface=")
+	testenv.WantError(t, err, "iface=")
 	l.must(l.net.WithLink("a", setMTU(l, 65000)))
 	_, err = l.try("a", ethdev.Config{})
-	wantError(t, err, `"a"`, "MTU 65000 is too large")
+	testenv.WantError(t, err, `"a"`, "MTU 65000 is too large")
 	if l.attrs("a").Xdp.Attached {
 		t.Error("a failed open left its program")
 	}
@@ -67,7 +68,7 @@ func TestQueueInUse(t *testing.T) {
 				l = labIn(t, l.net, hugepage.Never)
 			}
 			_, err := l.tryTyped(Options{Interface: "b", StartQueue: 1})
-			wantError(t, err, `interface "b"`, "queue 1", "in use", "start_queue")
+			testenv.WantError(t, err, `interface "b"`, "queue 1", "in use", "start_queue")
 			if !errors.Is(err, unix.EBUSY) {
 				t.Errorf("%v is not EBUSY", err)
 			}
@@ -110,7 +111,7 @@ func TestCapabilities(t *testing.T) {
 	}
 	for _, have := range [][]int{{}, {unix.CAP_NET_RAW}, {unix.CAP_NET_RAW, unix.CAP_BPF}, {unix.CAP_NET_ADMIN, unix.CAP_BPF}} {
 		l.withOnly(open, have...)
-		wantError(t, err, `"a"`, "setcap cap_net_raw,cap_net_admin,cap_bpf")
+		testenv.WantError(t, err, `"a"`, "setcap cap_net_raw,cap_net_admin,cap_bpf")
 	}
 	l.withOnly(open, unix.CAP_NET_RAW, unix.CAP_NET_ADMIN, unix.CAP_BPF, unix.CAP_IPC_LOCK)
 	l.must(err)
@@ -128,6 +129,6 @@ func TestPoolIsLockedOnce(t *testing.T) {
 		return err
 	}
 	l.must(open(Options{Interface: "a"}))
-	wantError(t, open(Options{Interface: "b", PrivateUMEM: true}), `"b"`, "queue 0", "locked-memory limit", "ulimit -l")
+	testenv.WantError(t, open(Options{Interface: "b", PrivateUMEM: true}), `"b"`, "queue 0", "locked-memory limit", "ulimit -l")
 	l.must(open(Options{Interface: "b"}))
 }

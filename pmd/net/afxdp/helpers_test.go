@@ -182,11 +182,3 @@ func wantText(t *testing.T, got string, parts ...string) {
 		}
 	}
 }
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	if err == nil {
-		t.Fatalf("no error; want one with %q", parts)
-	}
-	wantText(t, err.Error(), parts...)
-}

@@ -23,7 +23,7 @@ import (
 // and leaves it able to serve a good client.
 func withServer(t *testing.T, name string, misbehave func(*end, fakeClient)) {
 	t.Run(name, func(t *testing.T) {
-		h, socket := newHost(t), socketPath(t)
+		h, socket := newHost(t), testenv.SocketPath(t)
 		server := h.open(memif.Options{Server: true, Socket: socket})
 		before := countResources(t)
 		f := dialFake(t, socket)
@@ -99,7 +99,7 @@ func TestClientWithBadHandshake(t *testing.T) {
 	}
 }
 
-func (f fakeClient) truncate(size int64) { check(f, unix.Ftruncate(f.region, size)) }
+func (f fakeClient) truncate(size int64) { testenv.Must(f, unix.Ftruncate(f.region, size)) }
 
 // fill publishes descriptors from slot 0 on.
 func (r fakeRing) fill(index *uint16, descriptors ...wire.Descriptor) {
@@ -187,7 +187,7 @@ func TestBadServer(t *testing.T) {
 			"stray message":    {func(f *fake) { f.send(&wire.Hello{}) }, "in place of"},
 		} {
 			t.Run(fmt.Sprintf("%s, zero-copy %t", name, zeroCopy), func(t *testing.T) {
-				h, socket := newHost(t), socketPath(t)
+				h, socket := newHost(t), testenv.SocketPath(t)
 				l := listenFake(t, socket)
 				client := h.open(memif.Options{Socket: socket, ZeroCopy: zeroCopy})
 				f := acceptFake(t, l) // the client's next attempt waits in the backlog, and so keeps the reason
@@ -200,7 +200,7 @@ func TestBadServer(t *testing.T) {
 				c.act(f)
 				client.failsOn(c.reason)
 				f.wantFarewell(c.reason)
-				check(t, l.Close())
+				testenv.Must(t, l.Close())
 				talk(client, h.open(memif.Options{Server: true, Socket: socket}))
 			})
 		}
@@ -208,7 +208,7 @@ func TestBadServer(t *testing.T) {
 }
 
 func TestServerOfAnotherVersion(t *testing.T) {
-	socket := socketPath(t)
+	socket := testenv.SocketPath(t)
 	l := listenFake(t, socket)
 	client := newHost(t).open(memif.Options{Socket: socket})
 	acceptFake(t, l).send(&wire.Hello{MinVersion: 0x300, MaxVersion: 0x301})
@@ -221,7 +221,7 @@ func TestSilentPeers(t *testing.T) {
 	}
 	t.Parallel()
 	const reason = "did not finish the handshake"
-	h, ours, theirs := newHost(t), socketPath(t), socketPath(t)
+	h, ours, theirs := newHost(t), testenv.SocketPath(t), testenv.SocketPath(t)
 	steadyServer, steadyClient := openPair(h, memif.Options{})
 	server := h.open(memif.Options{Server: true, Socket: ours})
 	stranger, squatter := dialFake(t, ours), dialFake(t, ours)
@@ -238,7 +238,7 @@ func TestSilentPeers(t *testing.T) {
 }
 
 func TestCloseDoesNotWaitForSilentPeers(t *testing.T) {
-	socket := socketPath(t)
+	socket := testenv.SocketPath(t)
 	server := newHost(t).open(memif.Options{Server: true, Socket: socket})
 	stranger, squatter := dialFake(t, socket), dialFake(t, socket)
 	squatter.shareRings()
@@ -279,13 +279,13 @@ func TestPeerIsKilled(t *testing.T) {
 			cmd := exec.CommandContext(t.Context(), os.Args[0])
 			cmd.Env = append(os.Environ(), fmt.Sprintf("%s=net_memif0,role=%s,zero-copy=%t,socket-abstract=no,socket=%s", echoVariable, role, theirs.ZeroCopy, ours.Socket))
 			cmd.Stderr = os.Stderr
-			check(t, cmd.Start())
+			testenv.Must(t, cmd.Start())
 			waitUp(e)
 			e.receive(0)
 			stream(e, e, 0, 200, 16, 64, 3000)
 			e.offer(0, frame(0, 64))
-			check(t, cmd.Process.Kill())
-			wantError(t, cmd.Wait(), "killed")
+			testenv.Must(t, cmd.Process.Kill())
+			testenv.WantError(t, cmd.Wait(), "killed")
 			e.waitDown("")
 			e.settle(before)
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/ethdev/ethdevtest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/memif"
 )
@@ -19,12 +20,12 @@ func TestConformance(t *testing.T) {
 		"SmallRing":    {RingSize: 16, ZeroCopy: true}, // the least that the suite's bursts fit
 	} {
 		t.Run(name, func(t *testing.T) {
-			client.Socket = socketPath(t)
+			client.Socket = testenv.SocketPath(t)
 			ethdevtest.Run(t, ethdevtest.Harness{Queues: 3, Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
 				a, err := memif.Open(rt, memif.Options{Server: true, Socket: client.Socket}, config)
-				check(t, err)
+				testenv.Must(t, err)
 				b, err = memif.Open(rt, client, config)
-				check(t, err)
+				testenv.Must(t, err)
 				return a, b
 			}})
 		})
@@ -32,7 +33,7 @@ func TestConformance(t *testing.T) {
 }
 
 func openPair(h host, client memif.Options) (s, c *end) {
-	client.Socket = "@" + socketPath(h)
+	client.Socket = "@" + testenv.SocketPath(h)
 	s, c = h.open(memif.Options{Server: true, Socket: client.Socket}), h.open(client)
 	waitUp(s, c)
 	return s, c
@@ -88,7 +89,7 @@ func TestUnequalQueueCounts(t *testing.T) {
 		{ethdev.Config{RxQueues: 3, TxQueues: 1}, ethdev.Config{RxQueues: 1, TxQueues: 3}, 3, 1},
 		{ethdev.Config{RxQueues: 1, TxQueues: 3}, ethdev.Config{RxQueues: 2, TxQueues: 2}, 1, 2},
 	} {
-		h, socket := newHost(t), socketPath(t)
+		h, socket := newHost(t), testenv.SocketPath(t)
 		server := h.openWith(memif.Options{Server: true, Socket: socket}, c.server)
 		client := h.openWith(memif.Options{Socket: socket, RingSize: 64}, c.client)
 		waitUp(server, client)

@@ -22,7 +22,7 @@ func eachRole(t *testing.T, test func(t *testing.T, ours, peer memif.Options)) {
 		"ZeroCopyClient":   {{RingSize: 64, ZeroCopy: true}, {Server: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			pair[0].Socket = socketPath(t)
+			pair[0].Socket = testenv.SocketPath(t)
 			pair[1].Socket = pair[0].Socket
 			test(t, pair[0], pair[1])
 		})
@@ -73,25 +73,25 @@ func TestFramesSentBeforeLeavingArrive(t *testing.T) {
 }
 
 func TestSocketFile(t *testing.T) {
-	h, path := newHost(t), socketPath(t)
+	h, path := newHost(t), testenv.SocketPath(t)
 	serve := func() error {
 		_, err := memif.Open(newHost(t).rt, memif.Options{Server: true, Socket: path}, ethdev.Config{Pool: h.pool})
 		return err
 	}
-	check(t, os.WriteFile(path, []byte("precious"), 0o600))
-	wantError(t, serve(), "not a socket")
-	check(t, os.Remove(path))
+	testenv.Must(t, os.WriteFile(path, []byte("precious"), 0o600))
+	testenv.WantError(t, serve(), "not a socket")
+	testenv.Must(t, os.Remove(path))
 
 	stale, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: path})
-	check(t, err)
+	testenv.Must(t, err)
 	stale.SetUnlinkOnClose(false)
-	check(t, stale.Close())
+	testenv.Must(t, stale.Close())
 	client := h.open(memif.Options{Socket: path})
 	client.waitDown("no server listens")
 	server := h.open(memif.Options{Server: true, Socket: path})
 	talk(server, client)
 
-	wantError(t, serve(), "in use")
+	testenv.WantError(t, serve(), "in use")
 	talk(server, client)
 	server.close()
 	if _, err := os.Lstat(path); !os.IsNotExist(err) {
@@ -101,17 +101,17 @@ func TestSocketFile(t *testing.T) {
 
 func TestSocketOwner(t *testing.T) {
 	testenv.Root(t)
-	h, path := newHost(t), socketPath(t)
+	h, path := newHost(t), testenv.SocketPath(t)
 	h.lease(ethdev.Open(h.rt, "net_memif0,role=server,socket-abstract=no,owner-uid=1234,socket="+path, ethdev.Config{Pool: h.pool}))
 	info, err := os.Lstat(path)
-	check(t, err)
+	testenv.Must(t, err)
 	if stat := info.Sys().(*syscall.Stat_t); stat.Uid != 1234 || int(stat.Gid) != os.Getegid() {
 		t.Errorf("the socket belongs to %d:%d", stat.Uid, stat.Gid)
 	}
 }
 
 func TestSeveralIDsOnASocket(t *testing.T) {
-	h, socket := newHost(t), "@"+socketPath(t)
+	h, socket := newHost(t), "@"+testenv.SocketPath(t)
 	open := func(server bool, id uint32) *end {
 		return h.open(memif.Options{Server: server, ID: id, Socket: socket, RingSize: 64})
 	}
@@ -120,7 +120,7 @@ func TestSeveralIDsOnASocket(t *testing.T) {
 	talk(server1, client1)
 	talk(server2, client2)
 	_, err := memif.Open(h.rt, memif.Options{Server: true, ID: 1, Socket: socket}, ethdev.Config{Pool: h.pool})
-	wantError(t, err, "already serves id 1")
+	testenv.WantError(t, err, "already serves id 1")
 
 	second, lost := open(false, 1), open(false, 3)
 	second.waitDown("id 1 already has a client")
@@ -134,7 +134,7 @@ func TestSeveralIDsOnASocket(t *testing.T) {
 }
 
 func TestSecret(t *testing.T) {
-	h, socket, secret := newHost(t), socketPath(t), strings.Repeat("s", 24)
+	h, socket, secret := newHost(t), testenv.SocketPath(t), strings.Repeat("s", 24)
 	server := h.open(memif.Options{Server: true, Socket: socket, Secret: secret})
 	for _, wrong := range []string{"", secret[:23], secret[:23] + "t"} {
 		client := h.open(memif.Options{Socket: socket, Secret: wrong})
@@ -146,7 +146,7 @@ func TestSecret(t *testing.T) {
 }
 
 func TestDeviceArgs(t *testing.T) {
-	h, socket := newHost(t), socketPath(t)
+	h, socket := newHost(t), testenv.SocketPath(t)
 	open := func(keys string) (*ethdev.Port, error) {
 		return ethdev.Open(h.rt, keys+",socket="+socket, ethdev.Config{Pool: h.pool})
 	}
@@ -163,14 +163,14 @@ func TestDeviceArgs(t *testing.T) {
 		"secret=" + strings.Repeat("s", 25): "at most 24 bytes",
 	} {
 		_, err := open("net_memif0," + keys)
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 	for want, o := range map[string]memif.Options{
 		"power of two": {Socket: socket, RingSize: 100},
 		"use 1 to 107": {Socket: socket + strings.Repeat("s", 108)},
 	} {
 		_, err := memif.Open(h.rt, o, ethdev.Config{Pool: h.pool})
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 	server := h.lease(open("net_memif0, Role=MASTER, id=0x10, mac=02:00:00:00:00:07"))
 	talk(server, h.lease(open("net_memif1,id=16,rsize=3,bsize=200")))

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/testpmd"
 	"github.com/gopmd/gopmd/pmd/net/memif"
 )
@@ -47,7 +48,7 @@ func TestWithDPDK(t *testing.T) {
 		"ZeroCopyClient":         {memif.Options{ZeroCopy: true}, "", false, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if c.ours.Socket = socketPath(t); c.abstract {
+			if c.ours.Socket = testenv.SocketPath(t); c.abstract {
 				c.ours.Socket = "@" + c.ours.Socket
 			}
 			h := newHost(t)
@@ -75,7 +76,7 @@ func TestDPDKComesBack(t *testing.T) {
 	}
 	t.Parallel()
 	for _, server := range []bool{true, false} {
-		h, ours := newHost(t), memif.Options{Server: server, Socket: "@" + socketPath(t)}
+		h, ours := newHost(t), memif.Options{Server: server, Socket: "@" + testenv.SocketPath(t)}
 		e := h.open(ours)
 		for _, leave := range []func(*testpmd.Process){(*testpmd.Process).Kill, (*testpmd.Process).Stop} {
 			peer := runEcho(h, ours, "", 1)
@@ -94,7 +95,7 @@ func TestDPDKWakesASleeper(t *testing.T) {
 		t.Skip("starts testpmd")
 	}
 	t.Parallel()
-	h, toServer, toClient := newHost(t), socketPath(t), socketPath(t)
+	h, toServer, toClient := newHost(t), testenv.SocketPath(t), testenv.SocketPath(t)
 	server, client := h.open(memif.Options{Server: true, Socket: toServer}), h.open(memif.Options{Socket: toClient})
 	testpmd.Run(t, testpmd.Options{CPU: h.rt.Config().CPUs[0], EAL: []string{
 		"--vdev", "net_memif0,role=client,socket-abstract=no,socket=" + toServer,

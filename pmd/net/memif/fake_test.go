@@ -43,8 +43,8 @@ func publish(index *uint16, value uint16) { barrier.StoreRelease16(index, value)
 
 func newFake(t testing.TB, conn *net.UnixConn, err error) *fake {
 	t.Helper()
-	check(t, err)
-	check(t, conn.SetDeadline(time.Now().Add(testenv.Patience)))
+	testenv.Must(t, err)
+	testenv.Must(t, conn.SetDeadline(time.Now().Add(testenv.Patience)))
 	f := &fake{TB: t, conn: conn}
 	t.Cleanup(f.close)
 	return f
@@ -54,7 +54,7 @@ func (f *fake) close() {
 	f.conn.Close()
 	unixsock.CloseAll(f.fds)
 	for _, m := range f.mappings {
-		check(f, m.Close())
+		testenv.Must(f, m.Close())
 	}
 	f.fds, f.mappings = nil, nil
 }
@@ -63,17 +63,17 @@ func (f *fake) send(m wire.Message, fds ...int) { f.sendBytes(wire.Encode(m), fd
 
 func (f *fake) sendBytes(data []byte, fds ...int) {
 	f.Helper()
-	check(f, unixsock.Write(f.conn, data, fds...))
+	testenv.Must(f, unixsock.Write(f.conn, data, fds...))
 }
 
 func (f *fake) receive() wire.Message {
 	f.Helper()
 	data := make([]byte, wire.MessageSize)
 	n, fds, err := unixsock.Read(f.conn, data, 1)
-	check(f, err)
+	testenv.Must(f, err)
 	f.fds = append(f.fds, fds...)
 	m, err := wire.Decode(data[:n])
-	check(f, err)
+	testenv.Must(f, err)
 	return m
 }
 
@@ -98,7 +98,7 @@ func (f *fake) farewell() string {
 
 func (f *fake) mapRegion(fd int, size uint64) {
 	m, err := shm.Map(fd, 0, size)
-	check(f, err)
+	testenv.Must(f, err)
 	f.mappings = append(f.mappings, m)
 }
 
@@ -118,11 +118,11 @@ func dialFake(t testing.TB, socket string) fakeClient {
 	conn, err := net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: socket})
 	f := newFake(t, conn, err)
 	region, err := unix.MemfdCreate("fake", unix.MFD_CLOEXEC)
-	check(t, err)
+	testenv.Must(t, err)
 	event, err := eventfd.New()
-	check(t, err)
+	testenv.Must(t, err)
 	f.fds = []int{region, int(event)}
-	check(t, unix.Ftruncate(region, fakeRegionSize))
+	testenv.Must(t, unix.Ftruncate(region, fakeRegionSize))
 	f.mapRegion(region, fakeRegionSize)
 	f.out, f.in = f.ringAt(0), f.ringAt(fakeToClient)
 	f.out.Cookie, f.in.Cookie = wire.Cookie, wire.Cookie
@@ -153,14 +153,14 @@ func (f fakeClient) connect() {
 // acceptFake takes one client of a listener.
 func acceptFake(t testing.TB, l *net.UnixListener) *fake {
 	t.Helper()
-	check(t, l.SetDeadline(time.Now().Add(testenv.Patience)))
+	testenv.Must(t, l.SetDeadline(time.Now().Add(testenv.Patience)))
 	conn, err := l.AcceptUnix()
 	return newFake(t, conn, err)
 }
 
 func listenFake(t testing.TB, socket string) *net.UnixListener {
 	l, err := unixsock.Listen("unixpacket", socket)
-	check(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(func() { l.Close() })
 	return l
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -20,28 +19,6 @@ import (
 	"github.com/gopmd/gopmd/pmd/net/memif"
 )
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Fatalf("got error %v, want one with %q", err, text)
-	}
-}
-
-// socketPath returns a short path that nothing else uses, also as an abstract name.
-func socketPath(t testing.TB) string {
-	dir, err := os.MkdirTemp("", "memif")
-	check(t, err)
-	t.Cleanup(func() { os.RemoveAll(dir) })
-	return filepath.Join(dir, "s")
-}
-
 // host is a runtime with a pool. The test fails if a buffer is out when it ends.
 type host struct {
 	testing.TB
@@ -53,10 +30,10 @@ func newHost(t testing.TB) host { return newHostWith(t, mbuf.PoolConfig{Size: 81
 
 func newHostWith(t testing.TB, config mbuf.PoolConfig) host {
 	rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
-	check(t, err)
-	t.Cleanup(func() { check(t, rt.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
 	pool, err := mbuf.NewPool(rt.Memory(), config)
-	check(t, err)
+	testenv.Must(t, err)
 	return host{t, rt, pool}
 }
 
@@ -79,18 +56,18 @@ func (h host) openWith(o memif.Options, config ethdev.Config) *end {
 
 func (h host) lease(port *ethdev.Port, err error) *end {
 	h.Helper()
-	check(h, err)
+	testenv.Must(h, err)
 	e := &end{Port: port, t: h.TB, cache: h.pool.NewCache()}
 	h.Cleanup(e.close)
 	rxCount, txCount := port.QueueCounts()
 	for i := range rxCount {
 		rx, err := port.RxQueue(i, e.cache)
-		check(h, err)
+		testenv.Must(h, err)
 		e.rx = append(e.rx, rx)
 	}
 	for i := range txCount {
 		tx, err := port.TxQueue(i, e.cache)
-		check(h, err)
+		testenv.Must(h, err)
 		e.tx = append(e.tx, tx)
 	}
 	return e
@@ -104,7 +81,7 @@ func (e *end) close() {
 		tx.Release()
 	}
 	e.cache.Close()
-	check(e.t, e.Close())
+	testenv.Must(e.t, e.Close())
 }
 
 func waitUp(ends ...*end) {
@@ -198,9 +175,9 @@ type resources struct{ descriptors, mappings, goroutines int }
 
 func countResources(t testing.TB) resources {
 	fds, err := os.ReadDir("/proc/self/fd")
-	check(t, err)
+	testenv.Must(t, err)
 	maps, err := os.ReadFile("/proc/self/maps")
-	check(t, err)
+	testenv.Must(t, err)
 	return resources{len(fds), bytes.Count(maps, []byte("/memfd:")), runtime.NumGoroutine()}
 }
 

@@ -28,7 +28,7 @@ func (e *end) receiveAsleep(sleeper *ethdev.Sleeper) (overslept bool) {
 // comes. A stalled machine looks like a lost wake-up, so one is let pass.
 func (e *end) wantWakeUps(rounds int, send func(round int)) {
 	sleeper, err := ethdev.NewSleeper(e.t.Context(), e.rx[0])
-	check(e.t, err)
+	testenv.Must(e.t, err)
 	defer sleeper.Close()
 	lost := 0
 	for round := range rounds {

@@ -14,24 +14,9 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Fatalf("got error %v, want one with %q", err, part)
-		}
-	}
-}
 
 // bench is a runtime, and a cache of a pool that must be full again at the end.
 type bench struct {
@@ -44,8 +29,8 @@ type bench struct {
 func newBench(t testing.TB, config mbuf.PoolConfig) *bench {
 	cache := pooltest.Cache(t, pooltest.New(t, config))
 	rt, err := eal.Init(eal.Config{})
-	check(t, err)
-	t.Cleanup(func() { check(t, rt.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
 	return &bench{t, rt, cache, t.TempDir()}
 }
 
@@ -65,16 +50,16 @@ type port struct {
 func (b *bench) open(device string) port {
 	b.Helper()
 	p, err := b.try(device, ethdev.Config{})
-	check(b, err)
+	testenv.Must(b, err)
 	return b.lease(p, 0)
 }
 
 func (b *bench) lease(p *ethdev.Port, queue int) port {
 	rx, err := p.RxQueue(queue, b.cache)
-	check(b, err)
+	testenv.Must(b, err)
 	b.Cleanup(rx.Release)
 	tx, err := p.TxQueue(queue, b.cache)
-	check(b, err)
+	testenv.Must(b, err)
 	b.Cleanup(tx.Release)
 	return port{p, rx, tx}
 }
@@ -90,10 +75,12 @@ func (p port) echo() error {
 
 func (b *bench) path(name string) string { return filepath.Join(b.dir, name) }
 
-func (b *bench) write(name string, data []byte) { check(b, os.WriteFile(b.path(name), data, 0o600)) }
+func (b *bench) write(name string, data []byte) {
+	testenv.Must(b, os.WriteFile(b.path(name), data, 0o600))
+}
 
 func (b *bench) fifo(name string) string {
-	check(b, unix.Mkfifo(b.path(name), 0o600))
+	testenv.Must(b, unix.Mkfifo(b.path(name), 0o600))
 	return b.path(name)
 }
 

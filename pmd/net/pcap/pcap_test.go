@@ -18,6 +18,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/ethdev/ethdevtest"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/pcap"
 )
@@ -30,16 +31,16 @@ func TestConformance(t *testing.T) {
 	t.Run("FIFOs", func(t *testing.T) {
 		ethdevtest.Run(t, ethdevtest.Harness{Queues: 2, Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
 			a, err := pcap.Open(rt, pcap.Options{Inputs: back[:config.Queues], Outputs: there[:config.Queues]}, config)
-			check(t, err)
+			testenv.Must(t, err)
 			b, err = pcap.Open(rt, pcap.Options{Inputs: there[:config.Queues], Outputs: back[:config.Queues]}, config)
-			check(t, err)
+			testenv.Must(t, err)
 			return a, b
 		}})
 	})
 	t.Run("Files", func(t *testing.T) { // the queues share the output
 		ethdevtest.Run(t, ethdevtest.Harness{Queues: 2, Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, _ *ethdev.Port) {
 			a, err := pcap.Open(rt, pcap.Options{Inputs: []string{b.path("loop")}, Outputs: []string{b.path("out")}, Loop: true}, config)
-			check(t, err)
+			testenv.Must(t, err)
 			return a, nil
 		}})
 	})
@@ -55,7 +56,7 @@ func TestByteForByte(t *testing.T) {
 			if err := p.echo(); err != io.EOF || !p.Info().Recorded { //nolint:errorlint // it must be bare
 				t.Fatalf("the input ended with %v on %+v", err, p.Info())
 			}
-			check(t, p.Close())
+			testenv.Must(t, p.Close())
 		}
 		b.wantFile("out", capture(sizes...))
 	}
@@ -72,7 +73,7 @@ func TestInputFailsAfterWhatIsWhole(t *testing.T) {
 			b := newBench(t, mbuf.PoolConfig{Size: 64})
 			b.write("in", file)
 			p := b.open("net_pcap0,rx_pcap=@in,tx_pcap=@out,infinite_rx=" + loop)
-			wantError(t, p.echo(), b.path("in"), fmt.Sprint("packet 3 at offset ", len(whole)), want)
+			testenv.WantError(t, p.echo(), b.path("in"), fmt.Sprint("packet 3 at offset ", len(whole)), want)
 			b.wantFile("out", whole) // with the queue still leased
 		}
 	}
@@ -90,7 +91,7 @@ func TestSmallPool(t *testing.T) {
 
 	// A buffer that idles in another cache is as good as missing.
 	pooltest.Cache(t, b.cache.Pool()).Free(pooltest.Packet(t, b.cache, nil))
-	wantError(t, b.open("net_pcap1,rx_pcap=@in").echo(), "packet 2", "use a larger pool")
+	testenv.WantError(t, b.open("net_pcap1,rx_pcap=@in").echo(), "packet 2", "use a larger pool")
 }
 
 func TestLoop(t *testing.T) {
@@ -110,7 +111,7 @@ func TestLoop(t *testing.T) {
 	p.tx.SendOrDrop(burst)
 	for i, empty := range [][]byte{nil, capture()} {
 		b.write("empty", empty)
-		wantError(t, b.open(fmt.Sprintf("net_pcap_%d,rx_pcap=@empty,infinite_rx", i)).echo(), "EOF")
+		testenv.WantError(t, b.open(fmt.Sprintf("net_pcap_%d,rx_pcap=@empty,infinite_rx", i)).echo(), "EOF")
 	}
 }
 
@@ -119,9 +120,9 @@ func TestFilePerQueue(t *testing.T) {
 	b.write("in0", capture(60))
 	b.write("in1", capture(70, 80))
 	p, err := b.try("net_pcap0,rx_pcap=@in0,rx_pcap=@in1,tx_pcap=@out0,tx_pcap=@out1", ethdev.Config{})
-	check(t, err)
+	testenv.Must(t, err)
 	for queue := range 2 {
-		wantError(t, b.lease(p, queue).echo(), "EOF")
+		testenv.WantError(t, b.lease(p, queue).echo(), "EOF")
 	}
 	b.wantFile("out0", capture(60))
 	b.wantFile("out1", capture(70, 80))
@@ -131,7 +132,7 @@ func TestPacketWithoutTimeGetsNow(t *testing.T) {
 	b := newBench(t, mbuf.PoolConfig{})
 	out, before := b.open("net_pcap0,tx_pcap=@out"), time.Now().UnixNano()
 	out.tx.SendOrDrop([]mbuf.Buf{pooltest.Packet(t, b.cache, make([]byte, 60))})
-	check(t, out.Close())
+	testenv.Must(t, out.Close())
 	got := make([]mbuf.Buf, 1)
 	if b.open("net_pcap0,rx_pcap=@out").rx.Receive(got) != 1 {
 		t.Fatal("the packet was not written")
@@ -151,8 +152,8 @@ func TestRefusalsHarmNoFile(t *testing.T) {
 	b.write("old", []byte("precious"))
 	b.write("in.gz", []byte{0x1f, 0x8b, 8, 0})
 	b.write("huge", nil)
-	check(t, os.Truncate(b.path("huge"), 1<<30+1))
-	check(t, os.Link(b.path("in"), b.path("link")))
+	testenv.Must(t, os.Truncate(b.path("huge"), 1<<30+1))
+	testenv.Must(t, os.Link(b.path("in"), b.path("link")))
 	b.fifo("fifo")
 	for _, c := range []struct {
 		args, want string
@@ -176,18 +177,18 @@ func TestRefusalsHarmNoFile(t *testing.T) {
 		{args: "rx_pcap=@in", want: "MTU 5", config: ethdev.Config{MTU: 5}},
 	} {
 		_, err := b.try("net_pcap0,tx_pcap=@old,tx_pcap=@new,"+c.args, c.config)
-		wantError(t, err, c.want)
+		testenv.WantError(t, err, c.want)
 		b.wantFile("old", []byte("precious"))
 		b.wantNoFile("new")
 	}
 	_, err := b.try("net_pcap0", ethdev.Config{})
-	wantError(t, err, "no file is named")
+	testenv.WantError(t, err, "no file is named")
 	for _, keys := range [][2]string{{"rx_pcap", "tx_pcap"}, {"tx_pcap", "rx_pcap"}, {"tx_pcap", "tx_pcap"}} {
 		first, err := b.try("net_pcap0,"+keys[0]+"=@in", ethdev.Config{})
-		check(t, err)
+		testenv.Must(t, err)
 		_, err = b.try("net_pcap1,"+keys[1]+"=@link", ethdev.Config{})
-		wantError(t, err, "same file")
-		check(t, first.Close())
+		testenv.WantError(t, err, "same file")
+		testenv.Must(t, first.Close())
 	}
 	b.wantFile("in", capture(60))
 }
@@ -195,8 +196,8 @@ func TestRefusalsHarmNoFile(t *testing.T) {
 func TestUnusedNewOutputIsAnEmptyCapture(t *testing.T) {
 	b := newBench(t, mbuf.PoolConfig{})
 	p, err := b.try("net_pcap0,tx_pcap=@out", ethdev.Config{})
-	check(t, err)
-	check(t, p.Close())
+	testenv.Must(t, err)
+	testenv.Must(t, p.Close())
 	b.wantFile("out", capture())
 }
 
@@ -204,7 +205,7 @@ func TestFullDevice(t *testing.T) {
 	b := newBench(t, mbuf.PoolConfig{})
 	b.write("in", capture(60, 70, 80))
 	p := b.open("net_pcap0,rx_pcap=@in,tx_pcap=/dev/full")
-	wantError(t, p.echo(), "EOF")
+	testenv.WantError(t, p.echo(), "EOF")
 	if s, link := p.Stats(), p.Link(); s.TxPackets != 0 || s.Drops[ethdev.TxError] != 3 || link.Up || !strings.Contains(link.Reason, "no space") {
 		t.Errorf("got %+v and %+v", s, link)
 	}
@@ -219,14 +220,14 @@ func TestOutputEndsAtAWholePacket(t *testing.T) {
 	b.write("in", capture(60, 70, 1<<17, 80))
 	p := b.open("net_pcap0,rx_pcap=@in,tx_pcap=@out")
 	var limit unix.Rlimit
-	check(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &limit))
-	check(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 1 << 16, Max: limit.Max}))
+	testenv.Must(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &limit))
+	testenv.Must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 1 << 16, Max: limit.Max}))
 	end := p.echo()
-	check(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &limit))
+	testenv.Must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &limit))
 	if s := p.Stats(); !errors.Is(end, io.EOF) || s.TxPackets != 2 || s.TxBytes != 130 || s.TxDropped != 2 {
 		t.Errorf("got %+v and %v", s, end)
 	}
-	wantError(t, p.Close(), "file too large")
+	testenv.WantError(t, p.Close(), "file too large")
 	b.wantFile("out", capture(60, 70))
 }
 
@@ -240,7 +241,7 @@ func TestFIFOWaitsForItsReader(t *testing.T) {
 		t.Fatalf("without a reader: %+v, %+v", p.Stats(), p.Link())
 	}
 	reader, err := os.OpenFile(b.path("out"), os.O_RDONLY|unix.O_NONBLOCK, 0)
-	check(t, err)
+	testenv.Must(t, err)
 	defer reader.Close()
 	if p.tx.Send(burst) != 1 || !p.Link().Up {
 		t.Fatalf("with a reader: %+v, %+v", p.Stats(), p.Link())
@@ -261,8 +262,8 @@ func TestStandardStreams(t *testing.T) {
 				left = left[p.tx.Send(left):]
 			}
 		}
-		wantError(t, p.rx.Err(), "EOF")
-		check(t, p.Close())
+		testenv.WantError(t, p.rx.Err(), "EOF")
+		testenv.Must(t, p.Close())
 		return
 	}
 	file := capture(slices.Repeat([]int{1514, 61}, 500)...)

@@ -29,7 +29,7 @@ func tshark(t *testing.T, path string) (records []record) {
 	t.Helper()
 	text, err := exec.Command(testenv.Program(t, "tshark", "tshark"), "-n", "-r", path, "-o", "frame.generate_md5_hash:TRUE", "-T", "fields",
 		"-e", "frame.encap_type", "-e", "frame.time_epoch", "-e", "frame.len", "-e", "frame.cap_len", "-e", "frame.md5_hash").Output()
-	check(t, err)
+	testenv.Must(t, err)
 	for line := range strings.Lines(string(text)) {
 		// Wireshark shows some other blocks as frames, with no encapsulation.
 		if f := strings.Split(strings.TrimSuffix(line, "\n"), "\t"); f[0] != "" {
@@ -42,7 +42,7 @@ func tshark(t *testing.T, path string) (records []record) {
 func parse(t *testing.T, path string) (records []record) {
 	t.Helper()
 	file, err := os.ReadFile(path)
-	check(t, err)
+	testenv.Must(t, err)
 	for r := capfile.FromMemory(file); ; {
 		var p capfile.Packet
 		if err := r.Next(&p); errors.Is(err, io.EOF) {
@@ -78,11 +78,11 @@ func TestSharedCaptures(t *testing.T) {
 			b := newBench(t, mbuf.PoolConfig{})
 			p, err := b.try("net_pcap0,tx_pcap=@out,rx_pcap="+path, ethdev.Config{})
 			if err != nil && len(want) == 0 {
-				wantError(t, err, end)
+				testenv.WantError(t, err, end)
 				return
 			}
-			check(t, err)
-			wantError(t, b.lease(p, 0).echo(), end)
+			testenv.Must(t, err)
+			testenv.WantError(t, b.lease(p, 0).echo(), end)
 			got := parse(t, b.path("out"))
 			for i := range min(len(got), len(want)) {
 				if want[i].time == "" {
@@ -101,8 +101,8 @@ func outputs(b *bench, sizes ...int) (paths []string) {
 	b.write("in", capture(sizes...))
 	for _, name := range []string{"out.pcap", "out.pcapng"} {
 		p := b.open("net_pcap0,rx_pcap=@in,tx_pcap=@" + name)
-		wantError(b, p.echo(), "EOF")
-		check(b, p.Close())
+		testenv.WantError(b, p.echo(), "EOF")
+		testenv.Must(b, p.Close())
 		paths = append(paths, b.path(name))
 	}
 	return paths
@@ -130,9 +130,9 @@ func TestDPDKForwardsOutputs(t *testing.T) {
 			"--", "--total-num-mbufs=4096", "--no-flush-rx", "--no-mlockall", "--port-topology=loop", "--stats-period=1")
 		var log strings.Builder
 		cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "RUNTIME_DIRECTORY="+b.dir), &log, &log
-		check(t, cmd.Start())
+		testenv.Must(t, cmd.Start())
 		in, err := os.Stat(b.path("in"))
-		check(t, err)
+		testenv.Must(t, err)
 		stop := func() { cancel(); _ = cmd.Wait() } // it was killed
 		t.Cleanup(func() {
 			if stop(); t.Failed() {

@@ -6,21 +6,15 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/ethdev/ethdevtest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/ringnet"
 	"github.com/gopmd/gopmd/ring"
 )
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func openPair(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
 	a, b, err := ringnet.OpenPair(rt, ringnet.Options{}, ringnet.Options{}, config)
-	check(t, err)
+	testenv.Must(t, err)
 	return a, b
 }
 
@@ -28,7 +22,7 @@ func openPair(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev
 func newRings(t testing.TB, n int) (rings []*ring.Ring[mbuf.Buf]) {
 	for range n {
 		r, err := ring.New[mbuf.Buf](ring.Config{Size: 100})
-		check(t, err)
+		testenv.Must(t, err)
 		rings = append(rings, r)
 		t.Cleanup(func() {
 			left := make([]mbuf.Buf, r.Cap())
@@ -44,15 +38,15 @@ func TestConformance(t *testing.T) {
 		"LoopbackWithRSS": func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
 			config.RSS = &ethdev.RSS{}
 			a, err := ethdev.Open(rt, "net_ring0", config)
-			check(t, err)
+			testenv.Must(t, err)
 			return a, a
 		},
 		"OwnRings": func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
 			there, back := newRings(t, config.Queues), newRings(t, config.Queues)
 			a, err := ringnet.OpenRings(rt, ringnet.Options{}, back, there, config)
-			check(t, err)
+			testenv.Must(t, err)
 			b, err = ringnet.OpenRings(rt, ringnet.Options{}, there, back, config)
-			check(t, err)
+			testenv.Must(t, err)
 			return a, b
 		},
 	} {

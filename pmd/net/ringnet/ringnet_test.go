@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/net/ringnet"
@@ -22,21 +23,21 @@ import (
 func start(t testing.TB) (*eal.Runtime, *mbuf.Cache) {
 	cache := pooltest.Cache(t, pooltest.New(t, mbuf.PoolConfig{Size: 2048}))
 	rt, err := eal.Init(eal.Config{})
-	check(t, err)
-	t.Cleanup(func() { check(t, rt.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
 	return rt, cache
 }
 
 func rxQueue(t testing.TB, p *ethdev.Port, index int, cache *mbuf.Cache) *ethdev.RxQueue {
 	rx, err := p.RxQueue(index, cache)
-	check(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(rx.Release)
 	return rx
 }
 
 func txQueue(t testing.TB, p *ethdev.Port, index int, cache *mbuf.Cache) *ethdev.TxQueue {
 	tx, err := p.TxQueue(index, cache)
-	check(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(tx.Release)
 	return tx
 }
@@ -73,7 +74,7 @@ func TestRSS(t *testing.T) {
 		{ethdev.RSS{Key: firstBit}, 1, 0, true}, // the source's first bit is clear
 		{ethdev.RSS{Fields: packet.HashIPv6}, 0, 0, false},
 	} {
-		check(t, b.SetRSS(c.set))
+		testenv.Must(t, b.SetRSS(c.set))
 		one := []mbuf.Buf{pooltest.Packet(t, cache, segment(2794))}
 		if tx.Send(one) != 1 || queues[c.queue].Receive(one) != 1 {
 			t.Fatalf("%+v: nothing on queue %d", c.set, c.queue)
@@ -93,7 +94,7 @@ func TestRSSUnderTraffic(t *testing.T) {
 	const perSender, queueCount = 5000, 4
 	rt, cache := start(t)
 	p, err := ringnet.Open(rt, ringnet.Options{}, ethdev.Config{Pool: cache.Pool(), RxQueues: queueCount, TxQueues: 2, Descriptors: 16, RSS: &ethdev.RSS{}})
-	check(t, err)
+	testenv.Must(t, err)
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	for sender := range 2 {
@@ -119,7 +120,7 @@ func TestRSSUnderTraffic(t *testing.T) {
 	seen, burst := map[uint16]bool{}, make([]mbuf.Buf, 8)
 	for turn, total := 0, 0; total < 2*perSender; turn++ {
 		if turn%64 == 0 {
-			check(t, p.SetRSS(ethdev.RSS{Table: []uint16{uint16(turn / 64 % queueCount), 1, 2, 3}}))
+			testenv.Must(t, p.SetRSS(ethdev.RSS{Table: []uint16{uint16(turn / 64 % queueCount), 1, 2, 3}}))
 		}
 		for _, b := range burst[:queues[turn%queueCount].Receive(burst)] {
 			seen[packet.TCP(b.Bytes()[34:]).SourcePort()] = true
@@ -141,7 +142,7 @@ func TestRSSUnderTraffic(t *testing.T) {
 func TestWithoutRSS(t *testing.T) {
 	rt, cache := start(t)
 	p, err := ethdev.Open(rt, "net_ring0", ethdev.Config{Pool: cache.Pool(), RxQueues: 2, TxQueues: 4})
-	check(t, err)
+	testenv.Must(t, err)
 	if err := p.SetRSS(ethdev.RSS{}); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("SetRSS returned %v", err)
 	}
@@ -162,7 +163,7 @@ func TestClosingOneOfAPair(t *testing.T) {
 	tx := txQueue(t, a, 0, cache)
 	tx.Send(one)
 	tx.Release()
-	check(t, a.Close())
+	testenv.Must(t, a.Close())
 	if rxQueue(t, b, 0, cache).Receive(one) != 1 {
 		t.Fatal("what was sent before is lost")
 	}
@@ -176,7 +177,7 @@ func TestOwnRingsKeepTheirPackets(t *testing.T) {
 	rt, cache := start(t)
 	rings := newRings(t, 1)
 	p, err := ringnet.OpenRings(rt, ringnet.Options{}, nil, rings, ethdev.Config{Pool: cache.Pool()})
-	check(t, err)
+	testenv.Must(t, err)
 	one := []mbuf.Buf{pooltest.Packet(t, cache, segment(1))}
 	tx, rx := txQueue(t, p, 0, cache), rxQueue(t, p, 0, cache)
 	if tx.Send(one) != 1 || rx.Receive(one) != 0 {
@@ -184,7 +185,7 @@ func TestOwnRingsKeepTheirPackets(t *testing.T) {
 	}
 	tx.Release()
 	rx.Release()
-	if check(t, p.Close()); rings[0].Len() != 1 {
+	if testenv.Must(t, p.Close()); rings[0].Len() != 1 {
 		t.Errorf("the ring holds %d packets", rings[0].Len())
 	}
 }
@@ -208,7 +209,7 @@ func BenchmarkLoopback(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			rt, cache := start(b)
 			p, err := ringnet.Open(rt, ringnet.Options{}, ethdev.Config{Pool: cache.Pool(), RSS: rss})
-			check(b, err)
+			testenv.Must(b, err)
 			rx, tx := rxQueue(b, p, 0, cache), txQueue(b, p, 0, cache)
 			burst := make([]mbuf.Buf, 32)
 			for i := range burst {

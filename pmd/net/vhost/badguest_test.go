@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/vhostuser"
 	"github.com/gopmd/gopmd/internal/virtio"
 )
@@ -143,7 +144,7 @@ func TestTruncatedMemoryStopsThePort(t *testing.T) {
 				talk(h, g)
 				g.send(frame(1, 60), shape{})
 				g.post(100, shape{})
-				check(t, unix.Ftruncate(g.file, left))
+				testenv.Must(t, unix.Ftruncate(g.file, left))
 				touch(h, g)
 				h.waitDown("took away shared memory")
 			}

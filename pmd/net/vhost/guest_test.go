@@ -70,10 +70,10 @@ func newGuest(t testing.TB, features virtio.Features, ringSize int) *guest {
 	g := &guest{TB: t, features: features, free: guestStart + ringsLen}
 	var err error
 	g.file, err = unix.MemfdCreate("guest", unix.MFD_CLOEXEC)
-	check(t, err)
-	check(t, unix.Ftruncate(g.file, 2*regionLen))
+	testenv.Must(t, err)
+	testenv.Must(t, unix.Ftruncate(g.file, 2*regionLen))
 	mapping, err := shm.Map(g.file, 0, 2*regionLen)
-	check(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(func() { mapping.Close(); unix.Close(g.file) })
 	g.memory = mapping.Bytes
 	g.rx, g.tx = g.newRing(0, ringSize), g.newRing(1, ringSize)
@@ -92,10 +92,10 @@ func (g *guest) newRing(index, size int) *guestRing {
 	} else {
 		r.split, err = virtio.NewSplit(size, areas, areas[areaLen:], areas[2*areaLen:])
 	}
-	check(g, err)
+	testenv.Must(g, err)
 	for _, fd := range []*eventfd.FD{&r.kick, &r.call, &r.fault} {
 		*fd, err = eventfd.New()
-		check(g, err)
+		testenv.Must(g, err)
 		g.Cleanup(fd.Close)
 	}
 	return r
@@ -105,7 +105,7 @@ func (g *guest) ask(m vhostuser.Message) vhostuser.Message {
 	g.Helper()
 	m.Flags = vhostuser.FlagNeedReply
 	reply, err := vhostuser.Call(g.conn, m)
-	check(g, err)
+	testenv.Must(g, err)
 	return reply
 }
 
@@ -128,9 +128,9 @@ func (g *guest) table() vhostuser.Message {
 // connect starts the rings, always claiming that they are new.
 func (g *guest) connect(path string) {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: path})
-	check(g, err)
+	testenv.Must(g, err)
 	g.Cleanup(func() { conn.Close() })
-	check(g, conn.SetDeadline(time.Now().Add(testenv.Patience)))
+	testenv.Must(g, conn.SetDeadline(time.Now().Add(testenv.Patience)))
 	g.conn = conn
 	g.tell(vhostuser.U64(vhostuser.SetProtocolFeatures, uint64(vhostuser.ProtocolReplyAck)), vhostuser.U64(vhostuser.SetFeatures, uint64(g.features)), g.table())
 	var base uint32
@@ -155,7 +155,7 @@ func (r *guestRing) start(base uint32) {
 
 func (r *guestRing) stop() (base uint32) {
 	state, err := vhostuser.Decode[vhostuser.VringState](r.ask(r.state(vhostuser.GetVringBase, 0)))
-	check(r, err)
+	testenv.Must(r, err)
 	return state.Num
 }
 

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -20,26 +18,12 @@ import (
 	"github.com/gopmd/gopmd/pmd/net/vhost"
 )
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func socketPath(t testing.TB) string {
-	dir, err := os.MkdirTemp("", "vhost") // short enough for a socket
-	check(t, err)
-	t.Cleanup(func() { os.RemoveAll(dir) })
-	return filepath.Join(dir, "s")
-}
-
 func newRuntime(t testing.TB) (*eal.Runtime, *mbuf.Pool) {
 	rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
-	check(t, err)
-	t.Cleanup(func() { check(t, rt.Close()) }) // fails if a buffer is out
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, rt.Close()) }) // fails if a buffer is out
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 512})
-	check(t, err)
+	testenv.Must(t, err)
 	return rt, pool
 }
 
@@ -55,14 +39,14 @@ type host struct {
 
 func newHost(t testing.TB, tso bool) *host {
 	rt, pool := newRuntime(t)
-	h := &host{TB: t, path: socketPath(t), cache: pooltest.Cache(t, pool)}
+	h := &host{TB: t, path: testenv.SocketPath(t), cache: pooltest.Cache(t, pool)}
 	var err error
 	h.port, err = vhost.Open(rt, vhost.Options{Socket: h.path, TSO: tso}, ethdev.Config{Pool: pool, MTU: 9000})
-	check(t, err)
+	testenv.Must(t, err)
 	h.rx, err = h.port.RxQueue(0, h.cache)
-	check(t, err)
+	testenv.Must(t, err)
 	h.tx, err = h.port.TxQueue(0, h.cache)
-	check(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(func() { h.rx.Release(); h.tx.Release() })
 	return h
 }

@@ -7,12 +7,13 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/ethdev/ethdevtest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	_ "github.com/gopmd/gopmd/pmd/net/virtio"
 )
 
 func TestKeys(t *testing.T) {
 	rt, pool := newRuntime(t)
-	iface := ",iface=" + socketPath(t)
+	iface := ",iface=" + testenv.SocketPath(t)
 	for keys, want := range map[string]string{
 		iface + ",queues=4,client=1,tso=1,linear-buffer=1,ext-buffer=1,legacy-ol-flags=1,iommu-support=0,postcopy-support=0": "",
 
@@ -27,7 +28,7 @@ func TestKeys(t *testing.T) {
 	} {
 		port, err := ethdev.Open(rt, "net_vhost0"+keys, ethdev.Config{Pool: pool, Queues: 2})
 		if err == nil {
-			check(t, port.Close())
+			testenv.Must(t, port.Close())
 		}
 		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got error %v, want %q", keys, err, want)
@@ -41,12 +42,12 @@ func TestConformance(t *testing.T) {
 		"Packed": {",client=1,tso=1", ",server=1,packed_vq=1"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			path := socketPath(t)
+			path := testenv.SocketPath(t)
 			ethdevtest.Run(t, ethdevtest.Harness{Queues: 2, Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
 				a, err := ethdev.Open(rt, "net_vhost0,iface="+path+keys[0], config)
-				check(t, err)
+				testenv.Must(t, err)
 				b, err = ethdev.Open(rt, "net_virtio_user0,path="+path+keys[1], config)
-				check(t, err)
+				testenv.Must(t, err)
 				return a, b
 			}})
 		})

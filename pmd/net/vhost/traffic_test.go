@@ -243,7 +243,7 @@ func TestKicksAreWantedOnlyDuringSleep(t *testing.T) {
 			t.Fatalf("%#x: a polling queue wants kicks", features)
 		}
 		sleeper, err := ethdev.NewSleeper(context.Background(), h.rx)
-		check(t, err)
+		testenv.Must(t, err)
 		var got [][]byte
 		var worker sync.WaitGroup
 		worker.Go(func() {

@@ -141,6 +141,6 @@ func TestUnusableDeviceIsRefused(t *testing.T) {
 		}}
 		rt, device := sim.Start(t, f)
 		_, err := ethdev.Open(rt, device.Address(), ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{Size: 128})})
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 }

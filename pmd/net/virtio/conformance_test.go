@@ -6,6 +6,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/ethdev/ethdevtest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/pmd/net/vhost"
 	"github.com/gopmd/gopmd/pmd/net/virtio"
 	"github.com/gopmd/gopmd/sim"
@@ -30,13 +31,13 @@ func TestConformanceOnModel(t *testing.T) {
 			}
 			h.Configure = func(t testing.TB, config *eal.Config) {
 				host := sim.New(sim.Config{})
-				t.Cleanup(func() { check(t, host.Close()) })
+				t.Cleanup(func() { testenv.Must(t, host.Close()) })
 				models := [2]*virtionet.Model{newModel(t, c.model), newModel(t, c.model)}
 				virtionet.Join(models[0], models[1])
 				for i, model := range models {
 					var err error
 					devices[i], err = host.Attach(model, sim.Slot{})
-					check(t, err)
+					testenv.Must(t, err)
 				}
 				config.Host = host
 			}
@@ -45,7 +46,7 @@ func TestConformanceOnModel(t *testing.T) {
 				for i, device := range devices {
 					var err error
 					ports[i], err = virtio.Open(rt, virtio.Options{Address: device.Address(), Rings: c.rings[i]}, config)
-					check(t, err)
+					testenv.Must(t, err)
 				}
 				return ports[0], ports[1]
 			}
@@ -60,12 +61,12 @@ func TestConformanceWithVhost(t *testing.T) {
 		"PackedServer": {Server: true, Rings: virtio.Rings{Packed: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			o.Path = socketPath(t)
+			o.Path = testenv.SocketPath(t)
 			ethdevtest.Run(t, ethdevtest.Harness{Queues: 3, Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
 				b, err := vhost.Open(rt, vhost.Options{Socket: o.Path, Client: o.Server, TSO: o.Server}, config)
-				check(t, err)
+				testenv.Must(t, err)
 				a, err = virtio.OpenUser(rt, o, config)
-				check(t, err)
+				testenv.Must(t, err)
 				return a, b
 			}})
 		})

@@ -3,8 +3,6 @@ package virtio_test
 import (
 	"bytes"
 	"encoding/binary"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -21,32 +19,10 @@ import (
 	"github.com/gopmd/gopmd/sim/virtionet"
 )
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Fatalf("got error %v, want one that says %q", err, text)
-	}
-}
-
-// socketPath is short, as a test's own directory may be too long for a socket.
-func socketPath(t testing.TB) string {
-	dir, err := os.MkdirTemp("", "virtio")
-	check(t, err)
-	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
-	return filepath.Join(dir, "s")
-}
-
 func newRuntime(t testing.TB) *eal.Runtime {
 	rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
-	check(t, err)
-	t.Cleanup(func() { check(t, rt.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
 	return rt
 }
 
@@ -56,8 +32,8 @@ func newPool(t testing.TB, rt *eal.Runtime, config mbuf.PoolConfig) *mbuf.Pool {
 		config.Size = 2048
 	}
 	pool, err := mbuf.NewPool(rt.Memory(), config)
-	check(t, err)
-	t.Cleanup(func() { check(t, pool.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, pool.Close()) })
 	return pool
 }
 
@@ -66,8 +42,8 @@ func newModel(t testing.TB, config virtionet.Config) *virtionet.Model {
 		t.Skip("this architecture cannot drive PCI devices")
 	}
 	model, err := virtionet.New(config)
-	check(t, err)
-	t.Cleanup(func() { check(t, model.Err()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, model.Err()) })
 	return model
 }
 
@@ -82,17 +58,17 @@ type end struct {
 
 func lease(t testing.TB, port *ethdev.Port) *end {
 	e := &end{Port: port, t: t, cache: pooltest.Cache(t, port.Pool())}
-	t.Cleanup(func() { check(t, port.Close()) })
+	t.Cleanup(func() { testenv.Must(t, port.Close()) })
 	rxCount, txCount := port.QueueCounts()
 	for i := range rxCount {
 		rx, err := port.RxQueue(i, e.cache)
-		check(t, err)
+		testenv.Must(t, err)
 		t.Cleanup(rx.Release)
 		e.rx = append(e.rx, rx)
 	}
 	for i := range txCount {
 		tx, err := port.TxQueue(i, e.cache)
-		check(t, err)
+		testenv.Must(t, err)
 		t.Cleanup(tx.Release)
 		e.tx = append(e.tx, tx)
 	}
@@ -103,7 +79,7 @@ func openModel(t testing.TB, model sim.Model, rings virtio.Rings, config ethdev.
 	rt, device := sim.Start(t, model)
 	config.Pool = newPool(t, rt, mbuf.PoolConfig{})
 	port, err := virtio.Open(rt, virtio.Options{Address: device.Address(), Rings: rings}, config)
-	check(t, err)
+	testenv.Must(t, err)
 	return lease(t, port), device
 }
 

@@ -37,7 +37,7 @@ func TestRingAndPoolShapes(t *testing.T) {
 				rings.Size = c.size
 				port, err := virtio.Open(rt, virtio.Options{Address: device.Address(), Rings: rings},
 					ethdev.Config{Pool: newPool(t, rt, c.pool), MTU: 5000, MAC: stranger})
-				check(t, err)
+				testenv.Must(t, err)
 				e := lease(t, port)
 				stream(e, e, 0, 0, 60)
 			})
@@ -48,13 +48,13 @@ func TestRingAndPoolShapes(t *testing.T) {
 func TestPoolOfOtherMemory(t *testing.T) {
 	rt, device := sim.Start(t, newModel(t, virtionet.Config{}))
 	_, err := ethdev.Open(rt, device.Address(), ethdev.Config{Pool: pooltest.New(t, mbuf.PoolConfig{})})
-	wantError(t, err, "make it in this runtime's Memory")
+	testenv.WantError(t, err, "make it in this runtime's Memory")
 }
 
 func TestErrorNamesTheAddressOnce(t *testing.T) {
 	rt, device := sim.Start(t, newModel(t, virtionet.Config{}))
 	held, err := vfio.Open(rt, device.Address())
-	check(t, err)
+	testenv.Must(t, err)
 	defer held.Close()
 	_, err = ethdev.Open(rt, device.Address(), ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{})})
 	if prefix := device.Address() + ": "; !strings.HasPrefix(fmt.Sprint(err), prefix) || strings.Count(err.Error(), prefix) != 1 {
@@ -80,9 +80,9 @@ func TestAddressFilter(t *testing.T) {
 		e.expect(0, frames...)
 	}
 	passes(own, group, broadcast)
-	check(t, e.SetPromiscuous(true))
+	testenv.Must(t, e.SetPromiscuous(true))
 	passes(own, stranger, group, broadcast)
-	check(t, errors.Join(e.SetPromiscuous(false), e.SetMAC(stranger)))
+	testenv.Must(t, errors.Join(e.SetPromiscuous(false), e.SetMAC(stranger)))
 	passes(stranger, group, broadcast)
 }
 
@@ -110,11 +110,11 @@ func TestRSS(t *testing.T) {
 	model := newModel(t, virtionet.Config{})
 	e, _ := openModel(t, model, virtio.Rings{}, ethdev.Config{RxQueues: 3, TxQueues: 4})
 	for _, change := range []ethdev.RSS{{}, {Key: packet.SymmetricRSSKey(), Table: []uint16{2, 0, 2, 1}}} {
-		check(t, e.SetRSS(change))
+		testenv.Must(t, e.SetRSS(change))
 		rss, err := e.RSS()
-		check(t, err)
+		testenv.Must(t, err)
 		hasher, err := packet.NewHasher(rss.Key, rss.Fields)
-		check(t, err)
+		testenv.Must(t, err)
 		var want [3][][]byte
 		for port := range uint16(60) {
 			data := udpFrame(1000+port*37, 0, make([]byte, 20))
@@ -189,7 +189,7 @@ func TestLinkAndRemoval(t *testing.T) {
 
 		device.Remove()
 		e.awaitDown("removed")
-		wantError(t, e.SetPromiscuous(true), "removed")
+		testenv.WantError(t, e.SetPromiscuous(true), "removed")
 		e.awaitBuffers()
 	}
 }
@@ -213,13 +213,13 @@ func TestFailingEachCallLeaksNothing(t *testing.T) {
 		port, err := virtio.Open(rt, virtio.Options{Address: device.Address()}, ethdev.Config{Pool: pool, Queues: 2})
 		call := finish()
 		if err == nil {
-			check(t, port.Close())
+			testenv.Must(t, port.Close())
 		}
 		if leaks := device.Host().Leaks(); len(leaks) > 0 || pool.Available() != pool.Size() {
 			t.Fatalf("after call %d, %s, failed: %v, and %d buffers out", n, call, leaks, pool.Size()-pool.Available())
 		}
 		if call == "" {
-			if check(t, err); n < 20 {
+			if testenv.Must(t, err); n < 20 {
 				t.Fatalf("opening made only %d calls", n)
 			}
 			return
@@ -242,8 +242,8 @@ func TestOpenErrors(t *testing.T) {
 		"net_virtio_user0,server=1,path=/missing/at": "no such file",
 	} {
 		_, err := ethdev.Open(rt, args, ethdev.Config{Pool: pool, Queues: 3})
-		wantError(t, err, want)
+		testenv.WantError(t, err, want)
 	}
 	_, err := ethdev.Open(rt, device.Address(), ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{DataRoom: 64})})
-	wantError(t, err, "DataRoom")
+	testenv.WantError(t, err, "DataRoom")
 }

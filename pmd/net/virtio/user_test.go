@@ -25,7 +25,7 @@ import (
 func openDevice(t testing.TB, args string, queues int) *end {
 	rt := newRuntime(t)
 	port, err := ethdev.Open(rt, args, ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{}), Queues: queues})
-	check(t, err)
+	testenv.Must(t, err)
 	return lease(t, port)
 }
 
@@ -38,16 +38,16 @@ func (e *end) flood(queue int) {
 
 func TestBackEndRestarts(t *testing.T) {
 	for _, server := range []bool{false, true} {
-		path, rt := socketPath(t), newRuntime(t)
+		path, rt := testenv.SocketPath(t), newRuntime(t)
 		port, err := virtio.OpenUser(rt, virtio.UserOptions{Path: path, Server: server, Rings: virtio.Rings{Packed: server}},
 			ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{}), Queues: 2})
-		check(t, err)
+		testenv.Must(t, err)
 		front := lease(t, port)
 		front.awaitDown("waiting for a back end")
 		for round := range 3 {
 			t.Run(fmt.Sprint("server=", server), func(t *testing.T) {
 				port, err := vhost.Open(rt, vhost.Options{Socket: path, Client: server}, ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{}), Queues: 2})
-				check(t, err)
+				testenv.Must(t, err)
 				back := lease(t, port)
 				front.awaitUp()
 				back.awaitUp()
@@ -66,9 +66,9 @@ func TestBackEndRestarts(t *testing.T) {
 // fakeBackEnd answers one front end, without protocol features, and passes on
 // the sizes of the files that it is sent as memory.
 func fakeBackEnd(t *testing.T, features wire.Features) (path string, sizes chan int64) {
-	path, sizes = socketPath(t), make(chan int64, vhostuser.MaxRegions)
+	path, sizes = testenv.SocketPath(t), make(chan int64, vhostuser.MaxRegions)
 	listener, err := unixsock.Listen("unix", path)
-	check(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(func() { listener.Close() })
 	go func() {
 		conn, err := listener.AcceptUnix()
@@ -158,10 +158,10 @@ func killFrontEnd(t *testing.T, path string) {
 	victim := exec.Command(os.Args[0], "-test.run=^TestAgainstDPDK$")
 	victim.Env = append(os.Environ(), victimSocket+"="+path)
 	output, err := victim.StdoutPipe()
-	check(t, err)
-	check(t, victim.Start())
+	testenv.Must(t, err)
+	testenv.Must(t, victim.Start())
 	line, _ := bufio.NewReader(output).ReadString('\n')
-	check(t, victim.Process.Kill())
+	testenv.Must(t, victim.Process.Kill())
 	if err := victim.Wait(); line != "echoed\n" {
 		t.Fatalf("the first front end said %q: %v", line, err)
 	}
@@ -176,7 +176,7 @@ func TestAgainstDPDK(t *testing.T) {
 		testenv.Eventually(t, "it is killed", func() bool { e.flood(0); e.receive(0); return false })
 		return
 	}
-	path := socketPath(t)
+	path := testenv.SocketPath(t)
 	startDPDK(t, "tso=1,legacy-ol-flags=1,iface="+path) // those flags pass offloads from receiving to sending
 	killFrontEnd(t, path)
 	for _, keys := range []string{"cq=1", "packed_vq=1", "in_order=0,offloads=0", "packed_vq=1,in_order=0,queue_size=512"} {
@@ -191,7 +191,7 @@ func TestAgainstDPDK(t *testing.T) {
 }
 
 func TestDPDKIsKilled(t *testing.T) {
-	path := socketPath(t)
+	path := testenv.SocketPath(t)
 	e := openDevice(t, "net_virtio_user0,server=1,path="+path, 2)
 	for round := range 2 {
 		dpdk := startDPDK(t, "client=1,iface="+path)
