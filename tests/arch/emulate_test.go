@@ -43,13 +43,14 @@ func forEach(t *testing.T, goarchs []string, test func(t *testing.T, goarch stri
 }
 
 // goTool runs the go command for goarch in the module's root, and returns all that it printed.
-// Every build goes through here, so that they share their compiled dependencies.
+// Every build goes through here, with the flags of the cross-builds in .ci/run, so that they share
+// their compiled dependencies.
 func goTool(t *testing.T, goarch string, args ...string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "go", args...)
 	cmd.Dir = testenv.ModuleRoot()
 	// Tests under emulation may skip what qemu-user lacks, whatever this run requires.
-	cmd.Env = append(os.Environ(), "GOARCH="+goarch, "CGO_ENABLED=0", "GOARM=7", "GOFLAGS=-buildvcs=false", "GOPMD_REQUIRE=")
+	cmd.Env = append(os.Environ(), "GOARCH="+goarch, "CGO_ENABLED=0", "GOARM=7", "GOFLAGS=-buildvcs=false -gcflags=all=-dwarf=false", "GOPMD_REQUIRE=")
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("GOARCH=%s go %q: %v\n%s", goarch, args, err, out)

@@ -6,13 +6,6 @@ import (
 	"testing"
 )
 
-func TestModuleCrossBuilds(t *testing.T) {
-	forEach(t, all, func(t *testing.T, goarch string) {
-		// Most of a program's link time goes into debug information.
-		goTool(t, goarch, "build", "-ldflags=-w", "./...")
-	})
-}
-
 func TestCorePackagesPass(t *testing.T) {
 	foreign := slices.DeleteFunc(slices.Clone(all), func(goarch string) bool { return goarch == runtime.GOARCH })
 	forEach(t, foreign, func(t *testing.T, goarch string) {
