@@ -13,6 +13,7 @@ import (
 
 	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/rdma/calc"
 	"github.com/gopmd/gopmd/sim"
 )
@@ -28,12 +29,12 @@ type calcRig struct {
 func openCalc(t *testing.T, config model.Config) calcRig {
 	t.Helper()
 	m, err := model.New(config)
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	rt, slot := sim.Start(t, m)
 	c, err := calc.Open(rt, slot.Address())
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	t.Cleanup(func() {
-		mlx5Must(t, c.Close())
+		vt.Check(t, c.Close())
 		mlx5LeftClean(t, m)
 	})
 	return calcRig{c, m, 16, rand.NewChaCha8([32]byte{})}
@@ -50,7 +51,7 @@ func (r calcRig) shards(count, size int) (shards [][]byte) {
 
 func (r calcRig) checkEngine(t *testing.T, inputs int, got calc.Engine, err error) {
 	t.Helper()
-	if mlx5Must(t, err); (got == calc.Adapter) != (inputs <= r.maxInputs) {
+	if vt.Check(t, err); (got == calc.Adapter) != (inputs <= r.maxInputs) {
 		t.Fatalf("%d vectors ran in %v; offload: %v", inputs, got, r.Offload())
 	}
 }
@@ -144,9 +145,9 @@ func checkApply[T calc.Integer](t *testing.T, r calcRig, width int) {
 
 func checkCode(t *testing.T, r calcRig, data, parity, size int) {
 	theirs, err := reedsolomon.New(data, parity)
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	code, err := r.NewCode(data, parity)
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	shards := r.shards(data+parity, size)
 	engine, err := code.Encode(shards)
 	r.checkEngine(t, data, engine, err)
@@ -168,7 +169,7 @@ func checkCode(t *testing.T, r calcRig, data, parity, size int) {
 // checkMatrixCode works out RAID 6's P and Q by hand.
 func checkMatrixCode(t *testing.T, r calcRig) {
 	code, err := r.NewMatrixCode([][]byte{{1, 1, 1}, {1, 2, 4}})
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	shards := r.shards(5, 300)
 	engine, err := code.Encode(shards)
 	r.checkEngine(t, 3, engine, err)
@@ -186,7 +187,7 @@ func TestVectorCalcOutlivesItsAdapter(t *testing.T) {
 		"encode": func(t *testing.T, r calcRig) { checkCode(t, r, 4, 2, 100) },
 		"reconstruct": func(t *testing.T, r calcRig) {
 			code, err := r.NewMatrixCode([][]byte{{1, 1}})
-			mlx5Must(t, err)
+			vt.Check(t, err)
 			shards := [][]byte{nil, {5}, {6}}
 			engine, err := code.Reconstruct(shards)
 			if r.checkEngine(t, 2, engine, err); !bytes.Equal(shards[0], []byte{3}) {
@@ -207,13 +208,13 @@ func TestVectorCalcOutlivesItsAdapter(t *testing.T) {
 
 func TestVectorCalcTriesTheAdapterFirst(t *testing.T) {
 	m, err := model.New(model.Config{Profile: "cx5"})
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	m.FailNextSend(prm.SyndromeLocalOperation)
 	rt, slot := sim.Start(t, m)
 	c, err := calc.Open(rt, slot.Address())
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	if err := c.Offload(); err == nil || !strings.Contains(err.Error(), "trial") {
 		t.Errorf("the reason for software is %v", err)
 	}
-	mlx5Must(t, c.Close())
+	vt.Check(t, c.Close())
 }

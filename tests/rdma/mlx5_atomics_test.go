@@ -10,6 +10,7 @@ import (
 
 	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/rdma"
 )
@@ -106,11 +107,11 @@ func TestMLX5MaskedAtomicsUnderContention(t *testing.T) {
 			t.Run(fmt.Sprint("worker ", w), func(t *testing.T) {
 				e := newMLX5End(t, clients[w%2])
 				cq, err := server.NewCQ(0)
-				mlx5Must(t, err)
+				vt.Check(t, err)
 				peer, err := target.qp.PD().NewQP(rdma.QPConfig{SendCQ: cq})
-				mlx5Must(t, err)
-				mlx5Must(t, peer.Connect(e.qp.Endpoint()))
-				mlx5Must(t, e.qp.Connect(peer.Endpoint()))
+				vt.Check(t, err)
+				vt.Check(t, peer.Connect(e.qp.Endpoint()))
+				vt.Check(t, e.qp.Connect(peer.Endpoint()))
 				for range rounds {
 					tickets[e.atomic(rdma.OpMaskedFetchAdd, counters, rdma.Atomic{Add: 1<<32 | step<<(8*w), NoCarryMask: 0x80808080})>>32].Add(1)
 				}

@@ -8,12 +8,14 @@ import (
 	"regexp"
 	"testing"
 
+	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/guest"
 	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/pciproxy"
+	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/mbuf"
 	_ "github.com/gopmd/gopmd/pmd/hns"
 	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"
@@ -22,28 +24,33 @@ import (
 	"github.com/gopmd/gopmd/sim/hnssim"
 )
 
-// The hns model's cable is the Ethernet port of a second ConnectX.
+// The hns model's cable is the Ethernet port of a second ConnectX. It is a HIP08,
+// which has no datagrams either.
 func TestMLX5AgainstHNS(t *testing.T) {
+	if !barrier.HasMMIO64 {
+		t.Skip("the hns doorbells need 64-bit stores")
+	}
 	connectX, adapter := joinedMLX5Hosts(t, model.Config{})
 	pool, err := mbuf.NewPool(adapter.rt.Memory(), mbuf.PoolConfig{})
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	cable, err := ethdev.Open(adapter.rt, adapter.address, ethdev.Config{Pool: pool})
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	host := sim.New(sim.Config{})
-	t.Cleanup(func() { mlx5Must(t, host.Close()) })
-	m, err := hnssim.Attach(host, hnssim.Config{IP: netip.MustParseAddr("192.0.2.2"), Port: cable})
-	mlx5Must(t, err)
+	t.Cleanup(func() { vt.Check(t, host.Close()) })
+	m, err := hnssim.Attach(host, hnssim.Config{HIP08: true, IP: netip.MustParseAddr("192.0.2.2"), Port: cable})
+	vt.Check(t, err)
 	rt, err := eal.Init(eal.Config{Host: host, Memory: hugepage.Config{Policy: hugepage.Never}})
-	mlx5Must(t, err)
-	t.Cleanup(func() { mlx5Must(t, rt.Close()) })
+	vt.Check(t, err)
+	t.Cleanup(func() { vt.Check(t, rt.Close()) })
 	hns, err := rdma.Open(rt, m.Name(), rdma.Config{})
-	mlx5Must(t, err)
+	vt.Check(t, err)
 
-	a, b := connectMLX5Ends(t, connectX.open(t, 1, ",emulate_masked=1"), hns)
-	for _, ends := range [][2]mlx5End{{a, b}, {b, a}} {
-		checkTraffic(ends[0], ends[1])
-		checkMaskedAgainstBits(ends[0], ends[1], 20)
-	}
+	ours := connectX.open(t, 1, ",emulate_masked=1")
+	t.Run("to hns", func(t *testing.T) { vt.Run(t, ours, hns) })
+	t.Run("from hns", func(t *testing.T) { vt.Run(t, hns, ours) })
+	a, b := connectMLX5Ends(t, ours, hns)
+	checkMaskedAgainstBits(a, b, 20)
+	checkMaskedAgainstBits(b, a, 20)
 }
 
 // In the guest the driver runs over Linux's mlx5_ib, which has the addresses and
@@ -54,7 +61,7 @@ func TestMLX5OverKernel(t *testing.T) {
 		return
 	}
 	inside, err := model.New(model.Config{Profile: "bf3", RoCE: true})
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	outside := newMLX5Host(t, model.Config{})
 	model.Join(inside, outside.model)
 	e := newMLX5End(t, outside.open(t, 2, ""))
@@ -67,8 +74,8 @@ ip link set eth0 up
 until grep -q ffff:c000:0201 /sys/class/infiniband/*/ports/1/gids/* && grep -q up /sys/class/net/eth0/operstate; do sleep 0.1; done`)
 	g.Expect("is my endpoint")
 	var peer rdma.Endpoint
-	mlx5Must(t, json.Unmarshal([]byte(regexp.MustCompile(`\{"Addr".*\}`).FindString(g.Output())), &peer))
-	mlx5Must(t, e.qp.Connect(peer))
+	vt.Check(t, json.Unmarshal([]byte(regexp.MustCompile(`\{"Addr".*\}`).FindString(g.Output())), &peer))
+	vt.Check(t, e.qp.Connect(peer))
 	g.Send(e.greeting())
 	g.Wait()
 	if c := e.expect(1, rdma.OK); string(e.mr.Bytes()[8:][:c.Len]) != "from the guest" || e.word(0) != 0x0200 {
@@ -83,26 +90,26 @@ func (e mlx5End) greeting() string {
 	endpoint := e.qp.Endpoint()
 	endpoint.Memory = e.mr.Remote()
 	text, err := json.Marshal(endpoint)
-	mlx5Must(e, err)
+	vt.Check(e, err)
 	return string(text)
 }
 
 func runMLX5OverKernel(t *testing.T) {
 	rt, err := eal.Init(eal.Config{})
-	mlx5Must(t, err)
-	defer func() { mlx5Must(t, rt.Close()) }()
+	vt.Check(t, err)
+	defer func() { vt.Check(t, rt.Close()) }()
 	d, err := rdma.Open(rt, "mlx5_0", rdma.Config{})
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	e := newMLX5End(t, d)
 	fmt.Println(e.greeting(), "is my endpoint")
 	var peer rdma.Endpoint
-	mlx5Must(t, json.NewDecoder(os.Stdin).Decode(&peer))
-	mlx5Must(t, e.qp.Connect(peer))
+	vt.Check(t, json.NewDecoder(os.Stdin).Decode(&peer))
+	vt.Check(t, e.qp.Connect(peer))
 	e.post(rdma.Send{ID: 1, Inline: []byte("from the guest")})
 	e.expect(1, rdma.OK)
 	e.atomic(rdma.OpFetchAdd, peer.Memory, rdma.Atomic{Add: 0x01ff})
 	if old := e.atomic(rdma.OpMaskedFetchAdd, peer.Memory, rdma.Atomic{Add: 0x0101, NoCarryMask: 0x80}); old != 0x01ff || d.Capabilities().MaskedAtomics != rdma.Native {
 		t.Errorf("the word was %#x, and masked atomics are %v", old, d.Capabilities().MaskedAtomics)
 	}
-	checkTraffic(connectMLX5Ends(t, d, d))
+	vt.Run(t, d, d)
 }

@@ -8,17 +8,11 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/mlx5/model"
+	vt "github.com/gopmd/gopmd/internal/verbstest"
 	_ "github.com/gopmd/gopmd/pmd/rdma/mlx5rdma"
 	"github.com/gopmd/gopmd/rdma"
 	"github.com/gopmd/gopmd/sim"
 )
-
-func mlx5Must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // mlx5LeftClean checks a model whose driver has closed.
 func mlx5LeftClean(t testing.TB, m *model.Model) {
@@ -39,7 +33,7 @@ func newMLX5Host(t testing.TB, config model.Config) mlx5Host {
 	t.Helper()
 	config.RoCE = true
 	m, err := model.New(config)
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	t.Cleanup(func() { mlx5LeftClean(t, m) })
 	rt, slot := sim.Start(t, m)
 	return mlx5Host{m, rt, slot.Address()}
@@ -49,7 +43,7 @@ func newMLX5Host(t testing.TB, config model.Config) mlx5Host {
 func (h mlx5Host) open(t testing.TB, n byte, keys string) *rdma.Device {
 	t.Helper()
 	d, err := rdma.Open(h.rt, h.address+",class=rdma"+keys, rdma.Config{Addr: netip.AddrFrom4([4]byte{192, 0, 2, n})})
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	return d
 }
 
@@ -73,22 +67,22 @@ const mlx5Memory = 64 << 10
 func newMLX5End(t testing.TB, d *rdma.Device) mlx5End {
 	t.Helper()
 	pd, err := d.NewPD()
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	e := mlx5End{TB: t}
 	e.cq, err = d.NewCQ(0)
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	e.mr, err = pd.Alloc(mlx5Memory, rdma.FullAccess)
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	e.qp, err = pd.NewQP(rdma.QPConfig{SendCQ: e.cq, SendDepth: 8, RecvDepth: 8, SendSGEs: 3, RecvSGEs: 3, Inline: 32, Timeout: 2 * time.Second})
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	return e
 }
 
 func connectMLX5Ends(t testing.TB, from, to *rdma.Device) (a, b mlx5End) {
 	t.Helper()
 	a, b = newMLX5End(t, from), newMLX5End(t, to)
-	mlx5Must(t, a.qp.Connect(b.qp.Endpoint()))
-	mlx5Must(t, b.qp.Connect(a.qp.Endpoint()))
+	vt.Check(t, a.qp.Connect(b.qp.Endpoint()))
+	vt.Check(t, b.qp.Connect(a.qp.Endpoint()))
 	return a, b
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/rdma"
 	"github.com/gopmd/gopmd/sim"
@@ -56,11 +57,13 @@ func checkTraffic(a, b mlx5End) {
 	}
 }
 
-func TestMLX5Traffic(t *testing.T) {
-	for _, profile := range []string{"cx5", "ro-only"} {
-		t.Run(profile, func(t *testing.T) {
-			here, there := joinedMLX5Hosts(t, model.Config{Profile: profile})
-			checkTraffic(connectMLX5Ends(t, here.open(t, 1, ""), there.open(t, 2, "")))
+func TestMLX5Verbs(t *testing.T) {
+	for name, config := range map[string]model.Config{
+		"cx5": {Profile: "cx5"}, "ro-only": {Profile: "ro-only"}, "plain atomics": withAtomics(prm.AtomicCompareSwap | prm.AtomicFetchAdd),
+	} {
+		t.Run(name, func(t *testing.T) {
+			here, there := joinedMLX5Hosts(t, config)
+			vt.Run(t, here.open(t, 1, ""), there.open(t, 2, ""))
 		})
 	}
 }
@@ -101,7 +104,7 @@ func TestMLX5KeysBelongToTheirDomain(t *testing.T) {
 
 func TestMLX5AdapterFailureEndsRequests(t *testing.T) {
 	m, err := model.New(model.Config{RoCE: true})
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	rt, slot := sim.Start(t, m)
 	mlx5.Tune(rt, mlx5.Tuning{HealthPeriod: 5 * time.Millisecond})
 	d := mlx5Host{m, rt, slot.Address()}.open(t, 1, "")
@@ -115,7 +118,7 @@ func TestMLX5AdapterFailureEndsRequests(t *testing.T) {
 	if _, err := a.qp.PostSend([]rdma.Send{{}}); !errors.Is(err, rdma.ErrFailed) {
 		t.Errorf("posting gave %v", err)
 	}
-	mlx5Must(t, d.Close())
+	vt.Check(t, d.Close())
 }
 
 func TestMLX5Refusals(t *testing.T) {
@@ -127,7 +130,7 @@ func TestMLX5Refusals(t *testing.T) {
 	ipv6 := open(h, "", "2001:db8::1")
 	e := newMLX5End(t, h.open(t, 1, ",arp=0"))
 	cq, err := e.qp.PD().Device().NewCQ(1 << 15)
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	_, tooBig := e.qp.PD().NewQP(rdma.QPConfig{SendCQ: cq, SendDepth: 1 << 14, SendSGEs: 30})
 	noRoCE := newMLX5Host(t, model.Config{Adjust: func(c model.Capabilities) { prm.CapRoCE.Set(c.Page(prm.CapTypeGeneral), false) }})
 	for want, err := range map[string]error{
@@ -151,15 +154,15 @@ func TestMLX5FailedCommandsLeakNothing(t *testing.T) {
 		if t.Run("", func(t *testing.T) {
 			h := newMLX5Host(t, model.Config{})
 			hold, err := mlx5.Open(h.rt, h.address, mlx5.ClassNone)
-			mlx5Must(t, err)
-			defer func() { mlx5Must(t, hold.Close()) }()
+			vt.Check(t, err)
+			defer func() { vt.Check(t, hold.Close()) }()
 			finish := h.model.FailCommand(model.CommandFault{Nth: n, Status: prm.StatusNoResources})
 			d, err := rdma.Open(h.rt, h.address, rdma.Config{})
 			if struck = finish(); (err != nil) != (struck != 0) {
 				t.Errorf("failing %v gave %v", struck, err)
 			}
 			if err == nil {
-				mlx5Must(t, d.Close())
+				vt.Check(t, d.Close())
 			}
 			if left := h.model.Objects(model.Mkey, model.CQ, model.SQ, model.RQ, model.TIR, model.TIS, model.Umem, model.TransportDomain); len(left) > 0 {
 				t.Errorf("failing %v left %d objects", struck, len(left))
@@ -178,14 +181,14 @@ func TestMLX5RegistersHeapMemory(t *testing.T) {
 	a, b := connectMLX5Ends(t, d, d)
 	memory := make([]byte, 10000)
 	first, err := a.qp.PD().Register(memory[:5000], rdma.LocalWrite)
-	mlx5Must(t, err)
+	vt.Check(t, err)
 	second, err := a.qp.PD().Register(memory[4999:], rdma.LocalWrite)
-	mlx5Must(t, err)
-	mlx5Must(t, first.Close())
+	vt.Check(t, err)
+	vt.Check(t, first.Close())
 	copy(b.mr.Bytes(), "shared page")
 	a.post(rdma.Send{Op: rdma.OpRead, SGEs: []rdma.SGE{second.SGE(0, 11)}, Remote: b.mr.Remote()})
 	a.expect(0, rdma.OK)
-	if mlx5Must(t, second.Close()); string(memory[4999:][:11]) != "shared page" {
+	if vt.Check(t, second.Close()); string(memory[4999:][:11]) != "shared page" {
 		t.Errorf("read %q", memory[4999:][:11])
 	}
 }
@@ -201,7 +204,7 @@ func TestMLX5ARP(t *testing.T) {
 	}
 	for range 70 { // past the end of the rings
 		a, b := connectMLX5Ends(t, from, to)
-		mlx5Must(t, errors.Join(a.cq.Close(), b.cq.Close()))
+		vt.Check(t, errors.Join(a.cq.Close(), b.cq.Close()))
 	}
 	err := newMLX5End(t, from).qp.Connect(rdma.Endpoint{Addr: netip.MustParseAddr("192.0.2.3"), QPN: 9})
 	if err == nil || !strings.Contains(err.Error(), "192.0.2.3 does not answer ARP") {
