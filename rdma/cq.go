@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
-	"sync"
 )
 
 const defaultCQDepth = 1024
@@ -16,8 +15,8 @@ type CQ struct {
 	device          *Device
 	depth, promised int // promised is the sum of its queues' depths
 
-	mu      sync.Mutex // also guards the send and receive queues that complete here
-	backend CQBackend  // nil once closed
+	mu      burstLock // also guards the send and receive queues that complete here
+	backend CQBackend // nil once closed
 	qps     map[uint32]*QP
 	last    *QP          // saves a lookup
 	held    []Completion // taken from the driver by forget

@@ -49,23 +49,25 @@ func (qp *QP) postSend(requests []Send) (n int, err error) {
 
 // admit checks requests and gives them slots. It takes a masked atomic alone.
 func (qp *QP) admit(requests []Send) (int, error) {
-	datagrams := qp.config.Transport == UD
+	q := &qp.sends
 	for i := range requests {
 		r := &requests[i]
+		if len(r.SGEs) == 1 && r.Op <= OpRead && len(r.Inline) == 0 && r.SGEs[0].Len <= maxMessage && qp.config.Transport == RC {
+			q.push(slot{r.ID, r.SGEs[0].Len, r.Op}) // the usual request needs no other check
+			continue
+		}
+		masked := r.Op >= OpMaskedFetchAdd
+		if masked && i > 0 {
+			return i, nil
+		}
 		length := uint64(len(r.Inline))
 		for _, sge := range r.SGEs {
 			length += uint64(sge.Len)
 		}
-		if datagrams || r.Op > OpRead || len(r.Inline) > 0 || len(r.SGEs) > qp.config.SendSGEs || length > maxMessage {
-			if r.Op >= OpMaskedFetchAdd && i > 0 {
-				return i, nil
-			}
-			if err := qp.check(r, length); err != nil {
-				return i, fmt.Errorf("%v with ID %d: %w", r.Op, r.ID, err)
-			}
+		if err := qp.check(r, length); err != nil {
+			return i, fmt.Errorf("%v with ID %d: %w", r.Op, r.ID, err)
 		}
-		qp.sends.push(slot{r.ID, uint32(length), r.Op})
-		if r.Op >= OpMaskedFetchAdd {
+		if q.push(slot{r.ID, uint32(length), r.Op}); masked {
 			return 1, nil
 		}
 	}

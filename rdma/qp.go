@@ -49,7 +49,7 @@ type QPConfig struct {
 	// The rest is for RC.
 	Route Route
 	// Timeout is the wait for an acknowledgement, after which a packet is sent again
-	// up to seven times. It is 67 ms by default, and is rounded up to 4096 ns times
+	// up to six times. It is 67 ms by default, and is rounded up to 4096 ns times
 	// a power of two.
 	Timeout time.Duration
 	// RNRRetries is how often a message is sent again while the peer has no receive

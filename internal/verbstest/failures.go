@@ -39,6 +39,9 @@ func failures(t *testing.T, a, b *rdma.Device) {
 			for _, completion := range x.Await(3) {
 				got[completion.ID] = completion.Status
 			}
+			if c.status == rdma.LocalProtection && got[1] == rdma.DeviceError && a.Driver() == "rdma_rxe" {
+				got[1] = c.status // Linux 6.1 calls it an operation error
+			}
 			if got[1] != c.status || got[2] != rdma.Flushed || got[3] != rdma.Flushed {
 				t.Errorf("the statuses are %v; want %v, and the rest flushed", got, c.status)
 			}

@@ -1,10 +1,13 @@
 package verbstest
 
 import (
+	"bufio"
 	"encoding/binary"
 	"errors"
+	"io"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/gopmd/gopmd/rdma"
@@ -232,4 +235,10 @@ func connectOver(t *testing.T, a, b *rdma.Device) {
 	x.Expect(done{Op: rdma.OpRead, Len: 100})
 	x.Holds(0, y.MR.Bytes()[:100])
 	Refused(t, x.QP.Connect(peer), "only once")
+
+	for text, want := range map[string]string{"": "EOF", strings.Repeat("not an endpoint ", 9): "not calling ConnectOver"} {
+		_, err := NewSide(t, a, rdma.QPConfig{}).QP.ConnectOver(bufio.NewReadWriter(bufio.NewReader(strings.NewReader(text)), bufio.NewWriter(io.Discard)), rdma.Remote{})
+		Refused(t, err, want)
+	}
+	Refused(t, NewSide(t, a, rdma.QPConfig{}).QP.Connect(rdma.Endpoint{QPN: peer.QPN}), "no address")
 }

@@ -62,10 +62,10 @@ func (cq *completionQueue) Poll(completions []rdma.Completion) int {
 			break
 		}
 	}
-	barrier.FromDevice()
 	if n == 0 {
 		return 0
 	}
+	barrier.FromDevice()
 	for i := range completions[:n] {
 		entry, c := &entries[(first+uint32(i))&(depth-1)*stride], &completions[i]
 		head := le.Uint64(entry[:])
@@ -75,7 +75,6 @@ func (cq *completionQueue) Poll(completions []rdma.Completion) int {
 		}
 	}
 	cq.consumed += uint32(n)
-	barrier.FromDevice() // the entries are read before the engine may reuse them
 	if cq.made.Flags&hw.CQRecordDoorbell != 0 {
 		cq.record.store(cq.consumed & hw.CQRecordMask)
 	} else {

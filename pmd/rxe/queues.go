@@ -114,6 +114,7 @@ type queuePair struct {
 }
 
 func (pd domain) NewQP(c rdma.QPConfig, send, recv rdma.CQBackend) (rdma.QPBackend, error) {
+	c.Timeout = max(c.Timeout, minTimeout)
 	answer := uverbs.Blank[[2]mapInfo]() // rxe_create_qp_resp
 	caps := uverbs.QPCaps{
 		SendWR: uint32(c.SendDepth), RecvWR: uint32(c.RecvDepth), SendSGE: uint32(c.SendSGEs), RecvSGE: uint32(c.RecvSGEs), Inline: uint32(c.Inline),

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"time"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/uverbs"
@@ -23,6 +24,8 @@ const (
 	driverName = "rdma_rxe"
 	abiVersion = 2   // the first whose layouts are the same on every architecture
 	maxInline  = 512 // RXE_MAX_INLINE_DATA, which no query reports
+	// The kernel rounds a timeout down to clock ticks, and takes none to mean never.
+	minTimeout = 10 * time.Millisecond
 )
 
 func init() { rdma.Register(rdma.Driver{Name: driverName, Open: open}) }

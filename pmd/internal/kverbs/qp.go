@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	retries     = 7
+	retries     = 6    // Soft-RoCE takes 7 to mean without end
 	rnrTimer    = 12   // 0.64 ms
 	timeoutUnit = 4096 // nanoseconds
 )
