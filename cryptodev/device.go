@@ -59,15 +59,16 @@ func NewDevice(rt *eal.Runtime, driver, name string, config Config, open func(Se
 // closer closes a device's sessions along with its backend.
 type closer struct{ *Device }
 
-func (c closer) Stop() error { return c.backend.Stop() }
-
-func (c closer) Close() (err error) {
+// Stop does not leave the keys to Close, which an idle lease can put off for ever.
+func (c closer) Stop() error {
+	err := c.backend.Stop()
 	for s := range c.sessions {
-		err = errors.Join(err, c.destroy(s))
+		s.refuse()
 	}
-	c.retiring = nil
-	return errors.Join(err, c.backend.Close())
+	return errors.Join(err, c.retire())
 }
+
+func (c closer) Close() error { return errors.Join(c.retire(), c.backend.Close()) }
 
 // Name returns the device's name, such as "crypto_soft0" or "0000:03:00.0".
 func (d *Device) Name() string { return d.life.Name() }
@@ -89,8 +90,8 @@ func (d *Device) Capabilities() []Capability {
 
 // Close stops the device. Queue pairs that are still leased, even those in the
 // middle of a burst, stay safe to use: they take no more operations, and hand
-// back the unfinished ones as [Aborted]. Every session's key is wiped once the
-// last of them is released. Counters stay readable.
+// back the unfinished ones as [Aborted]. Every session's key is wiped as soon as no
+// operation is in flight. Counters stay readable.
 func (d *Device) Close() error { return d.life.Close() }
 
 // Stats is a reading of counters.

@@ -19,7 +19,7 @@ type queue struct {
 // QueuePair is a lease on a queue pair. One goroutine at a time may use it.
 type QueuePair struct {
 	*queue
-	flight *accel.Queue[Op] // nil once released
+	flight accel.Lease[Op]
 }
 
 // QueuePair leases the queue pair that has the worker's index. It is released
@@ -34,7 +34,7 @@ func (d *Device) QueuePair(w *eal.Worker) (*QueuePair, error) {
 
 // Lease leases a queue pair to the calling goroutine, which must release it.
 func (d *Device) Lease(index int) (*QueuePair, error) {
-	flight, err := d.life.Lease(index)
+	flight, err := d.life.Lease(index, func() accel.Engine { return d.queues[index].engine }, abandon)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func (d *Device) Lease(index int) (*QueuePair, error) {
 // Operations in flight together may run at once, so one must not write what
 // another reads or writes.
 func (qp *QueuePair) Enqueue(ops []*Op) int {
-	if qp.flight == nil || qp.flight.State() != accel.Running {
+	if qp.Err() != nil {
 		return 0
 	}
 	if ops = qp.flight.Push(ops); len(ops) == 0 {
@@ -65,22 +65,11 @@ func (qp *QueuePair) Enqueue(ops []*Op) int {
 // Dequeue stores finished operations in a prefix of ops, in the order in which
 // they were enqueued, and returns its length. It does not wait for any.
 func (qp *QueuePair) Dequeue(ops []*Op) int {
-	flight := qp.flight
-	if flight == nil {
+	if qp.flight.Queue == nil {
 		return 0
 	}
-	n := 0
-	if flight.Len() > 0 {
-		switch flight.State() {
-		case accel.Running:
-			qp.engine.Poll()
-		case accel.Stopping: // the device may still be writing
-		case accel.Stopped:
-			qp.abort()
-		}
-		n = qp.collect(ops[:min(len(ops), flight.Len())])
-	}
-	if at := qp.retireAt.Load(); at != 0 && flight.Popped() >= at && qp.retireAt.CompareAndSwap(at, 0) {
+	n := qp.collect(ops[:min(len(ops), qp.flight.Poll())])
+	if at := qp.retireAt.Load(); at != 0 && qp.flight.Popped() >= at && qp.retireAt.CompareAndSwap(at, 0) {
 		go qp.device.retireAndLog() // it may wait for firmware, which a worker should not
 	}
 	return n
@@ -125,44 +114,22 @@ func (qp *QueuePair) failed(op *Op) {
 	}
 }
 
-func (qp *QueuePair) abort() {
-	qp.engine.Abort()
-	for i := range qp.flight.Len() {
-		if op := qp.flight.At(i); op.Status == Pending {
-			op.Status = Aborted
-		}
+func abandon(op *Op) {
+	if op.Status == Pending {
+		op.Status = Aborted
 	}
 }
 
 // InFlight returns how many operations have been enqueued and not dequeued.
-func (qp *QueuePair) InFlight() int {
-	if qp.flight == nil {
-		return 0
-	}
-	return qp.flight.Len()
-}
+func (qp *QueuePair) InFlight() int { return qp.flight.InFlight() }
 
-// Err returns nil while the queue pair takes operations, and then an error that
-// wraps ErrClosed.
-func (qp *QueuePair) Err() error {
-	if qp.flight == nil || qp.flight.State() != accel.Running {
-		return ErrClosed
-	}
-	return nil
-}
+// Err returns nil while the queue pair takes operations, and then [ErrClosed].
+func (qp *QueuePair) Err() error { return qp.flight.Err() }
 
 // Release ends the lease. Operations still in flight are the caller's again,
 // as if dequeued, and the unfinished ones are [Aborted]. Free their buffers only
 // after this. It may be called more than once.
 func (qp *QueuePair) Release() {
-	if qp.flight == nil {
-		return
-	}
-	if n := qp.flight.Len(); n > 0 {
-		qp.abort()
-		qp.collect(make([]*Op, n))
-	}
+	qp.flight.Release(qp.collect)
 	qp.device.retireAndLog()
-	qp.device.life.Release(qp.flight)
-	qp.flight = nil
 }

@@ -75,21 +75,26 @@ func (s *Session) Cipher() Cipher { return s.cipher }
 func (s *Session) Close() error {
 	d := s.device
 	err := d.life.Control(func() error {
-		if s.closed.Swap(true) {
-			return nil
-		}
-		// A queue counts its operations before it looks at their sessions, so any
-		// that saw this one open is within these counts.
-		for _, q := range d.life.Queues() {
-			s.lastUse = append(s.lastUse, q.Pushed())
-		}
-		d.retiring = append(d.retiring, s)
+		s.refuse()
 		return d.retire()
 	})
 	if errors.Is(err, ErrClosed) {
 		return nil // closing the device does it
 	}
 	return err
+}
+
+// refuse fails the session's later operations, and lines it up to be retired.
+func (s *Session) refuse() {
+	if s.closed.Swap(true) {
+		return
+	}
+	// A queue counts its operations before it looks at their sessions, so any
+	// that saw this one open is within these counts.
+	for _, q := range s.device.life.Queues() {
+		s.lastUse = append(s.lastUse, q.Pushed())
+	}
+	s.device.retiring = append(s.device.retiring, s)
 }
 
 // retire destroys the closed sessions that no operation can be using, oldest
@@ -106,18 +111,10 @@ func (d *Device) retire() (err error) {
 			}
 		}
 		d.retiring = d.retiring[1:]
-		err = errors.Join(err, d.destroy(s))
+		delete(d.sessions, s)
+		err = errors.Join(err, s.cipher.Close())
 	}
 	return err
 }
 
-func (d *Device) retireAndLog() {
-	if err := d.life.Control(d.retire); err != nil && !errors.Is(err, ErrClosed) {
-		d.life.Log().Error().Err(err).Msg("closing a session after its last operation")
-	}
-}
-
-func (d *Device) destroy(s *Session) error {
-	delete(d.sessions, s)
-	return s.cipher.Close()
-}
+func (d *Device) retireAndLog() { d.life.Tidy("closing a session after its last operation", d.retire) }

@@ -9,7 +9,7 @@ import (
 type QueuePair struct {
 	device *Device
 	engine Engine
-	flight *accel.Queue[Op] // nil once released
+	flight accel.Lease[Op]
 }
 
 // QueuePair leases the queue pair that has the worker's index. It is released
@@ -24,7 +24,7 @@ func (d *Device) QueuePair(w *eal.Worker) (*QueuePair, error) {
 
 // Lease leases a queue pair to the calling goroutine, which must release it.
 func (d *Device) Lease(index int) (*QueuePair, error) {
-	flight, err := d.life.Lease(index)
+	flight, err := d.life.Lease(index, func() accel.Engine { return d.engines[index] }, abandon)
 	if err != nil {
 		return nil, err
 	}
@@ -53,18 +53,7 @@ func (qp *QueuePair) Enqueue(ops []*Op) int {
 // Dequeue stores finished operations in a prefix of ops, in the order in which
 // they were enqueued, and returns its length. It does not wait for any.
 func (qp *QueuePair) Dequeue(ops []*Op) int {
-	waiting := qp.InFlight()
-	if waiting == 0 {
-		return 0
-	}
-	switch qp.flight.State() {
-	case accel.Running:
-		qp.engine.Poll()
-	case accel.Stopping: // the device may still be reading
-	case accel.Stopped:
-		qp.abort()
-	}
-	return qp.collect(ops[:min(len(ops), waiting)])
+	return qp.collect(ops[:min(len(ops), qp.flight.Poll())])
 }
 
 func (qp *QueuePair) collect(ops []*Op) (n int) {
@@ -94,41 +83,19 @@ func (qp *QueuePair) collect(ops []*Op) (n int) {
 	return n
 }
 
-func (qp *QueuePair) abort() {
-	qp.engine.Abort()
-	for i := range qp.flight.Len() {
-		if op := qp.flight.At(i); op.Status == Pending {
-			op.Status = Aborted
-		}
+func abandon(op *Op) {
+	if op.Status == Pending {
+		op.Status = Aborted
 	}
 }
 
 // InFlight returns how many operations have been enqueued and not dequeued.
-func (qp *QueuePair) InFlight() int {
-	if qp.flight == nil {
-		return 0
-	}
-	return qp.flight.Len()
-}
+func (qp *QueuePair) InFlight() int { return qp.flight.InFlight() }
 
-// Err returns nil while the queue pair takes operations, and then ErrClosed.
-func (qp *QueuePair) Err() error {
-	if qp.flight == nil || qp.flight.State() != accel.Running {
-		return ErrClosed
-	}
-	return nil
-}
+// Err returns nil while the queue pair takes operations, and then [ErrClosed].
+func (qp *QueuePair) Err() error { return qp.flight.Err() }
 
 // Release ends the lease. Operations still in flight are the caller's again,
 // as if dequeued, and the unfinished ones are [Aborted]. Free their buffers only
 // after this. It may be called more than once.
-func (qp *QueuePair) Release() {
-	if n := qp.InFlight(); n > 0 {
-		qp.abort()
-		qp.collect(make([]*Op, n))
-	}
-	if qp.flight != nil {
-		qp.device.life.Release(qp.flight)
-		qp.flight = nil
-	}
-}
+func (qp *QueuePair) Release() { qp.flight.Release(qp.collect) }

@@ -116,9 +116,6 @@ func (d *Device[Op]) attach(rt *eal.Runtime, driver string) (err error) {
 // Name returns the device's name.
 func (d *Device[Op]) Name() string { return d.name }
 
-// Log returns the driver's logger.
-func (d *Device[Op]) Log() *zerolog.Logger { return &d.log }
-
 // Queues returns every queue, leased or not. The caller must not change the slice.
 func (d *Device[Op]) Queues() []*Queue[Op] { return d.queues }
 
@@ -133,39 +130,21 @@ func (d *Device[Op]) Control(f func() error) error {
 	return d.named(f())
 }
 
+// Tidy is Control for work that nobody waits for. It calls f even if the device
+// is closed, and logs its error under what.
+func (d *Device[Op]) Tidy(what string, f func() error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := f(); err != nil {
+		d.log.Error().Err(err).Msg(what)
+	}
+}
+
 func (d *Device[Op]) named(err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", d.name, err)
-}
-
-// Lease gives a queue to one goroutine, until Release.
-func (d *Device[Op]) Lease(index int) (q *Queue[Op], err error) {
-	err = d.Control(func() error {
-		switch {
-		case index < 0 || index >= len(d.queues):
-			return fmt.Errorf("queue %d: the device has only %d; set Config.Queues to the number of workers, or use fewer (-l)", index, len(d.queues))
-		case d.queues[index].leased:
-			return fmt.Errorf("queue %d is already leased; a queue belongs to one goroutine at a time", index)
-		}
-		q = d.queues[index]
-		q.leased = true
-		d.leases++
-		return nil
-	})
-	return q, err
-}
-
-// Release ends a lease. The queue must have nothing in flight.
-func (d *Device[Op]) Release(q *Queue[Op]) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	q.leased = false
-	d.leases--
-	if err := d.freeIfUnused(); err != nil {
-		d.log.Error().Err(err).Msg("closing the device after its last queue")
-	}
 }
 
 // Close stops the device. What leased queues need is freed when the last of
@@ -183,15 +162,15 @@ func (d *Device[Op]) Close() error {
 	if d.driver == nil {
 		return nil
 	}
-	d.setState(Stopping)
+	d.setState(stopping)
 	err := d.driver.Stop()
-	d.setState(Stopped)
+	d.setState(stopped)
 	return d.named(errors.Join(err, d.freeIfUnused()))
 }
 
-func (d *Device[Op]) setState(s State) {
+func (d *Device[Op]) setState(s uint32) {
 	for _, q := range d.queues {
-		q.state.Store(uint32(s))
+		q.state.Store(s)
 	}
 }
 

@@ -8,14 +8,11 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 )
 
-// State is how far a device has got with closing.
-type State uint32
-
-// The states, in the order in which they come.
+// How far a device has got with closing.
 const (
-	Running  State = iota
-	Stopping       // take no more operations; the device may still write to those in flight
-	Stopped        // DMA has ended, so those in flight can be handed back
+	running  = iota
+	stopping // take no more operations; the device may still write to those in flight
+	stopped  // DMA has ended, so those in flight can be handed back
 )
 
 // Counters are a queue's totals. Each class says what it counts where.
@@ -37,9 +34,6 @@ type Queue[Op any] struct {
 	_      cpu.CacheLinePad
 }
 
-// State returns the device's state. Load it once per burst.
-func (q *Queue[Op]) State() State { return State(q.state.Load()) }
-
 // Push records as many of ops as there is room for, and returns those. It is a
 // full barrier: whoever changes something and then calls Pushed either sees
 // these operations or has its change seen by this goroutine.
@@ -53,9 +47,6 @@ func (q *Queue[Op]) Push(ops []*Op) []*Op {
 	}
 	return ops
 }
-
-// Len returns the number of operations in flight.
-func (q *Queue[Op]) Len() int { return int(q.pushed.Load() - q.popped) }
 
 // At returns the operation in flight that has i before it.
 func (q *Queue[Op]) At(i int) *Op { return q.ring[(int(q.popped)+i)&(len(q.ring)-1)] }

@@ -141,6 +141,22 @@ func TestDEKCache(t *testing.T) {
 	keys(0)
 }
 
+func TestClosingDestroysKeysDespiteALease(t *testing.T) {
+	for _, inFlight := range []int{0, 3} {
+		t.Run(fmt.Sprint(inFlight, " in flight"), func(t *testing.T) {
+			r := newRig(t, bf3).open()
+			ops := r.sectors(r.session(sectorKey), inFlight)
+			r.qp.Enqueue(ops)
+			must(0, r.device.Close())
+			if n := len(r.model.Objects(model.DEK)); n != min(inFlight, 1) {
+				t.Fatalf("%d DEKs after Close", n)
+			}
+			r.finish(ops, inFlight)
+			testenv.Eventually(t, "the DEK is gone", func() bool { return len(r.model.Objects(model.DEK)) == 0 })
+		})
+	}
+}
+
 func TestRecovery(t *testing.T) {
 	r := newRig(t, wrapped).open()
 	s := r.session(sectorKey)
