@@ -90,6 +90,29 @@ func TestBadOperationsFailAlone(t *testing.T) {
 	})
 }
 
+// Go's AES-GCM panics if the AAD is where it writes.
+func TestAADInsideTheOutput(t *testing.T) {
+	eachTarget(t, func(r *rig) {
+		opening := packetsKey
+		opening.Decrypt = true
+		seal, open := r.session(packetsKey), r.session(opening)
+		if seal == nil {
+			return // the device has no AES-GCM
+		}
+		op := r.sectors(seal, 1)[0]
+		op.AAD = op.Src.Bytes()[:32]
+		r.run(op)
+		op.Session, op.Dst = open, r.packet(sector)
+		op.AAD = op.Dst.Bytes()[:32]
+		r.run(op)
+		r.expect("good tag", op, cryptodev.OK, sector)
+
+		op.Tag[0]++
+		r.run(op)
+		r.expect("bad tag", op, cryptodev.AuthFailed, make([]byte, len(sector)))
+	})
+}
+
 func TestBadSessionsNameTheCauseAndNotTheKey(t *testing.T) {
 	eachTarget(t, func(r *rig) {
 		key := func(n int) []byte { return bytes.Repeat([]byte("Z"), n) }

@@ -39,7 +39,8 @@ func (g *gcm) Close() error {
 
 // run goes through scratch space, as Go wants the tag right after the ciphertext.
 func (g *gcm) run(e *engine, op *cryptodev.Op) cryptodev.Status {
-	sealed := e.room(op.Length + g.tagSize)
+	room := e.room(op.Length + g.tagSize + len(op.AAD))
+	sealed, aad := room[:op.Length+g.tagSize], room[op.Length+g.tagSize:]
 	text, tag := sealed[:op.Length], sealed[op.Length:]
 	if !g.decrypt {
 		plain, ok := span.Contiguous(op.Src, op.Offset, op.Length)
@@ -53,11 +54,12 @@ func (g *gcm) run(e *engine, op *cryptodev.Op) cryptodev.Status {
 	}
 	op.Src.CopyTo(text, op.Offset)
 	copy(tag, op.Tag[:])
+	copy(aad, op.AAD) // Open panics if it overlaps the output
 	plain, direct := span.Contiguous(op.Output(), op.Offset, op.Length)
 	if !direct {
 		plain = text
 	}
-	if _, err := g.aead.Open(plain[:0], op.IV[:nonceSize], sealed, op.AAD); err != nil {
+	if _, err := g.aead.Open(plain[:0], op.IV[:nonceSize], sealed, aad); err != nil {
 		return cryptodev.AuthFailed
 	}
 	if !direct {
