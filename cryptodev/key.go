@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"strings"
 	"unicode"
@@ -39,8 +38,8 @@ const (
 // matter. No error holds any of the file's contents.
 func ReadKeyFile(path string) (Key, error) {
 	file, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) && len(path) >= 32 && strings.Trim(path, hexDigits+"x: ") == "" {
-		return nil, errors.New("the key file's name looks like a key: put the key in a file, and name that")
+	if err != nil && looksLikeKey(path) {
+		return nil, fmt.Errorf("the key file's name looks like a key (%w): put the key in a file, and name that", errors.Unwrap(err))
 	}
 	if err != nil {
 		return nil, err
@@ -61,6 +60,10 @@ func ReadKeyFile(path string) (Key, error) {
 		return nil, err
 	}
 	return nil, fmt.Errorf("key file %q: %w; it should hold the key alone, in hexadecimal, as ASCII or UTF-8", path, err)
+}
+
+func looksLikeKey(path string) bool {
+	return len(path) >= 32 && strings.Trim(path, hexDigits+"xX: \t\r\n") == ""
 }
 
 // parseKey overwrites text.

@@ -34,6 +34,15 @@ func TestReadKeyFile(t *testing.T) {
 	}
 }
 
+func TestKeyGivenAsTheFileNameIsNotRepeated(t *testing.T) {
+	key := strings.Repeat("0badcafe", 8)
+	for _, name := range []string{key, key[1:], "0X" + key, key + "\r\n", key[:32] + "\n" + key[32:], strings.Repeat(key, 5)} {
+		if _, err := cryptodev.ReadKeyFile(name); err == nil || strings.Contains(err.Error(), "cafe") {
+			t.Errorf("%q: %v", name, err)
+		}
+	}
+}
+
 func TestKeyMarshalsAsItsLength(t *testing.T) {
 	if text, err := json.Marshal(cryptodev.Key("secret")); err != nil || string(text) != `"[6-byte key]"` {
 		t.Error(string(text), err)
