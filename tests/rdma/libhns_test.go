@@ -154,7 +154,10 @@ func compareWithLibhns(t *testing.T, libhns fake.Libhns, c fake.Config) {
 		}
 		ours := d.Take()
 		theirs := output.Next(len(ours))
-		moveFence(theirs[:shape.ExtOffset])
+		if !receive {
+			moveFence(theirs[:shape.ExtOffset])
+			wrapInline(theirs[shape.ExtOffset:], theirs[shape.RecvOffset:][:c.Inline])
+		}
 		for at := 0; at < len(ours); at += hns.WQESize {
 			if end := min(at+hns.WQESize, len(ours)); !bytes.Equal(ours[at:end], theirs[at:end]) {
 				t.Fatalf("%+v, after %d sends, at %d in %+v:\nours   %x\nlibhns %x", burst, sent, at, shape, ours[at:end], theirs[at:end])
@@ -163,7 +166,7 @@ func compareWithLibhns(t *testing.T, libhns fake.Libhns, c fake.Config) {
 	}
 }
 
-// moveFence removes the one difference. For a fence, rdma-core 44 sets the bit named
+// moveFence removes one of two differences. For a fence, rdma-core 44 sets the bit named
 // FENCE; since commit c4119911c it sets the one named SO, as we do.
 func moveFence(sendRing []byte) {
 	const oldFence hns.Field = 9<<16 | 9
@@ -173,6 +176,15 @@ func moveFence(sendRing []byte) {
 			hns.RCFence.Set(entry, 1)
 		}
 	}
+}
+
+// wrapInline removes the other. rdma-core 44 lets inline data run off the end of the
+// extended ring, into the receive ring; later versions wrap it, as we do.
+func wrapInline(extendedRing, spilled []byte) {
+	for i, b := range spilled {
+		extendedRing[i] |= b
+	}
+	clear(spilled)
 }
 
 // TestDirectWQE wants the ring's entry, with what hns_roce_write_dwqe adds to it.
