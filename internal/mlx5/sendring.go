@@ -81,6 +81,19 @@ func (r *SendRing) Ring() {
 	r.last = nil
 }
 
+// Submit is Post, RequestCompletion and Ring for a burst's only request, in less time.
+func (r *SendRing) Submit(op prm.WQEOpcode, segments int) {
+	ctrl := prm.View[prm.CtrlSeg](r.ring[r.offset(r.head, 0):])
+	first, second := uint32(r.head)<<8|uint32(op), r.number<<8|uint32(segments)
+	*ctrl = prm.CtrlSeg{Flags: prm.CtrlCompletion}
+	ctrl.OpmodIndexOpcode.Set(first)
+	ctrl.QPNSegments.Set(second)
+	r.head += uint16(Blocks(segments))
+	barrier.ToDevice()
+	r.record.Publish(uint32(r.head))
+	r.uar.Ring(prm.UARSendDoorbell, uint64(first)<<32|uint64(second))
+}
+
 // Complete frees the request with a completion's counter, and all before it. It
 // reports false, and frees nothing, if no such request is outstanding.
 func (r *SendRing) Complete(counter uint16) bool {

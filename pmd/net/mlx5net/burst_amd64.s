@@ -101,6 +101,16 @@ eight:
 	FETCH(5, R11)
 	FETCH(6, R13)
 
+	// The group after next. A prefetch past the ring's end does no harm.
+	PREFETCHT0 (16*64)(DX)
+	PREFETCHT0 (17*64)(DX)
+	PREFETCHT0 (18*64)(DX)
+	PREFETCHT0 (19*64)(DX)
+	PREFETCHT0 (20*64)(DX)
+	PREFETCHT0 (21*64)(DX)
+	PREFETCHT0 (22*64)(DX)
+	PREFETCHT0 (23*64)(DX)
+
 	// Loads stay in order, so the rest is read after the owner bits.
 	COLUMN(CQE_TAIL, X0, Y0)
 	VPSHUFB Y14, Y0, Y0

@@ -40,6 +40,7 @@ type limits struct {
 	tableSize   int
 	sendBlocks  int
 	segments    int // in a send request
+	plainBurst  int // packets that a multi-packet request points at; 0 if it copies them
 
 	checksum, insertVLAN, multiPacket  bool
 	tsoPayload                         int
@@ -52,7 +53,7 @@ func findLimits(adapter *mlx5.Device, o Options, config ethdev.Config) (l limits
 	general, eth := caps.Page(prm.CapTypeGeneral), caps.Page(prm.CapTypeEthernet)
 	l = limits{
 		descriptors: descriptors(config),
-		tableSize:   min(maxTableSize, 1<<prm.EthCapRSSTable.Get(eth)),
+		tableSize:   min(maxTableSize, 1<<prm.EthCapRSSTable.Get(eth), 1<<prm.CapLogMaxRQTSize.Get(general)),
 		segments:    min(maxRequestSegments, int(prm.CapMaxWQESizeSQ.Get(general))/prm.SegmentSize),
 		checksum:    prm.EthCapChecksum.Get(eth),
 		insertVLAN:  prm.EthCapWQEVLANInsert.Get(eth),
@@ -78,6 +79,9 @@ func findLimits(adapter *mlx5.Device, o Options, config ethdev.Config) (l limits
 	}
 	l.chooseInlining(o, config.TxQueues)
 	l.multiPacket = prm.EthCapEnhancedMultiPktSendWQE.Get(eth) && !o.NoMultiPacket && l.inlineMin == 0
+	if l.multiPacket && l.inlineShared == 0 {
+		l.plainBurst = l.segments - headerSegments
+	}
 	if l.sendBlocks = l.descriptors; l.inlineMax+l.inlineShared > 0 {
 		l.sendBlocks = min(4*l.descriptors, longest)
 	}

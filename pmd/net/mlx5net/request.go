@@ -50,10 +50,32 @@ func (s *sender) endShared() {
 	s.shared.segments = 0
 }
 
+// sendPlain is postRun for the start of a burst that fits one request, clear of
+// the rings' ends. If it takes the whole burst, as it mostly does, it has sent it too.
+func (s *sender) sendPlain(bufs []mbuf.Buf) int {
+	counter := s.ring.Head()
+	at, slot := int(counter)*segmentsPerBlock&(len(s.data)-1), int(s.head)&(len(s.held)-1)
+	request, held := s.data[at:], s.held[slot:]
+	if n := len(bufs); n == 0 || n > s.plainBurst || n > len(held) || n > s.vacant() ||
+		headerSegments+n > len(request) || headerSegments+n > s.ring.Free()*segmentsPerBlock {
+		return 0
+	}
+	pool, key := s.keys.Last()
+	n := gather(request[headerSegments:], held, bufs, pool, key)
+	if s.head += uint16(n); n < len(bufs) {
+		s.shared.segments, s.shared.checksums = headerSegments+n, 0
+		return n
+	}
+	request[1] = prm.DataSeg{} // an Ethernet segment that asks for nothing
+	s.spans[at/segmentsPerBlock], s.posted = span{s.posted, s.head}, s.head
+	s.ring.Submit(prm.WQEEnhancedMPSW, headerSegments+n)
+	return n
+}
+
 // postRun adds leading packets that need no work to a multi-packet request, and
 // returns their number.
 func (s *sender) postRun(bufs []mbuf.Buf) int {
-	if !s.multiPacket || s.inlineShared > 0 || bufs[0].Offloads() != 0 {
+	if s.plainBurst == 0 || bufs[0].Offloads() != 0 {
 		return 0
 	}
 	room := s.share(1, 0)

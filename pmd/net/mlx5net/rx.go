@@ -13,8 +13,9 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 )
 
-// refillShare of a ring may be empty before it is refilled, in one batch.
-const refillShare = 32
+// One part in so many of a ring may be empty before it is refilled. A queue that
+// has no time to spare does so in larger batches.
+const refillShare, busyRefillShare = 32, 8
 
 // receiver is a receive queue.
 type receiver struct {
@@ -77,7 +78,7 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 			n, bytes = n+1, bytes+b.Len()
 		}
 	}
-	if ring.waiting() < ring.size-ring.size/refillShare {
+	if empty := ring.size - ring.waiting(); empty*busyRefillShare >= ring.size || n < len(bufs) && empty*refillShare > ring.size {
 		ring.cq.Release() // first, so that a new entry always has room for its completion
 		if !ring.refill(q.Cache()) {
 			q.Count(ethdev.RxNoBuffer, 1)

@@ -96,7 +96,11 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		q.Refuse(ethdev.TxLinkDown)
 		return 0
 	}
-	n, before := 0, s.head
+	before := s.head
+	n := s.sendPlain(bufs)
+	if n == len(bufs) {
+		return n
+	}
 	for n < len(bufs) {
 		if run := s.postRun(bufs[n:]); run > 0 {
 			n += run
