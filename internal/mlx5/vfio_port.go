@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"errors"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -92,8 +93,17 @@ func (p vfioPort) SetUp(up bool) error {
 	if up {
 		prm.PAOSAdmin.Set(register, prm.PortUp)
 	}
-	return p.accessRegister(prm.RegPAOS, prm.RegWrite, register)
+	err := p.accessRegister(prm.RegPAOS, prm.RegWrite, register)
+	// The port is not a virtual function's to switch. Linux tries, and ignores the answer.
+	if refusal := new(*CommandError); errors.As(err, refusal) && slices.Contains(virtualFunctions, p.info.ID.Device) {
+		p.log.Debug().Err(err).Msg("cannot set the port's state")
+		return nil
+	}
+	return err
 }
+
+// virtualFunctions has the PCI device ids of those among IDs.
+var virtualFunctions = []uint16{0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e, 0xa2d3}
 
 // The speed in Mbit/s of each bit of PTYS's two sets of link modes.
 var (
