@@ -142,6 +142,22 @@ func TestOffloadsOfTheDeviceAreLeftToIt(t *testing.T) {
 	}
 }
 
+func TestTunnelsAreCutEvenForADeviceThatCuts(t *testing.T) {
+	const tunnelLen = tcpAt + 8 + 8 // with UDP and VXLAN
+	h, device := newHost(t), newFake()
+	device.info.Offloads = mbuf.OffloadChecksum | mbuf.OffloadSegmentation | mbuf.OffloadVLAN
+	_, tx := h.lease(h.open(device, ethdev.Config{}), 0)
+	inner := tcpFrame(0, 0, make([]byte, 300), false) // within the MTU
+	frame := slices.Concat(inner[:tcpAt], []byte{8: 8, 15: 0}, inner)
+	frame[ipAt+9] = byte(packet.ProtocolUDP)
+	b := pooltest.Packet(t, h.cache, frame)
+	b.SetUnfinishedChecksum(tunnelLen+tcpAt, 16)
+	b.SetSegmentSize(100)
+	if tx.Send([]mbuf.Buf{b}) != 1 || len(device.sent) != 3 || device.offloads != mbuf.OffloadChecksum {
+		t.Errorf("%d frames left, needing %#x", len(device.sent), device.offloads)
+	}
+}
+
 func TestImpossibleOffloadsAreCounted(t *testing.T) {
 	h := newHost(t)
 	port := h.open(newFake(), ethdev.Config{})

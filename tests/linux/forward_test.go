@@ -1,7 +1,6 @@
 package linux_test
 
 import (
-	"net"
 	"testing"
 	"time"
 
@@ -113,15 +112,7 @@ func TestNoWakeUpIsLost(t *testing.T) {
 	for _, c := range crossings {
 		t.Run(c.name, func(t *testing.T) {
 			line, f := c.start(t, "--idle=sleep")
-			var from, to *net.UDPConn
-			address := &net.UDPAddr{IP: net.ParseIP(netlab.RightIPv4), Port: 7000}
-			netlab.Must(t, line.Right.Do(func() (err error) {
-				to, err = net.ListenUDP("udp", address)
-				return err
-			}), line.Left.Do(func() (err error) {
-				from, err = net.DialUDP("udp", nil, address)
-				return err
-			}))
+			from, to := udpPair(t, line.Left, line.Right, netlab.RightIPv4, 7000)
 			defer from.Close()
 			defer to.Close()
 			netlab.Must(t, to.SetDeadline(time.Now().Add(testenv.Patience)))

@@ -194,3 +194,17 @@ func echoStream(t *testing.T, line netlab.Line, dial, listen string, dialer *net
 	}
 	return server.RemoteAddr()
 }
+
+// udpPair listens on an address of receiver, and dials it from sender. The caller closes both.
+func udpPair(t *testing.T, sender, receiver *netlab.Namespace, ip string, port int) (from, to *net.UDPConn) {
+	t.Helper()
+	address := &net.UDPAddr{IP: net.ParseIP(ip), Port: port}
+	netlab.Must(t, receiver.Do(func() (err error) {
+		to, err = net.ListenUDP("udp", address)
+		return err
+	}), sender.Do(func() (err error) {
+		from, err = net.DialUDP("udp", nil, address)
+		return err
+	}))
+	return from, to
+}

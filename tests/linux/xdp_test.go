@@ -2,7 +2,6 @@ package linux_test
 
 import (
 	"bytes"
-	"net"
 	"os/exec"
 	"slices"
 	"strings"
@@ -57,15 +56,7 @@ func TestXDPFilterLeavesTheRestToLinux(t *testing.T) {
 
 	// exchange returns what Linux's socket on a port gets first.
 	exchange := func(port int, datagrams ...[]byte) []byte {
-		var from, to *net.UDPConn
-		address := &net.UDPAddr{IP: net.ParseIP(middle), Port: port}
-		netlab.Must(t, line.Middle.Do(func() (err error) {
-			to, err = net.ListenUDP("udp", address)
-			return err
-		}), line.Left.Do(func() (err error) {
-			from, err = net.DialUDP("udp", nil, address)
-			return err
-		}))
+		from, to := udpPair(t, line.Left, line.Middle, middle, port)
 		defer from.Close()
 		defer to.Close()
 		for _, data := range datagrams {
