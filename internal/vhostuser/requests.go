@@ -114,7 +114,7 @@ func (s *session) setMemory(m Message) error {
 		return err
 	}
 	s.stopAll()
-	s.memory.unmap()
+	s.dropMemory()
 	s.memory = memory
 	return nil
 }

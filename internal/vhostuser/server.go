@@ -43,6 +43,14 @@ type Handler interface {
 	Link(down error)
 }
 
+// Pinner is a Handler that holds on to memory while no ring runs, as a device's
+// DMA mappings do. Each method is called with every ring stopped, just before
+// what it names is unmapped.
+type Pinner interface {
+	UnpinMemory()
+	UnpinLog()
+}
+
 // Ring is a virtqueue to serve.
 type Ring struct {
 	Index, Size int

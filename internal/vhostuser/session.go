@@ -120,7 +120,7 @@ func (s *session) end(cause error) {
 		replace(&r.call, -1)
 		replace(&r.fault, -1)
 	}
-	s.memory.unmap()
+	s.dropMemory()
 	s.dropLog()
 	if s.broken != nil {
 		cause = fmt.Errorf("%w; then %w", s.broken, cause)
@@ -135,7 +135,17 @@ func replace(fd *eventfd.FD, with int) {
 	*fd = eventfd.FD(with)
 }
 
+func (s *session) dropMemory() {
+	if p, ok := s.handler.(Pinner); ok {
+		p.UnpinMemory()
+	}
+	s.memory.unmap()
+}
+
 func (s *session) dropLog() {
+	if p, ok := s.handler.(Pinner); ok {
+		p.UnpinLog()
+	}
 	if s.log.Bytes != nil {
 		_ = s.log.Close() // it is mapped
 		s.log = shm.Mapping{}
@@ -208,8 +218,10 @@ func (s *session) stop(index int) {
 	}
 }
 
+// stopAll ends with the first receive ring, so that answers have somewhere to go
+// for as long as anything is sent.
 func (s *session) stopAll() {
-	for i := range s.rings {
+	for i := range slices.Backward(s.rings) {
 		s.stop(i)
 	}
 }

@@ -66,6 +66,7 @@ type function struct {
 	eqs       []*eq
 	senders   []*sendQueue
 	receivers []*rq
+	virtqs    []*virtq
 	rootTable *flowTable
 	port      port
 	regex     regexEngines

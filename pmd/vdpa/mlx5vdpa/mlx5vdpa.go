@@ -1,0 +1,123 @@
+// Package mlx5vdpa is the vDPA driver of ConnectX-6 and later and of BlueField,
+// vdpa_mlx5. Import it for its side effect, and call [vdpa.Open].
+//
+// It has run against a model only. docs/vdpa.md lists what is unconfirmed.
+package mlx5vdpa
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/vhostuser"
+	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/pmd/vdpa"
+)
+
+func init() { vdpa.Register(vdpa.Driver{Name: "vdpa_mlx5", PCI: mlx5.IDs(), Open: open}) }
+
+// device is a vdpa.Backend.
+type device struct {
+	adapter     *mlx5.Device
+	caps        *mlx5.VirtioCaps
+	uar         *mlx5.UAR
+	doorbell    *mlx5.VAR
+	domain, tis mlx5.Object
+	nullKey     uint32
+	parts       mlx5.Closers
+
+	memory   guestMemory
+	log      *mlx5.Key
+	steering steering
+	queues   []*queue        // by index; nil unless running
+	totals   []vdpa.Counters // of the runs that have ended
+	ownMTU   int             // the port's, if a guest's has replaced it
+}
+
+func open(rt *eal.Runtime, args *eal.DeviceArgs) (_ vdpa.Backend, err error) {
+	if err := args.Err(); err != nil {
+		return nil, err
+	}
+	adapter, err := mlx5.Open(rt, args.Name(), mlx5.ClassVDPA)
+	if err != nil {
+		return nil, err
+	}
+	d := &device{adapter: adapter, caps: adapter.Caps().Virtio, parts: mlx5.Closers{adapter}}
+	defer d.parts.CloseIfFailed(&err)
+	if err := d.prepare(); err != nil {
+		return nil, fmt.Errorf("%s: %w", args.Name(), err)
+	}
+	return d, nil
+}
+
+func (d *device) prepare() (err error) {
+	if d.caps == nil || !d.caps.Split || d.caps.MaxQueues < 2 {
+		return fmt.Errorf("virtio emulation: %w by this function; use a ConnectX-6 or later, or a BlueField", errors.ErrUnsupported)
+	}
+	d.queues, d.totals = make([]*queue, 2*d.MaxQueues()), make([]vdpa.Counters, 2*d.MaxQueues())
+	if d.nullKey, err = d.adapter.NullKey(); err != nil {
+		return err
+	}
+	if d.uar, err = d.adapter.NewUAR(); err != nil {
+		return err
+	}
+	d.parts.Push(d.uar)
+	if d.doorbell, err = d.adapter.NewVAR(); err != nil {
+		return err
+	}
+	d.parts.Push(d.doorbell)
+	if d.domain, err = d.adapter.NewTransportDomain(); err != nil {
+		return err
+	}
+	d.parts.Push(d.domain)
+	in := prm.CreateTISIn.Command(prm.OpCreateTIS, 0)
+	prm.TiscTransportDomain.Set(prm.CreateTISContext.In(in), d.domain.Number())
+	d.tis, err = d.create(&d.parts, in)
+	return err
+}
+
+// create makes an object that parts then owns.
+func (d *device) create(parts *mlx5.Closers, in []byte) (mlx5.Object, error) {
+	object, err := d.adapter.Create(in, nil)
+	if err == nil {
+		parts.Push(object)
+	}
+	return object, err
+}
+
+func (d *device) Features() uint64 {
+	features := virtio.AnyLayout | virtio.OrderPlatform | virtio.NetMultiQueue | virtio.NetGuestAnnounce | virtio.NetMTU | vhostuser.FeatureLogAll
+	for feature, offered := range map[virtio.Features]bool{
+		virtio.Version1: d.caps.Version1, virtio.NetChecksum: d.caps.TxChecksum, virtio.NetGuestChecksum: d.caps.RxChecksum,
+		virtio.NetHostTSO4: d.caps.TSOv4 && d.caps.TxChecksum, virtio.NetHostTSO6: d.caps.TSOv6 && d.caps.TxChecksum,
+	} {
+		if offered {
+			features |= feature
+		}
+	}
+	return uint64(features)
+}
+
+func (d *device) MaxQueues() int { return min(d.caps.MaxQueues, vhostuser.MaxRings) / 2 }
+
+// admitMTU raises the port's MTU to the guest's, until Close.
+func (d *device) admitMTU(mtu int) error {
+	if mtu == 0 {
+		return nil
+	}
+	current, largest, err := d.adapter.Port().MTU()
+	switch {
+	case err != nil || mtu <= current:
+		return err
+	case mtu > largest:
+		return fmt.Errorf("the guest's MTU is %d: give it %d at most", mtu, largest)
+	case d.ownMTU == 0:
+		d.ownMTU = current
+		d.parts.Push(mlx5.CloserFunc(func() error { return d.adapter.Port().SetMTU(d.ownMTU) }))
+	}
+	return d.adapter.Port().SetMTU(mtu)
+}
+
+func (d *device) Close() error { return d.parts.Close() }

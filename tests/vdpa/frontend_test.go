@@ -1,0 +1,169 @@
+package vdpa_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/eventfd"
+	"github.com/gopmd/gopmd/internal/mlx5/model"
+	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/testenv"
+	vu "github.com/gopmd/gopmd/internal/vhostuser"
+	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/pmd/vdpa"
+	_ "github.com/gopmd/gopmd/pmd/vdpa/mlx5vdpa"
+	"github.com/gopmd/gopmd/sim"
+)
+
+func must(t *testing.T, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// rig is a model that serves a socket.
+type rig struct {
+	*model.Model
+	device *vdpa.Device
+	socket string
+	idle   int // objects without a front end
+}
+
+func newRig(t *testing.T, config model.Config) *rig {
+	m, err := model.New(config)
+	dir, dirErr := os.MkdirTemp("", "vdpa") // short enough for a socket
+	must(t, err, dirErr)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	rt, slot := sim.Start(t, m)
+	r := &rig{Model: m, socket: filepath.Join(dir, "s")}
+	r.device, err = vdpa.Open(rt, slot.Address(), vdpa.Config{Socket: r.socket, Queues: 2})
+	must(t, err)
+	r.idle = len(m.Objects())
+	t.Cleanup(func() {
+		down := r.device.Err()
+		must(t, r.device.Close())
+		if faults, left := m.Errors(), append(m.Abandoned(), m.Objects()...); len(faults)+len(left) > 0 || t.Failed() {
+			t.Errorf("faults %q, leaks %v, state %v", faults, left, down)
+		}
+	})
+	return r
+}
+
+// The guest has its rings in one region, and its buffers in another past 4 GiB.
+const ringSize, half, high = 32, 1 << 19, 5 << 30
+
+type frontEnd struct {
+	t           *testing.T
+	conn        *net.UnixConn
+	fd, logFD   int
+	memory, log []byte
+	rings       [2]virtio.Split
+	kick, call  eventfd.FD
+	sent        uint16
+}
+
+func sharedFile(t *testing.T, size int) (int, []byte) {
+	fd, err := unix.MemfdCreate("guest", unix.MFD_CLOEXEC)
+	must(t, err, unix.Ftruncate(fd, int64(size)))
+	m, err := shm.Map(fd, 0, uint64(size))
+	must(t, err)
+	t.Cleanup(func() { must(t, m.Close(), unix.Close(fd)) })
+	return fd, m.Bytes
+}
+
+func newFrontEnd(t *testing.T) *frontEnd {
+	f := &frontEnd{t: t}
+	f.fd, f.memory = sharedFile(t, 2*half)
+	f.logFD, f.log = sharedFile(t, (high+half)>>15)
+	for i := range f.rings {
+		area := f.memory[i<<14:]
+		f.rings[i], _ = virtio.NewSplit(ringSize, area, area[4096:], area[8192:])
+	}
+	var errs [2]error
+	f.kick, errs[0] = eventfd.New()
+	f.call, errs[1] = eventfd.New()
+	must(t, errs[:]...)
+	t.Cleanup(func() { f.kick.Close(); f.call.Close() })
+	return f
+}
+
+func (f *frontEnd) ask(m vu.Message) vu.Message {
+	m.Flags = vu.FlagNeedReply
+	reply, err := vu.Call(f.conn, m)
+	must(f.t, err)
+	return reply
+}
+
+func (f *frontEnd) setMemory() {
+	f.ask(vu.MemTable([]vu.MemRegion{{Size: half}, {GuestAddr: high, Size: half, UserAddr: half, Offset: half}}, []int{f.fd, f.fd}))
+}
+
+func (f *frontEnd) connect(r *rig) {
+	var err error
+	f.conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: r.socket})
+	must(f.t, err)
+	f.ask(vu.U64(vu.SetProtocolFeatures, uint64(vu.ProtocolReplyAck|vu.ProtocolLog)))
+	f.ask(vu.U64(vu.SetFeatures, uint64(virtio.Version1|vu.FeatureLogAll)))
+	f.ask(vu.New(vu.SetLogBase, vu.LogArea{Size: uint64(len(f.log))}, f.logFD))
+	f.setMemory()
+	for i := range uint32(2) {
+		at := uint64(i) << 14
+		f.ask(vu.New(vu.SetVringNum, vu.VringState{Index: i, Num: ringSize}))
+		f.ask(vu.New(vu.SetVringAddr, vu.VringAddr{Index: i, Desc: at, Avail: at + 4096, Used: at + 8192}))
+		f.ask(vu.VringFile(vu.SetVringCall, int(i), int(f.call)))
+		f.ask(vu.VringFile(vu.SetVringKick, int(i), [2]int{-1, int(f.kick)}[i]))
+	}
+}
+
+func (f *frontEnd) leave(r *rig) {
+	must(f.t, f.conn.Close())
+	testenv.Eventually(f.t, "the guest's objects to go", func() bool { return len(r.Objects()) == r.idle })
+}
+
+// buffer straddles two pages.
+func (f *frontEnd) buffer(ring int, n uint16) (offset int) {
+	return (ring*ringSize+int(n%ringSize))*8000 + 4000
+}
+
+func payload(n uint16) []byte { return bytes.Repeat(binary.BigEndian.AppendUint16(nil, n+1), 700) }
+
+// send offers n numbered frames, and buffers for their return.
+func (f *frontEnd) send(n int) {
+	for range n {
+		slot := f.sent % ringSize
+		copy(f.memory[half+f.buffer(1, slot)+12:], payload(f.sent))
+		f.sent++
+		for i, r := range f.rings {
+			r.Desc[slot] = virtio.SplitDesc{Addr: virtio.LE64(high + uint64(f.buffer(i, slot))), Len: virtio.LE32(1412), Flags: virtio.LE16(uint16(1-i) * virtio.DescWrite)}
+			r.AvailRing[slot] = virtio.LE16(slot)
+			barrier.StoreRelease16(&r.Avail.Index, virtio.LE16(f.sent))
+		}
+	}
+	f.kick.Signal()
+}
+
+func (f *frontEnd) used(ring int) uint16 {
+	return virtio.LE16(barrier.LoadAcquire16(&f.rings[ring].Used.Index))
+}
+
+// expect requires the last n frames to come back once each, in logged pages.
+func (f *frontEnd) expect(n uint16) {
+	testenv.Eventually(f.t, "the frames", func() bool { return f.used(0) == f.sent && f.used(1) == f.sent })
+	for i := f.sent - n; i != f.sent; i++ {
+		at := f.buffer(0, i)
+		if !bytes.Equal(f.memory[half+at+12:][:1400], payload(i)) || !f.dirty(high+uint64(at)) || !f.dirty(high+uint64(at)+1411) {
+			f.t.Fatalf("frame %d is wrong, or not in the log", i)
+		}
+	}
+}
+
+func (f *frontEnd) dirty(addr uint64) bool { return f.log[addr>>15]>>(addr>>12%8)&1 != 0 }

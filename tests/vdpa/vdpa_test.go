@@ -1,0 +1,119 @@
+package vdpa_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/gopmd/gopmd/internal/guest"
+	"github.com/gopmd/gopmd/internal/mlx5/model"
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testpmd"
+	vu "github.com/gopmd/gopmd/internal/vhostuser"
+)
+
+func TestMigration(t *testing.T) {
+	rigs, f := [2]*rig{newRig(t, model.Config{Loopback: true}), newRig(t, model.Config{Profile: "ro-only", Loopback: true})}, newFrontEnd(t)
+	f.connect(rigs[0])
+	for i := range 50 {
+		clear(f.log)
+		f.send(20)
+		f.setMemory() // under traffic
+		f.expect(20)
+		f.send(20)
+		for _, ring := range []int{1, 0} {
+			base, err := vu.Decode[vu.VringState](f.ask(vu.New(vu.GetVringBase, vu.VringState{Index: uint32(ring)})))
+			if err != nil || base.Num != uint32(f.used(ring)) || !f.dirty(uint64(ring)<<14+8192) {
+				t.Fatalf("ring %d stopped at %d, not %d, or is not in the log: %v", ring, base.Num, f.used(ring), err)
+			}
+		}
+		f.leave(rigs[i%2])
+		f.connect(rigs[1-i%2])
+		f.expect(20)
+	}
+	f.leave(rigs[0])
+}
+
+func TestEachCommandCanFail(t *testing.T) {
+	r, f := newRig(t, model.Config{Profile: "ro-only", Loopback: true}), newFrontEnd(t)
+	for n := 1; ; n++ {
+		finish := r.FailCommand(model.CommandFault{Nth: n})
+		f.connect(r)
+		struck, err := finish(), r.device.Err()
+		if f.leave(r); (struck == 0) != (err == nil) {
+			t.Fatalf("failing %v gave: %v", struck, err)
+		}
+		if struck == 0 {
+			return
+		}
+	}
+}
+
+func TestOrdering(t *testing.T) {
+	for bits := range 32 {
+		o := model.Ordering{Write: bits&1 != 0, Read: bits&2 != 0, PCIRead: bits&4 != 0, ReadAfterWrite: bits&8 != 0, RelaxedOnly: bits&16 != 0}
+		if o.RelaxedOnly && !o.Write {
+			continue // such a function does not open
+		}
+		t.Run(fmt.Sprint(bits), func(t *testing.T) {
+			r, f := newRig(t, model.Config{Ordering: &o}), newFrontEnd(t)
+			f.connect(r)
+			defer f.leave(r)
+			var got [][3]bool
+			for _, key := range r.Objects(model.Mkey) {
+				if c := key.Context; prm.MkcAccessMode.Get(c) >= prm.AccessModeKLM {
+					got = append(got, [3]bool{prm.MkcRelaxedOrderingWrite.Get(c), prm.MkcRelaxedOrderingRead.Get(c), prm.MkcOrderReadAfterWrite.Get(c) == 1})
+				}
+			}
+			want := [3]bool{o.RelaxedOnly, o.RelaxedOnly && (o.Read || o.PCIRead), o.RelaxedOnly && o.ReadAfterWrite}
+			if len(got) != 2 || got[0] != want || got[1] != want {
+				t.Errorf("the guest's key and the log's have %v, want %v", got, want)
+			}
+		})
+	}
+}
+
+func TestVirtioUser(t *testing.T) {
+	r := newRig(t, model.Config{Profile: "ro-only", Loopback: true})
+	testpmd.Run(t, testpmd.Options{
+		Huge: true, EAL: []string{"--vdev", "net_virtio_user0,queues=2,path=" + r.socket},
+		Args: []string{"--forward-mode=io", "--port-topology=loop", "--rxq=2", "--txq=2", "--tx-first"},
+	})
+	testenv.Eventually(t, "a million frames to circle", func() bool {
+		c, err := r.device.Counters()
+		must(t, err)
+		return c[0].Completed+c[2].Completed >= 1e6
+	})
+}
+
+const guestScript = `
+mkfifo /made
+unshare -n sh -c 'echo > /made; exec sleep 600' &
+other="nsenter -t $! -n"
+read made < /made
+ip link set eth1 netns $!
+ip addr add 198.18.0.1/24 dev eth0
+ip link set eth0 up
+$other ip addr add 198.18.0.2/24 dev eth1
+$other ip link set eth1 up
+ping -c 3 -w 60 -A 198.18.0.2
+head -c 2000000 /dev/urandom > /data
+$other nc -l -p 9 -e sh -c 'cat > /copy' &
+listener=$!
+until $other netstat -ltn | grep -q ':9 '; do sleep 0.1; done
+nc 198.18.0.2 9 < /data
+wait $listener
+cmp /data /copy
+`
+
+func TestLinuxGuest(t *testing.T) {
+	a, b := newRig(t, model.Config{}), newRig(t, model.Config{Profile: "ro-only"})
+	model.Join(a.Model, b.Model)
+	var qemu []string
+	for i, r := range []*rig{a, b} {
+		qemu = append(qemu, "-chardev", fmt.Sprintf("socket,id=c%d,path=%s", i, r.socket),
+			"-netdev", fmt.Sprintf("vhost-user,id=n%d,chardev=c%[1]d,queues=2", i),
+			"-device", fmt.Sprintf("virtio-net-pci,netdev=n%d,mq=on,vectors=0,romfile=,disable-legacy=on", i))
+	}
+	guest.Run(t, guest.Config{CPUs: 2, SharedMemory: true, Modules: []string{"virtio_pci", "virtio_net"}, Args: qemu}, guestScript)
+}
