@@ -10,6 +10,8 @@ import (
 )
 
 // For the assembler.
+//
+//nolint:unused // swap_amd64.s reads them through go_asm.h
 const (
 	bufOffset     = bufabi.Offset
 	bufSegmentLen = bufabi.SegmentLen
