@@ -16,6 +16,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
+	"github.com/gopmd/gopmd/pmd/vdpa"
 	"github.com/gopmd/gopmd/rdma"
 	"github.com/gopmd/gopmd/regexdev"
 )
@@ -39,7 +40,7 @@ func infoCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		m := machine{CPU: cpu.Detect().Calibrated(barrier.Cycles), Hugepages: stocks, Drivers: slices.Concat(ethdev.Drivers(), cryptodev.Drivers(), regexdev.Drivers(), rdma.Drivers())}
+		m := machine{CPU: cpu.Detect().Calibrated(barrier.Cycles), Hugepages: stocks, Drivers: slices.Concat(ethdev.Drivers(), cryptodev.Drivers(), regexdev.Drivers(), rdma.Drivers(), vdpa.Drivers())}
 		if m.Adapters, err = queryAdapters(config); err != nil {
 			return err
 		}

@@ -20,4 +20,5 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/regex/mlx5regex"
 	_ "github.com/gopmd/gopmd/pmd/regex/softregex"
 	_ "github.com/gopmd/gopmd/pmd/rxe"
+	_ "github.com/gopmd/gopmd/pmd/vdpa/mlx5vdpa"
 )
