@@ -12,7 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/eventfd"
+	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/shm"
 	"github.com/gopmd/gopmd/internal/testenv"
@@ -38,12 +40,15 @@ type rig struct {
 	idle   int // objects without a front end
 }
 
-func newRig(t *testing.T, config model.Config) *rig {
+func newRig(t *testing.T, config model.Config) *rig { return newRigOn(t, config, cpu.Info{}) }
+
+func newRigOn(t *testing.T, config model.Config, processor cpu.Info) *rig {
 	m, err := model.New(config)
 	dir, dirErr := os.MkdirTemp("", "vdpa") // short enough for a socket
 	must(t, err, dirErr)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	rt, slot := sim.Start(t, m)
+	mlx5.Tune(rt, mlx5.Tuning{CPU: &processor})
 	r := &rig{Model: m, socket: filepath.Join(dir, "s")}
 	r.device, err = vdpa.Open(rt, slot.Address(), vdpa.Config{Socket: r.socket, Queues: 2})
 	must(t, err)

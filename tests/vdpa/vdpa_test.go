@@ -1,15 +1,22 @@
 package vdpa_test
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 
+	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/guest"
 	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/testpmd"
 	vu "github.com/gopmd/gopmd/internal/vhostuser"
+	"github.com/gopmd/gopmd/pmd/vdpa"
+	"github.com/gopmd/gopmd/sim"
 )
 
 func TestMigration(t *testing.T) {
@@ -49,41 +56,80 @@ func TestEachCommandCanFail(t *testing.T) {
 	}
 }
 
+func TestBadDescriptorStopsTheRings(t *testing.T) {
+	r, f := newRig(t, model.Config{}), newFrontEnd(t)
+	f.send(1)
+	f.rings[1].AvailRing[0] = 0xffff
+	f.connect(r)
+	testenv.Eventually(t, "the rings to stop", func() bool { return r.device.Err() != nil })
+	c, err := r.device.Counters()
+	if must(t, err); c[1].BadDescriptors != 1 || len(r.Errors()) != 1 {
+		t.Errorf("counters: %+v", c)
+	}
+	f.leave(r)
+}
+
 func TestOrdering(t *testing.T) {
-	for bits := range 32 {
+	for bits := range 64 {
 		o := model.Ordering{Write: bits&1 != 0, Read: bits&2 != 0, PCIRead: bits&4 != 0, ReadAfterWrite: bits&8 != 0, RelaxedOnly: bits&16 != 0}
-		if o.RelaxedOnly && !o.Write {
-			continue // such a function does not open
-		}
+		haswell := bits&32 != 0
 		t.Run(fmt.Sprint(bits), func(t *testing.T) {
-			r, f := newRig(t, model.Config{Ordering: &o}), newFrontEnd(t)
+			if o.RelaxedOnly && !o.Write {
+				m, err := model.New(model.Config{Ordering: &o})
+				must(t, err)
+				rt, slot := sim.Start(t, m)
+				if _, err := vdpa.Open(rt, slot.Address(), vdpa.Config{}); err == nil || !strings.Contains(err.Error(), "relaxed") {
+					t.Errorf("firmware that admits no key gave: %v", err)
+				}
+				return
+			}
+			r, f := newRigOn(t, model.Config{Ordering: &o}, cpu.Info{HaswellBroadwell: haswell}), newFrontEnd(t)
 			f.connect(r)
 			defer f.leave(r)
 			var got [][3]bool
 			for _, key := range r.Objects(model.Mkey) {
-				if c := key.Context; prm.MkcAccessMode.Get(c) >= prm.AccessModeKLM {
-					got = append(got, [3]bool{prm.MkcRelaxedOrderingWrite.Get(c), prm.MkcRelaxedOrderingRead.Get(c), prm.MkcOrderReadAfterWrite.Get(c) == 1})
-				}
+				c := key.Context
+				got = append(got, [3]bool{prm.MkcRelaxedOrderingWrite.Get(c), prm.MkcRelaxedOrderingRead.Get(c), prm.MkcOrderReadAfterWrite.Get(c) == 1})
 			}
 			want := [3]bool{o.RelaxedOnly, o.RelaxedOnly && (o.Read || o.PCIRead), o.RelaxedOnly && o.ReadAfterWrite}
-			if len(got) != 2 || got[0] != want || got[1] != want {
-				t.Errorf("the guest's key and the log's have %v, want %v", got, want)
+			plain := want
+			if !o.RelaxedOnly && !haswell {
+				plain = [3]bool{o.Write, o.Read || o.PCIRead}
+			}
+			// Two regions and the key over them, then the log and the key over that.
+			if all := [][3]bool{plain, plain, want, plain, want}; !slices.Equal(got, all) {
+				t.Errorf("the keys have %v, want %v", got, all)
 			}
 		})
 	}
 }
 
 func TestVirtioUser(t *testing.T) {
-	r := newRig(t, model.Config{Profile: "ro-only", Loopback: true})
+	r := newRig(t, model.Config{Profile: "ro-only"})
+	var first []byte // testpmd starts with copies of one frame, which then circle
+	var damaged atomic.Int64
+	r.SetPeer(func(frame []byte) {
+		if first == nil {
+			first = bytes.Clone(frame)
+		} else if !bytes.Equal(frame, first) {
+			damaged.Add(1)
+		}
+		r.Inject(frame)
+	})
 	testpmd.Run(t, testpmd.Options{
 		Huge: true, EAL: []string{"--vdev", "net_virtio_user0,queues=2,path=" + r.socket},
-		Args: []string{"--forward-mode=io", "--port-topology=loop", "--rxq=2", "--txq=2", "--tx-first"},
+		Args: []string{"--forward-mode=io", "--port-topology=loop", "--rxq=2", "--txq=2", "--tx-first", "--burst=100"},
 	})
-	testenv.Eventually(t, "a million frames to circle", func() bool {
-		c, err := r.device.Counters()
-		must(t, err)
-		return c[0].Completed+c[2].Completed >= 1e6
-	})
+	for goal := uint64(1e5); goal <= 1e6; goal += 1e5 {
+		testenv.Eventually(t, "frames to circle", func() bool {
+			c, err := r.device.Counters()
+			must(t, err)
+			return c[0].Completed+c[2].Completed >= goal
+		})
+	}
+	if n := damaged.Load(); n != 0 {
+		t.Errorf("%d frames were damaged", n)
+	}
 }
 
 const guestScript = `
