@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
@@ -58,6 +59,9 @@ func openVFIO(f *function) (backend, error) {
 		return nil, err
 	}
 	v := &vfioBackend{function: f, device: device, timeout: cmp.Or(f.tuning.CommandTimeout, defaultCommandTimeout)}
+	// A runtime that closes first stops DMA, after which firmware can answer nothing.
+	forget := f.rt.Memory().OnClose(func() error { _ = v.fail(eal.ErrClosed); return nil }) // vfio reports it
+	v.release.Push(CloserFunc(func() error { forget(); return nil }))
 	for _, step := range []func() error{
 		v.findFirmware, v.watchMemory, v.startCommands, v.enable, v.setISSI,
 		func() error { return v.giveStartPages(prm.PagesBoot) },

@@ -224,6 +224,20 @@ func TestAdapterFailures(t *testing.T) {
 	}
 }
 
+func TestClosingAfterTheRuntimeSendsNoCommand(t *testing.T) {
+	b := newBareModel(t, model.Config{})
+	d := b.open(t)
+	queues, err := loopbackQP(d)
+	testenv.Must(t, err)
+	if err := b.rt.Close(); err == nil {
+		t.Error("the runtime closed under an open device")
+	}
+	if err := d.Err(); !errors.Is(err, eal.ErrClosed) {
+		t.Fatalf("the device reports %v", err)
+	}
+	testenv.Must(t, errors.Join(queues.Close(), d.Close(), b.rt.Close()))
+}
+
 func TestRefusedDestructionKeepsTheRing(t *testing.T) {
 	b := newBareModel(t, model.Config{})
 	d := b.open(t)
