@@ -16,9 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/gopmd/gopmd/eal"
-	_ "github.com/gopmd/gopmd/pmd/hns"
-	_ "github.com/gopmd/gopmd/pmd/rdma/mlx5rdma"
-	_ "github.com/gopmd/gopmd/pmd/rxe"
+	_ "github.com/gopmd/gopmd/pmd/all" // the RDMA drivers, and ports for a model's cable
 	"github.com/gopmd/gopmd/rdma"
 	_ "github.com/gopmd/gopmd/sim/all" // for --sim
 )
