@@ -34,7 +34,7 @@ func (b Buf) Prepend(n int) []byte {
 	h.offset -= uint16(n)
 	h.segmentLen += uint16(n)
 	h.packetLen += uint32(n)
-	return bytesAt(h.room+uintptr(h.offset), n)
+	return h.span(h.offset, n)
 }
 
 // Append grows the last segment by n bytes and returns them, uninitialised. It
@@ -46,10 +46,10 @@ func (b Buf) Append(n int) []byte {
 	if uint(n) > uint(last.tailroom()) || !last.exclusive() {
 		return nil
 	}
-	end := last.room + uintptr(last.offset) + uintptr(last.segmentLen)
+	end := last.offset + last.segmentLen
 	last.segmentLen += uint16(n)
 	h.packetLen += uint32(n)
-	return bytesAt(end, n)
+	return last.span(end, n)
 }
 
 // TrimFront removes n bytes from the first segment. It reports false, and
@@ -143,6 +143,4 @@ func (b Buf) allExclusive() bool {
 // Private returns the application's bytes in this buffer, as reserved by
 // [PoolConfig.PrivateSize]. They are zero when the pool is made and are never
 // cleared, copied or cloned. Do not store Go pointers in them.
-func (b Buf) Private() []byte {
-	return bytesAt(b.addr+uintptr(headerSize), b.header().pool().privateSize)
-}
+func (b Buf) Private() []byte { return b.header().private() }

@@ -8,8 +8,8 @@ func (c *Cache) Write(b Buf, data []byte) bool {
 	last := head.lastSegment()
 	for fill := last.exclusive(); ; fill = true {
 		if fill {
-			end := last.room + uintptr(last.offset) + uintptr(last.segmentLen)
-			n := copy(bytesAt(end, last.tailroom()), data)
+			end := last.offset + last.segmentLen
+			n := copy(last.span(end, last.tailroom()), data)
 			last.segmentLen += uint16(n)
 			head.packetLen += uint32(n)
 			data = data[n:]

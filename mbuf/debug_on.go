@@ -62,7 +62,7 @@ const poisonByte = 0x6b
 
 var poisonBytes = bytes.Repeat([]byte{poisonByte}, maxRoom)
 
-func (h *header) ownRoom() []byte { return bytesAt(h.room, int(h.pool().template.roomSize)) }
+func (h *header) ownRoom() []byte { return h.span(0, int(h.pool().template.roomSize)) }
 
 func (h *header) poison() {
 	copy(h.ownRoom(), poisonBytes)

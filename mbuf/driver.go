@@ -25,7 +25,7 @@ func (b Buf) SetLen(n int) []byte {
 		panic("mbuf: SetLen beyond the buffer's room")
 	}
 	h.segmentLen, h.packetLen = uint16(n), uint32(n)
-	return bytesAt(h.room+uintptr(h.offset), n)
+	return h.span(h.offset, n)
 }
 
 // SetSpan says where in its room a device put the n bytes of a buffer of one

@@ -88,7 +88,7 @@ func (h *header) link(next *header) {
 }
 
 func (h *header) bytes() []byte {
-	return bytesAt(h.room+uintptr(h.offset), int(h.segmentLen))
+	return h.span(h.offset, int(h.segmentLen))
 }
 
 func (h *header) tailroom() int {

@@ -20,13 +20,23 @@ func (h *header) pool() *Pool { return (*Pool)(unsafe.Add(nil, h.owner&^stateMas
 
 func (p *Pool) address() uintptr { return uintptr(unsafe.Pointer(p)) }
 
+// span returns n bytes of the room. It loads the address as a pointer: one made
+// from an integer crashes Go 1.26's compiler when a caller copies an array to it.
+func (h *header) span(offset uint16, n int) []byte {
+	return bytesAt(unsafe.Add(*(*unsafe.Pointer)(unsafe.Pointer(&h.room)), offset), n)
+}
+
+func (h *header) private() []byte {
+	return bytesAt(unsafe.Add(unsafe.Pointer(h), headerSize), h.pool().privateSize)
+}
+
 // bytesAt is unsafe.Slice without the overflow and nil checks, which would be
 // paid for every packet.
-func bytesAt(addr uintptr, n int) []byte {
+func bytesAt(first unsafe.Pointer, n int) []byte {
 	s := struct {
 		data     unsafe.Pointer
 		len, cap int
-	}{unsafe.Add(nil, addr), n, n}
+	}{first, n, n}
 	return *(*[]byte)(unsafe.Pointer(&s))
 }
 

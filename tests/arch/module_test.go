@@ -6,6 +6,10 @@ import (
 	"testing"
 )
 
+func TestArraysCopyToAndFromBuffers(t *testing.T) {
+	forEach(t, all, func(t *testing.T, goarch string) { goTool(t, goarch, "build", "./tests/arch/testdata/arraycopy") })
+}
+
 func TestCorePackagesPass(t *testing.T) {
 	foreign := slices.DeleteFunc(slices.Clone(all), func(goarch string) bool { return goarch == runtime.GOARCH })
 	forEach(t, foreign, func(t *testing.T, goarch string) {
