@@ -3,10 +3,7 @@ package vdpa_test
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"net"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -25,16 +22,19 @@ import (
 	"github.com/gopmd/gopmd/sim"
 )
 
-func must(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
+var must = testenv.Must
+
+// onEachFirmware runs a test with ordinary firmware, and with relaxed-only.
+func onEachFirmware(t *testing.T, test func(t *testing.T, profile string)) {
+	for _, profile := range []string{"cx6dx", "ro-only"} {
+		t.Run(profile, func(t *testing.T) { test(t, profile) })
 	}
 }
 
 // rig is a model that serves a socket.
 type rig struct {
 	*model.Model
+	host   *sim.Host
 	device *vdpa.Device
 	socket string
 	idle   int // objects without a front end
@@ -44,12 +44,10 @@ func newRig(t *testing.T, config model.Config) *rig { return newRigOn(t, config,
 
 func newRigOn(t *testing.T, config model.Config, processor cpu.Info) *rig {
 	m, err := model.New(config)
-	dir, dirErr := os.MkdirTemp("", "vdpa") // short enough for a socket
-	must(t, err, dirErr)
-	t.Cleanup(func() { os.RemoveAll(dir) })
+	must(t, err)
 	rt, slot := sim.Start(t, m)
 	mlx5.Tune(rt, mlx5.Tuning{CPU: &processor})
-	r := &rig{Model: m, socket: filepath.Join(dir, "s")}
+	r := &rig{Model: m, host: slot.Host(), socket: testenv.SocketPath(t)}
 	r.device, err = vdpa.Open(rt, slot.Address(), vdpa.Config{Socket: r.socket, Queues: 2})
 	must(t, err)
 	r.idle = len(m.Objects())
@@ -71,8 +69,11 @@ type frontEnd struct {
 	conn        *net.UnixConn
 	fd, logFD   int
 	memory, log []byte
-	rings       [2]virtio.Split
-	kick, call  eventfd.FD
+	rings       [4]virtio.Split
+	kicks       [4]eventfd.FD
+	call        eventfd.FD
+	pairs       int  // that connect starts
+	polled      bool // the first ring has no kick descriptor
 	sent        uint16
 }
 
@@ -85,19 +86,22 @@ func sharedFile(t *testing.T, size int) (int, []byte) {
 	return fd, m.Bytes
 }
 
+func newEvent(t *testing.T) eventfd.FD {
+	fd, err := eventfd.New()
+	must(t, err)
+	t.Cleanup(fd.Close)
+	return fd
+}
+
 func newFrontEnd(t *testing.T) *frontEnd {
-	f := &frontEnd{t: t}
+	f := &frontEnd{t: t, pairs: 1, call: newEvent(t)}
 	f.fd, f.memory = sharedFile(t, 2*half)
 	f.logFD, f.log = sharedFile(t, (high+half)>>15)
 	for i := range f.rings {
 		area := f.memory[i<<14:]
 		f.rings[i], _ = virtio.NewSplit(ringSize, area, area[4096:], area[8192:])
+		f.kicks[i] = newEvent(t)
 	}
-	var errs [2]error
-	f.kick, errs[0] = eventfd.New()
-	f.call, errs[1] = eventfd.New()
-	must(t, errs[:]...)
-	t.Cleanup(func() { f.kick.Close(); f.call.Close() })
 	return f
 }
 
@@ -117,16 +121,24 @@ func (f *frontEnd) connect(r *rig) {
 	f.conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: r.socket})
 	must(f.t, err)
 	f.ask(vu.U64(vu.SetProtocolFeatures, uint64(vu.ProtocolReplyAck|vu.ProtocolLog)))
-	f.ask(vu.U64(vu.SetFeatures, uint64(virtio.Version1|vu.FeatureLogAll)))
+	f.ask(vu.U64(vu.SetFeatures, uint64(virtio.Version1|vu.FeatureLogAll|vu.FeatureProtocol)))
 	f.ask(vu.New(vu.SetLogBase, vu.LogArea{Size: uint64(len(f.log))}, f.logFD))
 	f.setMemory()
-	for i := range uint32(2) {
-		at := uint64(i) << 14
+	for i := range uint32(2 * f.pairs) {
+		at, kick := uint64(i)<<14, int(f.kicks[i])
+		if f.polled && i == 0 {
+			kick = -1
+		}
 		f.ask(vu.New(vu.SetVringNum, vu.VringState{Index: i, Num: ringSize}))
 		f.ask(vu.New(vu.SetVringAddr, vu.VringAddr{Index: i, Desc: at, Avail: at + 4096, Used: at + 8192}))
 		f.ask(vu.VringFile(vu.SetVringCall, int(i), int(f.call)))
-		f.ask(vu.VringFile(vu.SetVringKick, int(i), [2]int{-1, int(f.kick)}[i]))
+		f.ask(vu.VringFile(vu.SetVringKick, int(i), kick))
+		f.enable(i, 1)
 	}
+}
+
+func (f *frontEnd) enable(ring, on uint32) {
+	f.ask(vu.New(vu.SetVringEnable, vu.VringState{Index: ring, Num: on}))
 }
 
 func (f *frontEnd) leave(r *rig) {
@@ -147,13 +159,14 @@ func (f *frontEnd) send(n int) {
 		slot := f.sent % ringSize
 		copy(f.memory[half+f.buffer(1, slot)+12:], payload(f.sent))
 		f.sent++
-		for i, r := range f.rings {
+		for i, r := range f.rings[:2] {
 			r.Desc[slot] = virtio.SplitDesc{Addr: virtio.LE64(high + uint64(f.buffer(i, slot))), Len: virtio.LE32(1412), Flags: virtio.LE16(uint16(1-i) * virtio.DescWrite)}
 			r.AvailRing[slot] = virtio.LE16(slot)
 			barrier.StoreRelease16(&r.Avail.Index, virtio.LE16(f.sent))
 		}
 	}
-	f.kick.Signal()
+	f.kicks[0].Signal()
+	f.kicks[1].Signal()
 }
 
 func (f *frontEnd) used(ring int) uint16 {

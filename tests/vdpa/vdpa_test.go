@@ -2,7 +2,10 @@ package vdpa_test
 
 import (
 	"bytes"
+	"encoding/binary"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -10,17 +13,20 @@ import (
 
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/guest"
+	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/testpmd"
 	vu "github.com/gopmd/gopmd/internal/vhostuser"
+	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/vdpa"
 	"github.com/gopmd/gopmd/sim"
 )
 
 func TestMigration(t *testing.T) {
 	rigs, f := [2]*rig{newRig(t, model.Config{Loopback: true}), newRig(t, model.Config{Profile: "ro-only", Loopback: true})}, newFrontEnd(t)
+	f.polled = true
 	f.connect(rigs[0])
 	for i := range 50 {
 		clear(f.log)
@@ -52,6 +58,27 @@ func TestEachCommandCanFail(t *testing.T) {
 		}
 		if struck == 0 {
 			return
+		}
+	}
+}
+
+func TestEachCommandOfOpenCanFail(t *testing.T) {
+	m, err := model.New(model.Config{Profile: "ro-only"})
+	must(t, err)
+	rt, slot := sim.Start(t, m)
+	socket := testenv.SocketPath(t)
+	for n, struck := 1, prm.Opcode(1); struck != 0; n++ {
+		finish := m.FailCommand(model.CommandFault{Nth: n})
+		device, err := vdpa.Open(rt, slot.Address(), vdpa.Config{Socket: socket})
+		if struck = finish(); struck == 0 {
+			must(t, err)
+			must(t, device.Close())
+		} else if refusal, ok := errors.AsType[*mlx5.CommandError](err); !ok || refusal.Command != struck {
+			t.Fatalf("failing command %d, %v, gave: %v", n, struck, err)
+		}
+		_, err = os.Stat(socket)
+		if objects, leaks := append(m.Objects(), m.Abandoned()...), slot.Host().Leaks(); len(objects)+len(leaks) > 0 || err == nil {
+			t.Fatalf("failing %v left %v, %v or the socket", struck, objects, leaks)
 		}
 	}
 }
@@ -104,32 +131,54 @@ func TestOrdering(t *testing.T) {
 	}
 }
 
+// TestVirtioUser has testpmd return a million frames, no two alike. Each one that
+// comes back lets another in, so that the rings never overflow.
 func TestVirtioUser(t *testing.T) {
+	const frames, window = 1_000_000, 700
 	r := newRig(t, model.Config{Profile: "ro-only"})
-	var first []byte // testpmd starts with copies of one frame, which then circle
-	var damaged atomic.Int64
+	var returned, wrong atomic.Int64
+	seen, next, scratch := make([]bool, frames), uint32(window), make([]byte, maxNumbered)
 	r.SetPeer(func(frame []byte) {
-		if first == nil {
-			first = bytes.Clone(frame)
-		} else if !bytes.Equal(frame, first) {
-			damaged.Add(1)
+		if n := binary.BigEndian.Uint32(frame[len(frame)-4:]); n >= frames || seen[n] || !bytes.Equal(frame, numbered(scratch, n)) {
+			wrong.Add(1)
+		} else {
+			seen[n] = true
 		}
-		r.Inject(frame)
+		if next < frames {
+			r.Inject(numbered(scratch, next))
+			next++
+		}
+		returned.Add(1)
 	})
 	testpmd.Run(t, testpmd.Options{
-		Huge: true, EAL: []string{"--vdev", "net_virtio_user0,queues=2,path=" + r.socket},
-		Args: []string{"--forward-mode=io", "--port-topology=loop", "--rxq=2", "--txq=2", "--tx-first", "--burst=100"},
+		Huge: true, EAL: []string{"--vdev", "net_virtio_user0,queues=2,queue_size=2048,path=" + r.socket},
+		Args: []string{"--forward-mode=io", "--port-topology=loop", "--rxq=2", "--txq=2", "--rxd=2048", "--txd=2048", "--no-flush-rx"},
 	})
-	for goal := uint64(1e5); goal <= 1e6; goal += 1e5 {
-		testenv.Eventually(t, "frames to circle", func() bool {
-			c, err := r.device.Counters()
-			must(t, err)
-			return c[0].Completed+c[2].Completed >= goal
-		})
+	testenv.Eventually(t, "all four rings run", func() bool { return len(r.Objects(model.Virtq)) == 4 })
+	for n := range uint32(window) {
+		r.Inject(numbered(make([]byte, maxNumbered), n))
 	}
-	if n := damaged.Load(); n != 0 {
-		t.Errorf("%d frames were damaged", n)
+	for goal := int64(frames / 10); goal <= frames; goal += frames / 10 {
+		testenv.Eventually(t, "frames return", func() bool { return returned.Load() >= goal })
 	}
+	c, err := r.device.Counters()
+	if must(t, err); wrong.Load() != 0 || c[1].Completed+c[3].Completed != frames || min(c[1].Completed, c[3].Completed) < frames/4 {
+		t.Errorf("%d frames were damaged or repeated, and the counters are %+v", wrong.Load(), c)
+	}
+}
+
+const maxNumbered = 64 + 250
+
+// numbered builds in b a UDP frame whose length, flow and payload follow from n,
+// which ends it.
+func numbered(b []byte, n uint32) []byte {
+	b = b[:64+n%251]
+	rest := encodeFlow(b, 4, packet.ProtocolUDP, uint16(n))
+	for i := range rest {
+		rest[i] = byte(n) + byte(i)
+	}
+	binary.BigEndian.PutUint32(b[len(b)-4:], n)
+	return b
 }
 
 const guestScript = `

@@ -200,13 +200,17 @@ func (m *Model) kick(index uint32) {
 	}
 }
 
+func (m *Model) pollKick() {
+	if index := m.takeKick(); index != noKick {
+		m.kick(index)
+	}
+}
+
 func (m *Model) pollVirtqs() (worked bool) {
 	if len(m.virtqs) == 0 {
 		return false
 	}
-	if index := m.takeKick(); index != noKick {
-		m.kick(index)
-	}
+	m.pollKick()
 	for _, q := range m.virtqs {
 		if q.sends() && q.kicked && q.state() == prm.VirtqReady {
 			m.failVirtq(q, m.sendFromGuest(q))

@@ -139,6 +139,9 @@ func (m *Model) sendOffloaded(q *virtq, header, bytes []byte) error {
 
 // deliver drops a frame for which the guest has no buffer, or too small a one.
 func (q *virtq) deliver(m *Model, f *frame) {
+	if !q.kicked {
+		m.pollKick() // the doorbell may have rung before the frame came
+	}
 	if q.sends() {
 		m.complain("virtq %d is for sending, and an RQT lists it", q.index)
 	} else if q.kicked && q.state() == prm.VirtqReady {

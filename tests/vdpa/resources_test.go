@@ -1,0 +1,103 @@
+package vdpa_test
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/mlx5/model"
+	"github.com/gopmd/gopmd/internal/testenv"
+	vu "github.com/gopmd/gopmd/internal/vhostuser"
+)
+
+var (
+	// A relay polls four descriptors. The argument after that is its timeout.
+	sleepingRelay = regexp.MustCompile(fmt.Sprintf(`^%d \S+ 0x4 0x0 `, unix.SYS_PPOLL))
+	switchCounts  = regexp.MustCompile(`(?s)voluntary_ctxt_switches.*`)
+)
+
+// sleepingRelays returns, for each thread that is blocked in a relay without a
+// timeout, how often it has left the CPU.
+func sleepingRelays() map[string]string {
+	threads, _ := filepath.Glob("/proc/self/task/*")
+	found := map[string]string{}
+	for _, thread := range threads {
+		if call, _ := os.ReadFile(thread + "/syscall"); sleepingRelay.Match(call) {
+			status, _ := os.ReadFile(thread + "/status")
+			found[thread] = string(switchCounts.Find(status))
+		}
+	}
+	return found
+}
+
+func TestIdleRelaysSleep(t *testing.T) {
+	if _, err := os.ReadFile("/proc/self/syscall"); err != nil {
+		testenv.Missing(t, "needs a kernel that has /proc/self/syscall")
+	}
+	onEachFirmware(t, func(t *testing.T, profile string) {
+		r, f := newRig(t, model.Config{Profile: profile, Loopback: true}), newFrontEnd(t)
+		f.connect(r)
+		defer f.leave(r)
+		for range 3 {
+			testenv.Eventually(t, "both relays sleep through 100 queries", func() bool {
+				before := sleepingRelays()
+				f.call.Clear()
+				for range 100 {
+					_, err := r.device.Counters()
+					must(t, err)
+				}
+				return len(before) == 2 && maps.Equal(before, sleepingRelays()) && !f.call.Clear()
+			})
+			f.send(10)
+			f.expect(10)
+			testenv.Eventually(t, "the guest is interrupted", f.call.Clear)
+		}
+	})
+}
+
+type holdings struct{ descriptors, goroutines, mappings, vfio int }
+
+func (r *rig) holdings(t *testing.T) holdings {
+	fds, fdErr := os.ReadDir("/proc/self/fd")
+	mapped, err := os.ReadFile("/proc/self/maps")
+	must(t, fdErr, err)
+	return holdings{len(fds), runtime.NumGoroutine(), bytes.Count(mapped, []byte("/memfd:")), len(r.host.Leaks())}
+}
+
+// To a back end, a death is a socket that closes while the rings run.
+func TestFrontEndDeathsLeakNothing(t *testing.T) {
+	onEachFirmware(t, func(t *testing.T, profile string) {
+		r, f := newRig(t, model.Config{Profile: profile, Loopback: true}), newFrontEnd(t)
+		f.pairs = 2
+		f.connect(r) // the runtime keeps the memory that the first rings take
+		f.leave(r)
+		before := r.holdings(t)
+		for i := range 50 {
+			f.connect(r)
+			f.expect(min(f.sent, 20))
+			f.send(20)
+			switch i % 3 {
+			case 1: // before it reads an answer
+				must(t, vu.Write(f.conn, vu.New(vu.GetVringBase, vu.VringState{Index: 1})))
+			case 2: // in the middle of a request that has a descriptor
+				_, _, err := f.conn.WriteMsgUnix([]byte{1, 0, 0}, unix.UnixRights(f.fd), nil)
+				must(t, err)
+			}
+			f.leave(r)
+		}
+		var after holdings
+		defer func() { t.Logf("held %+v before, and %+v after", before, after) }()
+		testenv.Eventually(t, "all is given back", func() bool {
+			after = r.holdings(t)
+			return after.descriptors <= before.descriptors && after.goroutines <= before.goroutines &&
+				after.mappings <= before.mappings && after.vfio <= before.vfio
+		})
+	})
+}
