@@ -14,6 +14,12 @@ import (
 // takes a vhost_log_page of 0 so is unconfirmed.
 const logPageShift = 12
 
+// ReadKey fills b from an address under a key, as a virtq in that domain would.
+func (m *Model) ReadKey(pd, key uint32, address uint64, b []byte) (err error) {
+	m.do(func() { err = m.copyKey(key, address, b, localRead(pd)) })
+	return err
+}
+
 func (m *Model) readGuest(q *virtq, address uint64, b []byte) error {
 	return m.copyKey(q.key, address, b, localRead(q.pd))
 }

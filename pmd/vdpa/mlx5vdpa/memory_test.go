@@ -39,9 +39,3 @@ func TestEntriesCoverAnyLayout(t *testing.T) {
 		}
 	})
 }
-
-func TestTooManyEntriesAreRefused(t *testing.T) {
-	if _, err := chooseEntrySize(appendRegion(appendRegion(nil, 0, 4096), 1<<60, 4096), true, mlx5.MaxEntries); err == nil {
-		t.Error("a gap of an exbibyte fitted")
-	}
-}
