@@ -98,7 +98,7 @@ func TestLayoutsMatchLinux(t *testing.T) {
 	checkConstants(t, newer, "MLX5_", map[string]int64{
 		"CAP_ETHERNET_OFFLOADS": int64(prm.CapTypeEthernet), "CAP_ATOMIC": int64(prm.CapTypeAtomic),
 		"CAP_ROCE": int64(prm.CapTypeRoCE), "CAP_FLOW_TABLE": int64(prm.CapTypeFlowTable),
-		"CAP_VDPA_EMULATION": int64(prm.CapTypeVirtio), "CAP_CRYPTO": int64(prm.CapTypeCrypto),
+		"CAP_VDPA_EMULATION": int64(prm.CapTypeVirtio), "CAP_CRYPTO": int64(prm.CapTypeCrypto), "CAP_DEV_EVENT": int64(prm.CapTypeEvents),
 		"EVENT_TYPE_CQ_ERROR": int64(prm.EventCQError), "EVENT_TYPE_WQ_CATAS_ERROR": int64(prm.EventQueueFatal),
 		"EVENT_TYPE_PORT_CHANGE": int64(prm.EventPortChange), "EVENT_TYPE_CMD": int64(prm.EventCommand),
 		"EVENT_TYPE_PAGE_REQUEST": int64(prm.EventPageRequest), "EVENT_TYPE_OBJECT_CHANGE": int64(prm.EventObjectChange),

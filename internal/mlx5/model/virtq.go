@@ -76,6 +76,12 @@ func advertiseVirtqs(m *Model, c Capabilities) {
 		prm.VirtioCapUmem1A: 128, prm.VirtioCapUmem1B: 4096, prm.VirtioCapUmem2A: 32, prm.VirtioCapUmem2B: 8192,
 		prm.VirtioCapUmem3A: 8, prm.VirtioCapUmem3B: 64,
 	})
+	// Without this page Linux lets nobody subscribe to a virtq's changes.
+	events := c.Page(prm.CapTypeEvents)
+	prm.CapEvents.Set(c.general(), true)
+	be.PutUint64(prm.EventCapOfObjects.In(events),
+		1<<prm.EventObjectChange|1<<prm.EventCQError|1<<prm.EventQueueFatal|1<<prm.EventQueueInvalid|1<<prm.EventQueueAccess)
+	be.PutUint64(prm.EventCapOfFunction.In(events), 1<<prm.EventPortChange)
 }
 
 func (c *call) createVirtq() {

@@ -8,6 +8,7 @@ var (
 	CapLogRegexpScatterGatherSize    = Cap.only(DPDK).field("log_regexp_scatter_gather_size", 0x63, 5)
 	CapLogMaxSRQSize                 = Cap.field("log_max_srq_sz", 0x80, 8)
 	CapLogMaxQPSize                  = Cap.field("log_max_qp_sz", 0x88, 8)
+	CapEvents                        = Cap.flag("event_cap", 0x90)
 	CapLogMaxQP                      = Cap.field("log_max_qp", 0x9b, 5)
 	CapRegexpNumOfEngines            = Cap.only(DPDK).field("regexp_num_of_engines", 0xa4, 4)
 	CapLogMaxCQSize                  = Cap.field("log_max_cq_sz", 0xc8, 8)
@@ -133,6 +134,15 @@ var (
 	CryptoCapLogMMOMaxSize       = CryptoCap.field("log_crypto_mmo_max_size", 0x10a, 6)
 )
 
+// The events that users may subscribe to. Each is four 64-bit words, with a bit
+// for each EventType.
+var (
+	EventCap = layout("device_event_cap", 0x200)
+
+	EventCapOfObjects  = EventCap.part("user_affiliated_events", 0x0, 0x100)
+	EventCapOfFunction = EventCap.part("user_unaffiliated_events", 0x100, 0x100)
+)
+
 // Virtio emulation capabilities.
 var (
 	VirtioCap = layout("virtio_emulation_cap", 0x800)
@@ -215,6 +225,7 @@ const (
 	CapTypeFlowTable  CapType = 0x07
 	CapTypeVectorCalc CapType = 0x0b
 	CapTypeVirtio     CapType = 0x13
+	CapTypeEvents     CapType = 0x14
 	CapTypeCrypto     CapType = 0x1a
 )
 

@@ -13,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/vhostuser"
 	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/pmd/internal/mlx5netdev"
 	"github.com/gopmd/gopmd/pmd/vdpa"
 )
 
@@ -74,8 +75,14 @@ func (d *device) prepare() (err error) {
 	d.parts.Push(d.domain)
 	in := prm.CreateTISIn.Command(prm.OpCreateTIS, 0)
 	prm.TiscTransportDomain.Set(prm.CreateTISContext.In(in), d.domain.Number())
-	d.tis, err = d.create(&d.parts, in)
-	return err
+	if d.tis, err = d.create(&d.parts, in); err != nil {
+		return err
+	}
+	// Linux keeps the port down until somebody asks, and owns its MTU.
+	if err := d.adapter.ControlNetdev(mlx5netdev.Open); err != nil {
+		return err
+	}
+	return d.adapter.Port().SetUp(true)
 }
 
 // create makes an object that parts then owns.

@@ -1,0 +1,55 @@
+package mlx5_test
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/net/virtio"
+	"github.com/gopmd/gopmd/pmd/vdpa"
+	_ "github.com/gopmd/gopmd/pmd/vdpa/mlx5vdpa"
+)
+
+func init() { overUverbs("vdpa", (*uverbsGuest).checkVDPA) }
+
+// checkVDPA has our virtio-user driver stand in for a virtual machine.
+func (g *uverbsGuest) checkVDPA() {
+	const frames = 20
+	socket := testenv.SocketPath(g)
+	pool, err := mbuf.NewPool(g.rt.Memory(), mbuf.PoolConfig{Size: 2048})
+	g.keep(pool, err)
+	device, err := vdpa.Open(g.rt, g.address, vdpa.Config{Socket: socket, Queues: 1})
+	g.keep(device, err)
+	port, err := virtio.OpenUser(g.rt, virtio.UserOptions{Path: socket}, ethdev.Config{Pool: pool})
+	g.keep(port, err)
+	testenv.Eventually(g, "the rings run", func() bool {
+		err := device.Err()
+		if err != nil && strings.Contains(err.Error(), "is stopped") {
+			g.Fatal(err)
+		}
+		return err == nil && port.Link().Up
+	})
+	cache := pooltest.Cache(g, pool)
+	rx, rxErr := port.RxQueue(0, cache)
+	tx, err := port.TxQueue(0, cache)
+	g.must(rxErr, err)
+	defer rx.Release()
+	defer tx.Release()
+	for i := range frames {
+		frame := bytes.Repeat([]byte{byte(2 * i)}, 60+70*i)
+		burst := []mbuf.Buf{pooltest.Packet(g, cache, frame)}
+		tx.SendOrDrop(burst)
+		testenv.Eventually(g, "the frame returns", func() bool { return rx.Receive(burst) == 1 })
+		if !bytes.Equal(pooltest.Bytes(burst[0]), frame) {
+			g.Errorf("frame %d was damaged", i)
+		}
+		cache.Free(burst[0])
+	}
+	counters, err := device.Counters()
+	if g.must(err); counters[0].Completed != frames || counters[1].Completed != frames {
+		g.Errorf("the counters are %+v", counters)
+	}
+}
