@@ -131,12 +131,15 @@ func TestOrdering(t *testing.T) {
 	}
 }
 
+var virtioUserFrames uint32 = 1_000_000
+
 // TestVirtioUser has testpmd return a million frames, no two alike. Each one that
 // comes back lets another in, so that the rings never overflow.
 func TestVirtioUser(t *testing.T) {
-	const frames, window = 1_000_000, 700
+	const window = 700
+	frames := virtioUserFrames
 	r := newRig(t, model.Config{Profile: "ro-only"})
-	var returned, wrong atomic.Int64
+	var returned, wrong atomic.Uint32
 	seen, next, scratch := make([]bool, frames), uint32(window), make([]byte, maxNumbered)
 	r.SetPeer(func(frame []byte) {
 		if n := binary.BigEndian.Uint32(frame[len(frame)-4:]); n >= frames || seen[n] || !bytes.Equal(frame, numbered(scratch, n)) {
@@ -158,11 +161,11 @@ func TestVirtioUser(t *testing.T) {
 	for n := range uint32(window) {
 		r.Inject(numbered(make([]byte, maxNumbered), n))
 	}
-	for goal := int64(frames / 10); goal <= frames; goal += frames / 10 {
+	for goal := frames / 10; goal <= frames; goal += frames / 10 {
 		testenv.Eventually(t, "frames return", func() bool { return returned.Load() >= goal })
 	}
 	c, err := r.device.Counters()
-	if must(t, err); wrong.Load() != 0 || c[1].Completed+c[3].Completed != frames || min(c[1].Completed, c[3].Completed) < frames/4 {
+	if must(t, err); wrong.Load() != 0 || c[1].Completed+c[3].Completed != uint64(frames) || min(c[1].Completed, c[3].Completed) < uint64(frames/4) {
 		t.Errorf("%d frames were damaged or repeated, and the counters are %+v", wrong.Load(), c)
 	}
 }
