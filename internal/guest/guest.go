@@ -87,6 +87,9 @@ func Start(t testing.TB, config Config, script string) *Guest {
 
 func require(t testing.TB, config Config) (qemu string, k kernel) {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("booting a guest is slow; run without -short")
+	}
 	return testenv.Program(t, "qemu-system-x86_64", "qemu-system-x86"), findKernel(t, config.Kernel)
 }
 
