@@ -22,19 +22,19 @@ const (
 
 func init() {
 	register(suite{
-		name: "af_packet", order: 31,
+		name: "af_packet", order: 33,
 		rows: []row{{title: "AF_PACKET on veth, flowgen to macswap and back, both ends swapped", unit: "Mpps", wanted: "1.1x"}},
 		ours: vethRoundTrip(gopmd{}, afPacket), reference: vethRoundTrip(dpdk{}, afPacket),
 	}, suite{
-		name: "tcp", order: 32,
+		name: "tcp", order: 34,
 		rows: []row{{title: "TCP (iperf3) through an AF_PACKET forwarder", unit: "Gbit/s", against: "Linux bridge"}},
 		ours: tcpThrough(forwarder("net_af_packet")), reference: tcpThrough(bridge),
 	}, suite{
-		name: "idle-cpu", order: 33,
+		name: "idle-cpu", order: 35,
 		rows: []row{{title: "CPU used by an idle AF_PACKET port with --idle=sleep", unit: "%", against: "polling", wanted: "under 2%"}},
 		ours: idleCPU(afPacket, idleSleep), reference: idleCPU(afPacket),
 	}, suite{
-		name: "idle-load", order: 34,
+		name: "idle-load", order: 36,
 		rows: []row{{title: "AF_PACKET round trip, forwarder with --idle=sleep", unit: "Mpps", against: "polling", wanted: "0.97x"}},
 		ours: vethRoundTrip(gopmd{}, afPacket, idleSleep), reference: vethRoundTrip(gopmd{}, afPacket),
 	})
