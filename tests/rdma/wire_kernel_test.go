@@ -46,20 +46,20 @@ func newWireSide(t *testing.T, d *rdma.Device) (wireSide, string) {
 	own := wireEndpoints{s.rc.qp.Endpoint(), s.ud.qp.Endpoint()}
 	own.RC.Memory = s.rc.mr.Remote()
 	text, encodeErr := json.Marshal(own)
-	wireMust(t, err, encodeErr)
+	testenv.Must(t, err, encodeErr)
 	return s, string(text)
 }
 
 func (s wireSide) connect(text string) (peer wireEndpoints) {
-	wireMust(s.rc.t, json.Unmarshal([]byte(text), &peer))
-	wireMust(s.rc.t, s.rc.qp.Connect(peer.RC))
+	testenv.Must(s.rc.t, json.Unmarshal([]byte(text), &peer))
+	testenv.Must(s.rc.t, s.rc.qp.Connect(peer.RC))
 	return peer
 }
 
 func (s wireSide) act(peer wireEndpoints) {
 	s.rc.exercise(peer.RC.Memory)
 	ah, err := s.ud.pd.NewAH(rdma.AHConfig{Addr: peer.UD.Addr})
-	wireMust(s.ud.t, err)
+	testenv.Must(s.ud.t, err)
 	n := copy(s.ud.mr.Bytes()[4096:], "a datagram")
 	s.ud.do(rdma.Send{SGEs: s.ud.span(4096, n), Dest: rdma.Dest{AH: ah, QPN: peer.UD.QPN, QKey: peer.UD.QKey}})
 }
@@ -78,7 +78,7 @@ func (s wireSide) check(peer wireEndpoints) {
 func TestModelAgainstKernelRxe(t *testing.T) {
 	if guest.Inside() {
 		device, err := rdma.Open(wireRuntime(t, eal.Config{}), "rxe0", rdma.Config{})
-		wireMust(t, err)
+		testenv.Must(t, err)
 		side, own := newWireSide(t, device)
 		fmt.Println("endpoints", own, "end")
 		input := bufio.NewScanner(os.Stdin)
@@ -93,11 +93,11 @@ func TestModelAgainstKernelRxe(t *testing.T) {
 	device, tap := wireHNS(t, 1, false)
 	testenv.Program(t, "rdma", "iproute2")
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	wireMust(t, err)
+	testenv.Must(t, err)
 	ours, theirs := os.NewFile(uintptr(fds[0]), "wire"), os.NewFile(uintptr(fds[1]), "wire")
 	defer theirs.Close()
 	wire, err := net.FileConn(ours)
-	wireMust(t, err, ours.Close())
+	testenv.Must(t, err, ours.Close())
 	defer wire.Close()
 	// QEMU's stream back end puts a big-endian length before each frame.
 	tap.run(t, func(frame []byte) {
@@ -135,20 +135,20 @@ func TestRDS(t *testing.T) {
 		return
 	}
 	results, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	wireMust(t, err)
+	testenv.Must(t, err)
 	local := uint64(shm.Addr(results))
 	open := func(port uint16, transport rds.Transport) (*rds.Conn, netip.AddrPort) {
 		address := netip.AddrPortFrom(netip.MustParseAddr("192.0.2.2"), port)
 		c, err := rds.Listen(address, transport)
-		wireMust(t, err)
-		t.Cleanup(func() { wireMust(t, c.Close()) })
-		wireMust(t, c.SetDeadline(time.Now().Add(testenv.Patience)))
+		testenv.Must(t, err)
+		t.Cleanup(func() { testenv.Must(t, c.Close()) })
+		testenv.Must(t, c.SetDeadline(time.Now().Add(testenv.Patience)))
 		return c, address
 	}
 	for i, transport := range []rds.Transport{rds.TCP, rds.InfiniBand} {
 		a, from := open(uint16(4000+2*i), transport)
 		b, to := open(uint16(4001+2*i), transport)
-		wireMust(t, a.Send(to, []byte("hello")))
+		testenv.Must(t, a.Send(to, []byte("hello")))
 		buffer := make([]byte, 16)
 		if m, err := b.Receive(buffer); err != nil || m.From != from || string(buffer[:m.Len]) != "hello" {
 			t.Errorf("transport %d delivered %q as %+v, %v", transport, buffer, m, err)
@@ -159,7 +159,7 @@ func TestRDS(t *testing.T) {
 				t.Errorf("transport %d answered %v with %v", transport, op, err)
 			}
 		}
-		wireMust(t, a.SetDeadline(time.Now().Add(300*time.Millisecond)))
+		testenv.Must(t, a.SetDeadline(time.Now().Add(300*time.Millisecond)))
 		if m, err := a.Receive(buffer); !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("transport %d notified %+v, %v", transport, m, err)
 		}
@@ -167,12 +167,12 @@ func TestRDS(t *testing.T) {
 
 	// What the package refuses to encode, the kernel refuses too.
 	good, err := rds.Atomic{Op: rdma.OpFetchAdd, Local: local}.AppendControl(nil)
-	wireMust(t, err)
+	testenv.Must(t, err)
 	fd, err := unix.Socket(unix.AF_RDS, unix.SOCK_SEQPACKET, 0)
-	wireMust(t, err)
+	testenv.Must(t, err)
 	defer unix.Close(fd)
 	self := &unix.SockaddrInet4{Addr: [4]byte{192, 0, 2, 2}, Port: 4100}
-	wireMust(t, unix.Bind(fd, self))
+	testenv.Must(t, unix.Bind(fd, self))
 	short, misaligned, unknown := slices.Clone(good[:len(good)-8]), slices.Clone(good), slices.Clone(good)
 	short[0] -= 8
 	misaligned[unix.SizeofCmsghdr+8]++

@@ -2,7 +2,6 @@ package rdma_test
 
 import (
 	"context"
-	"errors"
 	"net/netip"
 	"runtime"
 	"sync"
@@ -23,18 +22,11 @@ import (
 	"github.com/gopmd/gopmd/sim/hnssim"
 )
 
-func wireMust(t testing.TB, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func wireRuntime(t testing.TB, config eal.Config) *eal.Runtime {
 	config.Memory.Policy = hugepage.Never
 	rt, err := eal.Init(config)
-	wireMust(t, err)
-	t.Cleanup(func() { wireMust(t, rt.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
 	return rt
 }
 
@@ -53,20 +45,20 @@ func wireHNS(t *testing.T, host byte, hip08 bool) (*rdma.Device, *wireTap) {
 	}
 	pool := pooltest.New(t, mbuf.PoolConfig{Size: 4096})
 	near, far, err := ringnet.OpenPair(wireRuntime(t, eal.Config{}), ringnet.Options{}, ringnet.Options{}, ethdev.Config{Pool: pool, MTU: 1500})
-	wireMust(t, err)
+	testenv.Must(t, err)
 	tap := &wireTap{arriving: make(chan []byte, 4096), cache: pooltest.Cache(t, pool)}
 	tap.rx, err = far.RxQueue(0, tap.cache)
-	wireMust(t, err)
+	testenv.Must(t, err)
 	tap.tx, err = far.TxQueue(0, tap.cache)
-	wireMust(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(func() { tap.rx.Release(); tap.tx.Release() })
 
 	machine := sim.New(sim.Config{})
-	t.Cleanup(func() { wireMust(t, machine.Close()) })
+	t.Cleanup(func() { testenv.Must(t, machine.Close()) })
 	model, err := hnssim.Attach(machine, hnssim.Config{HIP08: hip08, IP: netip.AddrFrom4([4]byte{192, 0, 2, host}), Port: near})
-	wireMust(t, err)
+	testenv.Must(t, err)
 	device, err := rdma.Open(wireRuntime(t, eal.Config{Host: machine}), model.Address(), rdma.Config{})
-	wireMust(t, err)
+	testenv.Must(t, err)
 	return device, tap
 }
 
@@ -114,9 +106,9 @@ type wireEnd struct {
 
 func newWireEnd(t *testing.T, d *rdma.Device, config rdma.QPConfig) (e wireEnd) {
 	pd, err := d.NewPD()
-	wireMust(t, err)
+	testenv.Must(t, err)
 	mr, err := pd.Alloc(1<<20, rdma.FullAccess)
-	wireMust(t, err)
+	testenv.Must(t, err)
 	return wireEnd{t: t, pd: pd, mr: mr}.withQP(config)
 }
 
@@ -124,15 +116,15 @@ func newWireEnd(t *testing.T, d *rdma.Device, config rdma.QPConfig) (e wireEnd) 
 func (e wireEnd) withQP(config rdma.QPConfig) wireEnd {
 	var err error
 	e.cq, err = e.pd.Device().NewCQ(0)
-	wireMust(e.t, err)
+	testenv.Must(e.t, err)
 	config.SendCQ = e.cq
 	e.qp, err = e.pd.NewQP(config)
-	wireMust(e.t, err)
+	testenv.Must(e.t, err)
 	return e
 }
 
 func (e wireEnd) join(peer wireEnd) {
-	wireMust(e.t, e.qp.Connect(peer.qp.Endpoint()), peer.qp.Connect(e.qp.Endpoint()))
+	testenv.Must(e.t, e.qp.Connect(peer.qp.Endpoint()), peer.qp.Connect(e.qp.Endpoint()))
 }
 
 // await posts the requests as room allows, and returns n completions, or fewer

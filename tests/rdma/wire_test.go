@@ -42,7 +42,7 @@ func wirePattern(round int) []byte {
 func (e wireEnd) postReceives() {
 	for round := range wireRounds {
 		_, err := e.qp.PostRecv([]rdma.Recv{{ID: uint64(round), SGEs: e.span((4*round+2)*wireStride, wireStride)}})
-		wireMust(e.t, err)
+		testenv.Must(e.t, err)
 	}
 }
 
@@ -138,7 +138,7 @@ func TestTsharkDecodesOurFrames(t *testing.T) {
 	var mu sync.Mutex
 	var capture bytes.Buffer
 	writer := pcapgo.NewWriter(&capture)
-	wireMust(t, writer.WriteFileHeader(1<<16, layers.LinkTypeEthernet))
+	testenv.Must(t, writer.WriteFileHeader(1<<16, layers.LinkTypeEthernet))
 	record := func(to *wireTap) func([]byte) {
 		return func(frame []byte) {
 			mu.Lock()
@@ -169,14 +169,14 @@ func TestTsharkDecodesOurFrames(t *testing.T) {
 	mu.Lock()
 	err := os.WriteFile(file, capture.Bytes(), 0o600)
 	mu.Unlock()
-	wireMust(t, err)
+	testenv.Must(t, err)
 
 	args := []string{"-n", "-r", file, "-Y", "infiniband", "-T", "fields", "-E", "occurrence=f"}
 	for field := range strings.FieldsSeq("bth.opcode bth.destqp bth.padcnt reth.dmalen immdt atomiceth.swapdt atomiceth.cmpdt atomicacketh.origremdt") {
 		args = append(args, "-e", "infiniband."+field)
 	}
 	output, err := exec.Command(tshark, args...).Output()
-	wireMust(t, err)
+	testenv.Must(t, err)
 	var got []string
 	for line := range strings.Lines(strings.NewReplacer(fmt.Sprintf("0x%06x", a.qp.Number()), "qp", fmt.Sprintf("0x%06x", b.qp.Number()), "qp").Replace(string(output))) {
 		if fields := strings.Fields(line); fields[0] != "17" { // how many acknowledgements there are depends on the first PSN
@@ -213,11 +213,11 @@ func TestMaskedAtomics(t *testing.T) {
 				Operands: rdma.Atomic{Add: random.Uint64(), NoCarryMask: sparse(), Compare: word ^ uint64(random.IntN(2))<<random.IntN(64),
 					CompareMask: random.Uint64(), Swap: random.Uint64(), SwapMask: random.Uint64()},
 			}.AppendControl(nil)
-			wireMust(t, err)
+			testenv.Must(t, err)
 			a, err := rds.ParseAtomic(control)
-			wireMust(t, err)
+			testenv.Must(t, err)
 			request, err := a.Request(client.mr)
-			wireMust(t, err)
+			testenv.Must(t, err)
 			op, operands := a.Operands.Masked(a.Op)
 			want := mlx5BitByBit(op, word, operands)
 			if n := rds.NotificationOf(client.await(1, request)[0]); n != (rds.Notification{Token: a.Token}) || client.word(8) != word || server.word(0) != want {
@@ -226,7 +226,7 @@ func TestMaskedAtomics(t *testing.T) {
 			word = want
 		}
 		request, err := rds.Atomic{Op: rdma.OpMaskedFetchAdd, Remote: rdma.Remote{Key: 1}, Local: client.mr.Remote().Addr}.Request(client.mr)
-		wireMust(t, err)
+		testenv.Must(t, err)
 		if n := rds.NotificationOf(client.await(1, request)[0]); n.Status != rds.RemoteError {
 			t.Errorf("a wrong key gave %v", n.Status)
 		}
