@@ -6,17 +6,13 @@ import (
 	"fmt"
 	"runtime/debug"
 	"sync"
-	"sync/atomic"
 
-	"golang.org/x/sys/cpu"
+	"github.com/gopmd/gopmd/internal/activity"
 )
 
 // run is one call of Runtime.Run.
 type run struct {
-	_       cpu.CacheLinePad
-	stopped atomic.Bool // read by every worker on every turn of its loop
-	_       cpu.CacheLinePad
-
+	crew   *activity.Crew
 	ctx    context.Context
 	cancel func()
 	done   chan struct{}
@@ -38,29 +34,34 @@ type run struct {
 // inherits its CPU; start those from another goroutine.
 func (rt *Runtime) Run(ctx context.Context, work func(*Worker) error) error {
 	ctx, cancel := context.WithCancel(ctx)
-	r := &run{ctx: ctx, done: make(chan struct{})}
-	r.cancel = func() {
-		r.stopped.Store(true)
+	defer cancel()
+	r := &run{crew: rt.crew, ctx: ctx, done: make(chan struct{})}
+	r.cancel = sync.OnceFunc(func() {
+		rt.crew.Stop()
 		cancel()
-	}
-	defer r.cancel()
+	})
 	if err := rt.begin(r); err != nil {
 		return err
 	}
 	defer rt.end(r)
+	defer r.cancel() // now, so that a late call cannot stop the next run
 	defer reserveProcessors(rt.Workers())()
-	r.stopped.CompareAndSwap(false, ctx.Err() != nil)
+	if ctx.Err() != nil {
+		r.cancel()
+	}
 	context.AfterFunc(ctx, r.cancel)
 
 	var workers sync.WaitGroup
 	for index, cpuID := range rt.config.CPUs {
-		w := &Worker{run: r, index: index, cpu: cpuID}
+		w := &Worker{state: rt.crew.Worker(index), run: r, index: index, cpu: cpuID}
 		workers.Add(1)
 		goPinned(cpuID, func(pinErr error) {
 			if pinErr != nil {
 				r.fail(w, pinErr)
 				return
 			}
+			w.state.Enter()
+			defer w.state.Leave()
 			defer w.finish()
 			r.guard(w, func() error { return work(w) })
 		}, workers.Done)
@@ -68,6 +69,14 @@ func (rt *Runtime) Run(ctx context.Context, work func(*Worker) error) error {
 	workers.Wait()
 	return r.err
 }
+
+// Synchronize waits for a grace period: until every worker has called
+// [Worker.Running], been offline, or returned. Whatever was unlinked from a
+// shared table before the call is then out of the workers' sight, and can be
+// reused. Without running workers it returns at once.
+//
+// A worker that calls it waits for itself, unless it does so in [Worker.Offline].
+func (rt *Runtime) Synchronize() { rt.crew.Synchronize() }
 
 func (rt *Runtime) begin(r *run) error {
 	rt.mu.Lock()
@@ -79,6 +88,7 @@ func (rt *Runtime) begin(r *run) error {
 		return errors.New("eal: the workers are already running; wait for the other Run to return")
 	}
 	rt.run = r
+	rt.crew.Resume()
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/activity"
 )
 
 // ErrClosed is returned when a closed Runtime is asked for more work.
@@ -19,6 +20,7 @@ var ErrClosed = errors.New("eal: the runtime is closed")
 type Runtime struct {
 	config    Config
 	memory    *hugepage.Memory
+	crew      *activity.Crew
 	stopGrace time.Duration // how long Close waits for workers
 	shared    sync.Map      // see Shared
 	blocked   []pci.Address
@@ -53,6 +55,8 @@ func Init(config Config) (*Runtime, error) {
 	if err != nil {
 		return nil, fmt.Errorf("eal: %w", err)
 	}
+	rt.crew = Shared[activity.Crew](rt)
+	rt.crew.Init(rt.Workers())
 	config.Memory.Logger = rt.Logger("hugepage")
 	if rt.memory, err = hugepage.New(config.Memory); err != nil {
 		return nil, errors.Join(err, rt.closeHost())

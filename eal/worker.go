@@ -3,12 +3,14 @@ package eal
 import (
 	"context"
 
+	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
 // Worker is one pinned goroutine of [Runtime.Run]. Only that goroutine may call
 // its methods.
 type Worker struct {
+	state    *activity.Worker
 	run      *run
 	index    int
 	cpu      int
@@ -23,8 +25,19 @@ func (w *Worker) Index() int { return w.index }
 func (w *Worker) CPU() int { return w.cpu }
 
 // Running reports whether the worker should go on. It costs one load; call it
-// on every turn of the polling loop.
-func (w *Worker) Running() bool { return !w.run.stopped.Load() }
+// on every turn of the polling loop. It is also the worker's quiescent point:
+// see [Runtime.Synchronize].
+func (w *Worker) Running() bool { return w.state.Requests.Load() == 0 || w.state.Attend() }
+
+// MarkBusy counts this turn of the loop towards the worker's busy share. Queues
+// of ethdev do so whenever they move packets; call it for other work, such as
+// packets taken from a ring.
+func (w *Worker) MarkBusy() { w.state.Moved = true }
+
+// Offline calls f, which may block, with the worker counted as idle and not
+// waited for by [Runtime.Synchronize]. So f must not look anything up in tables
+// that rely on that. An ethdev.Sleeper sleeps offline by itself.
+func (w *Worker) Offline(f func()) { w.state.Offline(f) }
 
 // Context returns a context that ends when the worker should stop.
 func (w *Worker) Context() context.Context { return w.run.ctx }
@@ -39,6 +52,7 @@ func (w *Worker) Cache(pool *mbuf.Pool) *mbuf.Cache {
 		c = pool.NewCache()
 		w.caches[pool] = c
 		w.Defer(c.Close)
+		w.Defer(w.run.crew.Own(c, w.state))
 	}
 	return c
 }

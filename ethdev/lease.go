@@ -1,10 +1,12 @@
 package ethdev
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -67,6 +69,7 @@ func (p *Port) lease(queues []*Queue, index int, cache *mbuf.Cache) (Info, error
 		return Info{}, errors.New("it is already leased; a queue belongs to one goroutine at a time")
 	}
 	queues[index].leased, queues[index].cache = true, cache
+	queues[index].worker = cmp.Or(p.crew.Owner(cache), new(activity.Worker))
 	p.leases++
 	return p.info, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -22,6 +23,7 @@ type Port struct {
 	name   string
 	id     uint16
 	pool   *mbuf.Pool
+	crew   *activity.Crew
 	log    zerolog.Logger
 	rx, tx []*Queue
 
@@ -42,7 +44,7 @@ type Port struct {
 //
 // If open fails it must leave nothing behind. Its error gains the port's name.
 func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Device, error)) (*Port, error) {
-	p := &Port{name: name}
+	p := &Port{name: name, crew: eal.Shared[activity.Crew](rt)}
 	if err := p.open(rt, driver, config, open); err != nil {
 		if p.name == "" {
 			p.name = driver

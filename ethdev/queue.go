@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -19,7 +20,8 @@ type Queue struct {
 	frameLimit atomic.Uint32
 	maxFrame   int // frameLimit, as loaded for this burst
 	cache      *mbuf.Cache
-	receiver   Receiver // one of these two is set
+	worker     *activity.Worker // a stand-in, if the cache is no worker's
+	receiver   Receiver         // one of these two is set
 	sender     Sender
 	refusal    DropReason
 	discarded  struct{ packets, bytes int } // during this Send

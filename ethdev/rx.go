@@ -20,6 +20,7 @@ func (rx *RxQueue) Receive(bufs []mbuf.Buf) int {
 	}
 	n, bytes := q.receiver.Receive(q, bufs)
 	if n > 0 {
+		q.worker.Moved = true
 		add(&q.counters.packets, n)
 		add(&q.counters.bytes, bytes)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/internal/eventfd"
 )
 
@@ -34,6 +35,7 @@ type Sleeper struct {
 	emptyPolls int
 	quietSince time.Time
 	queues     []*RxQueue
+	worker     *activity.Worker // nil without queues
 	fds        []unix.PollFd
 	ctx        context.Context
 	unhook     func() bool
@@ -45,6 +47,8 @@ type Sleeper struct {
 // NewSleeper watches some leased queues. A sleep ends when a packet arrives,
 // one of their ports closes, or ctx ends, and after a second at most. Queues
 // whose driver cannot wake anybody are polled every two milliseconds.
+//
+// If the queues have a worker's cache, that worker is offline while it sleeps.
 func NewSleeper(ctx context.Context, queues ...*RxQueue) (*Sleeper, error) {
 	event, err := eventfd.New()
 	if err != nil {
@@ -54,7 +58,7 @@ func NewSleeper(ctx context.Context, queues ...*RxQueue) (*Sleeper, error) {
 	s.unhook = context.AfterFunc(ctx, s.wake)
 	for _, rx := range queues {
 		if q := rx.q; q != nil {
-			s.queues = append(s.queues, rx)
+			s.queues, s.worker = append(s.queues, rx), q.worker
 			q.port.mu.Lock()
 			q.wake = s.wake
 			q.port.mu.Unlock()
@@ -84,9 +88,11 @@ func (s *Sleeper) empty() {
 		}
 	}
 	s.emptyPolls = asleep
-	if !s.wait(settle) {
-		s.wait(longestSleep)
-	}
+	s.worker.Offline(func() {
+		if !s.wait(settle) {
+			s.wait(longestSleep)
+		}
+	})
 	for _, rx := range s.queues {
 		if q := rx.q; q != nil {
 			if w, ok := q.receiver.(Waker); ok {

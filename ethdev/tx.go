@@ -8,6 +8,8 @@ type TxQueue struct {
 	inSoftware mbuf.Offload
 	minFrame   int
 	frames     [64]mbuf.Buf // cut from one large packet
+	buffered   int
+	buffer     [64]mbuf.Buf
 }
 
 // Send takes a prefix of bufs and returns its length; the caller keeps the
@@ -51,8 +53,32 @@ func (tx *TxQueue) SendOrDrop(bufs []mbuf.Buf) int {
 	return n
 }
 
-// Release ends the lease. It may be called more than once.
+// Buffer takes one packet, to be sent with others by the next Flush, or when 64
+// are waiting. It suits a loop that picks an output for each packet. Send does
+// not wait for buffered packets.
+func (tx *TxQueue) Buffer(b mbuf.Buf) {
+	tx.buffer[tx.buffered] = b
+	if tx.buffered++; tx.buffered == len(tx.buffer) {
+		tx.flush()
+	}
+}
+
+// Flush gives the buffered packets to SendOrDrop. It is nearly free when there
+// are none, so call it at the end of every turn of the loop.
+func (tx *TxQueue) Flush() {
+	if tx.buffered > 0 {
+		tx.flush()
+	}
+}
+
+func (tx *TxQueue) flush() {
+	tx.SendOrDrop(tx.buffer[:tx.buffered])
+	tx.buffered = 0
+}
+
+// Release flushes the queue and ends the lease. It may be called more than once.
 func (tx *TxQueue) Release() {
+	tx.Flush()
 	if tx.q != nil {
 		tx.q.release()
 		tx.q = nil
@@ -65,6 +91,7 @@ func (q *Queue) transmit(bufs []mbuf.Buf, bytes int) int {
 	q.discarded.packets, q.discarded.bytes = 0, 0
 	n := q.sender.Send(q, bufs)
 	if n > 0 {
+		q.worker.Moved = true
 		add(&q.counters.packets, n-q.discarded.packets)
 		add(&q.counters.bytes, bytes-mbuf.Summarize(bufs[n:]).Bytes-q.discarded.bytes)
 	}

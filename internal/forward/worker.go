@@ -100,7 +100,7 @@ func (e *Engine) pollOrSleep(w *eal.Worker, streams []*stream) error {
 		case stalls < stalledTurns:
 			stalls++
 		default:
-			time.Sleep(stalledNap)
+			w.Offline(func() { time.Sleep(stalledNap) })
 		}
 	}
 	return nil
