@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/eal/cpu"
 )
 
 // allowedCPUs returns the process's CPU set: that of its first thread, which
@@ -26,6 +28,15 @@ func allowedCPUs() ([]int, error) {
 	return cpus, nil
 }
 
+// isolated reports whether isolcpus keeps the scheduler off a CPU. No process
+// starts with such a CPU in its set, and this one should not need it there: the
+// collector's threads would follow the workers onto it.
+func isolated(cpuID int) bool {
+	list, _ := os.ReadFile("/sys/devices/system/cpu/isolated") // without sysfs, none is known to be
+	cpus, _ := cpu.ParseList(string(list))
+	return slices.Contains(cpus, cpuID)
+}
+
 func chooseCPUs(wanted []int) ([]int, error) {
 	allowed, err := allowedCPUs()
 	if err != nil || len(wanted) == 0 {
@@ -33,7 +44,7 @@ func chooseCPUs(wanted []int) ([]int, error) {
 	}
 	var cpus []int
 	for _, id := range wanted {
-		if !slices.Contains(allowed, id) {
+		if !slices.Contains(allowed, id) && !isolated(id) {
 			return nil, fmt.Errorf("CPU %d is not among those this process may use, %v: choose from them (-l), or widen the set with taskset or the container's cpuset", id, allowed)
 		}
 		if !slices.Contains(cpus, id) {
