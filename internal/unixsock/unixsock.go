@@ -16,6 +16,9 @@ import (
 // maxPath is what sockaddr_un holds beside a NUL.
 const maxPath = 107
 
+// ErrInUse is in Listen's error when a live program has the socket.
+var ErrInUse = errors.New("in use")
+
 // CheckPath refuses a name that no socket can have. An abstract one starts with "@".
 func CheckPath(path string) error {
 	if n := len(strings.TrimPrefix(path, "@")); n == 0 || n > maxPath {
@@ -32,7 +35,7 @@ func Listen(network, path string) (*net.UnixListener, error) {
 	if !errors.Is(err, unix.EADDRINUSE) {
 		return listener, err
 	}
-	inUse := fmt.Errorf("socket %q is in use: stop the program that listens on it, or choose another", path)
+	inUse := fmt.Errorf("socket %q is %w: stop the program that listens on it, or choose another", path, ErrInUse)
 	if strings.HasPrefix(path, "@") {
 		return nil, inUse
 	}
