@@ -34,6 +34,7 @@ type Port struct {
 	poolLease  *mbuf.Cache // keeps the pool mapped for as long as the device may use it
 	closed     bool
 	leases     int
+	endCapture func() // set while the port is captured
 
 	lost, lostAtReset [dropReasons]uint64 // the device's own drops
 }
@@ -45,12 +46,14 @@ type Port struct {
 // If open fails it must leave nothing behind. Its error gains the port's name.
 func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Device, error)) (*Port, error) {
 	p := &Port{name: name, crew: eal.Shared[activity.Crew](rt)}
+	offerMirrors(rt)
 	if err := p.open(rt, driver, config, open); err != nil {
 		if p.name == "" {
 			p.name = driver
 		}
 		return nil, errors.Join(p.named(err), p.Close())
 	}
+	eal.Shared[portList](rt).add(p)
 	p.log.Debug().Int("rx_queues", len(p.rx)).Int("tx_queues", len(p.tx)).Msg("port open")
 	return p, nil
 }
@@ -168,6 +171,9 @@ func (p *Port) Close() error {
 		return nil
 	}
 	p.eachQueue((*Queue).shut)
+	if p.endCapture != nil {
+		p.endCapture()
+	}
 	return p.named(errors.Join(p.device.Stop(), p.freeIfUnused()))
 }
 

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/internal/activity"
+	"github.com/gopmd/gopmd/internal/mirror"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -15,9 +16,9 @@ type Queue struct {
 	_        cpu.CacheLinePad
 	_        [0]atomic.Uint64 // aligns the counters on 32-bit machines
 	counters counters
-	// frameLimit is the longest frame, or 0 once the port is closed, so that one
-	// load per burst serves both.
-	frameLimit atomic.Uint32
+	// frameLimit is the longest frame, negated while the queue is captured, or 0
+	// once the port is closed, so that one load per burst serves all three.
+	frameLimit atomic.Int32
 	maxFrame   int // frameLimit, as loaded for this burst
 	cache      *mbuf.Cache
 	worker     *activity.Worker // a stand-in, if the cache is no worker's
@@ -29,6 +30,9 @@ type Queue struct {
 
 	port  *Port
 	index int
+
+	mirror  atomic.Pointer[mirror.Ring] // set while the queue is captured
+	staging *mirror.Ring                // has copies of the packets of this Send
 
 	// Guarded by port.mu.
 	leased bool
@@ -51,6 +55,9 @@ func (q *Queue) Count(reason DropReason, n int) { add(&q.counters.drops[reason],
 // Discard frees a packet that Send takes but will never send, and counts it
 // as dropped instead of sent.
 func (q *Queue) Discard(reason DropReason, b mbuf.Buf) {
+	if q.staging != nil {
+		q.staging.Withdraw(b)
+	}
 	q.discarded.packets++
 	q.discarded.bytes += b.Len()
 	q.drop(reason, b)
@@ -71,8 +78,31 @@ func (q *Queue) End(err error) { q.end = err }
 
 // begin starts a burst, and reports whether the port is open.
 func (q *Queue) begin() bool {
+	limit := int(q.frameLimit.Load())
+	q.maxFrame = max(limit, -limit)
+	return limit != 0
+}
+
+// beginPlain starts a burst if the port is open and the queue is not captured,
+// and reports whether it did.
+func (q *Queue) beginPlain() bool {
 	q.maxFrame = int(q.frameLimit.Load())
-	return q.maxFrame != 0
+	return q.maxFrame > 0
+}
+
+// setFrameLimit needs port.mu.
+func (q *Queue) setFrameLimit(limit int) {
+	if q.mirror.Load() != nil {
+		limit = -limit
+	}
+	q.frameLimit.Store(int32(limit))
+}
+
+// moved counts a received burst.
+func (q *Queue) moved(packets, bytes int) {
+	q.worker.Moved = true
+	add(&q.counters.packets, packets)
+	add(&q.counters.bytes, bytes)
 }
 
 func (q *Queue) shut() {

@@ -15,14 +15,15 @@ type RxQueue struct {
 // The caller owns them. It never blocks, and returns 0 once the port is closed.
 func (rx *RxQueue) Receive(bufs []mbuf.Buf) int {
 	q := rx.q
-	if q == nil || !q.begin() || len(bufs) == 0 {
+	if q == nil || len(bufs) == 0 {
 		return 0
+	}
+	if !q.beginPlain() {
+		return q.receiveMirrored(bufs)
 	}
 	n, bytes := q.receiver.Receive(q, bufs)
 	if n > 0 {
-		q.worker.Moved = true
-		add(&q.counters.packets, n)
-		add(&q.counters.bytes, bytes)
+		q.moved(n, bytes)
 	}
 	return n
 }

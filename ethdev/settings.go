@@ -22,8 +22,7 @@ func (p *Port) Info() Info {
 // refresh reads the device's Info, and tells the queues their frame limit.
 func (p *Port) refresh() {
 	p.info = p.device.Info()
-	limit := uint32(p.info.MTU + frameOverhead)
-	p.eachQueue(func(q *Queue) { q.frameLimit.Store(limit) })
+	p.eachQueue(func(q *Queue) { q.setFrameLimit(p.info.MTU + frameOverhead) })
 }
 
 var closedLink = Link{Reason: ErrClosed.Error()}

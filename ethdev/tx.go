@@ -26,9 +26,8 @@ func (tx *TxQueue) Send(bufs []mbuf.Buf) int {
 	if q == nil {
 		return 0
 	}
-	if !q.begin() {
-		q.refusal = TxLinkDown
-		return 0
+	if !q.beginPlain() {
+		return tx.sendMirrored(bufs)
 	}
 	q.refusal = TxFull
 	all := mbuf.Summarize(bufs)
