@@ -10,18 +10,25 @@ import (
 )
 
 const (
-	maxQueues      = 1024
-	maxDescriptors = 1 << 15
-	minMTU         = 68
-	headerLen      = 14
+	maxQueues       = 1024
+	maxDescriptors  = 1 << 15
+	maxExtraBuffers = 1 << 25
+	minMTU          = 68
+	headerLen       = 14
 	// frameOverhead is what a frame may add to the MTU: a header and two VLAN tags.
 	frameOverhead = headerLen + 2*4
 )
 
-// Config says how to open a port. Only Pool is required.
+// Config says how to open a port. The zero value works with [Open] and [OpenAll].
 type Config struct {
-	// Pool supplies the buffers for received packets. Ports may share one.
+	// Pool supplies the buffers for received packets. Ports may share one. If it
+	// is nil, Open and OpenAll make one that fits their devices' queues and the
+	// runtime's workers, and lasts as long as the runtime; [Port.Pool] returns it.
+	// A driver's own constructor must be given one.
 	Pool *mbuf.Pool
+	// ExtraBuffers enlarges a pool that Open or OpenAll makes, by as many buffers
+	// as the program keeps beyond a burst, such as in its own rings.
+	ExtraBuffers int
 	// Queues is the number of queues in each direction: 1 by default, at most
 	// 1024. RxQueues and TxQueues override it for one direction.
 	Queues, RxQueues, TxQueues int
@@ -35,18 +42,28 @@ type Config struct {
 	RSS *RSS
 }
 
-func (c Config) withDefaults() (Config, error) {
-	c.RxQueues, c.TxQueues = cmp.Or(c.RxQueues, c.Queues, 1), cmp.Or(c.TxQueues, c.Queues, 1)
-	c.Queues = max(c.RxQueues, c.TxQueues)
-	switch {
-	case c.Pool == nil:
-		return c, errors.New("no buffer pool: set Config.Pool to one from mbuf.NewPool")
-	case min(c.RxQueues, c.TxQueues) < 0 || c.Queues > maxQueues:
-		return c, fmt.Errorf("%d receive and %d transmit queues: choose 1 to %d of each", c.RxQueues, c.TxQueues, maxQueues)
+func (c Config) rxQueues() int { return cmp.Or(c.RxQueues, c.Queues, 1) }
+func (c Config) txQueues() int { return cmp.Or(c.TxQueues, c.Queues, 1) }
+
+func (c Config) check() error {
+	switch rx, tx := c.rxQueues(), c.txQueues(); {
+	case min(rx, tx) < 0 || max(rx, tx) > maxQueues:
+		return fmt.Errorf("%d receive and %d transmit queues: choose 1 to %d of each", rx, tx, maxQueues)
 	case c.Descriptors < 0 || c.Descriptors > maxDescriptors || c.Descriptors&(c.Descriptors-1) != 0:
-		return c, fmt.Errorf("%d descriptors: choose a power of two up to %d", c.Descriptors, maxDescriptors)
+		return fmt.Errorf("%d descriptors: choose a power of two up to %d", c.Descriptors, maxDescriptors)
+	case c.ExtraBuffers < 0 || c.ExtraBuffers > maxExtraBuffers:
+		return fmt.Errorf("%d extra buffers: choose 0 to %d", c.ExtraBuffers, maxExtraBuffers)
 	}
-	return c, nil
+	return nil
+}
+
+func (c Config) withDefaults() (Config, error) {
+	if c.Pool == nil {
+		return c, errors.New("no buffer pool: set Config.Pool to one from mbuf.NewPool")
+	}
+	c.RxQueues, c.TxQueues = c.rxQueues(), c.txQueues()
+	c.Queues = max(c.RxQueues, c.TxQueues)
+	return c, c.check()
 }
 
 // Info is what a device is and can do. A driver fills it in.

@@ -20,11 +20,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	defer rt.Close()
-	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 64 * rt.Workers(), CacheSize: 16})
-	if err != nil {
-		log.Fatal(err)
-	}
-	port, err := ethdev.Open(rt, "net_null0,size=128", ethdev.Config{Pool: pool, Queues: rt.Workers()})
+	port, err := ethdev.Open(rt, "net_null0,size=128", ethdev.Config{Queues: rt.Workers()})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -13,19 +13,35 @@ import (
 // Queues leases the receive and the transmit queue that have the worker's
 // index. They share its cache of the port's pool, and are released when it returns.
 func (p *Port) Queues(w *eal.Worker) (*RxQueue, *TxQueue, error) {
-	cache := w.Cache(p.pool)
-	rx, err := p.RxQueue(w.Index(), cache)
+	rx, err := p.RxQueueFor(w, w.Index())
 	if err != nil {
 		return nil, nil, err
 	}
-	tx, err := p.TxQueue(w.Index(), cache)
+	tx, err := p.TxQueueFor(w, w.Index())
 	if err != nil {
 		rx.Release()
 		return nil, nil, err
 	}
-	w.Defer(rx.Release)
-	w.Defer(tx.Release)
 	return rx, tx, nil
+}
+
+// RxQueueFor leases any receive queue to a worker, with its cache of the port's
+// pool, until it returns.
+func (p *Port) RxQueueFor(w *eal.Worker, index int) (*RxQueue, error) {
+	rx, err := p.RxQueue(index, w.Cache(p.pool))
+	if err == nil {
+		w.Defer(rx.Release)
+	}
+	return rx, err
+}
+
+// TxQueueFor is [Port.RxQueueFor] for a transmit queue.
+func (p *Port) TxQueueFor(w *eal.Worker, index int) (*TxQueue, error) {
+	tx, err := p.TxQueue(index, w.Cache(p.pool))
+	if err == nil {
+		w.Defer(tx.Release)
+	}
+	return tx, err
 }
 
 // RxQueue leases a receive queue to the goroutine that owns cache, which must

@@ -102,7 +102,7 @@ func TestFailedOpenLeavesNothing(t *testing.T) {
 		_, err := h.tryOpen(nil, config)
 		testenv.WantError(t, err, want)
 	}
-	_, err := ethdev.Open(h.rt, "net_fake0", ethdev.Config{})
+	_, err := ethdev.NewPort(h.rt, "net_fake", "net_fake0", ethdev.Config{}, nil)
 	testenv.WantError(t, err, "net_fake0: no buffer pool")
 
 	cause := errors.New("unplugged")

@@ -42,16 +42,19 @@ func Open(rt *eal.Runtime, device string, config Config) (*Port, error) {
 	if err != nil {
 		return nil, err
 	}
-	return driver.Open(rt, args, config)
+	return withPool(rt, []string{device}, config, func(config Config) (*Port, error) { return driver.Open(rt, args, config) })
 }
 
 // OpenAll opens every device that the runtime's configuration names, in order,
 // but for those of other classes, such as one with class=crypto. If there is
-// none, or one fails, it returns an error and leaves none open.
+// none, or one fails, it returns an error and leaves none open. The ports share
+// one pool.
 func OpenAll(rt *eal.Runtime, config Config) ([]*Port, error) {
 	devices := drivers.Devices(rt)
 	if len(devices) == 0 {
 		return nil, errors.New("no port is named: add one, as in --vdev net_null0")
 	}
-	return registry.OpenAll(devices, func(device string) (*Port, error) { return Open(rt, device, config) })
+	return withPool(rt, devices, config, func(config Config) ([]*Port, error) {
+		return registry.OpenAll(devices, func(device string) (*Port, error) { return Open(rt, device, config) })
+	})
 }

@@ -3,11 +3,10 @@ package forward
 import (
 	"cmp"
 	"fmt"
-	"math"
-	"strings"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/poolsize"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -88,56 +87,18 @@ func (c Config) Select(ports []*ethdev.Port, mask uint64) (selected []*ethdev.Po
 // poolSize adds up the buffers that can be out at once: in workers' caches, in
 // streams' bursts, and in devices' rings.
 func (p PortConfig) poolSize(devices []string, workers int, config Config) int {
-	const perCache, spare = 512, 1024
 	dataRoom := p.BufferSize - Headroom
 	generated := len(config.Traffic.Segments) + config.Traffic.frameLen()/dataRoom
-	longest := math.MaxUint16/dataRoom + 2
 
-	size, streams := spare, 0
+	size, streams := poolsize.Spare, 0
 	for _, device := range devices {
 		args, err := eal.ParseDeviceArgs(device)
 		if err != nil {
 			continue // opening it reports that
 		}
-		queues := max(p.RxQueues, p.TxQueues, queuesInKeys(args))
+		queues := max(p.RxQueues, p.TxQueues, poolsize.Queues(args))
 		streams += queues
-		size += queues * config.Burst * generated
-		if !isDriver(args, "null") {
-			size += queues * (longest*config.Burst + 2*p.heldPerQueue(args))
-		}
+		size += queues * (config.Burst*generated + poolsize.PerQueue(args, p.Descriptors, config.Burst, dataRoom))
 	}
-	return size + perCache*min(workers, streams)
-}
-
-func queuesInKeys(args *eal.DeviceArgs) int {
-	queues := 1
-	for _, key := range []string{"queue_count", "qpairs", "queues"} {
-		args.Int(key, &queues, 1, MaxQueues)
-	}
-	return max(queues, len(args.Strings("rx_pcap")), len(args.Strings("tx_pcap")))
-}
-
-// heldPerQueue estimates how many buffers a device keeps in one ring.
-func (p PortConfig) heldPerQueue(args *eal.DeviceArgs) int {
-	const deepestDefault = 2048
-	switch {
-	case isDriver(args, "pcap"), isDriver(args, "af_packet"), isDriver(args, "tap"):
-		return 0 // they copy
-	case isDriver(args, "memif"):
-		zeroCopy, log2Slots := false, 10
-		args.Bool("zero-copy", &zeroCopy)
-		args.Int("rsize", &log2Slots, 1, 15)
-		if !zeroCopy {
-			return 0
-		}
-		return max(1<<log2Slots, p.Descriptors)
-	}
-	depth := 0
-	args.Int("queue_size", &depth, 1, 1<<15)
-	return max(depth, p.Descriptors, deepestDefault)
-}
-
-func isDriver(args *eal.DeviceArgs, driver string) bool {
-	_, name, _ := strings.Cut(strings.ToLower(args.Name()), "_")
-	return strings.HasPrefix(name, driver)
+	return size + poolsize.PerCache*min(workers, streams)
 }
