@@ -1,0 +1,180 @@
+package table
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// An entry is a leaf or a link. Its upper 24 bits hold one more than the next
+// hop or the node's number, so that untouched memory reads as NoRoute. Its low
+// byte holds the length of the prefix that the answer came from, or linkLength.
+type entry uint32
+
+const (
+	vacant     entry = 0
+	linkLength       = 0xff // longer than any prefix
+	nodeSize         = 256  // entries
+)
+
+func leaf(hop NextHop, length int) entry { return entry(hop+1)<<8 | entry(length) }
+func link(node uint32) entry             { return entry(node+1)<<8 | linkLength }
+
+func (e entry) length() int  { return int(e & 0xff) }
+func (e entry) hop() NextHop { return NextHop(e>>8) - 1 }
+func (e entry) node() uint32 { return uint32(e>>8) - 1 }
+func (e entry) isLink() bool { return e.length() == linkLength }
+
+// linkBit is isLink as a number, for loops that must not branch.
+func (e entry) linkBit() uint64 { return (uint64(e&0xff) + 1) >> 8 }
+
+// trie has a root that an address's first two or three bytes index, and nodes
+// that each further byte does. Every leaf holds the final answer, so a lookup
+// never goes back, and one atomic store takes an address from its old answer to
+// its new one.
+type trie struct {
+	entries   []uint32 // the root, then the nodes; node n starts at n*nodeSize
+	rootBytes int
+	mapping   []byte
+
+	_     [64]byte // keeps updates off the cache line that readers load
+	nodes nodePool
+}
+
+func (t *trie) init(rootBytes, nodes int, readers Readers) (err error) {
+	first := 1 << (8 * rootBytes) / nodeSize
+	if t.mapping, t.entries, err = mapEntries((first + nodes) * nodeSize); err != nil {
+		return fmt.Errorf("table: map %d MiB for routes: %w; lower RouteConfig.Nodes", (first+nodes)>>10, err)
+	}
+	t.rootBytes = rootBytes
+	t.nodes = nodePool{readers: readers, capacity: nodes, fresh: uint32(first), end: uint32(first + nodes)}
+	return nil
+}
+
+func (t *trie) closed() bool { return t.mapping == nil }
+
+func (t *trie) close() error {
+	if t.closed() {
+		return nil
+	}
+	mapping := t.mapping
+	*t = trie{}
+	return unix.Munmap(mapping)
+}
+
+// rootShift brings an address's first four bytes down to an index in the root.
+func (t *trie) rootShift() uint { return uint(32-8*t.rootBytes) & 31 }
+
+func (t *trie) rootIndex(path *[16]byte) uint32 {
+	return firstWord([4]byte(path[:])) >> t.rootShift()
+}
+
+func load(entries []uint32, at uint32) entry { return entry(atomic.LoadUint32(&entries[at])) }
+
+// store pairs with load: who sees a link also sees how its node was filled.
+func (t *trie) store(at uint32, e entry) { atomic.StoreUint32(&t.entries[at], uint32(e)) }
+
+func (t *trie) node(n uint32) []uint32 { return t.entries[n*nodeSize:][:nodeSize] }
+
+// insert adds or replaces a route. It reports false, having changed nothing, if
+// there are too few nodes.
+func (t *trie) insert(path *[16]byte, route entry) bool {
+	length := route.length()
+	at, depth := t.rootIndex(path), t.rootBytes
+	for ; 8*depth < length && load(t.entries, at).isLink(); depth++ {
+		at = load(t.entries, at).node()*nodeSize + uint32(path[depth])
+	}
+	if !t.nodes.reserve((length+7)/8 - depth) {
+		return false
+	}
+	for ; 8*depth < length; depth++ {
+		// The new node gives the same answers as the leaf that it replaces.
+		n, inherited := t.nodes.take(), t.entries[at]
+		node := t.node(n)
+		for i := range node {
+			node[i] = inherited
+		}
+		t.store(at, link(n))
+		at = n*nodeSize + uint32(path[depth])
+	}
+	t.paint(at, 1<<(8*depth-length), length, route)
+	return true
+}
+
+// remove hands a route's addresses to cover, and retires the nodes that only
+// that route needed.
+func (t *trie) remove(path *[16]byte, length int, cover entry) {
+	var links [16]uint32 // by depth, where the link to that depth's node is
+	at, depth := t.rootIndex(path), t.rootBytes
+	for ; 8*depth < length; depth++ {
+		links[depth] = at
+		at = load(t.entries, at).node()*nodeSize + uint32(path[depth])
+	}
+	t.paint(at, 1<<(8*depth-length), length, cover)
+	for depth--; depth >= t.rootBytes; depth-- {
+		n := load(t.entries, links[depth]).node()
+		for _, e := range t.node(n) {
+			if entry(e).length() > 8*depth {
+				return
+			}
+		}
+		// The node stays intact for the readers that are still in it.
+		t.store(links[depth], cover)
+		t.nodes.retire(n)
+	}
+}
+
+// paint puts e in each leaf, in or below count entries, whose prefix is no
+// longer than length.
+func (t *trie) paint(first, count uint32, length int, e entry) {
+	for at := first; at < first+count; at++ {
+		if old := entry(t.entries[at]); old.isLink() {
+			t.paint(old.node()*nodeSize, nodeSize, length, e)
+		} else if old.length() <= length {
+			t.store(at, e)
+		}
+	}
+}
+
+// nodePool hands out node numbers.
+type nodePool struct {
+	readers    Readers
+	capacity   int
+	fresh, end uint32   // the nodes that were never used, and take no memory yet
+	free       []uint32 // out of every reader's sight
+	retired    []uint32 // unlinked, but a reader may still be in them
+}
+
+// reclaimBatch is how many retired nodes are worth a grace period while there
+// are still fresh ones. It bounds the memory that churn wastes.
+const reclaimBatch = 1024
+
+// reserve reports whether take may be called n times.
+func (p *nodePool) reserve(n int) bool {
+	if n <= len(p.free) {
+		return true
+	}
+	ready := len(p.free) + int(p.end-p.fresh)
+	if n > ready+len(p.retired) {
+		return false
+	}
+	if n > ready || len(p.retired) >= reclaimBatch {
+		if p.readers != nil {
+			p.readers.Synchronize()
+		}
+		p.free, p.retired = append(p.free, p.retired...), p.retired[:0]
+	}
+	return true
+}
+
+func (p *nodePool) take() (n uint32) {
+	if last := len(p.free) - 1; last >= 0 {
+		n, p.free = p.free[last], p.free[:last]
+		return n
+	}
+	p.fresh++
+	return p.fresh - 1
+}
+
+func (p *nodePool) retire(n uint32) { p.retired = append(p.retired, n) }
