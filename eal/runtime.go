@@ -31,6 +31,7 @@ type Runtime struct {
 	closed  bool
 	run     *run          // nil between runs
 	devices []*Attachment // in the order of attachment
+	closers []*func() error
 }
 
 // Init checks config and returns a Runtime, which has started no worker,
@@ -74,6 +75,23 @@ func (rt *Runtime) Memory() *hugepage.Memory { return rt.memory }
 // Workers returns how many workers Run starts.
 func (rt *Runtime) Workers() int { return len(rt.config.CPUs) }
 
+// OnClose has Close call f once, after the workers have stopped and before the
+// devices close, latest first. It is for services, such as a socket, that end
+// with the runtime. One that ends earlier calls forget.
+func (rt *Runtime) OnClose(f func() error) (forget func(), err error) {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	if rt.closed {
+		return nil, ErrClosed
+	}
+	rt.closers = append(rt.closers, &f)
+	return func() {
+		rt.mu.Lock()
+		defer rt.mu.Unlock()
+		rt.closers = slices.DeleteFunc(rt.closers, func(other *func() error) bool { return other == &f })
+	}, nil
+}
+
 // Close stops the workers, then closes the devices, newest first, so that DMA
 // has ended, and then frees pools and memory.
 //
@@ -95,8 +113,12 @@ func (rt *Runtime) Close() error {
 		}
 	}
 	rt.mu.Lock()
-	devices := slices.Clone(rt.devices)
+	devices, closers := slices.Clone(rt.devices), rt.closers
+	rt.closers = nil
 	rt.mu.Unlock()
+	for _, f := range slices.Backward(closers) {
+		errs = append(errs, (*f)())
+	}
 	for _, a := range slices.Backward(devices) {
 		errs = append(errs, a.device.Close())
 		a.Detach()

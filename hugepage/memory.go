@@ -24,8 +24,9 @@ type Memory struct {
 	cfg       Config
 	host      host
 	basePage  int
-	hugeSizes []int // the hugetlb page sizes to try, in order
-	nodes     []int // the machine's NUMA nodes
+	hugeSizes []int    // the hugetlb page sizes to try, in order
+	nodes     []int    // the machine's NUMA nodes
+	shared    sync.Map // see Shared
 
 	mu       sync.Mutex
 	closed   bool

@@ -7,6 +7,7 @@ import (
 	"math"
 	"runtime"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/hugepage"
@@ -23,10 +24,14 @@ const (
 	maxRoom        = math.MaxUint16
 	maxPrivateSize = 4096
 	maxCacheSize   = 1 << 16
+	maxNameLen     = 128
 )
 
 // PoolConfig describes a pool. Every zero field has a default.
 type PoolConfig struct {
+	// Name tells the pool from the others of its memory, in telemetry and metrics:
+	// up to 128 bytes of UTF-8. The default is the first free of pool0, pool1 and so on.
+	Name     string
 	Size     int // buffers; 8192 by default, at most 2^26
 	DataRoom int // bytes of packet data in each; 2048 by default
 	// Headroom is the space left for Prepend: 128 bytes by default, none if
@@ -46,6 +51,8 @@ func (c PoolConfig) withDefaults() (PoolConfig, error) {
 	c.Headroom = max(cmp.Or(c.Headroom, defaultHeadroom), 0)
 	c.CacheSize = cmp.Or(c.CacheSize, min(defaultCacheSize, c.Size/16))
 	switch {
+	case len(c.Name) > maxNameLen || !utf8.ValidString(c.Name):
+		return c, fmt.Errorf("mbuf: pool name %.40q: use up to %d bytes of UTF-8", c.Name, maxNameLen)
 	case c.Size < 0 || c.Size > maxPoolSize:
 		return c, fmt.Errorf("mbuf: a pool of %d buffers: choose 1 to %d", c.Size, maxPoolSize)
 	case c.DataRoom < 0 || c.DataRoom > maxRoom-c.Headroom:
@@ -71,6 +78,8 @@ type Pool struct {
 	rooms        *hugepage.Block
 	pin          runtime.Pinner // headers point here from outside the heap
 	forget       func()         // withdraws Close from the memory's owners
+	name         string
+	list         *poolList
 
 	// A stack hands out the buffers that are likeliest still in a CPU cache.
 	// Caches lock it once per CacheSize buffers.
@@ -92,6 +101,7 @@ func NewPool(mem *hugepage.Memory, config PoolConfig) (*Pool, error) {
 		privateSize:  config.PrivateSize,
 		cacheSize:    config.CacheSize,
 		caches:       map[*Cache]struct{}{},
+		list:         hugepage.Shared[poolList](mem),
 	}
 	if err := p.allocate(mem, config); err != nil {
 		return nil, fmt.Errorf("mbuf: pool of %d buffers: %w", config.Size, err)
@@ -105,6 +115,9 @@ func NewPool(mem *hugepage.Memory, config PoolConfig) (*Pool, error) {
 		p.free[config.Size-1-i] = h.handle()
 	}
 	p.forget = mem.OnClose(p.Close)
+	if err := p.list.add(p, config.Name); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
 	return p, nil
 }
 
@@ -144,6 +157,9 @@ func (p *Pool) useOwnRoom(h *header) {
 	h.room, h.roomIOVA = p.rooms.Addr()+uintptr(offset), p.rooms.IOVA(offset)
 }
 
+// Name returns the pool's name, given or made up.
+func (p *Pool) Name() string { return p.name }
+
 // Size returns the number of buffers in the pool, free or not.
 func (p *Pool) Size() int { return p.layout.count }
 
@@ -158,11 +174,22 @@ func (p *Pool) DataRoom() int { return int(p.template.roomSize - p.template.offs
 func (p *Pool) Available() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	n := len(p.free)
+	return len(p.free) + p.cached()
+}
+
+// Cached returns how many of the available buffers are in caches, where only
+// one goroutine can get at them. It is as approximate as Available.
+func (p *Pool) Cached() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.cached()
+}
+
+func (p *Pool) cached() (n int) {
 	for c := range p.caches {
 		n += int(barrier.LoadAcquire32(&c.published)) // pairs with Cache.setCount
 	}
-	return min(n, p.Size())
+	return min(n, p.Size()-len(p.free))
 }
 
 // get fills as much of dst as it can.
@@ -202,5 +229,6 @@ func (p *Pool) Close() error {
 	p.closed, p.free = true, nil
 	p.pin.Unpin()
 	p.forget()
+	p.list.remove(p)
 	return errors.Join(p.rooms.Free(), p.headers.Free())
 }

@@ -18,6 +18,12 @@ import (
 	"github.com/gopmd/gopmd/internal/unixsock"
 )
 
+// The telemetry socket, as DPDK makes it.
+const (
+	TelemetryNetwork = "unixpacket"
+	TelemetryName    = "dpdk_telemetry.v2"
+)
+
 const (
 	defaultPrefix = "rte"
 	maxInstances  = 256 // programs that share one prefix
