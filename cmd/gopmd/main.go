@@ -40,7 +40,7 @@ func main() {
 			return errors.New("name a command")
 		},
 	}
-	root.AddCommand(demoCommand(), fwdCommand(), infoCommand())
+	root.AddCommand(demoCommand(), fwdCommand(), infoCommand(), topCommand(), captureCommand())
 	root.AddCommand(devicesCommand(host.Linux{}, interfaceInUse), doctorCommand(host.Linux{}), hugepagesCommand(host.Linux{}))
 
 	cmd, err := root.ExecuteContextC(untilSignal())

@@ -1,0 +1,74 @@
+package capwire
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/gopmd/gopmd/internal/rundir"
+)
+
+// Client is a running capture. Only Stop may be called concurrently.
+type Client struct {
+	Port string // its name
+
+	conn *net.UnixConn
+	in   *bufio.Reader
+}
+
+// Dial starts a capture in the program with that --file-prefix.
+func Dial(ctx context.Context, prefix string, instance int, request Request) (*Client, error) {
+	const patience = 30 * time.Second
+	conn, err := rundir.Dial(prefix, instance, Network, Socket)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("waited %v; is it stopped?", patience))
+	defer cancel()
+	disarm := context.AfterFunc(ctx, func() { conn.Close() })
+	c := &Client{conn: conn, in: bufio.NewReaderSize(conn, 2*MaxSnapLen)}
+	request.Version = Version
+	var reply Reply
+	if err = json.NewEncoder(conn).Encode(request); err == nil {
+		reply, err = ReadLine[Reply](c.in)
+	}
+	if !disarm() {
+		err = context.Cause(ctx)
+	}
+	switch {
+	case err != nil:
+		err = fmt.Errorf("no answer from the program: %w", err)
+	case reply.Error != "":
+		err = errors.New(reply.Error)
+	default:
+		c.Port = reply.Port
+		return c, nil
+	}
+	conn.Close()
+	return nil, err
+}
+
+// Next waits for a record, whose Data is valid until the next call.
+func (c *Client) Next() (Record, error) {
+	record, err := readRecord(c.in)
+	if errors.Is(err, io.EOF) {
+		err = errors.New("the program ended without closing its runtime, so the last packets and drops are unknown")
+	}
+	return record, err
+}
+
+// Idle reports whether Next has nothing at hand.
+func (c *Client) Idle() bool { return c.in.Buffered() == 0 }
+
+// Stop ends the copying. Next goes on to return what was waiting, and then End.
+func (c *Client) Stop() {
+	_ = c.conn.CloseWrite() // it fails only if the capture is over
+}
+
+// Close abandons the capture, if it has not ended.
+func (c *Client) Close() error { return c.conn.Close() }
