@@ -1,0 +1,93 @@
+package table
+
+import (
+	"net"
+	"net/netip"
+	"testing"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+
+	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// flowFrame has gopacket build a frame that ends with its ports. An elaborate
+// one has a VLAN tag, and an IPv4 option or an IPv6 extension header.
+func flowFrame(t testing.TB, protocol packet.Protocol, source, destination string, elaborate bool) []byte {
+	from, to := netip.MustParseAddrPort(source), netip.MustParseAddrPort(destination)
+	payload := gopacket.Payload{byte(from.Port() >> 8), byte(from.Port()), byte(to.Port() >> 8), byte(to.Port())}
+	var ip gopacket.SerializableLayer
+	kind := layers.EthernetTypeIPv4
+	if from.Addr().Is4() {
+		v4 := &layers.IPv4{Version: 4, Protocol: layers.IPProtocol(protocol), SrcIP: from.Addr().AsSlice(), DstIP: to.Addr().AsSlice()}
+		if ip = v4; elaborate {
+			v4.Options = []layers.IPv4Option{{OptionType: 148, OptionLength: 4, OptionData: []byte{0, 0}}}
+		}
+	} else {
+		v6 := &layers.IPv6{Version: 6, NextHeader: layers.IPProtocol(protocol), SrcIP: from.Addr().AsSlice(), DstIP: to.Addr().AsSlice()}
+		if ip, kind = v6, layers.EthernetTypeIPv6; elaborate {
+			v6.NextHeader, payload = layers.IPProtocolIPv6Destination, append([]byte{byte(protocol), 7: 0}, payload...)
+		}
+	}
+	out := gopacket.NewSerializeBuffer()
+	testenv.Must(t, gopacket.SerializeLayers(out, gopacket.SerializeOptions{FixLengths: true}, ip, payload))
+	length := packet.EthernetLen + len(out.Bytes()) // without the padding that gopacket will add
+	if elaborate {
+		testenv.Must(t, (&layers.Dot1Q{VLANIdentifier: 5, Type: kind}).SerializeTo(out, gopacket.SerializeOptions{}))
+		kind, length = layers.EthernetTypeDot1Q, length+packet.VLANLen
+	}
+	mac := make(net.HardwareAddr, 6)
+	testenv.Must(t, (&layers.Ethernet{SrcMAC: mac, DstMAC: mac, EthernetType: kind}).SerializeTo(out, gopacket.SerializeOptions{}))
+	return out.Bytes()[:length]
+}
+
+func TestFlowKeyOfFrames(t *testing.T) {
+	seen := map[FlowKey]bool{}
+	for _, ends := range [][2]string{
+		{"192.0.2.1:40000", "198.51.100.200:80"},
+		{"[::ffff:192.0.2.1]:40000", "[::ffff:198.51.100.200]:80"},
+		{"[2001:db8::1]:65535", "[2001:db8:1::2]:1"},
+	} {
+		from, to := netip.MustParseAddrPort(ends[0]), netip.MustParseAddrPort(ends[1])
+		for _, protocol := range []packet.Protocol{packet.ProtocolTCP, packet.ProtocolUDP, flowProtocolSCTP} {
+			for _, elaborate := range []bool{false, true} {
+				frame := flowFrame(t, protocol, ends[0], ends[1], elaborate)
+				key, ok := FlowKeyOf(frame)
+				if !ok || key.Source() != from || key.Destination() != to || key.Protocol() != protocol {
+					t.Errorf("%v, protocol %d: got %v, %v", ends, protocol, key, ok)
+				}
+				if key != FlowKeyFrom(protocol, from, to) || key.Reverse() != FlowKeyFrom(protocol, to, from) {
+					t.Errorf("%v or its reverse %v differs from the key made of its parts", key, key.Reverse())
+				}
+				seen[key] = true
+				for n := range frame {
+					if key, ok := FlowKeyOf(frame[:n]); ok {
+						t.Errorf("%d of %d bytes gave %v", n, len(frame), key)
+					}
+				}
+			}
+		}
+	}
+	if len(seen) != 9 {
+		t.Errorf("9 flows have %d keys", len(seen))
+	}
+}
+
+func TestFlowKeyWithoutPorts(t *testing.T) {
+	key, ok := FlowKeyOf(flowFrame(t, packet.ProtocolICMP, "192.0.2.1:7", "192.0.2.2:7", false))
+	if want := "192.0.2.1:0 > 192.0.2.2:0 protocol 1"; !ok || key.String() != want {
+		t.Errorf("got %v, %v, want %s", key, ok, want)
+	}
+
+	v4 := flowFrame(t, packet.ProtocolUDP, "192.0.2.1:7", "192.0.2.2:7", false)
+	v4[packet.EthernetLen+7] = 1 // the fragment's offset
+	v6 := flowFrame(t, packet.ProtocolUDP, "[2001:db8::1]:7", "[2001:db8::2]:7", true)
+	ip := v6[packet.EthernetLen+packet.VLANLen:]
+	ip[6], ip[packet.IPv6Len+2] = byte(layers.IPProtocolIPv6Fragment), 1
+	for name, frame := range map[string][]byte{"IPv4 fragment": v4, "IPv6 fragment": v6, "not IP": make([]byte, 64)} {
+		if key, ok := FlowKeyOf(frame); ok {
+			t.Errorf("%s: got %v", name, key)
+		}
+	}
+}
