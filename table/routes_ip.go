@@ -39,7 +39,8 @@ func (t *IPv4Routes) Lookup(addr [4]byte) NextHop { return t.routes.trie.lookup(
 // LookupBurst sets hops[i] to Lookup(addrs[i]), and is faster on a large table.
 // It panics if hops is shorter than addrs.
 func (t *IPv4Routes) LookupBurst(addrs [][4]byte, hops []NextHop) {
-	lookupBurst(&t.routes.trie, addrs, hops)
+	checkBurst(len(addrs), len(hops))
+	lookupBurstIPv4(&t.routes.trie, addrs, hops)
 }
 
 // Len returns the number of routes. It takes no lock.
@@ -79,6 +80,7 @@ func (t *IPv6Routes) Lookup(addr [16]byte) NextHop { return t.routes.trie.lookup
 
 // LookupBurst looks up each address; see [IPv4Routes.LookupBurst].
 func (t *IPv6Routes) LookupBurst(addrs [][16]byte, hops []NextHop) {
+	checkBurst(len(addrs), len(hops))
 	lookupBurst(&t.routes.trie, addrs, hops)
 }
 

@@ -1,12 +1,8 @@
 package table
 
-import (
-	"encoding/binary"
-	"math/bits"
-)
+import "encoding/binary"
 
-// lookupGroup is how many addresses go down the trie together: a bit each in a
-// uint64.
+// lookupGroup is how many addresses go down the trie together.
 const lookupGroup = 64
 
 func firstWord(addr [4]byte) uint32 { return binary.BigEndian.Uint32(addr[:]) }
@@ -19,43 +15,49 @@ func (t *trie) lookup(addr []byte) NextHop {
 	return e.hop()
 }
 
+// A descent is the addresses of a group that have not reached a leaf.
+type descent struct {
+	at  [lookupGroup]uint32 // the entry that each needs next
+	who [lookupGroup]uint8  // its place in the group
+}
+
+func checkBurst(addrs, hops int) {
+	if hops < addrs {
+		panic("table: LookupBurst has fewer hops than addresses")
+	}
+}
+
 // lookupBurst takes a group of addresses down one level at a time. No branch
 // depends on a single entry, so a level's cache misses overlap.
 func lookupBurst[A address](t *trie, addrs []A, hops []NextHop) {
-	if len(hops) < len(addrs) {
-		panic("table: LookupBurst has fewer hops than addresses")
-	}
+	var d descent
+	entries, shift := t.entries, t.rootShift()
 	for len(addrs) > 0 {
-		n := min(len(addrs), lookupGroup)
-		links := lookupRoot(t.entries, t.rootShift(), addrs[:n], hops)
-		for depth := t.rootBytes; links != 0; depth++ {
-			links = lookupLevel(t.entries, depth, links, addrs[:n], hops)
+		group := addrs[:min(len(addrs), lookupGroup)]
+		for i := range group {
+			a := &group[i]
+			d.at[i], d.who[i] = (uint32((*a)[0])<<24|uint32((*a)[1])<<16|uint32((*a)[2])<<8|uint32((*a)[3]))>>shift, uint8(i)
 		}
-		addrs, hops = addrs[n:], hops[n:]
+		for n, depth := len(group), t.rootBytes; n > 0; depth++ {
+			n = d.step(entries, n, hops)
+			for i, who := range d.who[:n] {
+				d.at[i] = uint32(hops[who])*nodeSize + uint32(group[who][depth])
+			}
+		}
+		addrs, hops = addrs[len(group):], hops[len(group):]
 	}
 }
 
-// lookupRoot returns a bit for each address that met a link. Its place in hops
-// then holds the node's number.
-func lookupRoot[A address](entries []uint32, shift uint, addrs []A, hops []NextHop) (links uint64) {
-	hops = hops[:len(addrs)]
-	for i := range addrs {
-		a := &addrs[i]
-		e := load(entries, (uint32((*a)[0])<<24|uint32((*a)[1])<<16|uint32((*a)[2])<<8|uint32((*a)[3]))>>(shift&31))
-		hops[i] = e.hop()
-		links |= e.linkBit() << (i & 63)
+// step loads n entries into hops, and keeps the addresses that met a link.
+func (d *descent) step(entries []uint32, n int, hops []NextHop) (links int) {
+	for i, at := range d.at[:n] {
+		hops[d.who[i]] = NextHop(load(entries, at))
 	}
-	return links
-}
-
-// lookupLevel follows the links that the level above returned.
-func lookupLevel[A address](entries []uint32, depth int, pending uint64, addrs []A, hops []NextHop) (links uint64) {
-	hops = hops[:len(addrs)]
-	for ; pending != 0; pending &= pending - 1 {
-		i := bits.TrailingZeros64(pending)
-		e := load(entries, uint32(hops[i])*nodeSize+uint32(addrs[i][depth]))
-		hops[i] = e.hop()
-		links |= e.linkBit() << (i & 63)
+	for _, who := range d.who[:n] {
+		e := entry(hops[who])
+		hops[who] = e.hop()
+		d.who[links%lookupGroup] = who
+		links += int(e.linkBit())
 	}
 	return links
 }

@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package table
+
+func lookupBurstIPv4(t *trie, addrs [][4]byte, hops []NextHop) { lookupBurst(t, addrs, hops) }
