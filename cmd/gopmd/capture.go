@@ -62,7 +62,7 @@ that is too slow loses captured packets, which are counted, never forwarded ones
 	f := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.SortFlags, cmd.Flags().SortFlags = false, false
 	f.StringVar(&o.prefix, "file-prefix", "", "the program's own --file-prefix `NAME`")
-	intFlag(f, &o.instance, "instance", 0, math.MaxUint8, "the `N`th later program with the same prefix")
+	intFlag(f, &o.instance, "instance", 0, math.MaxUint16, "the `N`th further program with that prefix (default the first, 0)")
 	f.StringVarP(&o.file, "write", "w", "-", "write to `FILE`, or - for standard output")
 	wordFlag(f, &o.direction, "direction", "`WHICH` packets: in, out or inout")
 	intFlag(f, &o.snapLen, "snaplen", 0, capwire.MaxSnapLen, "keep the first `BYTES` of each packet (default all)")
