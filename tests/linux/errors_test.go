@@ -13,7 +13,7 @@ func TestErrorsNameCauseAndRemedy(t *testing.T) {
 	n := netlab.SilentPair(t, netlab.VethOptions{})
 	netlab.NeedTap(t)
 	for _, args := range []string{"tuntap add single mode tap", "tuntap add layer3 mode tun"} {
-		_, err := runIn(t, n, "iproute2", "ip", strings.Fields(args)...)
+		_, err := netlab.RunTool(t, n, "iproute2", "ip", strings.Fields(args)...)
 		netlab.Must(t, err)
 	}
 	for _, c := range []struct {
@@ -48,7 +48,7 @@ func TestErrorsNameCauseAndRemedy(t *testing.T) {
 			if c.without != "" {
 				command = append([]string{"--bounding-set=-" + c.without}, command...)
 			}
-			output, err := runIn(t, n, "util-linux", "setpriv", command...)
+			output, err := netlab.RunTool(t, n, "util-linux", "setpriv", command...)
 			if !errors.As(err, new(*exec.ExitError)) {
 				t.Fatalf("got %v, want a failure:\n%s", err, output)
 			}
@@ -64,7 +64,7 @@ func TestErrorsNameCauseAndRemedy(t *testing.T) {
 func TestDocumentedPrivilegesSuffice(t *testing.T) {
 	n := netlab.SilentPair(t, netlab.VethOptions{})
 	netlab.NeedTap(t)
-	_, err := runIn(t, n, "iproute2", "ip", "tuntap", "add", "ready", "mode", "tap", "multi_queue", "user", "0")
+	_, err := netlab.RunTool(t, n, "iproute2", "ip", "tuntap", "add", "ready", "mode", "tap", "multi_queue", "user", "0")
 	netlab.Must(t, err, n.SetUp("ready", true))
 	for device, capabilities := range map[string]string{
 		"net_af_packet0,iface=a": "-all,+net_raw",
@@ -72,7 +72,7 @@ func TestDocumentedPrivilegesSuffice(t *testing.T) {
 		"net_tap0,iface=ready":   "-all",
 	} {
 		command := fwdCommand(t, []string{device}, "--rxq=2", "--txq=2", "--duration=0.1").Args
-		if _, err := runIn(t, n, "util-linux", "setpriv", append([]string{"--bounding-set=" + capabilities}, command...)...); err != nil {
+		if _, err := netlab.RunTool(t, n, "util-linux", "setpriv", append([]string{"--bounding-set=" + capabilities}, command...)...); err != nil {
 			t.Error(err)
 		}
 	}

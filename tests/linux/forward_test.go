@@ -43,7 +43,7 @@ var variants = []crossing{
 }
 
 func (c crossing) start(t *testing.T, args ...string) (netlab.Line, *forwarder) {
-	line := newLine(t, c.veth)
+	line := netlab.LineForTest(t, c.veth)
 	if c.attach != nil {
 		netlab.NeedTap(t)
 	}
@@ -51,7 +51,7 @@ func (c crossing) start(t *testing.T, args ...string) (netlab.Line, *forwarder) 
 	if c.attach != nil {
 		c.attach(t, line.Middle)
 	}
-	checkPing(t, line.Left, netlab.RightIPv4)
+	netlab.CheckPing(t, line.Left, netlab.RightIPv4)
 	return line, f
 }
 
@@ -85,9 +85,9 @@ func TestPingAndTCPCross(t *testing.T) {
 	run := func(c crossing, idle string) {
 		t.Run(c.name+"/"+idle, func(t *testing.T) {
 			line, f := c.start(t, "--idle="+idle)
-			checkPing(t, line.Right, netlab.LeftIPv6)
-			checkTCP(t, line, netlab.RightIPv4)
-			checkTCP(t, line, netlab.RightIPv6)
+			netlab.CheckPing(t, line.Right, netlab.LeftIPv6)
+			netlab.CheckTCP(t, line, netlab.RightIPv4)
+			netlab.CheckTCP(t, line, netlab.RightIPv6)
 			if ports := f.report(t); c.check != nil {
 				c.check(t, ports)
 			}
@@ -145,7 +145,7 @@ func TestForwarderOutlivesItsInterface(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			line, f := c.start(t, "--idle=sleep")
 			expectSilenceAndSleep := func() {
-				if _, err := runIn(t, line.Left, "iputils-ping", "ping", "-n", "-c1", "-W0.1", netlab.RightIPv4); err == nil {
+				if _, err := netlab.RunTool(t, line.Left, "iputils-ping", "ping", "-n", "-c1", "-W0.1", netlab.RightIPv4); err == nil {
 					t.Error("a ping crossed")
 				}
 				f.awaitSleep(t)
@@ -153,8 +153,8 @@ func TestForwarderOutlivesItsInterface(t *testing.T) {
 			netlab.Must(t, line.Middle.SetUp(name, false))
 			expectSilenceAndSleep()
 			netlab.Must(t, line.Middle.SetUp(name, true))
-			checkPing(t, line.Left, netlab.RightIPv4)
-			checkTCP(t, line, netlab.RightIPv4)
+			netlab.CheckPing(t, line.Left, netlab.RightIPv4)
+			netlab.CheckTCP(t, line, netlab.RightIPv4)
 			netlab.Must(t, line.Middle.Delete(name))
 			expectSilenceAndSleep()
 			if right := f.report(t)[1]; right.TxDropped < 2 {

@@ -73,7 +73,7 @@ func TestNATOnUnfinishedChecksums(t *testing.T) {
 		{"IPv6", netlab.LeftIPv6, "2001:db8::abcd:101/64", netlab.RightIPv6},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			line := newLine(t, netlab.VethOptions{})
+			line := netlab.LineForTest(t, netlab.VethOptions{})
 			netlab.Must(t, line.Left.AddAddress("eth", c.outside)) // to answer neighbour discovery
 			// Linux trusts a checksum that is still unfinished. Finished on the way out, it is verified.
 			turnOff(t, line.Middle, "left", "tx")
@@ -105,8 +105,8 @@ func TestNATOnUnfinishedChecksums(t *testing.T) {
 			}()
 
 			server := netip.MustParseAddr(c.server)
-			seen := echoStream(t, line, netip.AddrPortFrom(server, dialedPort).String(), netip.AddrPortFrom(server, servedPort).String(),
-				&net.Dialer{LocalAddr: &net.TCPAddr{IP: n.inside.AsSlice()}}, streamLen)
+			seen := netlab.EchoStream(t, line, netip.AddrPortFrom(server, dialedPort).String(), netip.AddrPortFrom(server, servedPort).String(),
+				&net.Dialer{LocalAddr: &net.TCPAddr{IP: n.inside.AsSlice()}}, netlab.StreamLen)
 			cancel()
 			netlab.Must(t, <-done)
 			if !seen.(*net.TCPAddr).IP.Equal(n.outside.AsSlice()) || n.unfinished == 0 || n.refused != 0 {

@@ -47,7 +47,7 @@ func TestTCPInsideTunnels(t *testing.T) {
 					// Linux verifies both checksums only once the inner one is finished.
 					turnOff(t, line.Middle, "right", "tx")
 				}
-				checkTCP(t, line, rightInTunnel)
+				netlab.CheckTCP(t, line, rightInTunnel)
 				ports := f.report(t)
 				if ports[0].RxErrors+ports[1].RxErrors != 0 {
 					t.Errorf("packets were refused: %+v", ports)

@@ -41,18 +41,18 @@ func TestXDPGenericModeWithEthtoolRemedies(t *testing.T) {
 	line, _ := crossing{devices: []string{"net_af_xdp0,iface=left,mode=skb", "net_af_xdp1,iface=right,mode=skb"}}.start(t, "--idle=sleep")
 	turnOff(t, line.Left, "eth", "tx", "tso")
 	turnOff(t, line.Right, "eth", "tx", "tso")
-	checkTCP(t, line, netlab.RightIPv4)
+	netlab.CheckTCP(t, line, netlab.RightIPv4)
 }
 
 func TestXDPFilterLeavesTheRestToLinux(t *testing.T) {
-	line := newLine(t, netlab.VethOptions{})
+	line := netlab.LineForTest(t, netlab.VethOptions{})
 	const middle, taken, left = "192.0.2.3", 9000, 9001
 	netlab.Must(t, line.Middle.AddAddress("left", middle+"/24"))
 	f := startForwarder(t, line.Middle, []string{"net_af_xdp0,iface=left,filter_proto=udp,filter_port=9000"},
 		"--forward-mode=rxonly", "--idle=sleep")
 	f.awaitSleep(t)
 	testenv.Eventually(t, "the program is attached", func() bool { return linkAttrs(t, line.Middle, "left").Xdp.Attached })
-	checkPing(t, line.Left, middle)
+	netlab.CheckPing(t, line.Left, middle)
 
 	// exchange returns what Linux's socket on a port gets first.
 	exchange := func(port int, datagrams ...[]byte) []byte {
@@ -83,12 +83,12 @@ func TestXDPFilterLeavesTheRestToLinux(t *testing.T) {
 }
 
 func TestXDPLeavesNothingWhenKilled(t *testing.T) {
-	line := newLine(t, netlab.VethOptions{})
+	line := netlab.LineForTest(t, netlab.VethOptions{})
 	cmd := fwdCommand(t, afXDP.devices, "--idle=sleep")
 	victim, err := line.Middle.Start(cmd)
 	netlab.Must(t, err)
 	defer victim.Stop() //nolint:errcheck // it is killed
-	checkPing(t, line.Left, netlab.RightIPv4)
+	netlab.CheckPing(t, line.Left, netlab.RightIPv4)
 	if a := linkAttrs(t, line.Middle, "left"); !a.Xdp.Attached || a.Promisc == 0 {
 		t.Fatalf("while running, the program is %+v and promiscuity %d", a.Xdp, a.Promisc)
 	}
@@ -101,8 +101,8 @@ func TestXDPLeavesNothingWhenKilled(t *testing.T) {
 		})
 	}
 	startForwarder(t, line.Middle, afXDP.devices, "--fix-checksums", "--idle=sleep")
-	checkPing(t, line.Left, netlab.RightIPv4)
-	checkTCP(t, line, netlab.RightIPv4)
+	netlab.CheckPing(t, line.Left, netlab.RightIPv4)
+	netlab.CheckTCP(t, line, netlab.RightIPv4)
 }
 
 func TestXDPAgainstDPDK(t *testing.T) {

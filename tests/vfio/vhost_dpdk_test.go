@@ -118,7 +118,7 @@ func (p *vhostPort) echo(t *testing.T, stream byte, count, longest int) {
 }
 
 func TestVhostWithDPDK(t *testing.T) {
-	socket := newVhostSockets(t).path("s")
+	socket := testenv.SocketPath(t)
 	p := openVhostPort(t, vhost.Options{Socket: socket})
 	for i, keys := range []string{
 		"packed_vq=0,in_order=1,mrg_rxbuf=1", "packed_vq=0,in_order=0,mrg_rxbuf=0", "packed_vq=0,in_order=0,mrg_rxbuf=1",
