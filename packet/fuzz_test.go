@@ -41,6 +41,10 @@ func callEveryMethod(data []byte, a netip.Addr) {
 
 // useViews calls the methods that do more than move a field.
 func useViews(data []byte) {
+	packet.ParseNeighbourMessage(data)
+	var room [1294]byte
+	packet.ICMPError{Problem: packet.TooBig, Source: ipv4A}.AppendFrame(room[:0], data)
+	packet.ICMPError{Problem: packet.TooBig, Source: ipv6A}.AppendFrame(room[:0], data)
 	_, network := packet.Ethernet(data).Network()
 	packet.IPv6(network).Encode(packet.IPv6Fields{Source: ipv6A, Destination: ipv6B})
 	packet.IPv6(network).Transport()
@@ -53,6 +57,12 @@ func useViews(data []byte) {
 // useBuffer calls every function that takes a buffer.
 func useBuffer(c *mbuf.Cache, b mbuf.Buf, out []mbuf.Buf) {
 	packet.ParseHeaders(b)
+	packet.LongestFrame(b)
+	packet.ReplyToEcho(b, ipv4A)
+	packet.ReplyToEcho(b, ipv6A)
+	if twin, ok := c.Copy(b); ok {
+		packet.Fragment(c, twin, 100, func(piece mbuf.Buf) { c.Free(piece) })
+	}
 	packet.RewriteSource(b, ipv4A)
 	packet.RewriteDestination(b, ipv6A)
 	packet.RewriteSourcePort(b, 1)

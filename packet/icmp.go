@@ -13,6 +13,12 @@ const (
 	ICMPv6EchoReply   ICMPType = 129
 )
 
+// The types that [ParseNeighbourMessage] reads.
+const (
+	ICMPv6NeighbourSolicitation  ICMPType = 135
+	ICMPv6NeighbourAdvertisement ICMPType = 136
+)
+
 const icmpChecksumAt = 2
 
 // ICMP is a view of an ICMP (RFC 792) or ICMPv6 (RFC 4443) message, which share

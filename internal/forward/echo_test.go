@@ -44,8 +44,12 @@ func ping4(t *testing.T, from, to net.HardwareAddr, source, destination string, 
 }
 
 func icmp6(t *testing.T, from, to net.HardwareAddr, source, destination string, kind uint8, body gopacket.SerializableLayer) []byte {
+	hops := uint8(255)
+	if kind == layers.ICMPv6TypeEchoReply {
+		hops = 64
+	}
 	return serialize(t, ethernet(from, to, layers.EthernetTypeIPv6),
-		&layers.IPv6{Version: 6, HopLimit: 255, NextHeader: layers.IPProtocolICMPv6, SrcIP: net.ParseIP(source), DstIP: net.ParseIP(destination)},
+		&layers.IPv6{Version: 6, HopLimit: hops, NextHeader: layers.IPProtocolICMPv6, SrcIP: net.ParseIP(source), DstIP: net.ParseIP(destination)},
 		&layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(kind, 0)}, body)
 }
 
