@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -25,7 +24,8 @@ import (
 type fwdOptions struct {
 	ports       forward.PortConfig
 	engine      forward.Config
-	portMask    uint64 // 0 for all
+	choice      portChoice
+	observers   observers
 	statsPeriod time.Duration
 	json        bool
 }
@@ -48,6 +48,7 @@ duration, on SIGINT or SIGTERM, or when every input file is exhausted.`,
   gopmd fwd -l 1 --vdev net_memif0,role=server -- --forward-mode=flowgen --json`,
 	}, o.run)
 	o.addRunFlags(cmd.Flags())
+	o.observers.addFlags(cmd.Flags())
 	o.addPortFlags(cmd.Flags())
 	o.addTrafficFlags(cmd.Flags())
 	addTestpmdFlags(cmd.Flags())
@@ -70,15 +71,17 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 			log := rt.Logger("fwd")
 			log.Warn().Msgf("--nb-cores is %d, but there are only %d CPUs to use; list more with -l", o.engine.Workers, rt.Workers())
 		}
-		if o.portMask != 0 {
-			named := len(ports)
-			if ports, o.engine = o.engine.Select(ports, o.portMask); len(ports) == 0 {
-				return usage.Mark(fmt.Errorf("--portmask=%#x has no port in it: they are numbered 0 to %d", o.portMask, named-1))
-			}
+		numbers, err := o.choice.among(len(ports))
+		if err != nil {
+			return usage.Mark(err)
 		}
+		ports, o.engine = o.engine.Select(ports, numbers)
 		engine, err := forward.New(rt, ports, o.engine)
 		if err != nil {
 			return usage.Mark(err)
+		}
+		if err := o.observers.start(rt); err != nil {
+			return err
 		}
 		report, err := runWatched(cmd.Context(), engine, o.statsPeriod, func(before, now forward.Report) {
 			writeRates(cmd.ErrOrStderr(), before, now)
@@ -88,6 +91,7 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 			out = cmd.ErrOrStderr() // a capture is being written there
 		}
 		if o.json {
+			writeCaveats(cmd.ErrOrStderr(), report)
 			return errors.Join(err, writeJSON(out, report))
 		}
 		return errors.Join(err, writeSummary(out, report))
@@ -96,7 +100,7 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 
 func (o *fwdOptions) addRunFlags(f *pflag.FlagSet) {
 	c := &o.engine
-	wordFlag(f, &c.Mode, "forward-mode", "`MODE`: io, mac, macswap, rxonly, txonly, flowgen or icmpecho")
+	wordFlag(f, &c.Mode, "forward-mode", "`MODE`: io, mac, macswap, csum, rxonly, txonly, flowgen or icmpecho")
 	wordFlag(f, &c.Topology, "port-topology", "`KIND`: paired, chained or loop")
 	intFlag(f, &c.Burst, "burst", 1, forward.MaxBurst, "move up to `N` packets at a time")
 	intFlag(f, &c.Workers, "nb-cores", 1, math.MaxUint16, "forward on at most `N` workers (default all)")
@@ -133,13 +137,7 @@ func (o *fwdOptions) addPortFlags(f *pflag.FlagSet) {
 	})
 	intFlag(f, &p.Buffers, "total-num-mbufs", 1, 1<<26, "`N` buffers in the pool (default enough for the ports)")
 	intFlag(f, &p.BufferSize, "mbuf-size", forward.MinBufferSize, math.MaxUint16, "`BYTES` in a buffer, with 128 of headroom")
-	f.Func("portmask", "forward on the ports in this hexadecimal `MASK` (default all)", func(text string) (err error) {
-		digits := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "0x")
-		if o.portMask, err = strconv.ParseUint(digits, 16, 64); err != nil || o.portMask == 0 {
-			return errors.New("give a hexadecimal mask of up to 64 ports, as in 0x3")
-		}
-		return nil
-	})
+	o.choice.addFlags(f)
 	const addresses = packet.HashIPv4 | packet.HashIPv6
 	actionFlag(f, "rss-ip", "spread packets by their IP addresses alone", func() { p.RSS.Fields |= addresses })
 	actionFlag(f, "rss-udp", "as --rss-ip, and by UDP ports", func() { p.RSS.Fields |= addresses | packet.HashUDPv4 | packet.HashUDPv6 })
@@ -191,6 +189,9 @@ func (o *fwdOptions) addTrafficFlags(f *pflag.FlagSet) {
 	})
 	intFlag(f, &t.Flows, "flowgen-flows", 1, forward.MaxFlows, "cycle through `N` destinations in flowgen")
 	f.BoolVar(&t.MultiFlow, "txonly-multi-flow", false, "vary the UDP source port in txonly")
+	rateFlag(f, &o.engine.Rate, "rate", "generate `PPS` packets a second on each port, as in 1000, 10k or 1.5M (default all that it takes)")
+	f.BoolVar(&o.engine.Latency, "latency", false, "time the round trips of flowgen's frames, and report percentiles and a histogram")
+	timeFlag(f, &o.engine.LatencyWarmup, "latency-warmup", "leave the frames of a port's first `TIME` out of --latency")
 }
 
 // addTestpmdFlags accepts, unlisted, the testpmd options that ask for what is

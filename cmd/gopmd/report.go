@@ -93,6 +93,10 @@ func writeSummary(w io.Writer, report forward.Report) error {
 			fmt.Fprintf(&text, "%s: %v %d\n", p.Name, reason, p.Drops[reason])
 		}
 	}
+	if report.Latency != nil {
+		writeLatency(&text, report.Latency)
+	}
+	writeCaveats(&text, report)
 	_, err := io.WriteString(w, text.String())
 	return err
 }

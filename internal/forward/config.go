@@ -8,6 +8,7 @@ package forward
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"net/netip"
@@ -25,6 +26,7 @@ const (
 	IO       Mode = "io"       // forward untouched
 	MAC      Mode = "mac"      // forward from the output port's address to its peer's
 	MACSwap  Mode = "macswap"  // forward with the Ethernet addresses exchanged
+	Checksum Mode = "csum"     // as MAC, with IPv4, TCP and UDP checksums recomputed
 	RxOnly   Mode = "rxonly"   // receive and free
 	TxOnly   Mode = "txonly"   // generate one flow and never receive
 	FlowGen  Mode = "flowgen"  // generate many flows, and free what is received
@@ -67,6 +69,8 @@ const (
 	DefaultFrameLen = 64
 	DefaultFlows    = 1024
 	MaxFlows        = 1 << 24
+	MinRate         = 1
+	MaxRate         = 1e10
 	maxSegments     = 255
 )
 
@@ -87,11 +91,17 @@ type Config struct {
 	FixChecksums bool
 	// TxFirst sends one burst of TxOnly's frames on each stream, once its link is up.
 	TxFirst bool
-	// Peers has the address that an output port sends to in MAC and TxOnly. The
-	// default is 02:00:00:00:00:<port>.
+	// Peers has the address that an output port sends to in MAC, Checksum and
+	// TxOnly. The default is 02:00:00:00:00:<port>.
 	Peers map[int]packet.MAC
 
 	Traffic Traffic
+	// Rate is the packets a second that each port generates; 0 for all that it takes.
+	Rate float64
+	// Latency stamps FlowGen's frames and times those that come back, but for the
+	// ones of a port's first LatencyWarmup.
+	Latency       bool
+	LatencyWarmup time.Duration
 }
 
 // Traffic describes generated frames. Zero fields have testpmd's values for the mode.
@@ -134,7 +144,7 @@ func (c Config) Check(ports int) error {
 		within("a generated frame's length", c.Traffic.frameLen(), headersLen, math.MaxUint16),
 	)
 	for port := range ports {
-		err = cmp.Or(err, oneOf("forwarding mode", c.modeOf(port), IO, MAC, MACSwap, RxOnly, TxOnly, FlowGen, ICMPEcho))
+		err = cmp.Or(err, oneOf("forwarding mode", c.modeOf(port), IO, MAC, MACSwap, Checksum, RxOnly, TxOnly, FlowGen, ICMPEcho))
 	}
 	for port := range c.Peers {
 		err = cmp.Or(err, within("a peer's port", port, 0, ports-1))
@@ -144,7 +154,29 @@ func (c Config) Check(ports int) error {
 			err = cmp.Or(err, fmt.Errorf("generated frames are IPv4, which %v is not", a))
 		}
 	}
-	return err
+	return cmp.Or(err, c.checkTiming())
+}
+
+func (c Config) checkTiming() error {
+	switch {
+	case c.Rate != 0 && !(c.Rate >= MinRate && c.Rate <= MaxRate):
+		return fmt.Errorf("the rate is %g: choose %d to %g packets a second", c.Rate, MinRate, MaxRate)
+	case c.Rate != 0 && !c.Mode.generates():
+		return fmt.Errorf("--rate paces generated packets, and %s makes none: add --forward-mode=flowgen or txonly", c.Mode)
+	case !c.Latency && c.LatencyWarmup != 0:
+		return errors.New("--latency-warmup needs --latency")
+	case !c.Latency:
+		return nil
+	case c.Mode != FlowGen:
+		return fmt.Errorf("--latency times generated packets that come back, which %s cannot: use --forward-mode=flowgen", c.Mode)
+	case c.Idle == Sleep:
+		return errors.New("--latency would time the generator's own sleep: leave out --idle=sleep")
+	case c.Traffic.frameLen() < stampedLen:
+		return fmt.Errorf("--latency needs frames of %d bytes or more for its stamp: raise --txpkts", stampedLen)
+	case c.Duration > 0 && c.LatencyWarmup >= c.Duration:
+		return errors.New("--latency-warmup leaves no time to measure in: make --duration longer")
+	}
+	return nil
 }
 
 func (c Config) modeOf(port int) Mode { return cmp.Or(c.PortModes[port], c.Mode) }

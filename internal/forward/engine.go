@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,6 +21,8 @@ type Engine struct {
 	ports  []*ethdev.Port
 	config Config
 	routes [][]route // by worker
+	epoch  time.Time // of the clock that paces and stamps
+	key    runKey
 
 	stop       context.CancelFunc
 	started    chan struct{} // closed at the first poll
@@ -32,6 +35,8 @@ type Engine struct {
 	mu          sync.Mutex
 	first, last time.Time
 	inputErrs   []error
+	schedules   []schedule  // by output port
+	roundTrips  *roundTrips // of the streams that have ended; nil without Config.Latency
 }
 
 // none is the index of a queue that a route does without.
@@ -51,7 +56,11 @@ func New(rt *eal.Runtime, ports []*ethdev.Port, config Config) (*Engine, error) 
 		return nil, err
 	}
 	e := &Engine{rt: rt, ports: ports, config: config.withDefaults(),
-		started: make(chan struct{}), unwritable: make([]atomic.Uint64, len(ports))}
+		started: make(chan struct{}), unwritable: make([]atomic.Uint64, len(ports)),
+		epoch: time.Now(), key: runKey(rand.Uint64()), schedules: make([]schedule, len(ports))}
+	if config.Latency {
+		e.roundTrips = new(roundTrips)
+	}
 	routes := e.plan()
 	for _, r := range routes {
 		if r.recorded {
@@ -215,12 +224,15 @@ type Report struct {
 	// Seconds runs from the first poll to the last, less the drain's final silence.
 	Seconds float64      `json:"seconds"`
 	Ports   []PortReport `json:"ports"`
+	// Latency is nil without Config.Latency, and complete once Run has returned.
+	Latency *LatencyReport `json:"latency,omitempty"`
 }
 
 // PortReport is one port's share of a Report.
 type PortReport struct {
 	Name string `json:"name"`
 	ethdev.Stats
+	Rate *RateReport `json:"rate,omitempty"` // nil without Config.Rate
 }
 
 // Report reads the counters. Any goroutine may call it, during or after Run.
@@ -232,7 +244,27 @@ func (e *Engine) Report() Report {
 			stats.TxDropped += n
 			stats.Drops[ethdev.TxNoBuffer] += n
 		}
-		report.Ports = append(report.Ports, PortReport{port.Name(), stats})
+		report.Ports = append(report.Ports, PortReport{Name: port.Name(), Stats: stats})
 	}
+	e.addTimings(&report)
 	return report
+}
+
+func (e *Engine) addTimings(report *Report) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var sent uint64
+	for input := range e.ports {
+		if !e.config.modeOf(input).generates() {
+			continue
+		}
+		output := e.config.Topology.output(input, len(e.ports))
+		p := &report.Ports[output]
+		if sent += p.TxPackets; e.config.Rate > 0 {
+			p.Rate = e.schedules[output].report(e.config.Rate, e.now(), p.TxPackets)
+		}
+	}
+	if e.roundTrips != nil {
+		report.Latency = e.roundTrips.report(sent)
+	}
 }

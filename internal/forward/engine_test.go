@@ -193,7 +193,10 @@ func TestPoolSizeFollowsTheDevices(t *testing.T) {
 
 // onNullStream calls f, on a worker, with the stream of a lone null port.
 func onNullStream(t testing.TB, mode Mode, f func(*stream)) {
-	e := openEngine(t, PortConfig{}, Config{Mode: mode}, "net_null0")
+	onStreams(t, openEngine(t, PortConfig{}, Config{Mode: mode}, "net_null0"), f)
+}
+
+func onStreams(t testing.TB, e *Engine, f func(*stream)) {
 	testenv.Must(t, e.rt.Run(t.Context(), func(w *eal.Worker) error {
 		streams, err := e.openStreams(w)
 		for _, s := range streams {
@@ -203,7 +206,7 @@ func onNullStream(t testing.TB, mode Mode, f func(*stream)) {
 	}))
 }
 
-var allModes = []Mode{IO, MAC, MACSwap, RxOnly, TxOnly, FlowGen, ICMPEcho}
+var allModes = []Mode{IO, MAC, MACSwap, Checksum, RxOnly, TxOnly, FlowGen, ICMPEcho}
 
 func TestPollingDoesNotAllocate(t *testing.T) {
 	for _, mode := range allModes {

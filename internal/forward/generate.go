@@ -35,6 +35,7 @@ type generator struct {
 	burst    []mbuf.Buf
 	unsent   []mbuf.Buf // part of burst
 	segments []int      // lengths, each within a buffer
+	timing   *timing    // nil unless frames are paced or stamped
 
 	flow, flows uint32 // the next destination, counted from first, and how many there are
 	first       uint32
@@ -69,12 +70,19 @@ func newGenerator(s *stream, mode Mode) *generator {
 		g.multiFlow, g.sourcePort = traffic.MultiFlow, ephemeralPorts|uint16(s.route.txQueue&0xff)
 	}
 
+	var id uint16
+	if c := &s.engine.config; mode == s.route.mode && (c.Rate > 0 || c.Latency) {
+		if g.timing = (&timing{stream: s}); c.Latency {
+			id = s.engine.key.ipID()
+		}
+	}
+
 	frame := make([]byte, traffic.frameLen())
 	ip := packet.IPv4(packet.Ethernet(frame).Encode(ethernet))
 	packet.UDP(ip.Encode(packet.IPv4Fields{
 		Source:      cmp.Or(traffic.Source, netip.AddrFrom4(source)),
 		Destination: cmp.Or(traffic.Destination, netip.AddrFrom4(destination)),
-		Protocol:    packet.ProtocolUDP, TTL: 64,
+		Protocol:    packet.ProtocolUDP, TTL: 64, ID: id,
 	})).Encode(*cmp.Or(traffic.Ports, ports))
 	copy(g.template[:], frame)
 
@@ -94,11 +102,18 @@ func newGenerator(s *stream, mode Mode) *generator {
 // send offers the output a burst, and returns how many frames it took.
 func (g *generator) send() int {
 	if len(g.unsent) == 0 {
+		bufs := g.burst
+		if g.timing != nil {
+			bufs = bufs[:g.timing.wanted(len(bufs))]
+		}
 		if len(g.segments) == 1 && g.segments[0] >= len(front{}) && !g.multiFlow {
-			g.unsent = g.burst[:g.cache.AllocPackets(g.burst, mbuf.NoPort, g.segments[0])]
+			g.unsent = bufs[:g.cache.AllocPackets(bufs, mbuf.NoPort, g.segments[0])]
 			g.writePlain(g.unsent)
 		} else {
-			g.unsent = g.burst[:g.build(g.burst)]
+			g.unsent = bufs[:g.build(bufs)]
+		}
+		if g.timing != nil {
+			g.timing.made(g.unsent)
 		}
 	}
 	n := g.tx.Send(g.unsent)
@@ -170,12 +185,17 @@ func (g *generator) build(bufs []mbuf.Buf) int {
 			binary.BigEndian.PutUint16(f[udpAt:], g.sourcePort)
 			g.sourcePort = (g.sourcePort + 1<<8) | ephemeralPorts
 		}
-		rest := f[:]
-		for data := range b.Segments() {
-			rest = rest[copy(data, rest):]
-		}
+		f.scatter(b)
 	}
 	return n
+}
+
+// scatter copies as much of f as fits to the start of b.
+func (f *front) scatter(b mbuf.Buf) {
+	rest := f[:]
+	for data := range b.Segments() {
+		rest = rest[copy(data, rest):]
+	}
 }
 
 func (g *generator) addSegments(b mbuf.Buf) bool {

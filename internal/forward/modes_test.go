@@ -67,6 +67,20 @@ func TestFixChecksums(t *testing.T) {
 	}
 }
 
+func TestChecksumMode(t *testing.T) {
+	own, peer := portMAC(0), packet.MAC{2}
+	good := serialize(t, ethernet(own[:], peer[:], layers.EthernetTypeIPv4), ipv4("192.0.2.1", "192.0.2.2", layers.IPProtocolTCP),
+		&layers.TCP{SrcPort: 1, DstPort: 2}, gopacket.Payload(pattern(1, 3000)))
+	bad := slices.Clone(good)
+	for _, at := range []int{0, 6, checksumAt, udpAt + 16} {
+		bad[at] ^= 0x54
+	}
+	r := newRig(t, 1, ethdev.Config{}, Config{Mode: Checksum})
+	r.inject(0, 0, r.packet(bad), r.packet(bad[:20], bad[20:]))
+	r.start()
+	captest.Equal(t, r.collect(0, 2), [][]byte{good, good})
+}
+
 // udpHeaders returns, from gopacket, the headers of a generated frame.
 func udpHeaders(t *testing.T, from, to packet.MAC, source, destination string, sourcePort, destinationPort, length int) []byte {
 	frame := serialize(t, ethernet(from[:], to[:], layers.EthernetTypeIPv4), ipv4(source, destination, layers.IPProtocolUDP),

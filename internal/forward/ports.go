@@ -70,15 +70,15 @@ func (p PortConfig) setRSS(port *ethdev.Port) error {
 	return port.SetRSS(p.RSS)
 }
 
-// Select returns the ports whose bits are in mask, and c for them alone. Each
-// keeps its peer.
-func (c Config) Select(ports []*ethdev.Port, mask uint64) (selected []*ethdev.Port, _ Config) {
+// Select returns the ports with these numbers, in that order, and c for them
+// alone. Each keeps its peer.
+func (c Config) Select(ports []*ethdev.Port, numbers []int) (selected []*ethdev.Port, _ Config) {
 	peers := map[int]packet.MAC{}
-	for i, port := range ports {
-		if mask>>i&1 != 0 {
-			peers[len(selected)] = c.peerOf(i)
-			selected = append(selected, port)
+	for i, number := range numbers {
+		if _, given := c.Peers[number]; given || c.Mode != FlowGen { // which has a default of its own
+			peers[i] = c.peerOf(number)
 		}
+		selected = append(selected, ports[number])
 	}
 	c.Peers = peers
 	return selected, c

@@ -21,7 +21,7 @@ func TestRSSReachesThePortsThatHaveIt(t *testing.T) {
 }
 
 func TestSelectedPortsKeepTheirPeers(t *testing.T) {
-	ports, c := Config{Peers: map[int]packet.MAC{2: portMAC(9)}}.Select(make([]*ethdev.Port, 3), 0b1110)
+	ports, c := Config{Peers: map[int]packet.MAC{2: portMAC(9)}}.Select(make([]*ethdev.Port, 3), []int{1, 2})
 	if len(ports) != 2 || c.peerOf(0) != (packet.MAC{0: 2, 5: 1}) || c.peerOf(1) != portMAC(9) {
 		t.Errorf("%d ports with the peers %v", len(ports), c.Peers)
 	}

@@ -42,6 +42,19 @@ func (s *stream) readdress(bufs []mbuf.Buf) []mbuf.Buf {
 	return bufs
 }
 
+func (s *stream) resum(bufs []mbuf.Buf) []mbuf.Buf {
+	return s.changeEach(s.readdress(bufs), 0, func(b mbuf.Buf) bool {
+		if kind, ip := packet.Ethernet(b.Bytes()).Network(); kind == packet.EtherTypeIPv4 {
+			packet.IPv4(ip).FillChecksum()
+		}
+		if b.Checksum() != mbuf.ChecksumUnfinished { // which the output finishes
+			b.SetChecksum(mbuf.ChecksumUnknown)
+			packet.RepairChecksum(b)
+		}
+		return true
+	})
+}
+
 // readdressPlain stops at the first packet that cannot be changed in place, and
 // returns its index. The two addresses come as two words.
 //

@@ -32,6 +32,7 @@ type stream struct {
 	emptyPolls uint
 
 	own, peer packet.MAC // of the output port
+	stopwatch *stopwatch // nil unless it times round trips
 	route     route
 	engine    *Engine
 	_         cpu.CacheLinePad
@@ -40,6 +41,7 @@ type stream struct {
 var changes = map[Mode]func(*stream, []mbuf.Buf) []mbuf.Buf{
 	MAC:      (*stream).readdress,
 	MACSwap:  (*stream).swap,
+	Checksum: (*stream).resum,
 	RxOnly:   (*stream).discard,
 	FlowGen:  (*stream).discard,
 	ICMPEcho: (*stream).answer,
@@ -51,6 +53,12 @@ func (e *Engine) newStream(r route, cache *mbuf.Cache, rx *ethdev.RxQueue, tx *e
 		rx: rx, tx: tx, cache: cache, burst: newBurst(c.Burst), change: changes[r.mode],
 		repair: c.FixChecksums, patient: r.recorded || c.Retry,
 		own: e.ports[r.output].Info().MAC, peer: c.peerOf(r.output), route: r, engine: e,
+	}
+	if c.Latency && r.mode == FlowGen && rx != nil {
+		s.stopwatch, s.change = &stopwatch{key: e.key}, (*stream).measure
+		if e.ports[r.input].Info().Driver == "net_null" {
+			s.change = (*stream).ignore
+		}
 	}
 	switch {
 	case tx == nil:

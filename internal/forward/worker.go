@@ -3,6 +3,8 @@ package forward
 import (
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 )
@@ -43,7 +45,13 @@ func (e *Engine) work(w *eal.Worker) error {
 			}
 		}
 	}
+	e.endSchedules()
 	e.markLastPoll(e.drain(streams))
+	for _, s := range streams {
+		if s.stopwatch != nil {
+			e.addRoundTrips(&s.stopwatch.roundTrips)
+		}
+	}
 	return nil
 }
 
@@ -93,10 +101,15 @@ func (e *Engine) pollOrSleep(w *eal.Worker, streams []*stream) error {
 		for _, s := range streams {
 			moved += s.poll()
 		}
-		switch {
-		case moved > 0 || !anyStalled(streams):
+		if moved > 0 || !anyStalled(streams) {
 			stalls = 0
 			sleeper.Polled(moved)
+			continue
+		}
+		switch wait := e.untilDue(streams); {
+		case wait > 0:
+			stalls = 0
+			restBefore(w, wait)
 		case stalls < stalledTurns:
 			stalls++
 		default:
@@ -104,6 +117,17 @@ func (e *Engine) pollOrSleep(w *eal.Worker, streams []*stream) error {
 		}
 	}
 	return nil
+}
+
+// restBefore sleeps through part of the wait for a paced frame, if that is worth
+// it. The inputs are not watched meanwhile, so it takes one nap at most.
+func restBefore(w *eal.Worker, wait time.Duration) {
+	const timerSlack = 50 * time.Microsecond // by which Linux oversleeps
+	if wait >= 2*timerSlack {
+		// Go's own timers round short sleeps up to a millisecond.
+		span := unix.NsecToTimespec(int64(min(wait-timerSlack, stalledNap)))
+		w.Offline(func() { _ = unix.Nanosleep(&span, nil) }) // a signal is just an early wake-up
+	}
 }
 
 func anyStalled(streams []*stream) bool {

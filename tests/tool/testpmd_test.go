@@ -1,6 +1,9 @@
 package tool
 
 import (
+	"bytes"
+	"encoding/binary"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +17,7 @@ import (
 	"github.com/gopmd/gopmd/internal/captest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/testpmd"
+	"github.com/gopmd/gopmd/packet"
 )
 
 // firstFrames returns the first n frames that a program writes to a pcap port.
@@ -44,9 +48,30 @@ func firstFrames(t *testing.T, n int, launch func(path string) (stop func())) (f
 	return frames
 }
 
+// wrongSums returns TCP and UDP frames of both IP versions, with wrong checksums.
+func wrongSums(n int) (frames [][]byte) {
+	for i := range n {
+		frame := bytes.Repeat([]byte{byte(i) | 1}, 80+i)
+		protocol := []packet.Protocol{packet.ProtocolUDP, packet.ProtocolTCP}[i%2]
+		var transport []byte
+		if i%4 < 2 {
+			ip := packet.IPv4(packet.Ethernet(frame).Encode(packet.EthernetFields{Type: packet.EtherTypeIPv4}))
+			transport = ip.Encode(packet.IPv4Fields{Source: netip.MustParseAddr("192.0.2.1"), Destination: netip.MustParseAddr("192.0.2.2"), Protocol: protocol})
+			ip.SetChecksum(1)
+		} else {
+			ip := packet.IPv6(packet.Ethernet(frame).Encode(packet.EthernetFields{Type: packet.EtherTypeIPv6}))
+			transport = ip.Encode(packet.IPv6Fields{Source: netip.MustParseAddr("2001:db8::1"), Destination: netip.MustParseAddr("2001:db8::2"), NextHeader: protocol})
+		}
+		binary.BigEndian.PutUint16(transport[4:], uint16(len(transport))) // UDP's length
+		transport[12] = packet.TCPLen / 4 << 4                            // TCP's header length
+		frames = append(frames, frame)
+	}
+	return frames
+}
+
 func TestFramesMatchTestpmd(t *testing.T) {
 	const count, headers = 1100, 42 // more than flowgen's flows
-	in := captest.Write(t, numbered(998)...)
+	in := captest.Write(t, append(wrongSums(100), numbered(898)...)...)
 	for name, c := range map[string]struct {
 		options, theirs string
 		ownMAC          bool // the source address is the port's, which differs
@@ -54,6 +79,7 @@ func TestFramesMatchTestpmd(t *testing.T) {
 	}{
 		"macswap": {options: "--forward-mode=macswap"},
 		"mac":     {options: "--forward-mode=mac --eth-peer=0,02:11:22:33:44:55", ownMAC: true},
+		"csum":    {options: "--forward-mode=csum", ownMAC: true},
 		"txonly":  {options: "--forward-mode=txonly", ownMAC: true, generated: true},
 		"chained": {options: "--forward-mode=txonly --txpkts=20,30,100 --tx-ip=192.0.2.1,192.0.2.2 --tx-udp=5,6", ownMAC: true, generated: true},
 		// In this mode alone, testpmd's length includes an FCS.

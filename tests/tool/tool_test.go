@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,24 +14,10 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testprog"
 )
 
-var program string
-
-func TestMain(m *testing.M) {
-	dir, err := os.MkdirTemp("", "gopmd-tool")
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(dir)
-	program = filepath.Join(dir, "gopmd")
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", program, "./cmd/gopmd")
-	build.Dir, build.Env = testenv.ModuleRoot(), append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		panic(fmt.Sprintf("building gopmd: %v\n%s", err, out))
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { testprog.Main(m) }
 
 // transcript is output that can be read while it is being written.
 type transcript struct {
@@ -62,6 +47,7 @@ type process struct {
 // start runs gopmd in an empty directory. The line is split at spaces, and more follows it.
 func start(t *testing.T, line string, more ...string) *process {
 	t.Helper()
+	program := testprog.Build(t, "cmd/gopmd")
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	p := &process{t: t, cmd: exec.CommandContext(ctx, program, append(strings.Fields(line), more...)...), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = t.TempDir(), &p.stdout, &p.stderr
@@ -125,7 +111,10 @@ type report struct {
 		RxErrors  uint64 `json:"rx_errors"`
 		RxNoBuf   uint64 `json:"rx_nombuf"`
 		TxDropped uint64 `json:"tx_dropped"`
+
+		Rate *rateReport `json:"rate,omitempty"`
 	} `json:"ports"`
+	Latency *latencyReport `json:"latency,omitempty"`
 }
 
 // report requires standard output to be one object with exactly the documented keys.

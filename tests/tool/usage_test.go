@@ -15,28 +15,46 @@ import (
 
 func TestWrongUsage(t *testing.T) {
 	const null = "fwd --no-huge --vdev net_null0 "
+	const flowgen = null + "--forward-mode=flowgen "
 	for line, message := range map[string]string{
-		"":                                      "name a command",
-		"forward":                               "unknown command",
-		"--nope":                                "unknown flag",
-		"fwd":                                   "--vdev net_null0",
-		"fwd --vdev":                            "needs an argument",
-		"fwd --no-huge --vdev net_nope0":        "net_null",
-		"fwd --no-huge --vdev net_null0,x=1":    "known keys",
-		"fwd --no-huge --vdev net_null0,size":   "whole number",
-		"fwd --burst 4 -- --json":               "not an EAL option",
-		"fwd -l 60000 --vdev net_null0":         "60000",
-		null + "extra":                          "unexpected argument",
-		null + "--nope":                         "unknown flag",
-		null + "-- -i":                          "no prompt",
-		null + "--forward-mode=csum":            "macswap",
-		null + "--forward-mode=":                "give a value",
-		null + "--port-topology=star":           "chained",
-		null + "--idle=spin":                    "sleep",
-		null + "--burst=0":                      "1 to 512",
-		null + "--burst=513":                    "1 to 512",
-		null + "--portmask=0":                   "hexadecimal mask",
-		null + "--portmask=2":                   "numbered 0 to 0",
+		"":                                       "name a command",
+		"forward":                                "unknown command",
+		"--nope":                                 "unknown flag",
+		"fwd":                                    "--vdev net_null0",
+		"fwd --vdev":                             "needs an argument",
+		"fwd --no-huge --vdev net_nope0":         "net_null",
+		"fwd --no-huge --vdev net_null0,x=1":     "known keys",
+		"fwd --no-huge --vdev net_null0,size":    "whole number",
+		"fwd --burst 4 -- --json":                "not an EAL option",
+		"fwd -l 60000 --vdev net_null0":          "60000",
+		null + "extra":                           "unexpected argument",
+		null + "--nope":                          "unknown flag",
+		null + "-- -i":                           "no prompt",
+		null + "--forward-mode=5tswap":           "macswap",
+		null + "--forward-mode=":                 "give a value",
+		null + "--port-topology=star":            "chained",
+		null + "--idle=spin":                     "sleep",
+		null + "--burst=0":                       "1 to 512",
+		null + "--burst=513":                     "1 to 512",
+		null + "--portmask=0":                    "hexadecimal mask",
+		null + "--portmask=2":                    "numbered 0 to 0",
+		null + "--portlist=0,1":                  "numbered 0 to 0",
+		null + "--portlist=0,0":                  "twice",
+		null + "--portlist=0,":                   "as in 0,2-3",
+		null + "--nb-ports=2":                    "1 to 1",
+		null + "--rate=1k":                       "flowgen or txonly",
+		null + "--latency":                       "--forward-mode=flowgen",
+		null + "--forward-mode=txonly --latency": "--forward-mode=flowgen",
+		flowgen + "--rate=0":                     "packets a second",
+		flowgen + "--rate=-1k":                   "packets a second",
+		flowgen + "--rate=NaN":                   "packets a second",
+		flowgen + "--rate=11G":                   "to 10G",
+		flowgen + "--rate=10Mbps":                "packets a second",
+		flowgen + "--rate=1km":                   "packets a second",
+		flowgen + "--latency --txpkts=57":        "58 bytes",
+		flowgen + "--latency --idle=sleep":       "leave out --idle=sleep",
+		flowgen + "--latency-warmup=1":           "needs --latency",
+		flowgen + "--latency --latency-warmup=1 --duration=1": "--duration longer",
 		null + "--rxq=0":                        "1 to 1024",
 		null + "--rxd=1000":                     "power of two",
 		null + "--duration=-1":                  "give seconds",
@@ -108,6 +126,21 @@ func TestPortMask(t *testing.T) {
 		--portmask=0x5 --rxq=2 --txq=2 --rss-udp --disable-rss --enable-rx-cksum --duration=0.05 --json`).expect(0).report()
 	if len(r.Ports) != 2 || r.Ports[1].Name != "net_null2" || r.Ports[0].TxPackets == 0 || r.Ports[0].TxBytes != 128*r.Ports[1].RxPackets {
 		t.Errorf("ports 0 and 2 did not pair off: %+v", r)
+	}
+}
+
+func TestPortListAndCount(t *testing.T) {
+	for options, want := range map[string]string{
+		"--portlist=2,0-1": "201", "--portlist=2,0,1 --nb-ports=2": "20", "--nb-ports=1": "0",
+		"--nb-ports=1 --portmask=6": "1", "--portlist=0 --portmask=6": "12", "--portmask=6 --portlist=0": "0",
+	} {
+		got := ""
+		for _, p := range fwd(t, options+" --duration=1ms", "net_null0", "net_null1", "net_null2").expect(0).report().Ports {
+			got += strings.TrimPrefix(p.Name, "net_null")
+		}
+		if got != want {
+			t.Errorf("%s: ports %s, want %s", options, got, want)
+		}
 	}
 }
 
