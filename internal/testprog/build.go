@@ -19,13 +19,16 @@ var built struct {
 }
 
 // Main is the TestMain of a package that calls [Build]. It removes the programs
-// after the tests.
+// after the tests. Their sockets go into a RUNTIME_DIRECTORY of this run's own.
 func Main(m *testing.M) {
 	dir, err := os.MkdirTemp("", "gopmd-programs")
 	if err != nil {
 		panic(err)
 	}
 	defer os.RemoveAll(dir)
+	if err := os.Setenv("RUNTIME_DIRECTORY", dir); err != nil {
+		panic(err)
+	}
 	built.dir, built.programs = dir, map[string]string{}
 	m.Run()
 }

@@ -68,7 +68,7 @@ func vethRoundTrip(p program, device string, forwarderArgs ...string) measure {
 func idleCPU(device string, args ...string) measure {
 	return onVeth(device, func(l *lab, e, _ end) (float64, error) {
 		e.cpu, e.mode, e.args = l.cpus[1], "macswap", args
-		cmd, _, stderr, err := gopmd{}.start(l, e, l.seconds+1)
+		cmd, _, stderr, err := gopmd{}.start(l, e, l.length()+time.Second)
 		if err != nil {
 			return 0, err
 		}
@@ -90,7 +90,7 @@ type joiner func(l *lab, middle *netlab.Namespace) (stop func() error, err error
 
 func forwarder(driver string, args ...string) joiner {
 	return func(l *lab, middle *netlab.Namespace) (func() error, error) {
-		cmd := exec.Command(l.gopmd, slices.Concat([]string{"fwd", "-l", fmt.Sprint(l.cpus[1]),
+		cmd := exec.Command(l.gopmd, slices.Concat([]string{"fwd", "--no-telemetry", "-l", fmt.Sprint(l.cpus[1]),
 			"--vdev", driver + "0,iface=left", "--vdev", driver + "1,iface=right", "--"}, args)...)
 		var stderr bytes.Buffer
 		cmd.Stderr = &stderr
