@@ -1,0 +1,138 @@
+// L2fwd forwards frames between pairs of ports, as DPDK's l2fwd does.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+	_ "github.com/gopmd/gopmd/pmd/all" // links the drivers
+	_ "github.com/gopmd/gopmd/sim/all" // for --sim
+)
+
+func main() {
+	log.SetFlags(0)
+	if err := eal.Main(os.Args[1:], run); err != nil {
+		log.Fatal("l2fwd: ", err)
+	}
+}
+
+// A path takes what one port receives to another. No two send to the same port.
+type path struct{ from, to *ethdev.Port }
+
+func run(ctx context.Context, rt *eal.Runtime, args []string) error {
+	o, err := parse(args)
+	if err != nil {
+		return err
+	}
+	ports, err := ethdev.OpenAll(rt, ethdev.Config{})
+	if err != nil {
+		return err
+	}
+	paths, err := connect(ports, o)
+	if err != nil {
+		return err
+	}
+	perWorker := (len(paths) + rt.Workers() - 1) / rt.Workers()
+	if o.portsPerWorker >= perWorker {
+		perWorker = o.portsPerWorker
+	} else if o.portsPerWorker != 0 {
+		return fmt.Errorf("not enough CPUs for %d ports: give -q %d, or more CPUs with -l", len(paths), perWorker)
+	}
+	for i, p := range paths {
+		fmt.Printf("port %d (%s, %v) forwards to port %d on CPU %d\n", p.from.ID(), p.from.Name(), p.from.Info().MAC, p.to.ID(), rt.Config().CPUs[i/perWorker])
+	}
+
+	shares, done := slices.Collect(slices.Chunk(paths, perWorker)), make(chan error)
+	go func() {
+		done <- rt.Run(ctx, func(w *eal.Worker) error {
+			if w.Index() >= len(shares) {
+				return nil
+			}
+			return forward(w, shares[w.Index()], o.updateMACs)
+		})
+	}()
+	for tick := time.Tick(o.period); ; { // a period of 0 never ticks
+		select {
+		case <-tick:
+			printStats(paths)
+		case err := <-done:
+			printStats(paths)
+			return err
+		}
+	}
+}
+
+// connect returns a path from each enabled port, and closes the others.
+func connect(ports []*ethdev.Port, o options) (paths []path, err error) {
+	peers, err := o.peers(len(ports))
+	if err != nil {
+		return nil, err
+	}
+	for i, port := range ports {
+		if peer, enabled := peers[i]; !enabled {
+			err = port.Close()
+		} else if paths = append(paths, path{port, ports[peer]}); o.promiscuous {
+			err = port.SetPromiscuous(true)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return paths, nil
+}
+
+func forward(w *eal.Worker, paths []path, updateMACs bool) error {
+	type stream struct {
+		rx                  *ethdev.RxQueue
+		tx                  *ethdev.TxQueue
+		source, destination packet.MAC
+	}
+	var streams []stream
+	for _, p := range paths {
+		rx, rxErr := p.from.RxQueueFor(w, 0)
+		tx, txErr := p.to.TxQueueFor(w, 0)
+		if err := errors.Join(rxErr, txErr); err != nil {
+			return err
+		}
+		streams = append(streams, stream{rx, tx, p.to.Info().MAC, packet.MAC{2, 0, 0, 0, 0, byte(p.to.ID())}})
+	}
+
+	burst := make([]mbuf.Buf, 32)
+	for w.Running() {
+		for i := range streams {
+			s := &streams[i]
+			n := s.rx.Receive(burst)
+			if updateMACs {
+				for _, b := range burst[:n] {
+					frame := packet.Ethernet(b.Bytes())
+					frame.SetDestination(s.destination)
+					frame.SetSource(s.source)
+				}
+			}
+			s.tx.SendOrDrop(burst[:n])
+			if n == 0 {
+				if err := s.rx.Err(); err != nil && !errors.Is(err, io.EOF) {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func printStats(paths []path) {
+	for _, p := range paths {
+		s := p.from.Stats()
+		fmt.Printf("port %d: received %d, sent %d, dropped %d, missed %d\n", p.from.ID(), s.RxPackets, s.TxPackets, s.TxDropped, s.RxMissed+s.RxErrors)
+	}
+}

@@ -1,0 +1,43 @@
+// Mocktest joins two ports and keeps one UDP port's traffic from crossing. Its
+// test shows how to try such a program on mocked VFIO, without root or hardware.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gopmd/gopmd/eal"
+	_ "github.com/gopmd/gopmd/pmd/all" // links the drivers
+	_ "github.com/gopmd/gopmd/sim/all" // for --sim
+)
+
+const usage = "usage: mocktest [EAL options that name two ports] -- [--udp-port PORT]"
+
+func main() {
+	log.SetFlags(0)
+	if err := eal.Main(os.Args[1:], run); err != nil {
+		log.Fatal("mocktest: ", err)
+	}
+}
+
+func run(ctx context.Context, rt *eal.Runtime, args []string) error {
+	flags := pflag.NewFlagSet("mocktest", pflag.ExitOnError)
+	block := flags.Uint16("udp-port", 69, "drop IPv4 UDP packets for this `PORT`")
+	flags.Usage = func() { fmt.Printf("%s\n\n%s\nEAL options:\n%s", usage, flags.FlagUsages(), eal.Usage()) }
+	if flags.Parse(args) != nil || flags.NArg() > 0 {
+		return errors.New(usage)
+	}
+	f, err := openFilter(rt, *block)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("joining %s and %s\n", f.ports[0].Name(), f.ports[1].Name())
+	err = f.run(ctx, rt)
+	fmt.Printf("forwarded %d, blocked %d\n", f.ports[0].Stats().TxPackets+f.ports[1].Stats().TxPackets, f.blocked)
+	return err
+}

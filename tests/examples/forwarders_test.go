@@ -1,0 +1,108 @@
+package examples
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/captest"
+	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
+)
+
+// bridgePorts are those of the middle of a netlab.Line.
+const bridgePorts = "--no-huge --vdev net_af_packet0,iface=left --vdev net_af_packet1,iface=right"
+
+func checkBridge(t *testing.T, line netlab.Line) {
+	t.Helper()
+	for _, address := range []string{netlab.RightIPv4, netlab.RightIPv6} {
+		netlab.CheckPing(t, line.Left, address)
+		netlab.CheckTCP(t, line, address)
+	}
+}
+
+// capturePorts are ports that each read a file and write another.
+type capturePorts struct {
+	args, outputs []string
+	size          int64 // of each input
+}
+
+func newCapturePorts(t *testing.T, ports int, frames func(port int) [][]byte) (c capturePorts) {
+	for port := range ports {
+		in, out := captest.Write(t, frames(port)...), filepath.Join(t.TempDir(), "out.pcap")
+		c.args = append(c.args, "--vdev", fmt.Sprintf("net_pcap%d,rx_pcap=%s,tx_pcap=%s", port, in, out))
+		c.outputs = append(c.outputs, out)
+		info, err := os.Stat(in)
+		testenv.Must(t, err)
+		c.size = info.Size()
+	}
+	return c
+}
+
+// await waits until ports have each written as much as one reads.
+func (c capturePorts) await(t *testing.T, ports ...int) {
+	t.Helper()
+	for _, port := range ports {
+		testenv.Eventually(t, fmt.Sprint("port ", port, " has sent every frame"), func() bool {
+			info, err := os.Stat(c.outputs[port])
+			return err == nil && info.Size() >= c.size
+		})
+	}
+}
+
+func (c capturePorts) sent(t *testing.T, port int) [][]byte { return captest.Read(t, c.outputs[port]) }
+
+// An ending is how a command line ends by itself.
+type ending struct {
+	line   string
+	status int
+	says   string
+}
+
+func checkEndings(t *testing.T, folder string, endings []ending) {
+	t.Helper()
+	for _, e := range endings {
+		start(t, nil, folder, e.line).Expect(e.status, e.says)
+	}
+}
+
+func firstCPU(t *testing.T) int {
+	rt, err := eal.Init(eal.Config{})
+	testenv.Must(t, err)
+	defer rt.Close()
+	return rt.Config().CPUs[0]
+}
+
+func TestSkeleton(t *testing.T) {
+	const skeleton = "examples/skeleton"
+	c := newCapturePorts(t, 1, func(int) [][]byte { return [][]byte{[]byte("dst---src---\x88\xb5payload")} })
+	p := start(t, nil, skeleton, "--no-huge", c.args...)
+	c.await(t, 0)
+	p.Stop().Expect(0, "net_pcap0: received 1 packets, sent 1\n")
+	captest.Equal(t, c.sent(t, 0), [][]byte{[]byte("src---dst---\x88\xb5payload")})
+	checkEndings(t, skeleton, []ending{{"", 1, "usage:"}, {"--vdev net_nil0", 1, "no such driver"}})
+}
+
+func TestMocktest(t *testing.T) {
+	const mocktest = "examples/mocktest"
+	checkEndings(t, mocktest, []ending{
+		{"--help", 0, "--udp-port PORT"},
+		{"--no-huge --vdev net_null0", 1, "name two ports"},
+		{"--udp-port 65536", 2, `invalid argument "65536"`},
+	})
+	t.Run("Linux", func(t *testing.T) {
+		line := netlab.LineForTest(t, netlab.VethOptions{})
+		p := start(t, line.Middle, mocktest, bridgePorts).Await("joining")
+		checkBridge(t, line)
+		p.Stop().Expect(0, "blocked 0")
+	})
+	t.Run("models", func(t *testing.T) {
+		if !barrier.HasDMA || !barrier.HasMMIO {
+			t.Skip("this architecture cannot drive PCI devices")
+		}
+		start(t, nil, mocktest, "--no-huge --sim virtio --sim virtio").AwaitCount("link up", 2).Await("joining").Stop()
+	})
+}
