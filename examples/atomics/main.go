@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -29,30 +30,20 @@ const (
 )
 
 func main() {
-	config, args, err := eal.ParseArgs(os.Args[1:])
-	flags := pflag.NewFlagSet("atomics", pflag.ExitOnError)
-	clients := flags.Int("clients", 4, "queue pairs that compete, from 1 to 255")
-	rounds := flags.Int("rounds", 100, "times that each one counts and takes the lock")
-	if err = errors.Join(err, flags.Parse(args)); err == nil &&
-		(len(config.Devices)+len(config.Sim) != 1 || flags.NArg() > 0 || *clients < 1 || *clients > 255 || *rounds < 1) {
-		err = errors.New("usage: atomics (-a ADDRESS | --vdev NAME | --sim MODEL) [-- --clients 1..255 --rounds N]")
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "atomics:", err)
-		os.Exit(2)
-	}
-	if err := run(config, *clients, *rounds); err != nil {
+	if err := eal.Main(os.Args[1:], run); err != nil {
 		fmt.Fprintln(os.Stderr, "atomics:", err)
 		os.Exit(1)
 	}
 }
 
-func run(config eal.Config, clients, rounds int) (err error) {
-	rt, err := eal.Init(config)
-	if err != nil {
-		return err
+func run(ctx context.Context, rt *eal.Runtime, args []string) error {
+	flags := pflag.NewFlagSet("atomics", pflag.ExitOnError)
+	clients := flags.Int("clients", 4, "queue pairs that compete, from 1 to 255")
+	rounds := flags.Int("rounds", 100, "times that each one counts and takes the lock")
+	if flags.Parse(args) != nil || len(rt.Config().Devices) != 1 || flags.NArg() > 0 || *clients < 1 || *clients > 255 || *rounds < 1 {
+		fmt.Fprintln(os.Stderr, "usage: atomics (-a ADDRESS | --vdev NAME | --sim MODEL) [-- --clients 1..255 --rounds N]")
+		os.Exit(2)
 	}
-	defer func() { err = errors.Join(err, rt.Close()) }()
 	device, err := rdma.Open(rt, rt.Config().Devices[0], rdma.Config{})
 	if err != nil {
 		return err
@@ -66,18 +57,18 @@ func run(config eal.Config, clients, rounds int) (err error) {
 		return err
 	}
 	var running sync.WaitGroup
-	errs := make([]error, clients)
-	for i := range clients {
+	errs := make([]error, *clients)
+	for i := range *clients {
 		running.Go(func() {
 			c, err := connect(pd, server.Remote())
-			for round := 0; round < rounds && err == nil; round++ {
+			for round := 0; round < *rounds && err == nil && ctx.Err() == nil; round++ {
 				err = errors.Join(c.count(i%4), c.addUnderLock(uint64(i+1)))
 			}
 			errs[i] = err
 		})
 	}
 	running.Wait()
-	if err := errors.Join(errs...); err != nil {
+	if err := errors.Join(append(errs, context.Cause(ctx))...); err != nil {
 		return err
 	}
 	counters, total := binary.NativeEndian.Uint64(server.Bytes()[countersAt:]), binary.NativeEndian.Uint64(server.Bytes()[guardedAt:])

@@ -2,21 +2,20 @@ package main
 
 import (
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/testprog"
 )
+
+func TestMain(m *testing.M) { testprog.Main(m) }
 
 func TestNoUpdateIsLost(t *testing.T) {
 	if !barrier.HasMMIO64 {
 		t.Skip("this architecture cannot drive RDMA devices")
 	}
-	program := filepath.Join(t.TempDir(), "atomics")
-	if output, err := exec.Command("go", "build", "-o", program, ".").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
+	program := testprog.Build(t, "examples/atomics")
 	for model, kind := range map[string]string{"hns": "emulated", "mlx5,profile=cx6dx": "native"} {
 		output, err := exec.Command(program, "--no-huge", "--sim", model, "--", "--clients", "5", "--rounds", "10").CombinedOutput()
 		if want := kind + "\ncounters: 20 10 10 10\ntotal under the lock: 50\n"; err != nil || !strings.HasSuffix(string(output), want) {

@@ -9,8 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/signal"
-	"syscall"
+	"slices"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -26,58 +25,50 @@ const usage = "usage: pingpong [EAL options] -- [--listen HOST:PORT | --connect 
 const maxCount = 10_000_000
 
 type options struct {
-	eal             eal.Config
+	device          string
 	listen, connect string
 	size, count     int
 }
 
 func main() {
-	o, err := parse(os.Args[1:])
-	if errors.Is(err, pflag.ErrHelp) {
-		return
-	} else if err != nil {
-		fmt.Fprintf(os.Stderr, "pingpong: %v\n%s\n", err, usage)
-		os.Exit(2)
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err = run(ctx, o, os.Stdout)
-	if stop(); err != nil {
+	err := eal.Main(os.Args[1:], func(ctx context.Context, rt *eal.Runtime, args []string) error {
+		o, err := parse(args, rt.Config().Devices)
+		if err != nil {
+			fmt.Fprintf(os.Stderr, "pingpong: %v\n%s\n", err, usage)
+			os.Exit(2)
+		}
+		return run(ctx, rt, o, os.Stdout)
+	})
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "pingpong:", err)
 		os.Exit(1)
 	}
 }
 
-func parse(args []string) (o options, err error) {
-	if o.eal, args, err = eal.ParseArgs(args); err != nil {
-		return o, err
-	}
-	flags := pflag.NewFlagSet("pingpong", pflag.ContinueOnError)
+func parse(args, devices []string) (o options, err error) {
+	flags := pflag.NewFlagSet("pingpong", pflag.ExitOnError)
 	flags.StringVar(&o.listen, "listen", "", "serve one client on this TCP `ADDRESS`")
 	flags.StringVar(&o.connect, "connect", "", "measure against the server at this TCP `ADDRESS`")
 	flags.IntVar(&o.size, "size", 4096, "`BYTES` in a message")
 	flags.IntVar(&o.count, "count", 1000, "messages in each measurement")
 	flags.Usage = func() { fmt.Printf("%s\n\n%s\nEAL options:\n%s", usage, flags.FlagUsages(), eal.Usage()) }
 	err = flags.Parse(args)
-	switch o.eal.Devices = append(o.eal.Devices, flags.Args()...); {
+	switch devices = slices.Concat(devices, flags.Args()); {
 	case err != nil:
 		return o, err
 	case o.listen != "" && o.connect != "":
 		return o, errors.New("give --listen or --connect, not both")
 	case o.size < 1 || o.size > maxSize || o.count < 1 || o.count > maxCount:
 		return o, fmt.Errorf("--size must be 1 to %d, and --count 1 to %d", maxSize, maxCount)
-	case len(o.eal.Devices)+len(o.eal.Sim) != 1:
+	case len(devices) != 1:
 		return o, errors.New("name one device, such as rxe0, or try --sim hns")
 	}
+	o.device = devices[0]
 	return o, nil
 }
 
-func run(ctx context.Context, o options, out io.Writer) (err error) {
-	rt, err := eal.Init(o.eal)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, rt.Close()) }() // and so the device, with all that is on it
-	device, err := rdma.Open(rt, rt.Config().Devices[0], rdma.Config{})
+func run(ctx context.Context, rt *eal.Runtime, o options, out io.Writer) error {
+	device, err := rdma.Open(rt, o.device, rdma.Config{})
 	if err != nil {
 		return err
 	}

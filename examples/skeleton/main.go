@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -19,21 +17,20 @@ import (
 )
 
 func main() {
-	config, rest, err := eal.ParseArgs(os.Args[1:])
-	check(err)
-	if len(rest) > 0 || len(config.Devices) != 1 {
-		check(errors.New("usage: skeleton [-l CPUS] --vdev DEVICE"))
+	if err := eal.Main(os.Args[1:], run); err != nil {
+		log.Fatal(err)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	rt, err := eal.Init(config)
-	check(err)
-	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 8192 * rt.Workers()})
-	check(err)
-	port, err := ethdev.Open(rt, config.Devices[0], ethdev.Config{Pool: pool, Queues: rt.Workers()})
-	check(err)
+}
 
-	check(rt.Run(ctx, func(w *eal.Worker) error {
+func run(ctx context.Context, rt *eal.Runtime, args []string) error {
+	if len(args) > 0 || len(rt.Config().Devices) != 1 {
+		return errors.New("usage: skeleton [-l CPUS] --vdev DEVICE")
+	}
+	port, err := ethdev.Open(rt, rt.Config().Devices[0], ethdev.Config{Queues: rt.Workers()})
+	if err != nil {
+		return err
+	}
+	err = rt.Run(ctx, func(w *eal.Worker) error {
 		rx, tx, err := port.Queues(w)
 		if err != nil {
 			return err
@@ -47,14 +44,8 @@ func main() {
 			tx.SendOrDrop(burst[:n])
 		}
 		return nil
-	}))
+	})
 	stats := port.Stats()
 	fmt.Printf("%s: received %d packets, sent %d\n", port.Name(), stats.RxPackets, stats.TxPackets)
-	check(rt.Close())
-}
-
-func check(err error) {
-	if err != nil {
-		log.Fatal(err)
-	}
+	return err
 }

@@ -7,8 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
+	"strings"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/pmd/vdpa"
@@ -16,29 +15,25 @@ import (
 	_ "github.com/gopmd/gopmd/sim/all" // for --sim
 )
 
+var errUsage = errors.New("usage: vdpa {-a DEVICE | --sim mlx5}... [EAL options] -- SOCKET-PREFIX")
+
 func main() {
-	config, args, err := eal.ParseArgs(os.Args[1:])
-	if err != nil || len(args) != 1 || len(config.Devices)+len(config.Sim) == 0 {
-		fmt.Fprintln(os.Stderr, errors.Join(err, errors.New("usage: vdpa {-a DEVICE | --sim mlx5}... [EAL options] -- SOCKET-PREFIX")))
+	if err := eal.Main(os.Args[1:], run); errors.Is(err, errUsage) {
+		fmt.Fprintln(os.Stderr, err)
 		os.Exit(2)
-	}
-	if err := run(config, args[0]); err != nil {
+	} else if err != nil {
 		fmt.Fprintln(os.Stderr, "vdpa:", err)
 		os.Exit(1)
 	}
 }
 
-func run(config eal.Config, prefix string) (err error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	rt, err := eal.Init(config)
-	if err != nil {
-		return err
+func run(ctx context.Context, rt *eal.Runtime, args []string) error {
+	if len(args) != 1 || strings.HasPrefix(args[0], "-") || len(rt.Config().Devices) == 0 {
+		return errUsage
 	}
-	defer func() { err = errors.Join(err, rt.Close()) }()
 	var devices []*vdpa.Device
 	for i, name := range rt.Config().Devices {
-		socket := fmt.Sprint(prefix, i)
+		socket := fmt.Sprint(args[0], i)
 		device, err := vdpa.Open(rt, name, vdpa.Config{Socket: socket})
 		if err != nil {
 			return err
