@@ -1,0 +1,95 @@
+package main
+
+import (
+	"time"
+
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+const burstSize = 32
+
+// worker is one goroutine's state. Its methods consume the packet that they are given.
+type worker struct {
+	*router
+	cache *mbuf.Cache
+	rx    []*ethdev.RxQueue
+	tx    []*ethdev.TxQueue
+	known map[host]*neighbour // those that it has used, so that it needs no lock for them
+	drops drops
+
+	// These hold for one turn of the loop.
+	*fib
+	now time.Time
+
+	nextAgeing, errorsPaidUntil time.Time
+	removalsSeen                uint64
+
+	burst   [burstSize]mbuf.Buf
+	batch4  batch[[4]byte]
+	batch6  batch[[16]byte]
+	scratch [1500]byte
+}
+
+func (r *router) work(ew *eal.Worker, counts *drops) error {
+	if queues, _ := r.ports[0].QueueCounts(); ew.Index() >= queues {
+		return nil
+	}
+	w := &worker{router: r, cache: ew.Cache(r.ports[0].Pool()), known: map[host]*neighbour{}}
+	for _, port := range r.ports {
+		rx, tx, err := port.Queues(ew)
+		if err != nil {
+			return err
+		}
+		w.rx, w.tx = append(w.rx, rx), append(w.tx, tx)
+	}
+	sleeper, err := ethdev.NewSleeper(ew.Context(), w.rx...)
+	if err != nil {
+		return err
+	}
+	defer sleeper.Close()
+	for ew.Running() {
+		sleeper.Polled(w.turn(time.Now()))
+	}
+	*counts = w.drops
+	return nil
+}
+
+// turn routes a burst from each port, and returns how many packets came.
+func (w *worker) turn(now time.Time) (received int) {
+	w.fib, w.now = w.current.Load(), now
+	for port, rx := range w.rx {
+		if n := rx.Receive(w.burst[:]); n > 0 {
+			for _, b := range w.burst[:n] {
+				w.classify(port, b)
+			}
+			w.routeBatches()
+			received += n
+		}
+	}
+	if now.After(w.nextAgeing) {
+		w.age()
+	}
+	for _, tx := range w.tx {
+		tx.Flush()
+	}
+	return received
+}
+
+// send sends a frame that the router made. It ignores an empty one.
+func (w *worker) send(port int, frame []byte) {
+	if len(frame) == 0 {
+		return
+	}
+	if b, ok := w.cache.Alloc(); ok && w.cache.Write(b, frame) {
+		w.tx[port].Buffer(b)
+	} else {
+		w.drop(b, dropNoBuffer)
+	}
+}
+
+func (w *worker) drop(b mbuf.Buf, why reason) {
+	w.drops[why]++
+	w.cache.Free(b)
+}
