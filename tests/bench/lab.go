@@ -52,6 +52,11 @@ func (l *lab) open() error {
 
 func (l *lab) close() { os.RemoveAll(l.dir) }
 
+// length returns that of a forwarding run.
+func (l *lab) length() time.Duration { return time.Duration(l.seconds) * time.Second }
+
+const poolSize = 16384
+
 // An end is one forwarding process, on one CPU, with one port.
 type end struct {
 	cpu  int
@@ -63,14 +68,36 @@ type end struct {
 }
 
 func (e end) options(l *lab) []string {
-	return append([]string{"--forward-mode=" + e.mode, "--port-topology=loop", "--total-num-mbufs=16384",
+	return append([]string{"--forward-mode=" + e.mode, "--port-topology=loop", fmt.Sprint("--total-num-mbufs=", poolSize),
 		fmt.Sprint("--burst=", l.burst), fmt.Sprint("--txpkts=", l.size)}, e.args...)
+}
+
+// openEngine readies an end in this process. The caller closes the runtime.
+func openEngine(e end, p forward.PortConfig, config forward.Config) (*eal.Runtime, *forward.Engine, error) {
+	rt, err := eal.Init(eal.Config{CPUs: []int{e.cpu}, Devices: []string{e.vdev}})
+	if err != nil {
+		return nil, nil, err
+	}
+	config.Mode = forward.Mode(e.mode)
+	var engine *forward.Engine
+	ports, err := forward.OpenPorts(rt, p, config)
+	if err == nil {
+		engine, err = forward.New(rt, ports, config)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, rt.Close())
+	}
+	return rt, engine, nil
+}
+
+type server interface {
+	// serve forwards until stop is called.
+	serve(l *lab, e end) (stop func(), err error)
 }
 
 // A program is gopmd or testpmd. Both get the same device and options.
 type program interface {
-	// serve forwards until stop is called.
-	serve(l *lab, e end) (stop func(), err error)
+	server
 	// rate forwards for l.seconds, and returns the Mpps received.
 	rate(l *lab, e end) (float64, error)
 }
@@ -121,9 +148,9 @@ type gopmd struct{}
 // startUp is ample for gopmd to open its port.
 const startUp = 300 * time.Millisecond
 
-func (gopmd) start(l *lab, e end, seconds int) (cmd *exec.Cmd, stdout, stderr *bytes.Buffer, err error) {
-	cmd = exec.Command(l.gopmd, slices.Concat([]string{"fwd", "-l", fmt.Sprint(e.cpu), "--vdev", e.vdev, "--"},
-		e.options(l), []string{"--json", fmt.Sprint("--duration=", seconds)})...)
+func (gopmd) start(l *lab, e end, length time.Duration) (cmd *exec.Cmd, stdout, stderr *bytes.Buffer, err error) {
+	cmd = exec.Command(l.gopmd, slices.Concat([]string{"fwd", "--no-telemetry", "-l", fmt.Sprint(e.cpu), "--vdev", e.vdev, "--"},
+		e.options(l), []string{"--json", fmt.Sprint("--duration=", length)})...)
 	stdout, stderr = new(bytes.Buffer), new(bytes.Buffer)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	if e.start != nil {
@@ -133,7 +160,7 @@ func (gopmd) start(l *lab, e end, seconds int) (cmd *exec.Cmd, stdout, stderr *b
 }
 
 func (g gopmd) serve(l *lab, e end) (func(), error) {
-	cmd, _, stderr, err := g.start(l, e, l.seconds+120)
+	cmd, _, stderr, err := g.start(l, e, l.length()+2*time.Minute)
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +176,15 @@ func (g gopmd) serve(l *lab, e end) (func(), error) {
 // rate counts from the first poll, so unlike testpmd's it includes the time
 // that the link takes to come up.
 func (g gopmd) rate(l *lab, e end) (float64, error) {
-	cmd, stdout, stderr, err := g.start(l, e, l.seconds)
+	report, err := g.report(l, e, l.length())
+	if err != nil {
+		return 0, err
+	}
+	return receivedMpps(report), nil
+}
+
+func (g gopmd) report(l *lab, e end, length time.Duration) (forward.Report, error) {
+	cmd, stdout, stderr, err := g.start(l, e, length)
 	if err == nil {
 		err = cmd.Wait()
 	}
@@ -158,9 +193,9 @@ func (g gopmd) rate(l *lab, e end) (float64, error) {
 		err = json.Unmarshal(stdout.Bytes(), &report)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("gopmd: %w\n%s", err, stderr)
+		return report, fmt.Errorf("gopmd: %w\n%s", err, stderr)
 	}
-	return receivedMpps(report), nil
+	return report, nil
 }
 
 func receivedMpps(r forward.Report) float64 { return float64(r.Ports[0].RxPackets) / r.Seconds / 1e6 }

@@ -24,6 +24,10 @@ type suite struct {
 	rows  []row
 	// Each makes one run, and returns a value for each row.
 	ours, reference measure
+	// Both are optional. The first runs before the rounds; the second runs after
+	// them, and returns what the rows' titles could not say in advance.
+	prepare    func(*lab) error
+	conditions func() string
 }
 
 type row struct {
@@ -93,6 +97,11 @@ func run(l *lab, only *regexp.Regexp, rounds int) error {
 // compare alternates the two sides, as a shared machine's speed drifts, and
 // prints the ratio of their medians and the range of each round's ratio.
 func (s suite) compare(l *lab, rounds int, table io.Writer) error {
+	if s.prepare != nil {
+		if err := s.prepare(l); err != nil {
+			return err
+		}
+	}
 	samples := make([][2][]float64, len(s.rows))
 	for round := range rounds {
 		for turn := range 2 {
@@ -111,6 +120,9 @@ func (s suite) compare(l *lab, rounds int, table io.Writer) error {
 		ratios := make([]float64, rounds)
 		for round := range ratios {
 			ratios[round] = ours[round] / reference[round]
+		}
+		if s.conditions != nil {
+			r.title += ", at " + s.conditions()
 		}
 		fmt.Fprintf(table, "| %s | %.4g %s | %.4g (%s) | %.2fx | %.2f to %.2f | %s |\n", r.title, median(ours), r.unit,
 			median(reference), cmp.Or(r.against, "DPDK"), median(ours)/median(reference), slices.Min(ratios), slices.Max(ratios), r.wanted)

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
-	"time"
 
-	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/forward"
 	_ "github.com/gopmd/gopmd/pmd/net/null"
 )
@@ -50,20 +48,12 @@ func memifRoundTrip(generator, forwarder program) measure {
 
 func nullInProcess(collecting bool) measure {
 	return single(func(l *lab) (_ float64, err error) {
-		rt, err := eal.Init(eal.Config{CPUs: l.cpus[1:], Devices: []string{l.nullDevice()}})
+		rt, engine, err := openEngine(end{cpu: l.cpus[1], vdev: l.nullDevice(), mode: "macswap"},
+			forward.PortConfig{}, forward.Config{Burst: l.burst, Duration: l.length()})
 		if err != nil {
 			return 0, err
 		}
 		defer func() { err = errors.Join(err, rt.Close()) }()
-		config := forward.Config{Mode: forward.MACSwap, Burst: l.burst, Duration: time.Duration(l.seconds) * time.Second}
-		ports, err := forward.OpenPorts(rt, forward.PortConfig{}, config)
-		if err != nil {
-			return 0, err
-		}
-		engine, err := forward.New(rt, ports, config)
-		if err != nil {
-			return 0, err
-		}
 		ctx, cancel := context.WithCancel(context.Background())
 		var collector sync.WaitGroup
 		collector.Go(func() {
