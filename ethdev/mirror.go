@@ -71,19 +71,19 @@ func (tx *TxQueue) sendMirrored(bufs []mbuf.Buf) int {
 		return 0
 	}
 	q.refusal = TxFull
-	if len(bufs) == 0 {
-		return q.transmit(bufs, 0)
+	all := mbuf.Summarize(bufs)
+	if tx.needsWork(all, len(bufs)) {
+		return tx.sendPreparing(bufs)
 	}
-	return tx.sendPreparing(bufs)
+	return q.transmitMirrored(bufs, all.Bytes)
 }
 
-// transmitRun is transmit with a copy for the capture, if there is one. The copy
-// is made first, as the driver may free what it takes, and is published once it
-// is known what that was.
-func (q *Queue) transmitRun(run []mbuf.Buf) int {
-	bytes := mbuf.Summarize(run).Bytes
+// transmitMirrored is transmit with a copy for the capture, if there is one. The
+// copy is made first, as the driver may free what it takes, and is published once
+// it is known what that was.
+func (q *Queue) transmitMirrored(run []mbuf.Buf, bytes int) int {
 	ring := q.mirror.Load()
-	if ring == nil {
+	if ring == nil || len(run) == 0 {
 		return q.transmit(run, bytes)
 	}
 	ring.Stage(run)

@@ -19,9 +19,8 @@ const (
 // an IPv6 header can describe.
 const maxUncut = frameOverhead + 40 + math.MaxUint16
 
-// sendPreparing is Send for a burst in which some packet needs work, or which
-// is captured. Packets still reach the driver in runs, which only a drop or a
-// cut interrupts.
+// sendPreparing is Send for a burst in which some packet needs work. Packets
+// still reach the driver in runs, which only a drop or a cut interrupts.
 func (tx *TxQueue) sendPreparing(bufs []mbuf.Buf) int {
 	q := tx.q
 	start := 0 // of the run
@@ -33,7 +32,7 @@ func (tx *TxQueue) sendPreparing(bufs []mbuf.Buf) int {
 			}
 		}
 		if run := bufs[start:i]; len(run) > 0 {
-			if start += q.transmitRun(run); start < i {
+			if start += q.transmitMirrored(run, mbuf.Summarize(run).Bytes); start < i {
 				return start
 			}
 		}

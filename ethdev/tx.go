@@ -31,10 +31,15 @@ func (tx *TxQueue) Send(bufs []mbuf.Buf) int {
 	}
 	q.refusal = TxFull
 	all := mbuf.Summarize(bufs)
-	if all.Longest > q.maxFrame || all.Offloads&(tx.inSoftware|mbuf.OffloadSegmentation) != 0 || all.Shortest < tx.minFrame && len(bufs) > 0 {
+	if tx.needsWork(all, len(bufs)) {
 		return tx.sendPreparing(bufs)
 	}
 	return q.transmit(bufs, all.Bytes)
+}
+
+// needsWork reports whether some of n packets cannot go to the driver as they are.
+func (tx *TxQueue) needsWork(all mbuf.Summary, n int) bool {
+	return all.Longest > tx.q.maxFrame || all.Offloads&(tx.inSoftware|mbuf.OffloadSegmentation) != 0 || all.Shortest < tx.minFrame && n > 0
 }
 
 // SendOrDrop is Send, but also frees the packets that were not taken and counts
