@@ -107,7 +107,7 @@ func (k *latencyLink) percentiles(forwarder server) measure {
 		}
 		times, port := report.Latency, report.Ports[0]
 		if times.P9999 == nil {
-			return nil, fmt.Errorf("only %d frames came back", times.Samples)
+			return nil, fmt.Errorf("%d frames came back, too few for p99.99: raise -seconds, or use a quieter machine", times.Samples)
 		}
 		if times.Lost > 0 || !port.Rate.Reached { // either flatters the percentiles
 			fmt.Fprintf(os.Stderr, "bench: %s through %T: of %d frames due, %d were sent and %d of those lost\n",
