@@ -64,8 +64,8 @@ func TestPublicCapturesPassUnchanged(t *testing.T) {
 		in, linkType, count, out := fields[0], fields[1], fields[2], outputFile(t)
 		p := fwd(t, "", "net_pcap0,rx_pcap="+in+",tx_pcap="+out)
 		if linkType != "ether" && count != "0" {
-			if p.expect(1); !strings.Contains(p.stderr.String(), "Ethernet") {
-				t.Errorf("%s: standard error: %s", in, &p.stderr)
+			if p.expect(1); !strings.Contains(p.Stderr(), "Ethernet") {
+				t.Errorf("%s: standard error: %s", in, p.Stderr())
 			}
 			continue
 		}
@@ -119,8 +119,8 @@ func TestCutOffFileFailsAfterWhatIsWhole(t *testing.T) {
 	}
 	p := fwd(t, "", "net_pcap0,rx_pcap="+in+",tx_pcap="+out).expect(1)
 	captest.Equal(t, captest.Read(t, out), frames[:99])
-	if p.report().Ports[0].TxPackets != 99 || !strings.Contains(p.stderr.String(), in) {
-		t.Errorf("printed %s%s", &p.stdout, &p.stderr)
+	if p.report().Ports[0].TxPackets != 99 || !strings.Contains(p.Stderr(), in) {
+		t.Errorf("printed %s%s", p.Stdout(), p.Stderr())
 	}
 }
 

@@ -28,18 +28,18 @@ func TestSecondSignalCutsTheDrainShort(t *testing.T) {
 	fwd(t, "--forward-mode=txonly --idle=sleep", server) // never receives
 	p := fwd(t, "--stats-period=20ms", "net_pcap0,rx_pcap="+captest.Write(t, numbered(100)...), client)
 	sent := regexp.MustCompile(`net_memif0 .* tx +[1-9]`)
-	testenv.Eventually(t, "the ring fills", func() bool { return sent.MatchString(p.stderr.String()) })
-	testenv.Eventually(t, "the process ends", func() bool { return p.cmd.Process.Signal(syscall.SIGINT) != nil })
-	if p.expect(1); !strings.Contains(p.stderr.String(), "second signal") {
-		t.Errorf("standard error: %s", &p.stderr)
+	testenv.Eventually(t, "the ring fills", func() bool { return sent.MatchString(p.Stderr()) })
+	testenv.Eventually(t, "the process ends", func() bool { return p.Cmd.Process.Signal(syscall.SIGINT) != nil })
+	if p.expect(1); !strings.Contains(p.Stderr(), "second signal") {
+		t.Errorf("standard error: %s", p.Stderr())
 	}
 }
 
 func TestSummary(t *testing.T) {
 	p := start(t, "fwd --no-huge --max-pkt-len=1518 --vdev", "net_pcap0,rx_pcap="+captest.Write(t, make([]byte, 60), make([]byte, 1500), make([]byte, 1600))).expect(0)
 	for _, want := range []string{`net_pcap0 +rx +2 +1560 .* 1\n`, `net_pcap0 +tx +2 +1560 .* 0\n`, `rx_too_long 1`} {
-		if !regexp.MustCompile(want).MatchString(p.stdout.String()) {
-			t.Errorf("%q is not in:\n%s", want, &p.stdout)
+		if !regexp.MustCompile(want).MatchString(p.Stdout()) {
+			t.Errorf("%q is not in:\n%s", want, p.Stdout())
 		}
 	}
 }
@@ -86,14 +86,14 @@ func TestDemo(t *testing.T) {
 			forwarder.RxPackets > generator.TxPackets || generator.TxDropped != 0 {
 			t.Errorf("report %+v", r)
 		}
-		if left, err := os.ReadDir(p.cmd.Dir); err != nil || len(left) > 0 {
+		if left, err := os.ReadDir(p.Cmd.Dir); err != nil || len(left) > 0 {
 			t.Errorf("left behind: %v (%v)", left, err)
 		}
 	}
 }
 
 func TestDemoNeedsNoArguments(t *testing.T) {
-	text := start(t, "demo").expect(0).stdout.String()
+	text := start(t, "demo").expect(0).Stdout()
 	if !strings.Contains(text, "s  sent ") || !regexp.MustCompile(`\n[1-9]\d* of \d+ packets came back`).MatchString(text) {
 		t.Errorf("printed:\n%s", text)
 	}

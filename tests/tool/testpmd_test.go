@@ -96,7 +96,7 @@ func TestFramesMatchTestpmd(t *testing.T) {
 			})
 			got := firstFrames(t, n, func(path string) func() {
 				p := fwd(t, c.options, device+path)
-				return func() { _ = p.cmd.Process.Kill() } // it may have ended with its input
+				return p.Kill
 			})
 			for _, frame := range slices.Concat(got, want) {
 				if c.ownMAC {

@@ -57,7 +57,7 @@ func TestPlainRunHasNoTimingKeys(t *testing.T) {
 // interruptAfter ends a generator once it has printed so many periods in which packets came.
 func (p *process) interruptAfter(periods int) *process {
 	received := regexp.MustCompile(` rx +[1-9]`)
-	testenv.Eventually(p.t, "packets come back", func() bool { return len(received.FindAllString(p.stderr.String(), -1)) >= periods })
+	testenv.Eventually(p.t, "packets come back", func() bool { return len(received.FindAllString(p.Stderr(), -1)) >= periods })
 	return p.signal(syscall.SIGINT).expect(0)
 }
 
@@ -84,7 +84,7 @@ func TestLatencyThroughMACSwap(t *testing.T) {
 				counted += b.Count
 			}
 			if l.P50 == nil || !slices.IsSorted(times) || l.Samples != port.RxPackets || counted != l.Samples || l.Lost != port.TxPackets-l.Samples {
-				t.Errorf("report %s", &p.stdout)
+				t.Errorf("report %s", p.Stdout())
 			}
 		})
 	}
@@ -107,7 +107,7 @@ func TestTimingSummaries(t *testing.T) {
 		"--vdev net_ring0 --rate=200": {`latency, \d+ samples`, `min +[\d.]+ .?s\n`, `p50 +\d`, `p99.99 +too few samples: it needs 10000`, `%  #+\n`},
 		"--vdev net_null0 --rate=10G": {`rate was not reached: it sent \d+ of the \d+ packets due at 10.00 Gpps`, `nothing came back of the \d+`, `\d+ received packets were not timed`},
 	} {
-		text := start(t, "fwd --no-huge --forward-mode=flowgen --latency --stats-period=20ms "+options).interruptAfter(5).stdout.String()
+		text := start(t, "fwd --no-huge --forward-mode=flowgen --latency --stats-period=20ms "+options).interruptAfter(5).Stdout()
 		for _, want := range lines {
 			if !regexp.MustCompile(want).MatchString(text) {
 				t.Errorf("%q is not in:\n%s", want, text)
@@ -115,7 +115,7 @@ func TestTimingSummaries(t *testing.T) {
 		}
 	}
 	p := fwd(t, "--forward-mode=flowgen --latency --rate=1k --duration=20ms", lonely).expect(0)
-	if text := p.stderr.String(); p.report().Ports[0].Rate.Reached || !strings.Contains(text, "link never came up") || !strings.Contains(text, "nothing came back") {
-		t.Errorf("printed %s%s", &p.stdout, text)
+	if text := p.Stderr(); p.report().Ports[0].Rate.Reached || !strings.Contains(text, "link never came up") || !strings.Contains(text, "nothing came back") {
+		t.Errorf("printed %s%s", p.Stdout(), text)
 	}
 }

@@ -74,16 +74,16 @@ func TestWrongUsage(t *testing.T) {
 		"info extra":            "unexpected argument",
 	} {
 		p := start(t, line).expect(2)
-		if !strings.Contains(p.stderr.String(), message) || p.stdout.String() != "" {
-			t.Errorf("%q: want %q on standard error alone; got %q and %q", line, message, &p.stdout, &p.stderr)
+		if !strings.Contains(p.Stderr(), message) || p.Stdout() != "" {
+			t.Errorf("%q: want %q on standard error alone; got %q and %q", line, message, p.Stdout(), p.Stderr())
 		}
 	}
 }
 
 func TestFailureIsNotWrongUsage(t *testing.T) {
 	p := fwd(t, "", "net_pcap0,rx_pcap=missing.pcap").expect(1)
-	if !strings.Contains(p.stderr.String(), "missing.pcap") {
-		t.Errorf("the error does not name the file: %s", &p.stderr)
+	if !strings.Contains(p.Stderr(), "missing.pcap") {
+		t.Errorf("the error does not name the file: %s", p.Stderr())
 	}
 }
 
@@ -92,14 +92,14 @@ func TestHelpAndManualHaveEveryOption(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	commands := start(t, "--help").expect(0).stdout.String()
+	commands := start(t, "--help").expect(0).Stdout()
 	for _, command := range []string{"fwd", "demo", "info"} {
-		help := start(t, command+" --help").expect(0).stdout.String()
+		help := start(t, command+" --help").expect(0).Stdout()
 		if !strings.Contains(commands, command) || !strings.Contains(help, "--json") || !strings.Contains(help, "--vdev") {
 			t.Errorf("%s: incomplete help:\n%s%s", command, commands, help)
 		}
 		for _, line := range []string{"help " + command, command + " -l 0 -- -h"} {
-			if got := start(t, line).expect(0).stdout.String(); got != help {
+			if got := start(t, line).expect(0).Stdout(); got != help {
 				t.Errorf("%q prints other help:\n%s", line, got)
 			}
 		}
@@ -153,12 +153,12 @@ func TestInfo(t *testing.T) {
 		Hugepages []struct{ Total int }
 		Drivers   []string
 	}
-	text := start(t, "info --json").expect(0).stdout.String()
+	text := start(t, "info --json").expect(0).Stdout()
 	err := json.Unmarshal([]byte(text), &info)
 	if err != nil || info.CPU.Arch != runtime.GOARCH || info.CPU.Quirk == nil || info.Hugepages == nil || !slices.Contains(info.Drivers, "net_memif") {
 		t.Errorf("%v in %s", err, text)
 	}
-	text = start(t, "info").expect(0).stdout.String()
+	text = start(t, "info").expect(0).Stdout()
 	for _, want := range []string{runtime.GOARCH, "Hugepages", "net_null"} {
 		if !strings.Contains(text, want) {
 			t.Errorf("%q is not in:\n%s", want, text)
