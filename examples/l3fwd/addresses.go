@@ -31,6 +31,9 @@ func broadcast(network netip.Prefix) netip.Addr {
 }
 
 func ending(a netip.Addr) uint16 {
-	bytes := a.As16()
-	return binary.BigEndian.Uint16(bytes[14:])
+	bytes := a.AsSlice()
+	if len(bytes) == 0 {
+		return 0
+	}
+	return binary.BigEndian.Uint16(bytes[len(bytes)-2:])
 }

@@ -13,7 +13,7 @@ import (
 func TestConfigErrors(t *testing.T) {
 	r := newRig(t)
 	for line, want := range map[string]string{
-		"adress 0 10.0.0.1/8":                 `unknown word "adress"`,
+		"subnet 0 10.0.0.1/8":                 `unknown word "subnet"`,
 		"address 0":                           `write "address PORT PREFIX"`,
 		"address 2 10.0.0.1/8":                "from 0 to 1",
 		"address eth0 10.0.0.1/8":             `no port "eth0"`,

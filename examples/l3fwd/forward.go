@@ -105,7 +105,7 @@ func (w *worker) route(b mbuf.Buf, destination netip.Addr, to table.NextHop) {
 		}
 		if mtu := w.links[next.port].mtu; !mayFragment && packet.LongestFrame(b) > packet.EthernetLen+mtu {
 			w.reject(b, dropTooBig, packet.ICMPError{Problem: packet.TooBig, MTU: mtu})
-		} else if mac, ok := w.known[next].use(); ok {
+		} else if mac, ok := w.find(next).use(); ok {
 			w.forward(b, next.port, mac)
 		} else {
 			w.resolve(b, next, w.hops[to].addr.IsValid())

@@ -37,6 +37,7 @@ type neighbours struct {
 }
 
 type neighbour struct {
+	host host
 	mac  atomic.Pointer[packet.MAC] // nil until it answers, and once it is removed
 	used atomic.Bool                // since it last answered
 
@@ -70,7 +71,7 @@ func (c *neighbours) add(h host, gateway bool) *neighbour {
 	if c.all == nil {
 		c.all = map[host]*neighbour{}
 	}
-	c.all[h] = new(neighbour)
+	c.all[h] = &neighbour{host: h}
 	c.unresolved++
 	return c.all[h]
 }
@@ -89,6 +90,15 @@ func (c *neighbours) close() (packets uint64) {
 		packets += uint64(len(n.waiting))
 	}
 	return packets
+}
+
+// find returns a neighbour that this worker has used, or nil. A run of packets
+// to one neighbour costs one map lookup.
+func (w *worker) find(h host) *neighbour {
+	if n := w.latest; n == nil || n.host != h || n.mac.Load() == nil {
+		w.latest = w.known[h]
+	}
+	return w.latest
 }
 
 // resolve takes a packet for a neighbour whose address this worker does not have.

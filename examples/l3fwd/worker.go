@@ -13,11 +13,12 @@ const burstSize = 32
 // worker is one goroutine's state. Its methods consume the packet that they are given.
 type worker struct {
 	*router
-	cache *mbuf.Cache
-	rx    []*ethdev.RxQueue
-	tx    []*ethdev.TxQueue
-	known map[host]*neighbour // those that it has used, so that it needs no lock for them
-	drops drops
+	cache  *mbuf.Cache
+	rx     []*ethdev.RxQueue
+	tx     []*ethdev.TxQueue
+	known  map[host]*neighbour // those that it has used, so that it needs no lock for them
+	latest *neighbour
+	drops  drops
 
 	// These hold for one turn of the loop.
 	*fib

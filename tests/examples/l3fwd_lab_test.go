@@ -72,7 +72,7 @@ func newRoutedLab(t *testing.T, driver string, queues int, options string) *rout
 	l.config = strings.Replace(string(sample), "::/0", "2001:db8:4::/48", 1) + "address 2 198.18.0.1/24\naddress 2 2001:db8:3::1/64\naddress 2 fe80::1/64\n"
 	testenv.Must(t, err, os.WriteFile(l.file, []byte(l.config), 0o600))
 	devices := strings.ReplaceAll("--vdev D0,iface=p0 --vdev D1,iface=p1 --vdev D2,iface=p2 ", "D", driver)
-	l.router = start(t, middle, "examples/l3fwd", "--no-huge --no-telemetry "+devices+options, "--config", l.file).Await("loaded")
+	l.router = start(t, middle, "examples/l3fwd", lbWorkers(t, 2)+" --no-huge --no-telemetry "+devices+options, "--config", l.file).Await("loaded")
 	return l
 }
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -25,7 +26,7 @@ func TestL3fwd(t *testing.T) {
 		options      string
 	}{
 		{"af_packet", "net_af_packet", 1, "--"},
-		{"af_xdp", "net_af_xdp", 2, "-- --fix-checksums"},
+		{"af_xdp", "net_af_xdp", min(2, runtime.NumCPU()), "-- --fix-checksums"},
 		{"af_xdp with too few queues", "net_af_xdp", 1, "-- --fix-checksums"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -149,10 +150,10 @@ func TestL3fwdLoadsAFullTable(t *testing.T) {
 	}
 	file := filepath.Join(t.TempDir(), "full.conf")
 	testenv.Must(t, os.WriteFile(file, []byte(config.String()+"address 0 192.0.2.1/24\naddress 0 2001:db8::1/64"), 0o600))
-	start(t, nil, "examples/l3fwd", "--no-huge --no-telemetry --vdev net_ring0 -- --config", file).Await("2 addresses, 1200000 routes").Stop()
+	start(t, nil, "examples/l3fwd", lbWorkers(t, 2)+" --no-huge --no-telemetry --vdev net_ring0 -- --config", file).Await("2 addresses, 1200000 routes").Stop()
 }
 
 func TestL3fwdUsage(t *testing.T) {
-	start(t, nil, "examples/l3fwd", "--no-huge --vdev net_ring0").Expect(2, "-config FILE")
-	start(t, nil, "examples/l3fwd", "--no-huge --no-telemetry --vdev net_ring0 -- --config absent.conf").Expect(1, "absent.conf: no such file")
+	start(t, nil, "examples/l3fwd", lbWorkers(t, 2)+" --no-huge --vdev net_ring0").Expect(2, "-config FILE")
+	start(t, nil, "examples/l3fwd", lbWorkers(t, 2)+" --no-huge --no-telemetry --vdev net_ring0 -- --config absent.conf").Expect(1, "absent.conf: no such file")
 }
