@@ -28,9 +28,10 @@ import (
 const (
 	defaultClients = 32
 	acceptPause    = 100 * time.Millisecond // after a failure, such as too many open files
-	// patience is how long a reply waits for its reader, and Close for a command.
-	patience = 5 * time.Second
 )
+
+// patience is how long a reply waits for its reader, and Close for a command.
+type patience struct{ reply, command time.Duration }
 
 // Config describes a Server. Every zero field has a default.
 type Config struct {
@@ -44,7 +45,7 @@ type Server struct {
 	rt       *eal.Runtime
 	log      zerolog.Logger
 	meter    *activity.Meter
-	patience time.Duration
+	patience patience
 	path     string
 
 	hangUp  func()
@@ -61,18 +62,18 @@ type Server struct {
 //
 // If the runtime has NoTelemetry set, the Server is usable but has no socket.
 func Serve(rt *eal.Runtime, config Config) (*Server, error) {
-	s, err := serve(rt, config, patience)
+	s, err := serve(rt, config, patience{reply: 5 * time.Second, command: 5 * time.Second})
 	if err != nil {
 		return nil, fmt.Errorf("telemetry: %w", err)
 	}
 	return s, nil
 }
 
-func serve(rt *eal.Runtime, config Config, patience time.Duration) (*Server, error) {
+func serve(rt *eal.Runtime, config Config, waits patience) (*Server, error) {
 	if config.MaxClients < 0 {
 		return nil, fmt.Errorf("MaxClients is %d: choose 1 or more, or 0 for the default", config.MaxClients)
 	}
-	s := &Server{rt: rt, log: rt.Logger("telemetry"), patience: patience, stopped: make(chan struct{}),
+	s := &Server{rt: rt, log: rt.Logger("telemetry"), patience: waits, stopped: make(chan struct{}),
 		meter: activity.NewMeter(eal.Shared[activity.Crew](rt), activity.Hold)}
 	s.commands = s.builtIn()
 	if rt.Config().NoTelemetry {
@@ -112,7 +113,7 @@ func (s *Server) Close() error {
 	select {
 	case <-s.stopped:
 		return nil
-	case <-time.After(s.patience):
+	case <-time.After(s.patience.command):
 		return errors.New("telemetry: a command has not returned; it must not block, nor call Close")
 	}
 }
@@ -153,7 +154,7 @@ func (s *Server) accept(ctx context.Context, listener *rundir.Listener, maxClien
 func (s *Server) converse(conn *net.UnixConn) {
 	request := make([]byte, maxRequest)
 	for reply := greeting(); ; {
-		_ = conn.SetWriteDeadline(time.Now().Add(s.patience)) // if it is closed, Write says so
+		_ = conn.SetWriteDeadline(time.Now().Add(s.patience.reply)) // if it is closed, Write says so
 		if _, err := conn.Write(reply); err != nil {
 			return
 		}

@@ -58,10 +58,8 @@ func Listen(prefix, network, name string) (*Listener, error) {
 		return nil, fmt.Errorf("%w, with a shorter --file-prefix or RUNTIME_DIRECTORY", err)
 	}
 	dir := Dir(prefix)
-	for _, level := range []string{filepath.Dir(dir), dir} {
-		if err := makePrivate(level); err != nil {
-			return nil, fmt.Errorf("%w: %s", err, moveRemedy)
-		}
+	if err := makePrivate(dir); err != nil {
+		return nil, fmt.Errorf("%w: %s", err, moveRemedy)
 	}
 	// Without the lock, two programs could both find a socket stale, and the
 	// slower would remove the other's new one.
@@ -91,24 +89,39 @@ func Listen(prefix, network, name string) (*Listener, error) {
 	return nil, fmt.Errorf("%d programs already listen in %q: choose another --file-prefix", maxInstances, dir)
 }
 
-// makePrivate sees to it that dir is a directory that only this user can enter.
+// makePrivate sees to it that only this user can enter dir, or replace it. A
+// parent that exists keeps its mode, as others' programs may be using it.
 func makePrivate(dir string) error {
-	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	info, err := os.Lstat(dir)
+	parent := filepath.Dir(dir)
+	mode, err := makeOwned(parent, 0)
 	if err != nil {
 		return err
 	}
-	switch owner := info.Sys().(*syscall.Stat_t).Uid; {
-	case !info.IsDir():
-		return fmt.Errorf("%q is a symbolic link or a file, not a directory", dir)
-	case owner != uint32(os.Geteuid()):
-		return fmt.Errorf("%q belongs to user %d", dir, owner)
-	case info.Mode().Perm() != 0o700:
-		return os.Chmod(dir, 0o700)
+	if mode&0o002 != 0 && mode&fs.ModeSticky == 0 {
+		return fmt.Errorf("any user can replace what is in %q", parent)
 	}
-	return nil
+	if mode, err = makeOwned(dir, os.Geteuid()); err != nil || mode.Perm() == 0o700 {
+		return err
+	}
+	return os.Chmod(dir, 0o700)
+}
+
+// makeOwned makes a directory, or finds one of this user or of otherOwner.
+func makeOwned(dir string, otherOwner int) (fs.FileMode, error) {
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return 0, err
+	}
+	info, err := os.Lstat(dir)
+	if err != nil {
+		return 0, err
+	}
+	if !info.IsDir() {
+		return 0, fmt.Errorf("%q is a symbolic link or a file, not a directory", dir)
+	}
+	if owner := info.Sys().(*syscall.Stat_t).Uid; owner != uint32(os.Geteuid()) && owner != uint32(otherOwner) {
+		return 0, fmt.Errorf("%q belongs to user %d", dir, owner)
+	}
+	return info.Mode(), nil
 }
 
 // AcceptUnix waits for a peer of this user or root, and hangs up on any other.

@@ -86,6 +86,15 @@ func SocketPath(t testing.TB) string {
 	return filepath.Join(dir, "s")
 }
 
+// RuntimeDirectory has this test, and the programs that it starts, keep their
+// telemetry sockets in a new directory, which it returns.
+func RuntimeDirectory(t testing.TB) string {
+	t.Helper()
+	dir := filepath.Dir(SocketPath(t))
+	t.Setenv("RUNTIME_DIRECTORY", dir)
+	return dir
+}
+
 // Patience bounds every wait in a test. It is long because tests share the
 // machine with busy-polling peers and emulators.
 const Patience = 60 * time.Second
