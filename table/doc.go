@@ -4,6 +4,9 @@
 // All workers share one and read it without locks, while another goroutine adds
 // and deletes routes.
 //
+// [Flows] matches keys exactly and expires the idle ones. Each worker has its
+// own, and a [Clock] to age it by.
+//
 // No table gives the garbage collector anything to scan, and one that is full
 // returns [ErrFull] and stays as it was.
 package table

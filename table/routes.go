@@ -37,8 +37,7 @@ type RouteConfig struct {
 	Routes int
 	// Nodes caps the 1 KiB nodes that long prefixes need, which take memory only
 	// once used. Zero means enough for any Routes prefixes, up to 1 GiB of them
-	// (256 MiB on a 32-bit machine). The most is eight times that, or four on a
-	// 32-bit machine.
+	// (256 MiB on a 32-bit machine). The limit is 1<<23 (1<<19).
 	Nodes int
 	// Readers is waited for before the nodes of deleted routes are used again.
 	// Nil promises that no lookup runs during an Add.
@@ -53,7 +52,7 @@ const (
 
 	is64Bit      = bits.UintSize / 64
 	defaultNodes = 1 << (18 + 2*is64Bit)
-	maxNodes     = 1 << (20 + 3*is64Bit)
+	maxNodes     = 1 << (19 + 4*is64Bit)
 )
 
 var errRoutesClosed = errors.New("table: the route table is closed")

@@ -1,19 +1,32 @@
 package table
 
 func lookupBurstIPv4(t *trie, addrs [][4]byte, hops []NextHop) {
-	if t.rootBytes != 3 {
-		lookupBurst(t, addrs, hops)
-		return
-	}
-	for len(addrs) > 0 {
-		n := min(len(addrs), lookupGroup)
-		lookupIPv4Root24(t.entries, addrs[:n], hops)
-		addrs, hops = addrs[n:], hops[n:]
+	for first := 0; first < len(addrs); first += lookupGroup {
+		end := min(first+lookupGroup, len(addrs))
+		if t.rootBytes == 3 {
+			lookupIPv4Root24(t.entries, addrs[first:end], hops[first:end])
+		} else {
+			descend(&t.entries[0], t.rootBytes, &addrs[first][0], 4, hops[first:end])
+		}
 	}
 }
 
-// lookupIPv4Root24 is lookupBurst for 1 to lookupGroup IPv4 addresses and a
-// 24-bit root.
+func lookupBurstIPv6(t *trie, addrs [][16]byte, hops []NextHop) {
+	for first := 0; first < len(addrs); first += lookupGroup {
+		end := min(first+lookupGroup, len(addrs))
+		descend(&t.entries[0], t.rootBytes, &addrs[first][0], 16, hops[first:end])
+	}
+}
+
+// descend is lookupBurst for 1 to lookupGroup addresses, one for each hop.
+//
+//go:noescape
+func descend(entries *uint32, rootBytes int, addrs *byte, addrSize int, hops []NextHop)
+
+// lookupIPv4Root24 is descend where links are rare, and lead only to leaves.
 //
 //go:noescape
 func lookupIPv4Root24(entries []uint32, addrs [][4]byte, hops []NextHop)
+
+// The frame of descend has eight bytes for each address.
+const _ = uint(512 - 8*lookupGroup)

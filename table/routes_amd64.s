@@ -66,3 +66,67 @@ link:
 	NODE_INDEX
 	PREFETCHT0 (AX)(R8*4)
 	JMP        next
+
+// The frame lists the addresses that have not reached a leaf: for each, the
+// index of the entry that it needs next, and its place in the group. An entry is
+// prefetched a whole level before it is read, and no branch depends on a single
+// one. On x86 a plain load is an atomic one.
+TEXT ·descend(SB), 0, $512-56
+	MOVQ entries+0(FP), AX
+	MOVQ rootBytes+8(FP), R12 // the depth
+	MOVQ addrs+16(FP), SI
+	MOVQ addrSize+24(FP), R13
+	MOVQ hops_base+32(FP), DI
+	MOVQ hops_len+40(FP), R10 // the list's length
+	MOVL R12, CX
+	SHLL $3, CX
+	NEGL CX                   // as a shift, 32 less the root's bits
+	MOVQ SI, BX
+	XORL DX, DX
+
+root:
+	MOVL       (BX), R8
+	BSWAPL     R8
+	SHRL       CX, R8
+	PREFETCHT0 (AX)(R8*4)
+	MOVL       R8, (SP)(DX*8)
+	MOVL       DX, 4(SP)(DX*8)
+	ADDQ       R13, BX
+	INCL       DX
+	CMPL       DX, R10
+	JB         root
+
+level:
+	LEAQ -1(R13), BX
+	ANDQ R12, BX     // past the last byte there are no links, so any byte will do
+	ADDQ SI, BX
+	XORL DX, DX      // the next to read
+	XORL R11, R11    // how many go on
+
+entry:
+	MOVL       (SP)(DX*8), R8
+	MOVL       4(SP)(DX*8), CX
+	MOVL       (AX)(R8*4), R9
+	MOVBLZX    R9, R14
+	SHRL       $8, R9
+	DECL       R9
+	MOVL       R9, (DI)(CX*4)
+	MOVL       CX, 4(SP)(R11*8)
+	IMULL      R13, CX
+	MOVBLZX    (BX)(CX*1), CX
+	SHLL       $8, R9
+	ORL        CX, R9
+	CMPL       R14, $const_linkLength
+	CMOVLCS    R8, R9                 // a leaf asks again for the line that it is in
+	PREFETCHT0 (AX)(R9*4)
+	MOVL       R9, (SP)(R11*8)
+	SBBL       $-1, R11               // adds one for a link
+	INCL       DX
+	CMPL       DX, R10
+	JB         entry
+
+	INCL  R12
+	MOVL  R11, R10
+	TESTL R10, R10
+	JNZ   level
+	RET

@@ -81,7 +81,7 @@ func (t *IPv6Routes) Lookup(addr [16]byte) NextHop { return t.routes.trie.lookup
 // LookupBurst looks up each address; see [IPv4Routes.LookupBurst].
 func (t *IPv6Routes) LookupBurst(addrs [][16]byte, hops []NextHop) {
 	checkBurst(len(addrs), len(hops))
-	lookupBurst(&t.routes.trie, addrs, hops)
+	lookupBurstIPv6(&t.routes.trie, addrs, hops)
 }
 
 // Len returns the number of routes. It takes no lock.

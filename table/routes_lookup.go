@@ -27,8 +27,9 @@ func checkBurst(addrs, hops int) {
 	}
 }
 
-// lookupBurst takes a group of addresses down one level at a time. No branch
-// depends on a single entry, so a level's cache misses overlap.
+// lookupBurst is the twin of the assembly. It takes a group of addresses down one
+// level at a time. No branch depends on a single entry, so a level's cache
+// misses overlap.
 func lookupBurst[A address](t *trie, addrs []A, hops []NextHop) {
 	var d descent
 	entries, shift := t.entries, t.rootShift()
@@ -57,7 +58,7 @@ func (d *descent) step(entries []uint32, n int, hops []NextHop) (links int) {
 		e := entry(hops[who])
 		hops[who] = e.hop()
 		d.who[links%lookupGroup] = who
-		links += int(e.linkBit())
+		links += e.linkBit()
 	}
 	return links
 }

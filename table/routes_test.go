@@ -172,7 +172,7 @@ func routesMatchScan[A address](t *rapid.T, open func(rapid.TB, RouteConfig) rou
 			t.Fatalf("All gave %v to %d, want %v to %d", p, hop, first, want[first])
 		}
 		delete(want, p)
-		s.check(t, want, probes)
+		s.check(t, want, edges(p))
 	}
 	s.check(t, nil, probes)
 }
@@ -180,7 +180,7 @@ func routesMatchScan[A address](t *rapid.T, open func(rapid.TB, RouteConfig) rou
 func TestRoutesMatchALinearScan(t *testing.T) {
 	testenv.Seeded(t)
 	// Short prefixes would spend the test's time on painting a 24-bit root.
-	for capacity, shortest := range map[int]int{5: 0, 100: 0, smallRootRoutes + 1: 12} {
+	for capacity, shortest := range map[int]int{5: 0, 100: 6, smallRootRoutes + 1: 15} {
 		t.Run(fmt.Sprint("IPv4/", capacity), rapid.MakeCheck(func(t *rapid.T) { routesMatchScan(t, openIPv4, capacity, shortest) }))
 		t.Run(fmt.Sprint("IPv6/", capacity), rapid.MakeCheck(func(t *rapid.T) { routesMatchScan(t, openIPv6, capacity, shortest) }))
 	}

@@ -12,10 +12,11 @@ import (
 // byte holds the length of the prefix that the answer came from, or linkLength.
 type entry uint32
 
+const vacant entry = 0
+
 const (
-	vacant     entry = 0
-	linkLength       = 0xff // longer than any prefix
-	nodeSize         = 256  // entries
+	linkLength = 0xff // longer than any prefix
+	nodeSize   = 256  // entries
 )
 
 func leaf(hop NextHop, length int) entry { return entry(hop+1)<<8 | entry(length) }
@@ -27,7 +28,7 @@ func (e entry) node() uint32 { return uint32(e>>8) - 1 }
 func (e entry) isLink() bool { return e.length() == linkLength }
 
 // linkBit is isLink as a number, for loops that must not branch.
-func (e entry) linkBit() uint64 { return (uint64(e&0xff) + 1) >> 8 }
+func (e entry) linkBit() int { return (e.length() + 1) >> 8 }
 
 // trie has a root that an address's first two or three bytes index, and nodes
 // that each further byte does. Every leaf holds the final answer, so a lookup

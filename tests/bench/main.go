@@ -2,8 +2,9 @@
 //
 //	sudo go run ./tests/bench [-only REGEXP] [-rounds N] [-seconds N] [-size BYTES] [-burst N]
 //
-// It needs two otherwise idle CPUs and free hugepages. GOPMD_TESTPMD and
-// GOPMD_DPDK_TEST name other builds of dpdk-testpmd and dpdk-test.
+// It needs two otherwise idle CPUs and free hugepages. GOPMD_TESTPMD,
+// GOPMD_DPDK_TEST and GOPMD_TEST_FIB name other builds of dpdk-testpmd, dpdk-test
+// and dpdk-test-fib.
 package main
 
 import (
