@@ -32,9 +32,9 @@ type Config struct {
 	// Queues is the number of queues in each direction: 1 by default, at most
 	// 1024. RxQueues and TxQueues override it for one direction.
 	Queues, RxQueues, TxQueues int
-	// Descriptors is the depth of each queue's ring, a power of two up to
+	// Depth is the number of descriptors in each queue's ring, a power of two up to
 	// 32768, for drivers that have no setting of their own. Zero is the driver's default.
-	Descriptors int
+	Depth int
 
 	// These are set before Open returns. Zero keeps the device's own.
 	MTU int
@@ -49,8 +49,8 @@ func (c Config) check() error {
 	switch rx, tx := c.rxQueues(), c.txQueues(); {
 	case min(rx, tx) < 0 || max(rx, tx) > maxQueues:
 		return fmt.Errorf("%d receive and %d transmit queues: choose 1 to %d of each", rx, tx, maxQueues)
-	case c.Descriptors < 0 || c.Descriptors > maxDescriptors || c.Descriptors&(c.Descriptors-1) != 0:
-		return fmt.Errorf("%d descriptors: choose a power of two up to %d", c.Descriptors, maxDescriptors)
+	case c.Depth < 0 || c.Depth > maxDescriptors || c.Depth&(c.Depth-1) != 0:
+		return fmt.Errorf("%d descriptors: choose a power of two up to %d", c.Depth, maxDescriptors)
 	case c.ExtraBuffers < 0 || c.ExtraBuffers > maxExtraBuffers:
 		return fmt.Errorf("%d extra buffers: choose 0 to %d", c.ExtraBuffers, maxExtraBuffers)
 	}

@@ -7,6 +7,6 @@
 //
 // A Port is safe for concurrent use. A queue belongs to one goroutine.
 //
-// Drivers implement [Device], call [NewPort], and announce themselves with
+// Drivers implement [Backend], call [NewPort], and announce themselves with
 // [Register]; applications need none of those.
 package ethdev

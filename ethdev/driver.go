@@ -7,12 +7,12 @@ import (
 	"github.com/gopmd/gopmd/packet"
 )
 
-// Device is the control side of a driver. The Port calls its methods, and those
+// Backend is the control side of a driver. The Port calls its methods, and those
 // of the optional interfaces, one at a time, while its queues may be running.
 //
-// A Device may also be an [MTUSetter], [MACSetter], [PromiscuousSetter],
+// A Backend may also be an [MTUSetter], [MACSetter], [PromiscuousSetter],
 // [RSSSetter] or [DropCounter].
-type Device interface {
+type Backend interface {
 	Info() Info
 	Link() Link
 	// Receiver and Sender are called once for each queue, when the port opens.
@@ -64,22 +64,22 @@ type Waker interface {
 	Disarm(q *Queue)
 }
 
-// MTUSetter is a Device whose MTU can change. The Port has checked the range.
+// MTUSetter is a Backend whose MTU can change. The Port has checked the range.
 type MTUSetter interface {
 	SetMTU(mtu int) error
 }
 
-// MACSetter is a Device whose address can change.
+// MACSetter is a Backend whose address can change.
 type MACSetter interface {
 	SetMAC(mac packet.MAC) error
 }
 
-// PromiscuousSetter is a Device that can filter frames by address.
+// PromiscuousSetter is a Backend that can filter frames by address.
 type PromiscuousSetter interface {
 	SetPromiscuous(on bool) error
 }
 
-// RSSSetter is a Device with receive-side scaling.
+// RSSSetter is a Backend with receive-side scaling.
 type RSSSetter interface {
 	// RSS returns the settings in force, in slices that nobody changes.
 	RSS() RSS
@@ -87,7 +87,7 @@ type RSSSetter interface {
 	SetRSS(RSS) error
 }
 
-// DropCounter is a Device that loses packets where its queues cannot see it.
+// DropCounter is a Backend that loses packets where its queues cannot see it.
 type DropCounter interface {
 	// Drops returns the totals since the device was opened.
 	Drops() map[DropReason]uint64

@@ -78,12 +78,12 @@ func newHost(t *testing.T, devices ...string) host {
 	return host{t, rt, pool, pooltest.Cache(t, pool)}
 }
 
-func (h host) tryOpen(device ethdev.Device, config ethdev.Config) (*ethdev.Port, error) {
+func (h host) tryOpen(device ethdev.Backend, config ethdev.Config) (*ethdev.Port, error) {
 	config.Pool = h.pool
-	return ethdev.NewPort(h.rt, "net_fake", "", config, func(ethdev.Setup) (ethdev.Device, error) { return device, nil })
+	return ethdev.NewPort(h.rt, "net_fake", "", config, func(ethdev.Setup) (ethdev.Backend, error) { return device, nil })
 }
 
-func (h host) open(device ethdev.Device, config ethdev.Config) *ethdev.Port {
+func (h host) open(device ethdev.Backend, config ethdev.Config) *ethdev.Port {
 	h.Helper()
 	port, err := h.tryOpen(device, config)
 	testenv.Must(h, err)
@@ -92,10 +92,10 @@ func (h host) open(device ethdev.Device, config ethdev.Config) *ethdev.Port {
 
 func (h host) lease(port *ethdev.Port, index int) (*ethdev.RxQueue, *ethdev.TxQueue) {
 	h.Helper()
-	rx, err := port.RxQueue(index, h.cache)
+	rx, err := port.LeaseRx(index, h.cache)
 	testenv.Must(h, err)
 	h.Cleanup(rx.Release)
-	tx, err := port.TxQueue(index, h.cache)
+	tx, err := port.LeaseTx(index, h.cache)
 	testenv.Must(h, err)
 	h.Cleanup(tx.Release)
 	return rx, tx

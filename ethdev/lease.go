@@ -13,11 +13,11 @@ import (
 // Queues leases the receive and the transmit queue that have the worker's
 // index. They share its cache of the port's pool, and are released when it returns.
 func (p *Port) Queues(w *eal.Worker) (*RxQueue, *TxQueue, error) {
-	rx, err := p.RxQueueFor(w, w.Index())
+	rx, err := p.RxQueue(w, w.Index())
 	if err != nil {
 		return nil, nil, err
 	}
-	tx, err := p.TxQueueFor(w, w.Index())
+	tx, err := p.TxQueue(w, w.Index())
 	if err != nil {
 		rx.Release()
 		return nil, nil, err
@@ -25,28 +25,28 @@ func (p *Port) Queues(w *eal.Worker) (*RxQueue, *TxQueue, error) {
 	return rx, tx, nil
 }
 
-// RxQueueFor leases any receive queue to a worker, with its cache of the port's
+// RxQueue leases any receive queue to a worker, with its cache of the port's
 // pool, until it returns.
-func (p *Port) RxQueueFor(w *eal.Worker, index int) (*RxQueue, error) {
-	rx, err := p.RxQueue(index, w.Cache(p.pool))
+func (p *Port) RxQueue(w *eal.Worker, index int) (*RxQueue, error) {
+	rx, err := p.LeaseRx(index, w.Cache(p.pool))
 	if err == nil {
 		w.Defer(rx.Release)
 	}
 	return rx, err
 }
 
-// TxQueueFor is [Port.RxQueueFor] for a transmit queue.
-func (p *Port) TxQueueFor(w *eal.Worker, index int) (*TxQueue, error) {
-	tx, err := p.TxQueue(index, w.Cache(p.pool))
+// TxQueue is [Port.RxQueue] for a transmit queue.
+func (p *Port) TxQueue(w *eal.Worker, index int) (*TxQueue, error) {
+	tx, err := p.LeaseTx(index, w.Cache(p.pool))
 	if err == nil {
 		w.Defer(tx.Release)
 	}
 	return tx, err
 }
 
-// RxQueue leases a receive queue to the goroutine that owns cache, which must
+// LeaseRx leases a receive queue to the goroutine that owns cache, which must
 // be of the port's pool. Release the queue before closing the cache.
-func (p *Port) RxQueue(index int, cache *mbuf.Cache) (*RxQueue, error) {
+func (p *Port) LeaseRx(index int, cache *mbuf.Cache) (*RxQueue, error) {
 	if cache != nil && cache.Pool() != p.pool {
 		return nil, fmt.Errorf("%s: receive queue %d: the cache is of another pool; make it from Port.Pool", p.name, index)
 	}
@@ -56,10 +56,10 @@ func (p *Port) RxQueue(index int, cache *mbuf.Cache) (*RxQueue, error) {
 	return &RxQueue{q: p.rx[index]}, nil
 }
 
-// TxQueue leases a transmit queue to the goroutine that owns cache. It is
+// LeaseTx leases a transmit queue to the goroutine that owns cache. It is
 // fastest if most packets are of that cache's pool. Release the queue before
 // closing the cache.
-func (p *Port) TxQueue(index int, cache *mbuf.Cache) (*TxQueue, error) {
+func (p *Port) LeaseTx(index int, cache *mbuf.Cache) (*TxQueue, error) {
 	info, err := p.lease(p.tx, index, cache)
 	if err != nil {
 		return nil, fmt.Errorf("%s: transmit queue %d: %w", p.name, index, err)

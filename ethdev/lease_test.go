@@ -28,7 +28,7 @@ func TestLeases(t *testing.T) {
 	foreign := pooltest.Cache(t, pooltest.New(t, mbuf.PoolConfig{Size: 8}))
 	refused := func(index int, cache *mbuf.Cache, want string) {
 		t.Helper()
-		_, err := port.RxQueue(index, cache)
+		_, err := port.LeaseRx(index, cache)
 		testenv.WantError(t, err, want)
 	}
 	refused(1, h.cache, "has only 1")
@@ -71,7 +71,7 @@ func TestWorkersLeaseTheirOwnQueues(t *testing.T) {
 			t.Errorf("queue %d counts %+v", i, s)
 		}
 	}
-	tx, err := port.TxQueue(0, h.cache)
+	tx, err := port.LeaseTx(0, h.cache)
 	testenv.Must(t, err)
 	testenv.WantError(t, h.rt.Run(t.Context(), func(w *eal.Worker) error { _, _, err := port.Queues(w); return err }), "transmit queue 0")
 	tx.Release()

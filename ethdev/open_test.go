@@ -15,7 +15,7 @@ func fakeDriver(name string) ethdev.Driver {
 		if err := args.Err(); err != nil {
 			return nil, err
 		}
-		return ethdev.NewPort(rt, name, args.Name(), config, func(ethdev.Setup) (ethdev.Device, error) {
+		return ethdev.NewPort(rt, name, args.Name(), config, func(ethdev.Setup) (ethdev.Backend, error) {
 			f := newFake()
 			f.info.Driver = name
 			return f, nil
@@ -96,8 +96,8 @@ func TestFailedOpenLeavesNothing(t *testing.T) {
 	for want, config := range map[string]ethdev.Config{
 		"-1 receive":    {Queues: -1},
 		"1025 transmit": {TxQueues: 1025},
-		"power of two":  {Descriptors: 1000},
-		"65536 desc":    {Descriptors: 65536},
+		"power of two":  {Depth: 1000},
+		"65536 desc":    {Depth: 65536},
 	} {
 		_, err := h.tryOpen(nil, config)
 		testenv.WantError(t, err, want)
@@ -106,7 +106,7 @@ func TestFailedOpenLeavesNothing(t *testing.T) {
 	testenv.WantError(t, err, "net_fake0: no buffer pool")
 
 	cause := errors.New("unplugged")
-	_, err = ethdev.NewPort(h.rt, "net_fake", "", ethdev.Config{Pool: h.pool}, func(ethdev.Setup) (ethdev.Device, error) { return nil, cause })
+	_, err = ethdev.NewPort(h.rt, "net_fake", "", ethdev.Config{Pool: h.pool}, func(ethdev.Setup) (ethdev.Backend, error) { return nil, cause })
 	if testenv.WantError(t, err, "net_fake0: unplugged"); !errors.Is(err, cause) {
 		t.Error("the cause is lost")
 	}

@@ -41,7 +41,7 @@ func (c Config) poolSize(devices []string, workers int) int {
 	for _, device := range devices {
 		if args, err := eal.ParseDeviceArgs(device); err == nil { // or else opening it fails
 			queues := max(c.rxQueues(), c.txQueues(), poolsize.Queues(args))
-			size += queues * (inHand + poolsize.PerQueue(args, c.Descriptors, usualBurst, poolDataRoom))
+			size += queues * (inHand + poolsize.PerQueue(args, c.Depth, usualBurst, poolDataRoom))
 		}
 	}
 	return size

@@ -21,7 +21,7 @@ func TestOpenAllMakesOnePoolThatFits(t *testing.T) {
 	if plain, extra := size(ethdev.Config{}), size(ethdev.Config{ExtraBuffers: 77}); extra != plain+77 {
 		t.Errorf("%d buffers, and %d with 77 extra", plain, extra)
 	}
-	if got, inRings := size(ethdev.Config{Queues: 2, Descriptors: 4096}), 2*2*2*4096; got <= inRings {
+	if got, inRings := size(ethdev.Config{Queues: 2, Depth: 4096}), 2*2*2*4096; got <= inRings {
 		t.Errorf("%d buffers for rings of %d in all", got, inRings)
 	}
 }
@@ -49,11 +49,11 @@ func TestAWorkerLeasesAnyQueueUntilItReturns(t *testing.T) {
 			if w.Index() > 0 {
 				return nil
 			}
-			rx, err := port.RxQueueFor(w, 2)
+			rx, err := port.RxQueue(w, 2)
 			if err != nil {
 				return err
 			}
-			tx, err := port.TxQueueFor(w, 1)
+			tx, err := port.TxQueue(w, 1)
 			if burst := make([]mbuf.Buf, 1); err == nil && rx.Receive(burst) == 1 {
 				tx.Buffer(burst[0])
 			}

@@ -28,7 +28,7 @@ type Port struct {
 	rx, tx []*Queue
 
 	mu         sync.Mutex
-	device     Device // nil once closed and no queue is leased
+	device     Backend // nil once closed and no queue is leased
 	info       Info
 	attachment *eal.Attachment
 	poolLease  *mbuf.Cache // keeps the pool mapped for as long as the device may use it
@@ -44,7 +44,7 @@ type Port struct {
 // driver and its own number, as in "net_null0", or the next that is free.
 //
 // If open fails it must leave nothing behind. Its error gains the port's name.
-func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Device, error)) (*Port, error) {
+func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
 	p := &Port{name: name, crew: eal.Shared[activity.Crew](rt)}
 	offerMirrors(rt)
 	if err := p.open(rt, driver, config, open); err != nil {
@@ -58,7 +58,7 @@ func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setu
 	return p, nil
 }
 
-func (p *Port) open(rt *eal.Runtime, driver string, config Config, open func(Setup) (Device, error)) error {
+func (p *Port) open(rt *eal.Runtime, driver string, config Config, open func(Setup) (Backend, error)) error {
 	config, err := config.withDefaults()
 	if err != nil {
 		return err
@@ -80,7 +80,7 @@ func (p *Port) open(rt *eal.Runtime, driver string, config Config, open func(Set
 
 // start holds the lock throughout, as the runtime may close the port as soon as
 // it is attached.
-func (p *Port) start(rt *eal.Runtime, driver string, config Config, open func(Setup) (Device, error)) error {
+func (p *Port) start(rt *eal.Runtime, driver string, config Config, open func(Setup) (Backend, error)) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.attach(rt, driver); err != nil {

@@ -37,7 +37,7 @@ type sleepRig struct {
 }
 
 // newSleepRig watches a waker, and the queue of each other device.
-func newSleepRig(t *testing.T, others ...ethdev.Device) sleepRig {
+func newSleepRig(t *testing.T, others ...ethdev.Backend) sleepRig {
 	event, err := eventfd.New()
 	testenv.Must(t, err)
 	t.Cleanup(event.Close)

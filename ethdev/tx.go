@@ -4,12 +4,13 @@ import "github.com/gopmd/gopmd/mbuf"
 
 // TxQueue is a lease on a transmit queue. One goroutine at a time may use it.
 type TxQueue struct {
-	q          *Queue // nil once released
-	inSoftware mbuf.Offload
-	minFrame   int
-	frames     [64]mbuf.Buf // cut from one large packet
-	buffered   int
-	buffer     [64]mbuf.Buf
+	q            *Queue // nil once released
+	inSoftware   mbuf.Offload
+	minFrame     int
+	frames       [64]mbuf.Buf // cut from one large packet
+	buffered     int
+	emptyFlushes uint8
+	buffer       [64]mbuf.Buf
 }
 
 // Send takes a prefix of bufs and returns its length; the caller keeps the
@@ -68,11 +69,15 @@ func (tx *TxQueue) Buffer(b mbuf.Buf) {
 }
 
 // Flush gives the buffered packets to SendOrDrop. It is nearly free when there
-// are none, so call it at the end of every turn of the loop.
+// are none, so call it at the end of every turn of the loop: now and then it
+// also lets the driver free buffers that have gone out.
 func (tx *TxQueue) Flush() {
-	if tx.buffered > 0 {
-		tx.flush()
+	if tx.buffered == 0 {
+		if tx.emptyFlushes++; tx.emptyFlushes != 0 { // all but one in 256
+			return
+		}
 	}
+	tx.flush()
 }
 
 func (tx *TxQueue) flush() {
@@ -82,7 +87,9 @@ func (tx *TxQueue) flush() {
 
 // Release flushes the queue and ends the lease. It may be called more than once.
 func (tx *TxQueue) Release() {
-	tx.Flush()
+	if tx.buffered > 0 {
+		tx.flush()
+	}
 	if tx.q != nil {
 		tx.q.release()
 		tx.q = nil

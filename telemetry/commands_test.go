@@ -15,10 +15,10 @@ import (
 
 func TestCounters(t *testing.T) {
 	r := newRig(t, Config{}, ample)
-	port := r.open("net_ring0", ethdev.Config{Descriptors: 8})
+	port := r.open("net_ring0", ethdev.Config{Depth: 8})
 	cache := pooltest.Cache(t, r.pool)
-	rx, rxErr := port.RxQueue(0, cache)
-	tx, txErr := port.TxQueue(0, cache)
+	rx, rxErr := port.LeaseRx(0, cache)
+	tx, txErr := port.LeaseTx(0, cache)
 	testenv.Must(t, rxErr, txErr)
 	defer rx.Release()
 	defer tx.Release()

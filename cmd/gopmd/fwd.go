@@ -125,7 +125,7 @@ func (o *fwdOptions) addPortFlags(f *pflag.FlagSet) {
 		if err != nil || n&(n-1) != 0 {
 			return fmt.Errorf("give a power of two up to %d", maxDescriptors)
 		}
-		p.Descriptors = max(p.Descriptors, n)
+		p.Depth = max(p.Depth, n)
 		return nil
 	}
 	f.Func("rxd", "`N` descriptors in each ring (default the driver's)", deepen)

@@ -57,7 +57,7 @@ func openModel(t *testing.T, f flaw) Harness {
 		}
 	})
 	return Harness{Queues: 2, Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
-		port, err := ethdev.NewPort(rt, "net_model", "", config, func(s ethdev.Setup) (ethdev.Device, error) {
+		port, err := ethdev.NewPort(rt, "net_model", "", config, func(s ethdev.Setup) (ethdev.Backend, error) {
 			m := &model{flaw: f, port: s.Port, mtu: 1500, leaks: left}
 			for i := range m.frames {
 				m.frames[i] = make([]byte, 0, 2048)

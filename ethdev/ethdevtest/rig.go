@@ -110,10 +110,10 @@ func (r *rig) lease(port *ethdev.Port, queues int) *end {
 	r.must(port.SetPromiscuous(true))
 	for i := range queues {
 		e.rxCache, e.txCache = append(e.rxCache, port.Pool().NewCache()), append(e.txCache, port.Pool().NewCache())
-		rx, err := port.RxQueue(i, e.rxCache[i])
+		rx, err := port.LeaseRx(i, e.rxCache[i])
 		r.must(err)
 		e.rx = append(e.rx, rx)
-		tx, err := port.TxQueue(i, e.txCache[i])
+		tx, err := port.LeaseTx(i, e.txCache[i])
 		r.must(err)
 		e.tx = append(e.tx, tx)
 	}

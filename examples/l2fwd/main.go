@@ -99,8 +99,8 @@ func forward(w *eal.Worker, paths []path, updateMACs bool) error {
 	}
 	var streams []stream
 	for _, p := range paths {
-		rx, rxErr := p.from.RxQueueFor(w, 0)
-		tx, txErr := p.to.TxQueueFor(w, 0)
+		rx, rxErr := p.from.RxQueue(w, 0)
+		tx, txErr := p.to.TxQueue(w, 0)
 		if err := errors.Join(rxErr, txErr); err != nil {
 			return err
 		}

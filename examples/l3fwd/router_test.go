@@ -48,8 +48,8 @@ func newRig(t testing.TB) *rig {
 		testenv.Must(t, r.current.Load().close(), rt.Close()) // which reports leaked buffers
 	})
 	lease := func(port *ethdev.Port) (*ethdev.RxQueue, *ethdev.TxQueue) {
-		rx, rxErr := port.RxQueue(0, r.cache)
-		tx, txErr := port.TxQueue(0, r.cache)
+		rx, rxErr := port.LeaseRx(0, r.cache)
+		tx, txErr := port.LeaseTx(0, r.cache)
 		testenv.Must(t, rxErr, txErr)
 		t.Cleanup(func() { rx.Release(); tx.Release() })
 		return rx, tx

@@ -92,7 +92,7 @@ type receiver struct {
 func (r *receiver) start(w *eal.Worker) error {
 	r.queues = nil
 	for _, port := range r.ports {
-		rx, err := port.RxQueueFor(w, 0)
+		rx, err := port.RxQueue(w, 0)
 		if err != nil {
 			return err
 		}
@@ -161,7 +161,7 @@ type transmitter struct {
 func (t *transmitter) start(w *eal.Worker) error {
 	t.queues = nil
 	for from := range t.ports {
-		tx, err := t.ports[min(from^1, len(t.ports)-1)].TxQueueFor(w, 0)
+		tx, err := t.ports[min(from^1, len(t.ports)-1)].TxQueue(w, 0)
 		if err != nil {
 			return err
 		}

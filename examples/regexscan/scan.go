@@ -20,7 +20,7 @@ const burst = 32
 func scan(port *ethdev.Port, device *regexdev.Device) error {
 	cache := port.Pool().NewCache()
 	defer cache.Close()
-	rx, err := port.RxQueue(0, cache)
+	rx, err := port.LeaseRx(0, cache)
 	if err != nil {
 		return err
 	}

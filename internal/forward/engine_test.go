@@ -110,7 +110,7 @@ func TestSpread(t *testing.T) {
 }
 
 func TestLiveInputIsDroppedAtAFullOutput(t *testing.T) {
-	r := newRig(t, 1, ethdev.Config{Descriptors: 8}, Config{})
+	r := newRig(t, 1, ethdev.Config{Depth: 8}, Config{})
 	r.start()
 	for i := range 20 {
 		r.inject(0, 0, r.packet(pattern(i, 60)))
@@ -119,7 +119,7 @@ func TestLiveInputIsDroppedAtAFullOutput(t *testing.T) {
 }
 
 func TestAWaitingStreamBlocksNoOther(t *testing.T) {
-	r := newRig(t, 2, ethdev.Config{Descriptors: 8}, Config{Retry: true, Workers: 1, Idle: Sleep})
+	r := newRig(t, 2, ethdev.Config{Depth: 8}, Config{Retry: true, Workers: 1, Idle: Sleep})
 	r.start()
 	var want [][]byte
 	for i := range 16 {
@@ -145,7 +145,7 @@ func TestDrainPassesOnWhatIsWaiting(t *testing.T) {
 }
 
 func TestDrainGivesUpOnAStuckOutput(t *testing.T) {
-	r := newRig(t, 1, ethdev.Config{Descriptors: 8}, Config{Retry: true})
+	r := newRig(t, 1, ethdev.Config{Depth: 8}, Config{Retry: true})
 	stop := r.start()
 	for i := range 9 {
 		r.inject(0, 0, r.packet(pattern(i, 60)))

@@ -21,7 +21,7 @@ func TestLatencyOfAForwarderWithAKnownDelay(t *testing.T) {
 	const short, long = 5 * time.Millisecond, 30 * time.Millisecond
 	for _, segments := range [][]int{{64}, {stampedLen}, {1514}, {10, 35, 1, 100}} {
 		for _, rate := range []float64{0, 20000} {
-			r := newRig(t, 1, ethdev.Config{Descriptors: 64}, Config{Mode: FlowGen, Latency: true, Rate: rate, Traffic: Traffic{Segments: segments}})
+			r := newRig(t, 1, ethdev.Config{Depth: 64}, Config{Mode: FlowGen, Latency: true, Rate: rate, Traffic: Traffic{Segments: segments}})
 			began := time.Now()
 			stop := r.start()
 			frames := r.collect(0, 100)
@@ -49,7 +49,7 @@ func TestLatencyOfAForwarderWithAKnownDelay(t *testing.T) {
 // Frames that a blocked output kept from being made count the wait too.
 func TestBackPressureIsNotOmitted(t *testing.T) {
 	const block, gap, last = 60 * time.Millisecond, 100 * time.Microsecond, 99
-	r := newRig(t, 1, ethdev.Config{Descriptors: 4}, Config{Mode: FlowGen, Latency: true, Rate: float64(time.Second / gap), Burst: 4})
+	r := newRig(t, 1, ethdev.Config{Depth: 4}, Config{Mode: FlowGen, Latency: true, Rate: float64(time.Second / gap), Burst: 4})
 	stop := r.start()
 	r.collect(0, 1)
 	time.Sleep(block)

@@ -102,7 +102,7 @@ var frameShapes = [][]int{{64}, {42}, {60}, {1514}, {9000}, {10, 20, 1, 100}}
 func TestTxOnly(t *testing.T) {
 	for _, segments := range frameShapes {
 		traffic := Traffic{Segments: segments}
-		r := newRig(t, 2, ethdev.Config{Descriptors: 64}, Config{Mode: TxOnly, Traffic: traffic})
+		r := newRig(t, 2, ethdev.Config{Depth: 64}, Config{Mode: TxOnly, Traffic: traffic})
 		stop := r.start()
 		want := udpHeaders(t, portMAC(1), packet.MAC{2, 0, 0, 0, 0, 1}, "198.18.0.1", "198.18.0.2", 9, 9, traffic.frameLen())
 		checkGenerated(t, r.collect(1, 200), traffic.frameLen(), func(int) []byte { return want })
@@ -123,7 +123,7 @@ func TestFlowGenCyclesThroughDestinations(t *testing.T) {
 	const flows, first = 75, 0x0afdffe0 // the checksum's carries and the address's both happen
 	for _, segments := range frameShapes {
 		traffic := Traffic{Segments: segments, Flows: flows, Destination: netip.MustParseAddr("10.253.255.224")}
-		r := newRig(t, 1, ethdev.Config{Descriptors: 64}, Config{Mode: FlowGen, Burst: 50, Traffic: traffic})
+		r := newRig(t, 1, ethdev.Config{Depth: 64}, Config{Mode: FlowGen, Burst: 50, Traffic: traffic})
 		r.inject(0, 0, r.packet(pattern(1, 60)), r.packet(pattern(2, 60)))
 		stop := r.start()
 		checkGenerated(t, r.collect(0, 300), traffic.frameLen(), func(i int) []byte {
@@ -150,7 +150,7 @@ func TestGeneratedChecksumForEveryLowWord(t *testing.T) {
 }
 
 func TestTxFirstSendsOneBurstAhead(t *testing.T) {
-	r := newRig(t, 1, ethdev.Config{Descriptors: 4}, Config{TxFirst: true, Burst: 10, Retry: true})
+	r := newRig(t, 1, ethdev.Config{Depth: 4}, Config{TxFirst: true, Burst: 10, Retry: true})
 	r.inject(0, 0, r.packet(pattern(1, 99)))
 	stop := r.start()
 	frames := r.collect(0, 11)

@@ -88,7 +88,7 @@ func TestRateHoldsForAPortOfManyQueues(t *testing.T) {
 }
 
 func TestAFullOutputMissesTheRate(t *testing.T) {
-	r := newRig(t, 1, ethdev.Config{Descriptors: 8}, Config{Mode: TxOnly, Idle: Sleep, Rate: 1e6})
+	r := newRig(t, 1, ethdev.Config{Depth: 8}, Config{Mode: TxOnly, Idle: Sleep, Rate: 1e6})
 	stop := r.start()
 	testenv.Eventually(t, "frames are overdue", func() bool { p := r.Report().Ports[0]; return p.TxPackets == 8 && p.Rate.Due > 100 })
 	stop()

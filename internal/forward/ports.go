@@ -26,7 +26,7 @@ const MaxQueues = 1024
 // PortConfig says how to open ports. Every zero field has a default.
 type PortConfig struct {
 	RxQueues, TxQueues int // by default one, or as many as a device's keys ask for
-	Descriptors        int
+	Depth              int
 	MTU                int
 	Buffers            int // in the pool; by default enough for the devices
 	BufferSize         int // with Headroom
@@ -45,7 +45,7 @@ func OpenPorts(rt *eal.Runtime, p PortConfig, config Config) ([]*ethdev.Port, er
 	if err != nil {
 		return nil, fmt.Errorf("%w (--total-num-mbufs sizes the pool)", err)
 	}
-	ports, err := ethdev.OpenAll(rt, ethdev.Config{Pool: pool, RxQueues: p.RxQueues, TxQueues: p.TxQueues, Descriptors: p.Descriptors, MTU: p.MTU})
+	ports, err := ethdev.OpenAll(rt, ethdev.Config{Pool: pool, RxQueues: p.RxQueues, TxQueues: p.TxQueues, Depth: p.Depth, MTU: p.MTU})
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +98,7 @@ func (p PortConfig) poolSize(devices []string, workers int, config Config) int {
 		}
 		queues := max(p.RxQueues, p.TxQueues, poolsize.Queues(args))
 		streams += queues
-		size += queues * (config.Burst*generated + poolsize.PerQueue(args, p.Descriptors, config.Burst, dataRoom))
+		size += queues * (config.Burst*generated + poolsize.PerQueue(args, p.Depth, config.Burst, dataRoom))
 	}
 	return size + poolsize.PerCache*min(workers, streams)
 }

@@ -79,7 +79,7 @@ func (r *rig) packet(pieces ...[]byte) mbuf.Buf {
 }
 
 func (r *rig) inject(port, queue int, bufs ...mbuf.Buf) {
-	tx, err := r.far[port].TxQueue(queue, r.cache)
+	tx, err := r.far[port].LeaseTx(queue, r.cache)
 	testenv.Must(r.t, err)
 	defer tx.Release()
 	testenv.Eventually(r.t, "the port takes the packets", func() bool {
@@ -90,7 +90,7 @@ func (r *rig) inject(port, queue int, bufs ...mbuf.Buf) {
 
 // collect waits for the next n frames that the engine sends from a port's first queue.
 func (r *rig) collect(port, n int) (frames [][]byte) {
-	rx, err := r.far[port].RxQueue(0, r.cache)
+	rx, err := r.far[port].LeaseRx(0, r.cache)
 	testenv.Must(r.t, err)
 	defer rx.Release()
 	burst := make([]mbuf.Buf, n)

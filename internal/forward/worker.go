@@ -62,7 +62,7 @@ func (e *Engine) openStreams(w *eal.Worker) (streams []*stream, err error) {
 		cache := w.Cache(e.ports[r.input].Pool())
 		var rx *ethdev.RxQueue
 		if r.rxQueue != none {
-			if rx, err = e.ports[r.input].RxQueue(r.rxQueue, cache); err != nil {
+			if rx, err = e.ports[r.input].LeaseRx(r.rxQueue, cache); err != nil {
 				return nil, err
 			}
 			w.Defer(rx.Release)
@@ -70,7 +70,7 @@ func (e *Engine) openStreams(w *eal.Worker) (streams []*stream, err error) {
 		key := [2]int{r.output, r.txQueue}
 		tx := outputs[key]
 		if tx == nil && r.txQueue != none {
-			if tx, err = e.ports[r.output].TxQueue(r.txQueue, cache); err != nil {
+			if tx, err = e.ports[r.output].LeaseTx(r.txQueue, cache); err != nil {
 				return nil, err
 			}
 			w.Defer(tx.Release)

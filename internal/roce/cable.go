@@ -22,8 +22,8 @@ func Plug(port *ethdev.Port) (_ *Cable, err error) {
 		return nil, err
 	}
 	c := &Cable{cache: port.Pool().NewCache()}
-	if c.rx, err = port.RxQueue(0, c.cache); err == nil {
-		if c.tx, err = port.TxQueue(0, c.cache); err == nil {
+	if c.rx, err = port.LeaseRx(0, c.cache); err == nil {
+		if c.tx, err = port.LeaseTx(0, c.cache); err == nil {
 			return c, nil
 		}
 		c.rx.Release()

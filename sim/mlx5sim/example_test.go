@@ -32,7 +32,7 @@ func Example() {
 	port := must(ethdev.Open(rt, device.Address(), ethdev.Config{Pool: pool}))
 	cache := pool.NewCache()
 	defer cache.Close()
-	rx, tx := must(port.RxQueue(0, cache)), must(port.TxQueue(0, cache))
+	rx, tx := must(port.LeaseRx(0, cache)), must(port.LeaseTx(0, cache))
 	defer rx.Release()
 	defer tx.Release()
 

@@ -35,7 +35,7 @@ func Example() {
 	port := must(ethdev.Open(rt, device.Address(), ethdev.Config{Pool: pool}))
 	cache := pool.NewCache()
 	defer cache.Close()
-	rx := must(port.RxQueue(0, cache))
+	rx := must(port.LeaseRx(0, cache))
 	defer rx.Release()
 
 	frame := make([]byte, 60)

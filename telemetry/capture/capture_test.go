@@ -52,12 +52,12 @@ func (p program) open(name string, queues int) *ethdev.Port {
 func (p program) forward(port *ethdev.Port, queue, bursts int) error {
 	cache := p.pool.NewCache()
 	defer cache.Close()
-	rx, err := port.RxQueue(queue, cache)
+	rx, err := port.LeaseRx(queue, cache)
 	if err != nil {
 		return err
 	}
 	defer rx.Release()
-	tx, err := port.TxQueue(queue, cache)
+	tx, err := port.LeaseTx(queue, cache)
 	if err != nil {
 		return err
 	}

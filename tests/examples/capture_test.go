@@ -62,10 +62,10 @@ func (r captureRig) capture(out *os.File, args ...string) *testprog.Process {
 func (r captureRig) loop(lengths ...int) {
 	cache := r.port.Pool().NewCache()
 	defer cache.Close()
-	rx, err := r.port.RxQueue(0, cache)
+	rx, err := r.port.LeaseRx(0, cache)
 	testenv.Must(r, err)
 	defer rx.Release()
-	tx, err := r.port.TxQueue(0, cache)
+	tx, err := r.port.LeaseTx(0, cache)
 	testenv.Must(r, err)
 	defer tx.Release()
 	for _, n := range lengths {

@@ -108,7 +108,7 @@ func TestCommandFailures(t *testing.T) {
 		b := newBareModel(t, model.Config{})
 		pool := smallPool(t, b.rt, 512)
 		b.failEach(t, func() (io.Closer, error) {
-			return ethdev.Open(b.rt, b.address, ethdev.Config{Pool: pool, Queues: 2, Descriptors: 64})
+			return ethdev.Open(b.rt, b.address, ethdev.Config{Pool: pool, Queues: 2, Depth: 64})
 		}, func(t *testing.T) {
 			b.checkClean(t)
 			if pool.Available() != pool.Size() {

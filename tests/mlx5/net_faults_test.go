@@ -38,7 +38,7 @@ func TestNetSendRecovery(t *testing.T) {
 
 func TestNetReceiveRecovery(t *testing.T) {
 	for _, mtu := range []int{1500, 3000} {
-		r := newNetRig(t, nil).open("", ethdev.Config{Descriptors: 64, MTU: mtu})
+		r := newNetRig(t, nil).open("", ethdev.Config{Depth: 64, MTU: mtu})
 		frames := slices.Repeat([][]byte{netFlow{payload: mtu - 100}.frame()}, 27)
 		for i, syndrome := range []prm.CQESyndrome{prm.SyndromeLocalProtection, prm.SyndromeLocalLength, prm.SyndromeLocalOperation} {
 			r.model.FailNextReceive(syndrome)
@@ -117,7 +117,7 @@ func TestNetFailedChanges(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newNetRig(t, nil).open("", ethdev.Config{Queues: 2, Descriptors: 64})
+			r := newNetRig(t, nil).open("", ethdev.Config{Queues: 2, Depth: 64})
 			before, info := r.arriveOne(frame), r.port.Info()
 			for nth := 1; ; nth++ {
 				finish := r.model.FailCommand(model.CommandFault{Nth: nth})

@@ -113,7 +113,7 @@ func TestNetFilter(t *testing.T) {
 }
 
 func TestNetScatterAndMTU(t *testing.T) {
-	r := newNetRig(t, nil).open("", ethdev.Config{Queues: 2, Descriptors: 256})
+	r := newNetRig(t, nil).open("", ethdev.Config{Queues: 2, Depth: 256})
 	sized := func(n int) []byte { return netFlow{udp: true, port: uint16(n), payload: n - 42}.frame() }
 	for _, mtu := range []int{9000, 3000, 1500} {
 		// A frame that waits in the old ring is not lost.
@@ -147,7 +147,7 @@ func TestNetScatterAndMTU(t *testing.T) {
 }
 
 func TestNetMissed(t *testing.T) {
-	r := newNetRig(t, nil).open("", ethdev.Config{Descriptors: 64})
+	r := newNetRig(t, nil).open("", ethdev.Config{Depth: 64})
 	got := r.arrive(slices.Repeat([][]byte{netFlow{payload: 6}.frame()}, 100)...)
 	want := ethdev.Stats{RxPackets: 64, RxBytes: 64 * 60, RxMissed: 36, Drops: map[ethdev.DropReason]uint64{ethdev.RxMissed: 36}}
 	if stats := r.port.Stats(); len(got) != 64 || !reflect.DeepEqual(stats, want) {

@@ -69,12 +69,12 @@ func (r *netRig) open(keys string, config ethdev.Config) *netRig {
 	netMust(r, err)
 	queues, _ := r.port.QueueCounts()
 	for i := range queues {
-		rx, err := r.port.RxQueue(i, r.cache)
+		rx, err := r.port.LeaseRx(i, r.cache)
 		netMust(r, err)
 		r.Cleanup(rx.Release)
 		r.rx = append(r.rx, rx)
 	}
-	r.tx, err = r.port.TxQueue(0, r.cache)
+	r.tx, err = r.port.LeaseTx(0, r.cache)
 	netMust(r, err)
 	r.Cleanup(r.tx.Release)
 	return r

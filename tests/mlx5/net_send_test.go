@@ -28,7 +28,7 @@ func eachSendMode(t *testing.T, test func(*netRig)) {
 		"ConnectX4":    {adjust: likeConnectX4},
 		"NoOffloads":   {adjust: func(c model.Capabilities) { prm.EthCapChecksum.Set(c.Page(prm.CapTypeEthernet), false) }},
 	} {
-		t.Run(name, func(t *testing.T) { test(newNetRig(t, mode.adjust).open(mode.keys, ethdev.Config{Descriptors: 64})) })
+		t.Run(name, func(t *testing.T) { test(newNetRig(t, mode.adjust).open(mode.keys, ethdev.Config{Depth: 64})) })
 	}
 }
 
@@ -131,7 +131,7 @@ func TestNetOffloadsAreTheAdapters(t *testing.T) {
 }
 
 func TestNetSendDrops(t *testing.T) {
-	r := newNetRig(t, nil).open("", ethdev.Config{Descriptors: 64})
+	r := newNetRig(t, nil).open("", ethdev.Config{Depth: 64})
 	good, tag := netFlow{payload: 20}.frame(), mbuf.VLAN{TPID: 0x8100}
 	beyond, uncuttable := r.packet(good), r.packet(good)
 	beyond.SetUnfinishedChecksum(200, 16)

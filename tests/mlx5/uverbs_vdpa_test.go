@@ -33,8 +33,8 @@ func (g *uverbsGuest) checkVDPA() {
 		return err == nil && port.Link().Up
 	})
 	cache := pooltest.Cache(g, pool)
-	rx, rxErr := port.RxQueue(0, cache)
-	tx, err := port.TxQueue(0, cache)
+	rx, rxErr := port.LeaseRx(0, cache)
+	tx, err := port.LeaseTx(0, cache)
 	g.must(rxErr, err)
 	defer rx.Release()
 	defer tx.Release()

@@ -47,9 +47,9 @@ func wireHNS(t *testing.T, host byte, hip08 bool) (*rdma.Device, *wireTap) {
 	near, far, err := ringnet.OpenPair(wireRuntime(t, eal.Config{}), ringnet.Options{}, ringnet.Options{}, ethdev.Config{Pool: pool, MTU: 1500})
 	testenv.Must(t, err)
 	tap := &wireTap{arriving: make(chan []byte, 4096), cache: pooltest.Cache(t, pool)}
-	tap.rx, err = far.RxQueue(0, tap.cache)
+	tap.rx, err = far.LeaseRx(0, tap.cache)
 	testenv.Must(t, err)
-	tap.tx, err = far.TxQueue(0, tap.cache)
+	tap.tx, err = far.LeaseTx(0, tap.cache)
 	testenv.Must(t, err)
 	t.Cleanup(func() { tap.rx.Release(); tap.tx.Release() })
 

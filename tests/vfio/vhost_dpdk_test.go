@@ -63,8 +63,8 @@ func openVhostPort(t *testing.T, o vhost.Options) *vhostPort {
 	check(err)
 	p := &vhostPort{Port: port, cache: pooltest.Cache(t, pool)}
 	for i := range vhostQueues {
-		rx, rxErr := port.RxQueue(i, p.cache)
-		tx, txErr := port.TxQueue(i, p.cache)
+		rx, rxErr := port.LeaseRx(i, p.cache)
+		tx, txErr := port.LeaseTx(i, p.cache)
 		check(rxErr, txErr)
 		t.Cleanup(func() { rx.Release(); tx.Release() })
 		p.rx[i], p.tx[i] = rx, tx

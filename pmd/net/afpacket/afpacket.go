@@ -65,7 +65,7 @@ type Options struct {
 	// default. Frames that do not fit still pass, at a system call each.
 	FrameSize int
 	// FrameCount (framecnt) is the number of slots in each ring, rounded up to
-	// whole blocks. The default is Config.Descriptors, or 1024.
+	// whole blocks. The default is Config.Depth, or 1024.
 	FrameCount int
 	// BlockSize (blocksz) is the unit in which Linux allocates a ring, a
 	// multiple of the page size. The default is the least that holds a slot.
@@ -98,7 +98,7 @@ func init() {
 // Open opens a port on an interface. One that is down is left so, and gives a
 // port whose link is down until it comes up.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
-	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		if err := o.complete(s.Config); err != nil {
 			return nil, err
 		}
@@ -111,7 +111,7 @@ func (o *Options) complete(config ethdev.Config) error {
 	page := os.Getpagesize()
 	o.Fanout = cmp.Or(o.Fanout, FanoutHash)
 	o.FrameSize = cmp.Or(o.FrameSize, defaultFrameSize)
-	o.FrameCount = cmp.Or(o.FrameCount, config.Descriptors, defaultFrameCount)
+	o.FrameCount = cmp.Or(o.FrameCount, config.Depth, defaultFrameCount)
 	o.BlockSize = cmp.Or(o.BlockSize, (o.FrameSize+page-1)/page*page)
 	_, known := fanoutModes[o.Fanout]
 	switch {

@@ -49,13 +49,13 @@ func (r *rig) open(keys string, queues int) (e end) {
 		return err
 	}))
 	for i := range queues {
-		rx, err := e.RxQueue(i, r.cache)
+		rx, err := e.LeaseRx(i, r.cache)
 		netlab.Must(r, err)
 		r.Cleanup(rx.Release)
 		e.rx = append(e.rx, rx)
 	}
 	var err error
-	e.tx, err = e.TxQueue(0, r.cache)
+	e.tx, err = e.LeaseTx(0, r.cache)
 	netlab.Must(r, err)
 	r.Cleanup(e.tx.Release)
 	return e

@@ -26,7 +26,7 @@ type device struct {
 	ownOnly     atomic.Bool // virtual links have no filter, so receivers apply one
 }
 
-func openDevice(o Options, s ethdev.Setup) (ethdev.Device, error) {
+func openDevice(o Options, s ethdev.Setup) (ethdev.Backend, error) {
 	iface, err := netif.Open(o.Interface)
 	if err != nil {
 		return nil, err

@@ -97,7 +97,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	}
 	o.Mode, o.PrivateUMEM = map[string]Mode{"drv": Native, "skb": Generic}[mode], !shared
 	o.Coalesce = cmp.Or(time.Duration(coalesce)*time.Microsecond, -1)
-	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		switch {
 		case filterErr != nil:
 			return nil, filterErr
@@ -112,7 +112,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 
 // Open opens an AF_XDP port.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
-	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		return openDevice(rt, o, s)
 	})
 }

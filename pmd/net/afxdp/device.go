@@ -39,7 +39,7 @@ type device struct {
 	whyCopy  error     // rules out zero-copy mode
 }
 
-func openDevice(rt *eal.Runtime, o Options, s ethdev.Setup) (ethdev.Device, error) {
+func openDevice(rt *eal.Runtime, o Options, s ethdev.Setup) (ethdev.Backend, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ func TestBadSettings(t *testing.T) {
 		{keys: "a,start_queue=2", want: []string{`"a"`, "queue 2", "ethtool -L"}},
 		{"a,queue_count=1", ethdev.Config{Queues: 2}, []string{"queue_count is 1"}},
 		{"a", ethdev.Config{MTU: 30000}, []string{`"a"`, "MTU 30000 is too large", "ip link set"}},
-		{"a", ethdev.Config{Descriptors: 4096}, []string{`"a"`, "2048 free buffers", "larger pool"}},
+		{"a", ethdev.Config{Depth: 4096}, []string{`"a"`, "2048 free buffers", "larger pool"}},
 		{"a", ethdev.Config{Pool: l.newPool(mbuf.PoolConfig{Size: 40})}, []string{`"a"`, "40 free buffers", "larger pool"}},
 		{"a", ethdev.Config{Pool: l.newPool(mbuf.PoolConfig{DataRoom: 1000})}, []string{`"a"`, "1128 bytes", "DataRoom"}},
 		{keys: "a,use_pinned_map=1", want: []string{"dp_path="}},

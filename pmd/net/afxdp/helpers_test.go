@@ -66,7 +66,7 @@ func (l *lab) attrs(name string) *netlink.LinkAttrs {
 func (l *lab) withDefaults(config ethdev.Config) ethdev.Config {
 	if config.Pool == nil {
 		config.Pool = l.pool
-		config.Descriptors = max(config.Descriptors, 256)
+		config.Depth = max(config.Depth, 256)
 	}
 	return config
 }
@@ -110,12 +110,12 @@ func (l *lab) lease(port *ethdev.Port, err error) *end {
 	l.Cleanup(e.close)
 	receivers, senders := port.QueueCounts()
 	for i := range receivers {
-		rx, err := port.RxQueue(i, e.cache)
+		rx, err := port.LeaseRx(i, e.cache)
 		l.must(err)
 		e.rx = append(e.rx, rx)
 	}
 	for i := range senders {
-		tx, err := port.TxQueue(i, e.cache)
+		tx, err := port.LeaseTx(i, e.cache)
 		l.must(err)
 		e.tx = append(e.tx, tx)
 	}

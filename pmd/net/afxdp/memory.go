@@ -49,7 +49,7 @@ func (m *memory) maxMTU(pieces int) int {
 
 // ringSize leaves most of the pool to caches, other ports and packets under way.
 func ringSize(s ethdev.Setup) (int, error) {
-	size := s.Descriptors
+	size := s.Depth
 	if size == 0 {
 		size = min(defaultRing, 1<<bits.Len(uint(s.Pool.Size()/(4*s.RxQueues)))/2)
 	}

@@ -33,7 +33,7 @@ type device struct {
 
 var errStopped = errors.New("the port was closed")
 
-func newDevice(rt *eal.Runtime, o Options, setup ethdev.Setup) (_ ethdev.Device, err error) {
+func newDevice(rt *eal.Runtime, o Options, setup ethdev.Setup) (_ ethdev.Backend, err error) {
 	d := &device{
 		Settings: soft.NewSettings(ethdev.Info{Driver: driverName}),
 		options:  o,

@@ -34,7 +34,7 @@ func Example() {
 
 	cache := pool.NewCache()
 	defer cache.Close()
-	tx, rx := must(client.TxQueue(0, cache)), must(server.RxQueue(0, cache))
+	tx, rx := must(client.LeaseTx(0, cache)), must(server.LeaseRx(0, cache))
 	defer tx.Release()
 	defer rx.Release()
 

@@ -61,12 +61,12 @@ func (h host) lease(port *ethdev.Port, err error) *end {
 	h.Cleanup(e.close)
 	rxCount, txCount := port.QueueCounts()
 	for i := range rxCount {
-		rx, err := port.RxQueue(i, e.cache)
+		rx, err := port.LeaseRx(i, e.cache)
 		testenv.Must(h, err)
 		e.rx = append(e.rx, rx)
 	}
 	for i := range txCount {
-		tx, err := port.TxQueue(i, e.cache)
+		tx, err := port.LeaseTx(i, e.cache)
 		testenv.Must(h, err)
 		e.tx = append(e.tx, tx)
 	}

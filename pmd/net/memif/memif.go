@@ -54,7 +54,7 @@ type Options struct {
 	Secret string
 
 	// The client decides these.
-	RingSize   int // a power of two from 2 to 16384; by default Config.Descriptors, or 1024
+	RingSize   int // a power of two from 2 to 16384; by default Config.Depth, or 1024
 	BufferSize int // 2048 by default; longer frames span buffers
 	// ZeroCopy has the server read and write the pool's buffers in place of
 	// BufferSize ones. It can then reach every packet of that pool, at any
@@ -100,9 +100,9 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 // Open opens a memif port. Its link comes up once the peer is there; see
 // [ethdev.Port.WaitLink].
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
-	return ethdev.NewPort(rt, driverName, o.Name, config, func(setup ethdev.Setup) (ethdev.Device, error) {
+	return ethdev.NewPort(rt, driverName, o.Name, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
 		o.Socket = cmp.Or(o.Socket, "@"+defaultSocket)
-		o.RingSize = cmp.Or(o.RingSize, setup.Descriptors, defaultRingSize)
+		o.RingSize = cmp.Or(o.RingSize, setup.Depth, defaultRingSize)
 		o.BufferSize = cmp.Or(o.BufferSize, defaultBufferSize)
 		if err := o.check(setup); err != nil {
 			return nil, err

@@ -42,16 +42,16 @@ func TestImpossibleCompletions(t *testing.T) {
 			pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 1024})
 			must(t, err)
 			var d *device
-			port, err := ethdev.NewPort(rt, driverName, "", ethdev.Config{Pool: pool}, func(setup ethdev.Setup) (_ ethdev.Device, err error) {
+			port, err := ethdev.NewPort(rt, driverName, "", ethdev.Config{Pool: pool}, func(setup ethdev.Setup) (_ ethdev.Backend, err error) {
 				d, err = openDevice(rt, Options{Address: slot.Address()}, setup)
 				return d, err
 			})
 			must(t, err)
 			cache := pooltest.Cache(t, pool)
-			rx, err := port.RxQueue(0, cache)
+			rx, err := port.LeaseRx(0, cache)
 			must(t, err)
 			defer rx.Release()
-			tx, err := port.TxQueue(0, cache)
+			tx, err := port.LeaseTx(0, cache)
 			must(t, err)
 			defer tx.Release()
 

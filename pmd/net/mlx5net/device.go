@@ -293,5 +293,5 @@ func (d *device) Close() error {
 }
 
 func descriptors(config ethdev.Config) int {
-	return max(cmp.Or(config.Descriptors, defaultDescriptors), minDescriptors)
+	return max(cmp.Or(config.Depth, defaultDescriptors), minDescriptors)
 }

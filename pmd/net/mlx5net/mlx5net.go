@@ -90,9 +90,9 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 }
 
 // Open opens the Ethernet port of a function. Each receive queue takes
-// config.Descriptors buffers from the pool, 512 by default.
+// config.Depth buffers from the pool, 512 by default.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
-	return ethdev.NewPort(rt, driverName, o.Address, config, func(setup ethdev.Setup) (ethdev.Device, error) {
+	return ethdev.NewPort(rt, driverName, o.Address, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
 		return openDevice(rt, o, setup)
 	})
 }

@@ -26,7 +26,7 @@ func Example() {
 	}
 	cache := pool.NewCache()
 	defer cache.Close()
-	rx, err := port.RxQueue(0, cache)
+	rx, err := port.LeaseRx(0, cache)
 	if err != nil {
 		log.Fatal(err)
 	}

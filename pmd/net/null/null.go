@@ -47,7 +47,7 @@ func init() {
 
 // Open opens a null port.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
-	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		o.Size = cmp.Or(o.Size, defaultSize)
 		if o.Size < 0 || o.Size > s.Pool.DataRoom() {
 			return nil, fmt.Errorf("size %d does not fit a buffer: choose 1 to %d, or a pool with more data room", o.Size, s.Pool.DataRoom())

@@ -44,7 +44,7 @@ func TestKeys(t *testing.T) {
 				}
 				return
 			}
-			rx, err := port.RxQueue(0, cache)
+			rx, err := port.LeaseRx(0, cache)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -31,7 +31,7 @@ func Example() {
 	defer cache.Close()
 
 	out := must(pcap.Open(rt, pcap.Options{Outputs: files}, config))
-	tx := must(out.TxQueue(0, cache))
+	tx := must(out.LeaseTx(0, cache))
 	if b, ok := cache.Alloc(); ok {
 		clear(b.Append(60))
 		b.SetTimestamp(1_700_000_000_123_456_789)
@@ -43,7 +43,7 @@ func Example() {
 	}
 
 	in := must(pcap.Open(rt, pcap.Options{Inputs: files}, config))
-	rx := must(in.RxQueue(0, cache))
+	rx := must(in.LeaseRx(0, cache))
 	defer rx.Release()
 	for burst := make([]mbuf.Buf, 32); rx.Err() == nil; {
 		for _, b := range burst[:rx.Receive(burst)] {

@@ -55,10 +55,10 @@ func (b *bench) open(device string) port {
 }
 
 func (b *bench) lease(p *ethdev.Port, queue int) port {
-	rx, err := p.RxQueue(queue, b.cache)
+	rx, err := p.LeaseRx(queue, b.cache)
 	testenv.Must(b, err)
 	b.Cleanup(rx.Release)
-	tx, err := p.TxQueue(queue, b.cache)
+	tx, err := p.LeaseTx(queue, b.cache)
 	testenv.Must(b, err)
 	b.Cleanup(tx.Release)
 	return port{p, rx, tx}

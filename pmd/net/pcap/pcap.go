@@ -76,7 +76,7 @@ func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error
 		config.TxQueues = len(o.Outputs)
 	}
 	d := &device{}
-	port, err := ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+	port, err := ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		if err := o.check(s); err != nil {
 			return nil, err
 		}

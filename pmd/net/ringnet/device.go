@@ -32,7 +32,7 @@ func newWire(config ethdev.Config) (*wire, error) {
 	w := &wire{}
 	for range config.RxQueues {
 		r, err := ring.New[mbuf.Buf](ring.Config{
-			Size:           cmp.Or(config.Descriptors, defaultDescriptors),
+			Size:           cmp.Or(config.Depth, defaultDescriptors),
 			SingleProducer: config.TxQueues == 1 || config.RSS == nil && config.TxQueues <= config.RxQueues,
 			SingleConsumer: true,
 		})

@@ -27,7 +27,7 @@ func ExampleOpenPair() {
 	}
 	cache := pool.NewCache()
 	defer cache.Close()
-	tx, rx := must(left.TxQueue(0, cache)), must(right.RxQueue(0, cache))
+	tx, rx := must(left.LeaseTx(0, cache)), must(right.LeaseRx(0, cache))
 	defer tx.Release()
 	defer rx.Release()
 

@@ -45,9 +45,9 @@ func init() {
 }
 
 // Open opens a port that receives what it sends. Each of its rings holds
-// config.Descriptors packets, 1024 by default.
+// config.Depth packets, 1024 by default.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
-	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		loop, err := newWire(s.Config)
 		if err != nil {
 			return nil, err
@@ -60,7 +60,7 @@ func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error
 // one takes the other's link down; that one still receives what was sent before.
 func OpenPair(rt *eal.Runtime, first, second Options, config ethdev.Config) (a, b *ethdev.Port, err error) {
 	var toA, toB *wire
-	a, err = ethdev.NewPort(rt, driverName, first.Name, config, func(s ethdev.Setup) (_ ethdev.Device, err error) {
+	a, err = ethdev.NewPort(rt, driverName, first.Name, config, func(s ethdev.Setup) (_ ethdev.Backend, err error) {
 		if toA, err = newWire(s.Config); err != nil {
 			return nil, err
 		}
@@ -72,7 +72,7 @@ func OpenPair(rt *eal.Runtime, first, second Options, config ethdev.Config) (a, 
 	if err != nil {
 		return nil, nil, err
 	}
-	b, err = ethdev.NewPort(rt, driverName, second.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+	b, err = ethdev.NewPort(rt, driverName, second.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		return newDevice(s, toB, toA), nil
 	})
 	if err != nil {
@@ -90,7 +90,7 @@ func OpenPair(rt *eal.Runtime, first, second Options, config ethdev.Config) (a, 
 // finished before packets are enqueued, and there is no RSS.
 func OpenRings(rt *eal.Runtime, o Options, rx, tx []*ring.Ring[mbuf.Buf], config ethdev.Config) (*ethdev.Port, error) {
 	config.RxQueues, config.TxQueues = cmp.Or(len(rx), 1), cmp.Or(len(tx), 1)
-	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		if len(rx)+len(tx) == 0 || slices.Contains(rx, nil) || slices.Contains(tx, nil) {
 			return nil, fmt.Errorf("%d receive and %d transmit rings: give at least one, and none that is nil", len(rx), len(tx))
 		}

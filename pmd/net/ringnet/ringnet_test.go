@@ -29,14 +29,14 @@ func start(t testing.TB) (*eal.Runtime, *mbuf.Cache) {
 }
 
 func rxQueue(t testing.TB, p *ethdev.Port, index int, cache *mbuf.Cache) *ethdev.RxQueue {
-	rx, err := p.RxQueue(index, cache)
+	rx, err := p.LeaseRx(index, cache)
 	testenv.Must(t, err)
 	t.Cleanup(rx.Release)
 	return rx
 }
 
 func txQueue(t testing.TB, p *ethdev.Port, index int, cache *mbuf.Cache) *ethdev.TxQueue {
-	tx, err := p.TxQueue(index, cache)
+	tx, err := p.LeaseTx(index, cache)
 	testenv.Must(t, err)
 	t.Cleanup(tx.Release)
 	return tx
@@ -93,7 +93,7 @@ func TestRSS(t *testing.T) {
 func TestRSSUnderTraffic(t *testing.T) {
 	const perSender, queueCount = 5000, 4
 	rt, cache := start(t)
-	p, err := ringnet.Open(rt, ringnet.Options{}, ethdev.Config{Pool: cache.Pool(), RxQueues: queueCount, TxQueues: 2, Descriptors: 16, RSS: &ethdev.RSS{}})
+	p, err := ringnet.Open(rt, ringnet.Options{}, ethdev.Config{Pool: cache.Pool(), RxQueues: queueCount, TxQueues: 2, Depth: 16, RSS: &ethdev.RSS{}})
 	testenv.Must(t, err)
 	var wg sync.WaitGroup
 	defer wg.Wait()

@@ -120,8 +120,8 @@ func (d *device) configure(o Options, s ethdev.Setup) error {
 	if o.fixedMAC {
 		err = d.SetMAC(fixedMAC(s.Port))
 	}
-	if err == nil && s.Descriptors != 0 {
-		err = d.SetQueueLen(s.Descriptors)
+	if err == nil && s.Depth != 0 {
+		err = d.SetQueueLen(s.Depth)
 	}
 	if err == nil && !d.Link().Up {
 		err = d.SetUp()

@@ -57,7 +57,7 @@ func init() {
 // Open makes or attaches to a tap interface, brings it up and opens a port on it.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
 	var d *device
-	port, err := ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Device, error) {
+	port, err := ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		d = &device{silence: -1, port: s.Port}
 		if err := d.open(o, s); err != nil {
 			return nil, errors.Join(err, d.Close())

@@ -45,7 +45,7 @@ func (r *rig) open(device string, config ethdev.Config) (*ethdev.Port, *ethdev.T
 	port, err := r.try(device, config)
 	netlab.Must(r, err)
 	_, queues := port.QueueCounts()
-	tx, err := port.TxQueue(queues-1, r.cache)
+	tx, err := port.LeaseTx(queues-1, r.cache)
 	netlab.Must(r, err)
 	r.Cleanup(tx.Release)
 	return port, tx
@@ -99,7 +99,7 @@ func TestInterfaceGoesWithThePortUnlessPersistent(t *testing.T) {
 
 func TestKernelDropsAreMissed(t *testing.T) {
 	r := newRig(t)
-	port, _ := r.open("net_tap0", ethdev.Config{Descriptors: 16})
+	port, _ := r.open("net_tap0", ethdev.Config{Depth: 16})
 	_, linux := r.open("net_af_packet0,iface=dtap0,qdisc_bypass=1", ethdev.Config{})
 	for range 100 {
 		r.send(linux)

@@ -35,7 +35,7 @@ type device struct {
 	link ethdev.Link
 }
 
-func newDevice(o Options, setup ethdev.Setup) (_ ethdev.Device, err error) {
+func newDevice(o Options, setup ethdev.Setup) (_ ethdev.Backend, err error) {
 	features, offloads := ringFeatures|netFeatures|frontEndFeatures|guestTSO, mbuf.OffloadChecksum
 	if o.TSO {
 		features, offloads = features|hostTSO, offloads|mbuf.OffloadSegmentation

@@ -31,10 +31,10 @@ func Example() {
 
 	cache := pool.NewCache()
 	defer cache.Close()
-	fromGuest, err := host.RxQueue(0, cache)
+	fromGuest, err := host.LeaseRx(0, cache)
 	exitOn(err)
 	defer fromGuest.Release()
-	toHost, err := guest.TxQueue(0, cache)
+	toHost, err := guest.LeaseTx(0, cache)
 	exitOn(err)
 	defer toHost.Release()
 

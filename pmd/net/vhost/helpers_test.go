@@ -43,9 +43,9 @@ func newHost(t testing.TB, tso bool) *host {
 	var err error
 	h.port, err = vhost.Open(rt, vhost.Options{Socket: h.path, TSO: tso}, ethdev.Config{Pool: pool, MTU: 9000})
 	testenv.Must(t, err)
-	h.rx, err = h.port.RxQueue(0, h.cache)
+	h.rx, err = h.port.LeaseRx(0, h.cache)
 	testenv.Must(t, err)
-	h.tx, err = h.port.TxQueue(0, h.cache)
+	h.tx, err = h.port.LeaseTx(0, h.cache)
 	testenv.Must(t, err)
 	t.Cleanup(func() { h.rx.Release(); h.tx.Release() })
 	return h

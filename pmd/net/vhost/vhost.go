@@ -67,7 +67,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 // Open opens a vhost port. Its link comes up once the guest's driver has
 // started; see [ethdev.Port.WaitLink].
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
-	return ethdev.NewPort(rt, driverName, o.Name, config, func(setup ethdev.Setup) (ethdev.Device, error) {
+	return ethdev.NewPort(rt, driverName, o.Name, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
 		o.Queues = cmp.Or(o.Queues, setup.Queues)
 		switch {
 		case o.Socket == "":

@@ -47,7 +47,7 @@ var errStopped = errors.New("the port was closed")
 
 func newDevice(rt *eal.Runtime, rings Rings, setup ethdev.Setup) (*device, error) {
 	d := &device{setup: setup, rings: rings, memory: rt.Memory(), stock: newStock(setup.Pool, setup.Port)}
-	size := cmp.Or(rings.Size, setup.Descriptors, defaultRingSize)
+	size := cmp.Or(rings.Size, setup.Depth, defaultRingSize)
 	if size < minRingSize || size > virtio.MaxRingSize || size&(size-1) != 0 {
 		return nil, fmt.Errorf("ring size %d: choose a power of two from %d to %d", size, minRingSize, virtio.MaxRingSize)
 	}

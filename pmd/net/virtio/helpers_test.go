@@ -61,13 +61,13 @@ func lease(t testing.TB, port *ethdev.Port) *end {
 	t.Cleanup(func() { testenv.Must(t, port.Close()) })
 	rxCount, txCount := port.QueueCounts()
 	for i := range rxCount {
-		rx, err := port.RxQueue(i, e.cache)
+		rx, err := port.LeaseRx(i, e.cache)
 		testenv.Must(t, err)
 		t.Cleanup(rx.Release)
 		e.rx = append(e.rx, rx)
 	}
 	for i := range txCount {
-		tx, err := port.TxQueue(i, e.cache)
+		tx, err := port.LeaseTx(i, e.cache)
 		testenv.Must(t, err)
 		t.Cleanup(tx.Release)
 		e.tx = append(e.tx, tx)

@@ -50,7 +50,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 // Open opens a virtio network device on the PCI bus. The pool must be in the
 // runtime's memory.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
-	return ethdev.NewPort(rt, pciDriver, o.Address, config, func(setup ethdev.Setup) (ethdev.Device, error) {
+	return ethdev.NewPort(rt, pciDriver, o.Address, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
 		if !barrier.HasDMA || !barrier.HasMMIO {
 			return nil, fmt.Errorf("this architecture has no barriers for devices: %w", errors.ErrUnsupported)
 		}

@@ -65,7 +65,7 @@ func openUserArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (
 // OpenUser opens a net_virtio_user port. Its link comes up once the back end is
 // there (see [ethdev.Port.WaitLink]), and again whenever that has been restarted.
 func OpenUser(rt *eal.Runtime, o UserOptions, config ethdev.Config) (*ethdev.Port, error) {
-	return ethdev.NewPort(rt, userDriver, o.Name, config, func(setup ethdev.Setup) (ethdev.Device, error) {
+	return ethdev.NewPort(rt, userDriver, o.Name, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
 		if err := o.check(setup); err != nil {
 			return nil, err
 		}

@@ -32,7 +32,7 @@ const (
 // Rings says what to ask of a device. It gets what it offers of that. The zero
 // value is split rings of 256 descriptors, with every other feature.
 type Rings struct {
-	// Size is a power of two from 4 to 32768: by default Config.Descriptors, or 256.
+	// Size is a power of two from 4 to 32768: by default Config.Depth, or 256.
 	// A PCI device may allow less.
 	Size   int
 	Packed bool
