@@ -63,21 +63,6 @@ func (q *Queue) receiveMirrored(bufs []mbuf.Buf) int {
 	return n
 }
 
-// sendMirrored is Send on a port that is being captured, or is closed.
-func (tx *TxQueue) sendMirrored(bufs []mbuf.Buf) int {
-	q := tx.q
-	if !q.begin() {
-		q.refusal = TxLinkDown
-		return 0
-	}
-	q.refusal = TxFull
-	all := mbuf.Summarize(bufs)
-	if tx.needsWork(all, len(bufs)) {
-		return tx.sendPreparing(bufs)
-	}
-	return q.transmitMirrored(bufs, all.Bytes)
-}
-
 // transmitMirrored is transmit with a copy for the capture, if there is one. The
 // copy is made first, as the driver may free what it takes, and is published once
 // it is known what that was.

@@ -25,7 +25,7 @@ type Queue struct {
 	receiver   Receiver         // one of these two is set
 	sender     Sender
 	refusal    DropReason
-	discarded  struct{ packets, bytes int } // during this Send
+	discarded  amount // during this Send
 	end        error
 
 	port  *Port
@@ -40,6 +40,8 @@ type Queue struct {
 	zero   counters
 	_      cpu.CacheLinePad
 }
+
+type amount struct{ packets, bytes int }
 
 // Cache returns the cache to allocate from and free to. That of a transmit
 // queue may be of another pool than the port's.
@@ -98,7 +100,7 @@ func (q *Queue) setFrameLimit(limit int) {
 	q.frameLimit.Store(int32(limit))
 }
 
-// moved counts a received burst.
+// moved counts a burst.
 func (q *Queue) moved(packets, bytes int) {
 	q.worker.Moved = true
 	add(&q.counters.packets, packets)

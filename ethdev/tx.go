@@ -22,38 +22,70 @@ type TxQueue struct {
 // of them may be what remains of a large packet whose first frames have left.
 //
 // Sending an empty burst lets the driver free buffers that have gone out.
-func (tx *TxQueue) Send(bufs []mbuf.Buf) int {
-	q := tx.q
-	if q == nil {
-		return 0
-	}
-	if !q.beginPlain() {
-		return tx.sendMirrored(bufs)
-	}
-	q.refusal = TxFull
-	all := mbuf.Summarize(bufs)
-	if tx.needsWork(all, len(bufs)) {
-		return tx.sendPreparing(bufs)
-	}
-	return q.transmit(bufs, all.Bytes)
-}
-
-// needsWork reports whether some of n packets cannot go to the driver as they are.
-func (tx *TxQueue) needsWork(all mbuf.Summary, n int) bool {
-	return all.Longest > tx.q.maxFrame || all.Offloads&(tx.inSoftware|mbuf.OffloadSegmentation) != 0 || all.Shortest < tx.minFrame && n > 0
-}
+func (tx *TxQueue) Send(bufs []mbuf.Buf) int { return tx.send(bufs, false) }
 
 // SendOrDrop is Send, but also frees the packets that were not taken and counts
 // them as dropped. It returns how many Send took.
-func (tx *TxQueue) SendOrDrop(bufs []mbuf.Buf) int {
-	n := tx.Send(bufs)
-	if n == len(bufs) {
+func (tx *TxQueue) SendOrDrop(bufs []mbuf.Buf) int { return tx.send(bufs, true) }
+
+// send makes no call but the driver's for a short burst of ready packets that is
+// taken whole: calls are most of what such a burst costs.
+func (tx *TxQueue) send(bufs []mbuf.Buf, orDrop bool) (n int) {
+	const longBurst = 8 // from which Summarize is faster than a loop
+	q := tx.q
+	if q == nil || !q.beginPlain() {
+		return tx.sendUnusual(bufs, orDrop)
+	}
+	var all mbuf.Summary
+	if len(bufs) >= longBurst {
+		all = mbuf.Summarize(bufs)
+	} else {
+		all.Shortest = tx.minFrame
+		for _, b := range bufs {
+			n := b.Len()
+			all = mbuf.Summary{Bytes: all.Bytes + n, Shortest: min(all.Shortest, n), Longest: max(all.Longest, n), Offloads: all.Offloads | b.Offloads()}
+		}
+	}
+	if tx.needsWork(all) {
+		return tx.sendUnusual(bufs, orDrop)
+	}
+	q.refusal, q.discarded = TxFull, amount{}
+	if n = q.sender.Send(q, bufs); n == len(bufs) && n > 0 && q.discarded.packets == 0 {
+		q.moved(n, all.Bytes)
 		return n
 	}
-	if tx.q == nil {
-		mbuf.Free(bufs...)
-	} else {
-		tx.q.drop(tx.q.refusal, bufs[n:]...)
+	q.countSent(bufs, n, all.Bytes)
+	if orDrop && n < len(bufs) {
+		q.drop(q.refusal, bufs[n:]...)
+	}
+	return n
+}
+
+// needsWork reports whether some packets cannot go to the driver as they are.
+func (tx *TxQueue) needsWork(all mbuf.Summary) bool {
+	return all.Longest > tx.q.maxFrame || all.Shortest < tx.minFrame || all.Offloads&(tx.inSoftware|mbuf.OffloadSegmentation) != 0
+}
+
+// sendUnusual is send on a queue that is released, closed or captured, or for
+// packets that need work.
+func (tx *TxQueue) sendUnusual(bufs []mbuf.Buf, orDrop bool) (n int) {
+	q := tx.q
+	if q == nil {
+		if orDrop {
+			mbuf.Free(bufs...)
+		}
+		return 0
+	}
+	if q.refusal = TxLinkDown; q.begin() {
+		q.refusal = TxFull
+		if all := mbuf.Summarize(bufs); len(bufs) > 0 && tx.needsWork(all) {
+			n = tx.sendPreparing(bufs)
+		} else {
+			n = q.transmitMirrored(bufs, all.Bytes)
+		}
+	}
+	if orDrop && n < len(bufs) {
+		q.drop(q.refusal, bufs[n:]...)
 	}
 	return n
 }
@@ -99,12 +131,16 @@ func (tx *TxQueue) Release() {
 // transmit offers the driver ready packets of that total length, and counts
 // those that it sends.
 func (q *Queue) transmit(bufs []mbuf.Buf, bytes int) int {
-	q.discarded.packets, q.discarded.bytes = 0, 0
+	q.discarded = amount{}
 	n := q.sender.Send(q, bufs)
-	if n > 0 {
-		q.worker.Moved = true
-		add(&q.counters.packets, n-q.discarded.packets)
-		add(&q.counters.bytes, bytes-mbuf.Summarize(bufs[n:]).Bytes-q.discarded.bytes)
-	}
+	q.countSent(bufs, n, bytes)
 	return n
+}
+
+// countSent counts the n packets that the driver took of a burst of that total
+// length, less those that it discarded.
+func (q *Queue) countSent(bufs []mbuf.Buf, n, bytes int) {
+	if n > 0 {
+		q.moved(n-q.discarded.packets, bytes-mbuf.Summarize(bufs[n:]).Bytes-q.discarded.bytes)
+	}
 }

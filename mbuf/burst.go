@@ -4,6 +4,10 @@ import "math"
 
 // The loops that every packet passes through. On amd64 each has a twin in assembly.
 
+// Shorter bursts do not repay a call into assembly, nor even the call that
+// chooses it: their loops are inlined into the exported functions.
+const shortestVector = 8
+
 // Summary describes a burst.
 type Summary struct {
 	Bytes             int     // the sum of the packets' lengths

@@ -24,9 +24,6 @@ var _ = [...]struct{}{
 	[1]struct{}{}[bufabi.NotPlainBits-stateMask],
 }
 
-// Shorter bursts do not repay a call into assembly.
-const shortestVector = 8
-
 func summarize(bufs []Buf) Summary {
 	if len(bufs) < shortestVector || !cpu.X86.HasAVX2 {
 		return summarizeGo(bufs)

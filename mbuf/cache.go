@@ -85,6 +85,16 @@ func (c *Cache) AllocPackets(bufs []Buf, port uint16, length int) int {
 	if uint(length) > uint(c.template.roomSize-c.template.offset) {
 		panic("mbuf: AllocPackets beyond the pool's data room")
 	}
+	template := c.template.words().with(port, length)
+	if rest := c.count - len(bufs); rest >= 0 && len(bufs) < shortestVector {
+		initialiseGo(bufs, c.slots[rest:c.count], template)
+		c.setCount(rest)
+		return len(bufs)
+	}
+	return c.allocMany(bufs, template)
+}
+
+func (c *Cache) allocMany(bufs []Buf, template freshWords) int {
 	var from []Buf
 	if rest := c.count - len(bufs); rest >= 0 {
 		from = c.slots[rest:c.count]
@@ -92,7 +102,7 @@ func (c *Cache) AllocPackets(bufs []Buf, port uint16, length int) int {
 	} else {
 		from = bufs[:c.refill(bufs)]
 	}
-	initialise(bufs, from, c.template.words().with(port, length))
+	initialise(bufs, from, template)
 	return len(from)
 }
 
@@ -116,6 +126,15 @@ func (c *Cache) refill(bufs []Buf) int {
 // Free releases packets of any pool, with all their segments, and skips zero
 // handles. A room that clones share is reused after the last of them is freed.
 func (c *Cache) Free(bufs ...Buf) {
+	if count := c.count + len(bufs); !debugging && len(bufs) < shortestVector && count <= min(c.limit, len(c.slots)) &&
+		stackPlainGo(c.slots[c.count:], bufs, c.plain) == len(bufs) {
+		c.setCount(count)
+		return
+	}
+	c.freeMany(bufs)
+}
+
+func (c *Cache) freeMany(bufs []Buf) {
 	n := 0
 	if !debugging && len(bufs) <= len(c.slots)-c.count {
 		n = stackPlain(c.slots[c.count:], bufs, c.plain)
