@@ -68,8 +68,7 @@ func (c Config) withDefaults() (Config, error) {
 
 // Info is what a device is and can do. A driver fills it in.
 type Info struct {
-	Driver string // such as "net_memif"
-	MAC    packet.MAC
+	MAC packet.MAC
 	// MTU limits frames, in both directions, to MTU plus 22 bytes: an Ethernet
 	// header and two VLAN tags. Frames here never include the FCS.
 	MTU, MaxMTU int

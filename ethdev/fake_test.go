@@ -25,7 +25,7 @@ type fake struct {
 }
 
 func newFake() *fake {
-	return &fake{info: ethdev.Info{Driver: "net_fake", MTU: 1500, MaxMTU: 9000}, receiver: receiverFunc(generate), room: math.MaxInt}
+	return &fake{info: ethdev.Info{MTU: 1500, MaxMTU: 9000}, receiver: receiverFunc(generate), room: math.MaxInt}
 }
 
 func (f *fake) Info() ethdev.Info            { return f.info }

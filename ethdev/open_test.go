@@ -17,7 +17,6 @@ func fakeDriver(name string) ethdev.Driver {
 		}
 		return ethdev.NewPort(rt, name, args.Name(), config, func(ethdev.Setup) (ethdev.Backend, error) {
 			f := newFake()
-			f.info.Driver = name
 			return f, nil
 		})
 	}}
@@ -33,8 +32,8 @@ func TestOpenFindsTheDriver(t *testing.T) {
 	config := ethdev.Config{Pool: h.pool}
 	for device, want := range map[string]string{"net_fake0": "net_fake", "net_fake_user0": "net_fake_user", " NET_Fake_b ": "net_fake", "eth_fake": "net_fake"} {
 		port, err := ethdev.Open(h.rt, device, config)
-		if testenv.Must(t, err); port.Info().Driver != want {
-			t.Errorf("%q is opened by %s", device, port.Info().Driver)
+		if testenv.Must(t, err); port.Driver() != want {
+			t.Errorf("%q is opened by %s", device, port.Driver())
 		}
 	}
 	for device, want := range map[string]string{

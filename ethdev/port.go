@@ -15,12 +15,14 @@ import (
 	"github.com/gopmd/gopmd/packet"
 )
 
-// ErrClosed is wrapped by the errors of a closed port.
+// ErrClosed is wrapped by the errors of a closed port; match it with [errors.Is].
+// Opening a port of a closed runtime gives [eal.ErrClosed] instead.
 var ErrClosed = errors.New("the port is closed")
 
 // Port is an open Ethernet device.
 type Port struct {
 	name   string
+	driver string
 	id     uint16
 	pool   *mbuf.Pool
 	crew   *activity.Crew
@@ -45,9 +47,9 @@ type Port struct {
 //
 // If open fails it must leave nothing behind. Its error gains the port's name.
 func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
-	p := &Port{name: name, crew: eal.Shared[activity.Crew](rt)}
+	p := &Port{name: name, driver: driver, crew: eal.Shared[activity.Crew](rt)}
 	offerMirrors(rt)
-	if err := p.open(rt, driver, config, open); err != nil {
+	if err := p.open(rt, config, open); err != nil {
 		if p.name == "" {
 			p.name = driver
 		}
@@ -58,12 +60,12 @@ func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setu
 	return p, nil
 }
 
-func (p *Port) open(rt *eal.Runtime, driver string, config Config, open func(Setup) (Backend, error)) error {
+func (p *Port) open(rt *eal.Runtime, config Config, open func(Setup) (Backend, error)) error {
 	config, err := config.withDefaults()
 	if err != nil {
 		return err
 	}
-	if err := p.start(rt, driver, config, open); err != nil {
+	if err := p.start(rt, config, open); err != nil {
 		return err
 	}
 	if config.MTU != 0 {
@@ -80,10 +82,10 @@ func (p *Port) open(rt *eal.Runtime, driver string, config Config, open func(Set
 
 // start holds the lock throughout, as the runtime may close the port as soon as
 // it is attached.
-func (p *Port) start(rt *eal.Runtime, driver string, config Config, open func(Setup) (Backend, error)) error {
+func (p *Port) start(rt *eal.Runtime, config Config, open func(Setup) (Backend, error)) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.attach(rt, driver); err != nil {
+	if err := p.attach(rt); err != nil {
 		return err
 	}
 	if p.attachment.ID() >= mbuf.NoPort {
@@ -91,7 +93,7 @@ func (p *Port) start(rt *eal.Runtime, driver string, config Config, open func(Se
 	}
 	p.id, p.pool = uint16(p.attachment.ID()), config.Pool
 	p.log = rt.Logger("ethdev").With().Str("port", p.name).Logger()
-	log := rt.Logger("pmd."+strings.Replace(driver, "_", ".", 1)).With().Str("port", p.name).Logger()
+	log := rt.Logger("pmd."+strings.Replace(p.driver, "_", ".", 1)).With().Str("port", p.name).Logger()
 	device, err := open(Setup{Config: config, Name: p.name, Port: p.id, Log: log})
 	if err != nil {
 		return err
@@ -108,13 +110,13 @@ func (p *Port) start(rt *eal.Runtime, driver string, config Config, open func(Se
 }
 
 // attach claims the port's name, making up a free one if it has none.
-func (p *Port) attach(rt *eal.Runtime, driver string) (err error) {
+func (p *Port) attach(rt *eal.Runtime) (err error) {
 	if p.attachment, err = rt.Attach(p.name, p); err != nil || p.name != "" {
 		return err
 	}
 	p.attachment.Detach() // it has told us the port's number
 	for n := p.attachment.ID(); ; n++ {
-		p.name = fmt.Sprint(driver, n)
+		p.name = fmt.Sprint(p.driver, n)
 		if p.attachment, err = rt.Attach(p.name, p); err == nil || errors.Is(err, eal.ErrClosed) {
 			return err
 		}
@@ -142,6 +144,9 @@ func (p *Port) eachQueue(f func(*Queue)) {
 
 // Name returns the port's name, such as "net_memif0".
 func (p *Port) Name() string { return p.name }
+
+// Driver returns the name of the port's driver, such as "net_memif".
+func (p *Port) Driver() string { return p.driver }
 
 // ID returns the port's number, which its received packets carry. Numbers are
 // given out from 0, and reused after a port closes.

@@ -7,6 +7,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/registry"
+	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // Driver opens devices by name or by PCI address.
@@ -45,14 +46,17 @@ func Open(rt *eal.Runtime, device string, config Config) (*Port, error) {
 	return withPool(rt, []string{device}, config, func(config Config) (*Port, error) { return driver.Open(rt, args, config) })
 }
 
-// OpenAll opens every device that the runtime's configuration names, in order,
-// but for those of other classes, such as one with class=crypto. If there is
-// none, or one fails, it returns an error and leaves none open. The ports share
-// one pool.
+// Devices returns what the runtime's configuration names for this class, in order
+// and as [Open] takes it: every device but those of other classes, such as one
+// with class=crypto. [Ports] returns what is open.
+func Devices(rt *eal.Runtime) []string { return drivers.Devices(rt) }
+
+// OpenAll opens each of [Devices], on one pool. If there is none, or one fails,
+// it returns an error and leaves none open.
 func OpenAll(rt *eal.Runtime, config Config) ([]*Port, error) {
-	devices := drivers.Devices(rt)
+	devices := Devices(rt)
 	if len(devices) == 0 {
-		return nil, errors.New("no port is named: add one, as in --vdev net_null0")
+		return nil, usage.Mark(errors.New("no port is named: add one, as in --vdev net_null0"))
 	}
 	return withPool(rt, devices, config, func(config Config) ([]*Port, error) {
 		return registry.OpenAll(devices, func(device string) (*Port, error) { return Open(rt, device, config) })

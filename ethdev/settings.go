@@ -117,5 +117,5 @@ func (p *Port) configure(change func() error) error {
 }
 
 func (p *Port) unsupported(action string) error {
-	return fmt.Errorf("%s cannot %s: %w", p.info.Driver, action, errors.ErrUnsupported)
+	return fmt.Errorf("%s cannot %s: %w", p.driver, action, errors.ErrUnsupported)
 }

@@ -72,13 +72,13 @@ func (c Config) Write32(offset int, v uint32) error {
 // CapabilityID is the kind of a capability.
 type CapabilityID uint32
 
-// Some capabilities. One of PCI Express's extended list is Extended plus its ID.
+// Some capabilities. One of PCI Express's extended list is CapExtended plus its ID.
 const (
-	CapMSI     CapabilityID = 0x05
-	CapVendor  CapabilityID = 0x09
-	CapExpress CapabilityID = 0x10
-	CapMSIX    CapabilityID = 0x11
-	Extended   CapabilityID = 1 << 16
+	CapMSI      CapabilityID = 0x05
+	CapVendor   CapabilityID = 0x09
+	CapExpress  CapabilityID = 0x10
+	CapMSIX     CapabilityID = 0x11
+	CapExtended CapabilityID = 1 << 16
 )
 
 // Capability is an entry of the capability lists.
@@ -110,7 +110,7 @@ func (c Config) Capabilities() ([]Capability, error) {
 		return list, err
 	}
 	return c.walk(list, pcireg.ConfigSize, pcireg.ConfigSize, func(word uint32) (CapabilityID, int) {
-		return Extended | CapabilityID(word&0xffff), int(word >> 20)
+		return CapExtended | CapabilityID(word&0xffff), int(word >> 20)
 	})
 }
 

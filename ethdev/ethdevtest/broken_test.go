@@ -74,7 +74,7 @@ func openModel(t *testing.T, f flaw) Harness {
 }
 
 func (m *model) Info() ethdev.Info {
-	info := ethdev.Info{Driver: "net_model", MTU: m.mtu, MaxMTU: 9000}
+	info := ethdev.Info{MTU: m.mtu, MaxMTU: 9000}
 	info.Offloads = map[flaw]mbuf.Offload{
 		"forgets checksums":  mbuf.OffloadChecksum,
 		"forgets to segment": mbuf.OffloadChecksum | mbuf.OffloadSegmentation,

@@ -42,7 +42,7 @@ func echo(t *testing.T, socket string, frames int) {
 	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 2048})
 	testenv.Must(t, err)
-	port, err := virtio.OpenUser(rt, virtio.UserOptions{Path: socket}, ethdev.Config{Pool: pool})
+	port, err := virtio.OpenUser(rt, virtio.UserOptions{Socket: socket}, ethdev.Config{Pool: pool})
 	testenv.Must(t, err)
 	testenv.Eventually(t, "the link is up", func() bool { return port.Link().Up })
 	cache := pooltest.Cache(t, pool)

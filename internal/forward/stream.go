@@ -56,7 +56,7 @@ func (e *Engine) newStream(r route, cache *mbuf.Cache, rx *ethdev.RxQueue, tx *e
 	}
 	if c.Latency && r.mode == FlowGen && rx != nil {
 		s.stopwatch, s.change = &stopwatch{key: e.key}, (*stream).measure
-		if e.ports[r.input].Info().Driver == "net_null" {
+		if e.ports[r.input].Driver() == "net_null" {
 			s.change = (*stream).ignore
 		}
 	}

@@ -23,7 +23,7 @@ func (g *uverbsGuest) checkVDPA() {
 	g.keep(pool, err)
 	device, err := vdpa.Open(g.rt, g.address, vdpa.Config{Socket: socket, Queues: 1})
 	g.keep(device, err)
-	port, err := virtio.OpenUser(g.rt, virtio.UserOptions{Path: socket}, ethdev.Config{Pool: pool})
+	port, err := virtio.OpenUser(g.rt, virtio.UserOptions{Socket: socket}, ethdev.Config{Pool: pool})
 	g.keep(port, err)
 	testenv.Eventually(g, "the rings run", func() bool {
 		err := device.Err()

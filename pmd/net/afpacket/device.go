@@ -80,7 +80,7 @@ func (d *device) newSocket() *socket {
 
 func (d *device) Info() ethdev.Info {
 	info := d.Interface.Info()
-	info.Driver, info.Offloads = driverName, mbuf.OffloadChecksum
+	info.Offloads = mbuf.OffloadChecksum
 	if !d.options.QdiscBypass { // on that path Linux drops what the NIC cannot cut
 		info.Offloads |= mbuf.OffloadSegmentation
 	}

@@ -38,9 +38,9 @@ const (
 type Mode uint8
 
 const (
-	Auto    Mode = iota // Native if the interface allows it, or else Generic
-	Native              // in the interface's driver (mode=drv)
-	Generic             // in the network stack (mode=skb): slower, and never zero-copy
+	ModeAuto    Mode = iota // ModeNative if the interface allows it, or else ModeGeneric
+	ModeNative              // in the interface's driver (mode=drv)
+	ModeGeneric             // in the network stack (mode=skb): slower, and never zero-copy
 )
 
 // Options describes an AF_XDP port. Only Interface is required.
@@ -95,7 +95,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	if err := args.Err(); err != nil {
 		return nil, err
 	}
-	o.Mode, o.PrivateUMEM = map[string]Mode{"drv": Native, "skb": Generic}[mode], !shared
+	o.Mode, o.PrivateUMEM = map[string]Mode{"drv": ModeNative, "skb": ModeGeneric}[mode], !shared
 	o.Coalesce = cmp.Or(time.Duration(coalesce)*time.Microsecond, -1)
 	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		switch {
@@ -129,11 +129,11 @@ func (o *Options) check() error {
 		return fmt.Errorf("busy budget %d: choose 0 to %d", o.BusyBudget, math.MaxUint16)
 	case o.Coalesce > maxCoalesce:
 		return fmt.Errorf("coalescing for %v: choose at most %v", o.Coalesce, maxCoalesce)
-	case o.Mode > Generic:
-		return fmt.Errorf("mode %d: choose Auto, Native or Generic", o.Mode)
+	case o.Mode > ModeGeneric:
+		return fmt.Errorf("mode %d: choose ModeAuto, ModeNative or ModeGeneric", o.Mode)
 	case o.Map != nil && o.MapPath != "":
 		return errors.New("both Map and MapPath are set: drop one")
-	case o.ownProgram() && (o.Mode != Auto || !o.Filter.empty()):
+	case o.ownProgram() && (o.Mode != ModeAuto || !o.Filter.empty()):
 		return errors.New("with a map of your own, your program decides the mode and filters: drop those settings")
 	}
 	return o.Filter.check()

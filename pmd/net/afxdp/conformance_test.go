@@ -10,9 +10,9 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	t.Run("Native", func(t *testing.T) { conform(t, Native, 4) })
+	t.Run("Native", func(t *testing.T) { conform(t, ModeNative, 4) })
 	// Generic mode does not see on which of a veth's queues a frame was sent.
-	t.Run("Generic", func(t *testing.T) { conform(t, Generic, 1) })
+	t.Run("Generic", func(t *testing.T) { conform(t, ModeGeneric, 1) })
 }
 
 func conform(t *testing.T, mode Mode, queues int) {

@@ -165,7 +165,6 @@ func (d *device) pieces() int {
 
 func (d *device) Info() ethdev.Info {
 	info := d.Interface.Info()
-	info.Driver = driverName
 	info.MaxMTU = min(info.MaxMTU, d.memory.maxMTU(d.pieces()))
 	info.MTU = min(info.MTU, info.MaxMTU)
 	return info

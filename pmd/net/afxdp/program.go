@@ -78,7 +78,7 @@ func (d *device) attach() error {
 	rules, mode := d.options.Filter.rules(), d.options.Mode
 	if i := slices.IndexFunc(d.shared.programs, func(p *program) bool { return p.id == id }); i >= 0 {
 		p := d.shared.programs[i]
-		if !reflect.DeepEqual(p.rules, rules) || mode != Auto && p.native != (mode == Native) {
+		if !reflect.DeepEqual(p.rules, rules) || mode != ModeAuto && p.native != (mode == ModeNative) {
 			return fmt.Errorf("interface %q: ports on one interface share its XDP program: give them the same mode and filter", d.Name)
 		}
 		p.users++
@@ -122,12 +122,12 @@ func (d *device) load(p *program) error {
 		return err
 	}
 	p.id, _ = info.ID() // known since Linux 4.13
-	if d.options.Mode != Generic {
+	if d.options.Mode != ModeGeneric {
 		p.link, err = link.AttachXDP(link.XDPOptions{Program: loaded, Interface: d.Index, Flags: link.XDPDriverMode})
 		if p.native = err == nil; p.native || errors.Is(err, os.ErrPermission) {
 			return err
 		}
-		if d.options.Mode == Native {
+		if d.options.Mode == ModeNative {
 			return fmt.Errorf("its driver refuses native mode at MTU %d: %w; lower the MTU, or use mode=skb", d.Interface.Info().MTU, err)
 		}
 		d.log.Warn().AnErr("cause", err).Msg("no native XDP on this interface, or at its MTU; using the slower generic mode")

@@ -97,7 +97,7 @@ func (d *device) describe() error {
 	}
 	d.restore.Push(mlx5.CloserFunc(func() error { return port.SetMTU(mtu) }))
 	d.info = ethdev.Info{
-		Driver: driverName, MAC: mac, RSSFields: packet.HashAll, Offloads: mbuf.OffloadVLAN,
+		MAC: mac, RSSFields: packet.HashAll, Offloads: mbuf.OffloadVLAN,
 		MaxMTU: min(largest-d.secondTag(), d.limits.scatter*d.setup.Pool.DataRoom()-frameOverhead),
 	}
 	if d.info.MaxMTU < 1 {

@@ -56,7 +56,7 @@ func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error
 			return nil, errors.New("copy and no-rx exclude each other: drop one")
 		}
 		return &device{
-			Settings: soft.NewSettings(ethdev.Info{Driver: driverName, RSSFields: packet.HashAll}),
+			Settings: soft.NewSettings(ethdev.Info{RSSFields: packet.HashAll}),
 			options:  o,
 			port:     s.Port,
 			rss:      soft.DefaultRSS(s.RxQueues),

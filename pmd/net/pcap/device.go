@@ -24,7 +24,7 @@ type device struct {
 }
 
 func (d *device) open(o Options, s ethdev.Setup) error {
-	d.Settings = soft.NewSettings(ethdev.Info{Driver: driverName, MaxMTU: maxMTU, Runts: true, Recorded: len(o.Inputs) > 0})
+	d.Settings = soft.NewSettings(ethdev.Info{MaxMTU: maxMTU, Runts: true, Recorded: len(o.Inputs) > 0})
 	for _, path := range o.Inputs {
 		in := &input{file: file{path: path, fd: -1}, port: s.Port, loop: o.Loop}
 		d.inputs = append(d.inputs, in)

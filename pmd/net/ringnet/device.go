@@ -75,7 +75,7 @@ type device struct {
 }
 
 func newDevice(s ethdev.Setup, in, out *wire) *device {
-	info := ethdev.Info{Driver: driverName}
+	var info ethdev.Info
 	if !out.borrowed {
 		info.Offloads = mbuf.OffloadChecksum | mbuf.OffloadSegmentation | mbuf.OffloadVLAN
 	}

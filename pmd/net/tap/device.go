@@ -135,7 +135,7 @@ func (d *device) persist() error {
 
 func (d *device) Info() ethdev.Info {
 	info := d.Interface.Info()
-	info.Driver, info.Offloads = driverName, mbuf.OffloadChecksum|mbuf.OffloadSegmentation
+	info.Offloads = mbuf.OffloadChecksum | mbuf.OffloadSegmentation
 	return info
 }
 

@@ -40,7 +40,7 @@ func newDevice(o Options, setup ethdev.Setup) (_ ethdev.Backend, err error) {
 	if o.TSO {
 		features, offloads = features|hostTSO, offloads|mbuf.OffloadSegmentation
 	}
-	d := &device{Settings: soft.NewSettings(ethdev.Info{Driver: driverName, Offloads: offloads}), setup: setup}
+	d := &device{Settings: soft.NewSettings(ethdev.Info{Offloads: offloads}), setup: setup}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, d.Close())

@@ -25,7 +25,7 @@ func Example() {
 	socket := fmt.Sprint("@gopmd-vhost-example-", os.Getpid())
 	host, err := vhost.Open(rt, vhost.Options{Socket: socket}, ethdev.Config{Pool: pool})
 	exitOn(err)
-	guest, err := virtio.OpenUser(rt, virtio.UserOptions{Path: socket}, ethdev.Config{Pool: pool})
+	guest, err := virtio.OpenUser(rt, virtio.UserOptions{Socket: socket}, ethdev.Config{Pool: pool})
 	exitOn(err)
 	exitOn(host.WaitLink(context.Background()), guest.WaitLink(context.Background()))
 

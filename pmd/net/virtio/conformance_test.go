@@ -61,9 +61,9 @@ func TestConformanceWithVhost(t *testing.T) {
 		"PackedServer": {Server: true, Rings: virtio.Rings{Packed: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			o.Path = testenv.SocketPath(t)
+			o.Socket = testenv.SocketPath(t)
 			ethdevtest.Run(t, ethdevtest.Harness{Queues: 3, Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
-				b, err := vhost.Open(rt, vhost.Options{Socket: o.Path, Client: o.Server, TSO: o.Server}, config)
+				b, err := vhost.Open(rt, vhost.Options{Socket: o.Socket, Client: o.Server, TSO: o.Server}, config)
 				testenv.Must(t, err)
 				a, err = virtio.OpenUser(rt, o, config)
 				testenv.Must(t, err)

@@ -31,6 +31,6 @@ func Example() {
 		log.Print(err)
 		return
 	}
-	fmt.Println(port.Info().Driver, port.Info().MTU, port.Link().Up)
+	fmt.Println(port.Driver(), port.Info().MTU, port.Link().Up)
 	// Output: net_virtio 9000 true
 }

@@ -108,7 +108,7 @@ func (p *pciDevice) open() (err error) {
 
 // describe reads what the device is.
 func (p *pciDevice) describe() {
-	p.info = ethdev.Info{Driver: pciDriver, MTU: defaultMTU, MaxMTU: soft.MaxMTU}
+	p.info = ethdev.Info{MTU: defaultMTU, MaxMTU: soft.MaxMTU}
 	if p.features.Has(virtio.NetMTU) {
 		p.info.MTU = int(p.config.Read16(virtio.NetConfigMTU))
 		p.info.MaxMTU = p.info.MTU

@@ -28,12 +28,12 @@ const (
 	longestPause  = 500 * time.Millisecond
 )
 
-// UserOptions describes a net_virtio_user port. Only Path is required.
+// UserOptions describes a net_virtio_user port. Only Socket is required.
 type UserOptions struct {
 	Name string // of the port; made up if empty
-	// Path names the vhost-user socket.
-	Path string
-	// Server listens on Path, for a back end that connects.
+	// Socket (path) names the vhost-user socket.
+	Socket string
+	// Server listens on Socket, for a back end that connects.
 	Server bool
 	// Mbps is the speed that the link reports.
 	Mbps  int
@@ -47,7 +47,7 @@ func init() {
 
 func openUserArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o, pairs, controlQueue := UserOptions{Name: args.Name()}, maxUserPairs, false
-	args.Text("path", &o.Path)
+	args.Text("path", &o.Socket)
 	args.Bool("server", &o.Server)
 	args.Int("queues", &pairs, 1, maxUserPairs)
 	args.Bool("cq", &controlQueue) // in DPDK it ends inside the front end; no back end sees it
@@ -82,16 +82,16 @@ func OpenUser(rt *eal.Runtime, o UserOptions, config ethdev.Config) (*ethdev.Por
 }
 
 func (o UserOptions) check(setup ethdev.Setup) error {
-	if o.Path == "" {
+	if o.Socket == "" {
 		return errors.New("no socket is named: add path=SOCKET")
 	}
 	if setup.Queues > maxUserPairs {
 		return fmt.Errorf("%d queues: vhost-user has at most %d", setup.Queues, maxUserPairs)
 	}
-	if info, err := os.Stat(o.Path); err == nil && info.Mode().Type() != fs.ModeSocket {
-		return fmt.Errorf("%q is not a socket: name that of a vhost-user back end, or use net_tap to reach the kernel", o.Path)
+	if info, err := os.Stat(o.Socket); err == nil && info.Mode().Type() != fs.ModeSocket {
+		return fmt.Errorf("%q is not a socket: name that of a vhost-user back end, or use net_tap to reach the kernel", o.Socket)
 	}
-	return unixsock.CheckPath(o.Path)
+	return unixsock.CheckPath(o.Socket)
 }
 
 // userDevice is a port whose device is whichever back end is on its socket.
@@ -106,7 +106,7 @@ type userDevice struct {
 }
 
 func (u *userDevice) open() (err error) {
-	info := ethdev.Info{Driver: userDriver}
+	var info ethdev.Info
 	if !u.rings.NoOffloads {
 		info.Offloads = mbuf.OffloadChecksum | mbuf.OffloadSegmentation
 	}
@@ -126,11 +126,11 @@ func (u *userDevice) open() (err error) {
 		rx.interrupt = u.calls[virtio.NetRxRing(i)]
 	}
 	if u.options.Server {
-		if u.listener, err = unixsock.Listen("unix", u.options.Path); err != nil {
+		if u.listener, err = unixsock.Listen("unix", u.options.Socket); err != nil {
 			return err
 		}
 	}
-	u.link.Reason = fmt.Sprintf("waiting for a back end on %q", u.options.Path)
+	u.link.Reason = fmt.Sprintf("waiting for a back end on %q", u.options.Socket)
 	u.running.Go(u.keepConnected)
 	return nil
 }
@@ -160,16 +160,16 @@ func (u *userDevice) runSession() (s *session, err error) {
 	if u.listener != nil {
 		t.conn, err = u.listener.AcceptUnix()
 	} else {
-		t.conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: u.options.Path})
+		t.conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: u.options.Socket})
 	}
 	if err != nil {
-		return nil, fmt.Errorf("waiting for a back end on %q: %w", u.options.Path, errors.Unwrap(err))
+		return nil, fmt.Errorf("waiting for a back end on %q: %w", u.options.Socket, errors.Unwrap(err))
 	}
 	defer t.conn.Close()
 	keep := context.AfterFunc(u.ctx, func() { t.conn.Close() }) // cuts a stalled handshake short
 	s, err = u.connect(t)
 	if keep(); err != nil {
-		return nil, fmt.Errorf("the back end on %q: %w", u.options.Path, err)
+		return nil, fmt.Errorf("the back end on %q: %w", u.options.Socket, err)
 	}
 	if len(s.rx) < u.setup.Queues {
 		u.setup.Log.Warn().Int("queues", len(s.rx)).Msg("the back end has fewer queues, so the rest stay down: give both ends the same number")

@@ -39,7 +39,7 @@ func (e *end) flood(queue int) {
 func TestBackEndRestarts(t *testing.T) {
 	for _, server := range []bool{false, true} {
 		path, rt := testenv.SocketPath(t), newRuntime(t)
-		port, err := virtio.OpenUser(rt, virtio.UserOptions{Path: path, Server: server, Rings: virtio.Rings{Packed: server}},
+		port, err := virtio.OpenUser(rt, virtio.UserOptions{Socket: path, Server: server, Rings: virtio.Rings{Packed: server}},
 			ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{}), Queues: 2})
 		testenv.Must(t, err)
 		front := lease(t, port)
