@@ -1,9 +1,12 @@
 package regexdev
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gopmd/gopmd/internal/testenv"
 )
 
 func TestReadRules(t *testing.T) {
@@ -27,4 +30,27 @@ func TestReadRules(t *testing.T) {
 			t.Errorf("%.20q: got %v, want %q", line, err, want)
 		}
 	}
+}
+
+// FuzzReadRules requires a plain refusal that names a line, or rules that read
+// the same in their clean form, and with CRLF line ends.
+func FuzzReadRules(f *testing.F) {
+	f.Add("\ufeff# comment\r\n\r\n 1 , /a/b, #c /I s \r\n4294967295,/\x81\xa0/m # why\n0,//")
+	f.Fuzz(func(t *testing.T, text string) {
+		rules, err := ReadRules(strings.NewReader(text))
+		if err != nil {
+			testenv.WantPlainError(t, err)
+			testenv.WantError(t, err, "line ")
+			return
+		}
+		clean := ""
+		for _, r := range rules {
+			clean += fmt.Sprintf("%d,/%s/%s\n", r.ID, r.Pattern, [...]string{"", "i", "s", "is", "m", "im", "sm", "ism"}[r.Flags])
+		}
+		for _, form := range []string{clean, strings.ReplaceAll(text, "\n", "\r\n")} {
+			if again, err := ReadRules(strings.NewReader(form)); err != nil || !slices.Equal(again, rules) {
+				t.Fatalf("%q reads as %+v, %v; want %+v", form, again, err, rules)
+			}
+		}
+	})
 }

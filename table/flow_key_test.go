@@ -1,8 +1,10 @@
 package table
 
 import (
+	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/gopacket/gopacket"
@@ -90,4 +92,37 @@ func TestFlowKeyWithoutPorts(t *testing.T) {
 			t.Errorf("%s: got %v", name, key)
 		}
 	}
+}
+
+// FuzzFlowKeyOf requires a key that its own parts make again, that padding does
+// not change, and whose addresses and ports are those that gopacket finds.
+func FuzzFlowKeyOf(f *testing.F) {
+	for _, elaborate := range []bool{false, true} {
+		for _, protocol := range []packet.Protocol{packet.ProtocolTCP, packet.ProtocolUDP, packet.ProtocolICMP} {
+			f.Add(flowFrame(f, protocol, "192.0.2.1:4000", "192.0.2.2:80", elaborate))
+			f.Add(flowFrame(f, protocol, "[2001:db8::1]:4000", "[2001:db8::2]:80", elaborate))
+		}
+	}
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		key, ok := FlowKeyOf(frame)
+		if !ok {
+			return
+		}
+		padded, _ := FlowKeyOf(slices.Concat(frame, []byte{1, 2, 3, 4}))
+		if key != padded || key != FlowKeyFrom(key.Protocol(), key.Source(), key.Destination()) || key.Reverse() != FlowKeyFrom(key.Protocol(), key.Destination(), key.Source()) {
+			t.Fatalf("the key is %v, reversed %v, and with padding %v", key, key.Reverse(), padded)
+		}
+		theirs := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default)
+		if theirs.ErrorLayer() != nil || theirs.NetworkLayer() == nil {
+			return
+		}
+		if from, to := theirs.NetworkLayer().NetworkFlow().Endpoints(); !slices.Equal(from.Raw(), key.Source().Addr().AsSlice()) || !slices.Equal(to.Raw(), key.Destination().Addr().AsSlice()) {
+			t.Fatalf("the key is %v, and gopacket finds %v > %v", key, from, to)
+		}
+		if transport := theirs.TransportLayer(); transport != nil && transport.LayerType() == layers.IPProtocol(key.Protocol()).LayerType() && key.Source().Port() != 0 {
+			if flow := transport.TransportFlow(); flow.String() != fmt.Sprint(key.Source().Port(), "->", key.Destination().Port()) {
+				t.Fatalf("the key is %v, and gopacket finds ports %v", key, flow)
+			}
+		}
+	})
 }

@@ -22,14 +22,14 @@ func TestMain(m *testing.M) { testprog.Main(m) }
 var ample = patience{testenv.Patience, testenv.Patience}
 
 type rig struct {
-	*testing.T
+	testing.TB
 	rt     *eal.Runtime
 	server *Server
 	pool   *mbuf.Pool
 }
 
 // newRig serves a runtime that has a pool called "main".
-func newRig(t *testing.T, config Config, waits patience) rig {
+func newRig(t testing.TB, config Config, waits patience) rig {
 	testenv.RuntimeDirectory(t)
 	rt, err := eal.Init(eal.Config{})
 	testenv.Must(t, err)
@@ -49,7 +49,7 @@ func (r rig) open(device string, config ethdev.Config) *ethdev.Port {
 }
 
 type client struct {
-	t *testing.T
+	t testing.TB
 	*net.UnixConn
 }
 
@@ -60,7 +60,7 @@ func (r rig) dial() (client, bool) {
 	r.Cleanup(func() { conn.Close() })
 	testenv.Must(r, conn.SetDeadline(time.Now().Add(testenv.Patience)))
 	_, err = conn.Read(make([]byte, 1024))
-	return client{r.T, conn}, err == nil
+	return client{r.TB, conn}, err == nil
 }
 
 func (c client) ask(request string) string {

@@ -97,12 +97,18 @@ func (r *rig) answer(address string, mac packet.MAC) {
 	r.inject(1, packet.NeighbourMessage{SenderAddr: r.source(1, a), SenderMAC: r.links[1].mac, TargetAddr: a}.Answer(mac).AppendFrame(nil))
 }
 
-// expect returns what the router has sent on a port, which must be n frames.
-func (r *rig) expect(port, n int, what string) (frames []packet.Ethernet) {
-	r.t.Helper()
+// sent returns what the router has sent on a port.
+func (r *rig) sent(port int) (frames []packet.Ethernet) {
 	for one := make([]mbuf.Buf, 1); r.hostRx[port].Receive(one) == 1; r.cache.Free(one...) {
 		frames = append(frames, slices.Clone(one[0].Bytes()))
 	}
+	return frames
+}
+
+// expect is sent for when there must be n frames.
+func (r *rig) expect(port, n int, what string) []packet.Ethernet {
+	r.t.Helper()
+	frames := r.sent(port)
 	if len(frames) != n {
 		r.t.Fatalf("%s: got %d frames on port %d, want %d; drops %v", what, len(frames), port, n, r.drops)
 	}

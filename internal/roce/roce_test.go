@@ -48,7 +48,7 @@ func (n *node) Complete(c Completion) {
 }
 
 func (n *node) Permits(s Span, _ Access) bool {
-	return s.Key == goodKey && s.Addr+uint64(s.Len) <= uint64(len(n.memory))
+	return s.Key == goodKey && s.Addr <= uint64(len(n.memory)) && s.Addr+uint64(s.Len) <= uint64(len(n.memory))
 }
 func (n *node) ReadMemory(s Span, p []byte) bool  { return copy(p, n.memory[s.Addr:]) == len(p) }
 func (n *node) WriteMemory(s Span, p []byte) bool { return copy(n.memory[s.Addr:], p) == len(p) }
@@ -73,10 +73,12 @@ type link struct {
 	late   map[*node][][]byte
 }
 
-func newLink(seed uint64, datagram bool) *link {
+func newLink(seed uint64, datagram bool) *link { return newLinkWith(seed, datagram, 1<<19) }
+
+func newLinkWith(seed uint64, datagram bool, memory int) *link {
 	l := &link{random: rand.New(rand.NewPCG(seed, 1)), now: time.Unix(1, 0), late: map[*node][][]byte{}}
 	newNode := func(i byte) *node {
-		n := &node{memory: make([]byte, 1<<19)}
+		n := &node{memory: make([]byte, memory)}
 		n.Address = Address{packet.MAC{2, 0, 0, 0, 0, i}, netip.AddrFrom4([4]byte{192, 0, 2, i})}
 		for i := range n.memory {
 			n.memory[i] = byte(l.random.Uint32())

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"unicode"
+	"unicode/utf8"
 )
 
 // Must ends the test if any step failed.
@@ -24,5 +26,17 @@ func WantError(t testing.TB, err error, parts ...string) {
 		if !strings.Contains(err.Error(), part) {
 			t.Fatalf("got error %v, want one with %q", err, part)
 		}
+	}
+}
+
+// WantPlainError ends the test unless err is one short line of printable text,
+// whatever the input that it quotes.
+func WantPlainError(t testing.TB, err error) {
+	t.Helper()
+	const longest = 1024
+	WantError(t, err)
+	text := err.Error()
+	if len(text) > longest || !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		t.Fatalf("an error of %d bytes is not a short, printable line: %.200q", len(text), text)
 	}
 }
