@@ -7,8 +7,8 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
@@ -70,9 +70,7 @@ type host struct {
 }
 
 func newHost(t *testing.T, devices ...string) host {
-	rt, err := eal.Init(eal.Config{Devices: devices, Memory: hugepage.Config{Policy: hugepage.Never}})
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
+	rt := porttest.Runtime(t, devices...)
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 1024, CacheSize: 2})
 	testenv.Must(t, err)
 	return host{t, rt, pool, pooltest.Cache(t, pool)}

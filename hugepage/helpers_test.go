@@ -63,16 +63,7 @@ func wantError(t testing.TB, err, target error, parts ...string) {
 	if err == nil || (target != nil && !errors.Is(err, target)) {
 		t.Fatalf("got error %v, want %v with %q", err, target, parts)
 	}
-	wantText(t, err.Error(), parts...)
-}
-
-func wantText(t testing.TB, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q lacks %q", text, part)
-		}
-	}
+	testenv.WantText(t, err.Error(), parts...)
 }
 
 type usage struct{ mappedBytes, descriptors int }

@@ -47,7 +47,7 @@ func TestSurvey(t *testing.T) {
 	testenv.Must(t, err)
 	got, err := json.Marshal(stocks)
 	testenv.Must(t, err)
-	wantText(t, string(got), `[{"page_size":2097152,"total":30,"free":12,"reserved":2,`+
+	testenv.WantText(t, string(got), `[{"page_size":2097152,"total":30,"free":12,"reserved":2,`+
 		`"nodes":[{"node":0,"total":20,"free":11},{"node":2,"total":10,"free":1}]}]`)
 	if stocks, err := fakeHost(nil).survey(); err != nil || len(stocks) != 0 {
 		t.Errorf("without hugepages: %v, %v", stocks, err)

@@ -38,7 +38,7 @@ func TestSharingWithAChild(t *testing.T) {
 		cmd := child(t, "peer")
 		cmd.ExtraFiles = []*os.File{file}
 		run(t, cmd)
-		wantText(t, string(b.Bytes()[size-4:]), "ping")
+		testenv.WantText(t, string(b.Bytes()[size-4:]), "ping")
 	})
 }
 
@@ -54,7 +54,7 @@ func TestBlocksArePresentInTheirFile(t *testing.T) {
 		got := make([]byte, 4)
 		_, err := unix.Pread(fd, got, offset)
 		testenv.Must(t, err)
-		wantText(t, string(got), "here")
+		testenv.WantText(t, string(got), "here")
 	})
 }
 
@@ -76,7 +76,7 @@ func TestPlacementReadBack(t *testing.T) {
 		testenv.Must(t, err)
 		_, line, _ := strings.Cut("\n"+string(maps), fmt.Sprintf("\n%08x", b.Addr()))
 		line, _, _ = strings.Cut(line, "\n")
-		wantText(t, line, fmt.Sprintf(" bind:%d ", node), fmt.Sprintf(" N%d=%d ", node, 4*mib/b.PageSize()))
+		testenv.WantText(t, line, fmt.Sprintf(" bind:%d ", node), fmt.Sprintf(" N%d=%d ", node, 4*mib/b.PageSize()))
 	})
 }
 
@@ -134,7 +134,7 @@ func checkLogIsTrue(t *testing.T) *Block {
 		want = "using transparent hugepages"
 	}
 	t.Log(log)
-	wantText(t, log.String(), want)
+	testenv.WantText(t, log.String(), want)
 	return b
 }
 
@@ -172,5 +172,5 @@ func TestGiganticPages(t *testing.T) {
 	wantError(t, allocError(m, 20*mib, Options{}), ErrNoMemory, "1 GiB in hugepages of 1 GiB needed, 0 bytes free", command)
 	cfg, log := logTo(Config{PageSize: 1 << 30})
 	alloc(t, open(t, cfg), 20*mib, Options{})
-	wantText(t, log.String(), command)
+	testenv.WantText(t, log.String(), command)
 }

@@ -280,7 +280,7 @@ func TestBadRequest(t *testing.T) {
 		wantError(t, allocError(m, 1, Options{Nodes: []int{node}}), nil, "there is no NUMA node")
 	}
 	b := alloc(t, m, 10, Options{})
-	defer func() { wantText(t, fmt.Sprint(recover()), "offset 10 is outside") }()
+	defer func() { testenv.WantText(t, fmt.Sprint(recover()), "offset 10 is outside") }()
 	b.IOVA(10)
 }
 

@@ -88,8 +88,8 @@ func TestCgroupLimit(t *testing.T) {
 				t.Errorf("fell back to %d bytes in pages of %d", resident(t, b), b.PageSize())
 			}
 			first, second, _ := strings.Cut(log.String(), "\n")
-			wantText(t, first, "using 2 MiB hugepages")
-			wantText(t, second, command)
+			testenv.WantText(t, first, "using 2 MiB hugepages")
+			testenv.WantText(t, second, command)
 
 			write(t, limit, fmt.Sprint(12*mib))
 			alloc(t, requiring, 10*mib, Options{})

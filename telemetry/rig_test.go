@@ -8,6 +8,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/rundir"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/testprog"
@@ -31,9 +32,7 @@ type rig struct {
 // newRig serves a runtime that has a pool called "main".
 func newRig(t testing.TB, config Config, waits patience) rig {
 	testenv.RuntimeDirectory(t)
-	rt, err := eal.Init(eal.Config{})
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
+	rt := porttest.RuntimeWith(t, eal.Config{})
 	server, err := serve(rt, config, waits)
 	testenv.Must(t, err)
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Name: "main", Size: 256, CacheSize: 16})

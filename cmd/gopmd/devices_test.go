@@ -9,6 +9,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/sim"
 )
@@ -28,8 +29,8 @@ func mockMachine(t *testing.T, config sim.Config) *sim.Host {
 	first, err1 := h.Attach(classModel{class: 0x020000}, sim.Slot{Driver: "ixgbe", Interface: "eth0"})
 	_, err2 := h.Attach(classModel{class: 0x020000}, sim.Slot{Driver: "ixgbe", Interface: "eth1", GroupWith: first})
 	_, err3 := h.Attach(classModel{class: 0x010802}, sim.Slot{Driver: "nvme"})
-	netlab.Must(t, err1, err2, err3)
-	t.Cleanup(func() { netlab.Must(t, h.Close()) })
+	testenv.Must(t, err1, err2, err3)
+	t.Cleanup(func() { testenv.Must(t, h.Close()) })
 	return h
 }
 
@@ -74,20 +75,20 @@ func TestInterfaceInUse(t *testing.T) {
 	check := func(name, want string) {
 		t.Helper()
 		var got string
-		netlab.Must(t, ns.Do(func() error { got = interfaceInUse(name); return nil }))
+		testenv.Must(t, ns.Do(func() error { got = interfaceInUse(name); return nil }))
 		if (got == "") != (want == "") || !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}
 	}
-	netlab.Must(t, ns.Netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "nic"}, PeerName: "peer"}),
+	testenv.Must(t, ns.Netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "nic"}, PeerName: "peer"}),
 		ns.SetUp("nic", true), ns.SetUp("peer", true), ns.AddAddress("nic", "169.254.0.1/16"))
 	check("nic", "")
 	check("absent", "cannot be read")
-	netlab.Must(t, ns.WithLink("nic", func(nic netlink.Link) error {
+	testenv.Must(t, ns.WithLink("nic", func(nic netlink.Link) error {
 		return ns.Netlink.LinkAdd(&netlink.Macvlan{LinkAttrs: netlink.LinkAttrs{Name: "upper", ParentIndex: nic.Attrs().Index}})
 	}), ns.SetUp("upper", true), ns.AddAddress("upper", "192.0.2.1/24"))
 	check("upper", "192.0.2.0/24")
 	check("nic", `through "upper"`)
-	netlab.Must(t, ns.SetUp("nic", false))
+	testenv.Must(t, ns.SetUp("nic", false))
 	check("nic", "")
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -16,7 +16,7 @@ func TestDoctor(t *testing.T) {
 	examine := func(d doctor, names []string, fails bool, wants ...string) {
 		t.Helper()
 		var out strings.Builder
-		netlab.Must(t, d.examine(names))
+		testenv.Must(t, d.examine(names))
 		if err := d.report(&out, false); (err != nil) != fails {
 			t.Errorf("the report ended with %v", err)
 		}
@@ -40,9 +40,9 @@ func TestDoctor(t *testing.T) {
 	d = doctor{host: good, stocks: []hugepage.Stock{{PageSize: 2 << 20, Total: 8, Free: 8}}, usable: func(string) error { return unix.EACCES }}
 	first := []string{"f51a:01:00.0"}
 	examine(d, first, true, "16 MiB free", "ok    IOMMU", "ok    locked memory", "fix: sudo gopmd devices bind f51a:01:00.0")
-	netlab.Must(t, pci.Bind(good, pci.Address{Domain: 0xf51a, Bus: 1}, "vfio-pci"))
+	testenv.Must(t, pci.Bind(good, pci.Address{Domain: 0xf51a, Bus: 1}, "vfio-pci"))
 	examine(d, nil, false, "f51a:02:00.0 is bound to ixgbe", "fix: sudo gopmd devices bind f51a:02:00.0")
-	netlab.Must(t, pci.Unbind(good, pci.Address{Domain: 0xf51a, Bus: 2}))
+	testenv.Must(t, pci.Unbind(good, pci.Address{Domain: 0xf51a, Bus: 2}))
 	examine(d, first, true, "fix: sudo chown $USER /dev/vfio/1")
 	d.usable = func(string) error { return nil }
 	examine(d, first, false, "ok    f51a:01:00.0")

@@ -9,10 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/virtio"
@@ -37,9 +36,7 @@ func command(t *testing.T, args ...string) *exec.Cmd {
 
 // echo sends frames from a virtio-user port, and requires each one back.
 func echo(t *testing.T, socket string, frames int) {
-	rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
+	rt := porttest.Runtime(t)
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 2048})
 	testenv.Must(t, err)
 	port, err := virtio.OpenUser(rt, virtio.UserOptions{Socket: socket}, ethdev.Config{Pool: pool})

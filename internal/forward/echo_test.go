@@ -9,6 +9,7 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/captest"
+	"github.com/gopmd/gopmd/internal/pooltest"
 )
 
 var (
@@ -40,7 +41,7 @@ func arp(t *testing.T, from, to net.HardwareAddr, operation uint16, targetMAC ne
 func ping4(t *testing.T, from, to net.HardwareAddr, source, destination string, kind uint8, size int) []byte {
 	return serialize(t, ethernet(from, to, layers.EthernetTypeDot1Q), &layers.Dot1Q{VLANIdentifier: 7, Type: layers.EthernetTypeIPv4},
 		ipv4(source, destination, layers.IPProtocolICMPv4),
-		&layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(kind, 0), Id: 3, Seq: 4}, gopacket.Payload(pattern(size, size)))
+		&layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(kind, 0), Id: 3, Seq: 4}, gopacket.Payload(pooltest.Noise(size, size)))
 }
 
 func icmp6(t *testing.T, from, to net.HardwareAddr, source, destination string, kind uint8, body gopacket.SerializableLayer) []byte {
@@ -55,7 +56,7 @@ func icmp6(t *testing.T, from, to net.HardwareAddr, source, destination string, 
 
 func TestICMPEcho(t *testing.T) {
 	const a4, b4, a6, b6 = "192.0.2.1", "192.0.2.9", "2001:db8::1", "2001:db8::9"
-	echo, target := gopacket.Payload(pattern(1, 3001)), net.ParseIP(b6)
+	echo, target := gopacket.Payload(pooltest.Noise(1, 3001)), net.ParseIP(b6)
 	solicit := &layers.ICMPv6NeighborSolicitation{TargetAddress: target, Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptSourceAddress, Data: hostMAC}}}
 	advertise := &layers.ICMPv6NeighborAdvertisement{Flags: 0x60, TargetAddress: target, Options: layers.ICMPv6Options{{Type: layers.ICMPv6OptTargetAddress, Data: ownMAC}}}
 	exchanges := [][2][]byte{
@@ -68,7 +69,7 @@ func TestICMPEcho(t *testing.T) {
 		{icmp6(t, hostMAC, groupMAC, a6, "ff02::1:ff00:9", 135, solicit), icmp6(t, ownMAC, hostMAC, b6, a6, 136, advertise)},
 	}
 	ignored := [][]byte{
-		pattern(1, 60),
+		pooltest.Noise(1, 60),
 		arp(t, hostMAC, otherMAC, layers.ARPReply, otherMAC, a4, b4),
 		arp(t, hostMAC, broadcast, layers.ARPRequest, emptyMAC, "0.0.0.0", a4),
 		arp(t, hostMAC, broadcast, layers.ARPRequest, emptyMAC, a4, a4),

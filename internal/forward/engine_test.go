@@ -11,11 +11,13 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/captest"
+	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 )
 
 func openEngine(t testing.TB, p PortConfig, config Config, devices ...string) *Engine {
-	rt := newRuntime(t, devices...)
+	rt := porttest.Runtime(t, devices...)
 	ports, err := OpenPorts(rt, p, config)
 	testenv.Must(t, err)
 	e, err := New(rt, ports, config)
@@ -46,8 +48,8 @@ func TestTopologies(t *testing.T) {
 				r := newRig(t, 3, ethdev.Config{}, Config{Topology: topology, Idle: idle})
 				r.start()
 				for input, output := range outputs {
-					r.inject(input, 0, r.packet(pattern(input, 60)))
-					captest.Equal(t, r.collect(output, 1), [][]byte{pattern(input, 60)})
+					r.inject(input, 0, r.packet(pooltest.Noise(input, 60)))
+					captest.Equal(t, r.collect(output, 1), [][]byte{pooltest.Noise(input, 60)})
 				}
 			})
 		}
@@ -113,7 +115,7 @@ func TestLiveInputIsDroppedAtAFullOutput(t *testing.T) {
 	r := newRig(t, 1, ethdev.Config{Depth: 8}, Config{})
 	r.start()
 	for i := range 20 {
-		r.inject(0, 0, r.packet(pattern(i, 60)))
+		r.inject(0, 0, r.packet(pooltest.Noise(i, 60)))
 	}
 	testenv.Eventually(t, "12 packets are dropped", func() bool { return r.Report().Ports[0].TxDropped == 12 })
 }
@@ -123,18 +125,18 @@ func TestAWaitingStreamBlocksNoOther(t *testing.T) {
 	r.start()
 	var want [][]byte
 	for i := range 16 {
-		want = append(want, pattern(i, 60))
+		want = append(want, pooltest.Noise(i, 60))
 		r.inject(0, 0, r.packet(want[i]))
 	}
-	r.inject(1, 0, r.packet(pattern(99, 60)))
-	captest.Equal(t, r.collect(0, 1), [][]byte{pattern(99, 60)})
+	r.inject(1, 0, r.packet(pooltest.Noise(99, 60)))
+	captest.Equal(t, r.collect(0, 1), [][]byte{pooltest.Noise(99, 60)})
 	captest.Equal(t, r.collect(1, len(want)), want)
 }
 
 func TestDrainPassesOnWhatIsWaiting(t *testing.T) {
 	r := newRig(t, 1, ethdev.Config{}, Config{Burst: 64})
 	for i := range 100 {
-		r.inject(0, 0, r.packet(pattern(i, 60)))
+		r.inject(0, 0, r.packet(pooltest.Noise(i, 60)))
 	}
 	stopped, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -148,7 +150,7 @@ func TestDrainGivesUpOnAStuckOutput(t *testing.T) {
 	r := newRig(t, 1, ethdev.Config{Depth: 8}, Config{Retry: true})
 	stop := r.start()
 	for i := range 9 {
-		r.inject(0, 0, r.packet(pattern(i, 60)))
+		r.inject(0, 0, r.packet(pooltest.Noise(i, 60)))
 	}
 	stop()
 	if p := r.Report().Ports[0]; p.TxPackets != 8 || p.TxDropped != 1 {
@@ -157,7 +159,7 @@ func TestDrainGivesUpOnAStuckOutput(t *testing.T) {
 }
 
 func TestDurationEndsAnEndlessInput(t *testing.T) {
-	e := openEngine(t, PortConfig{}, Config{Duration: 30 * time.Millisecond}, "net_pcap0,infinite_rx=1,rx_pcap="+captest.Write(t, pattern(1, 60)))
+	e := openEngine(t, PortConfig{}, Config{Duration: 30 * time.Millisecond}, "net_pcap0,infinite_rx=1,rx_pcap="+captest.Write(t, pooltest.Noise(1, 60)))
 	runToEnd(t, e)
 	if r := e.Report(); r.Seconds < 0.03 || r.Ports[0].TxPackets != r.Ports[0].RxPackets {
 		t.Errorf("report %+v", r)
@@ -167,7 +169,7 @@ func TestDurationEndsAnEndlessInput(t *testing.T) {
 func TestDefaultPoolHoldsBurstsOfTheLongestPackets(t *testing.T) {
 	var frames [][]byte
 	for i := range 3 * DefaultBurst {
-		frames = append(frames, pattern(i, 65535))
+		frames = append(frames, pooltest.Noise(i, 65535))
 	}
 	got, report := throughFile(t, Config{}, frames)
 	if captest.Equal(t, got, frames); report.Ports[0].RxNoBuf != 0 {

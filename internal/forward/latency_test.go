@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/pooltest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -75,7 +76,7 @@ func TestOnlyThisRunsFramesAreTimed(t *testing.T) {
 	tagged := slices.Insert(frames[1], 12, 0x81, 0, 0, 7)
 	r.giveBack(frames[0], tagged)
 	r.inject(0, 0, r.packet(frames[2][:50], frames[2][50:]))
-	strangers := [][]byte{stale, frames[0], frames[3], frames[4], frames[5][:stampedLen-1], make([]byte, 64), pattern(1, 14)}
+	strangers := [][]byte{stale, frames[0], frames[3], frames[4], frames[5][:stampedLen-1], make([]byte, 64), pooltest.Noise(1, 14)}
 	r.giveBack(strangers...)
 	stop()
 	if l := r.Report().Latency; l.Samples != 3 || l.Ignored != uint64(len(strangers)) {

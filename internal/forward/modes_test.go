@@ -27,7 +27,7 @@ func TestRewritingModes(t *testing.T) {
 	} {
 		t.Run(string(mode), func(t *testing.T) {
 			r := newRig(t, 2, ethdev.Config{}, Config{Mode: mode, Peers: map[int]packet.MAC{1: peer}})
-			plain, bare, jumbo, split, shared := pattern(1, 60), pattern(2, 14), pattern(3, 9000), pattern(4, 80), pattern(5, 64)
+			plain, bare, jumbo, split, shared := pooltest.Noise(1, 60), pooltest.Noise(2, 14), pooltest.Noise(3, 9000), pooltest.Noise(4, 80), pooltest.Noise(5, 64)
 			original := r.packet(shared)
 			defer r.cache.Free(original)
 			clone, _ := r.cache.Clone(original)
@@ -42,7 +42,7 @@ func TestRewritingModes(t *testing.T) {
 }
 
 func TestRuntsPassUnchanged(t *testing.T) {
-	runts := [][]byte{pattern(1, 1), pattern(2, 11), pattern(3, 13)}
+	runts := [][]byte{pooltest.Noise(1, 1), pooltest.Noise(2, 11), pooltest.Noise(3, 13)}
 	for _, mode := range []Mode{MAC, MACSwap} {
 		got, _ := throughFile(t, Config{Mode: mode}, runts)
 		captest.Equal(t, got, runts)
@@ -50,7 +50,7 @@ func TestRuntsPassUnchanged(t *testing.T) {
 }
 
 func TestRxOnlySendsNothing(t *testing.T) {
-	got, report := throughFile(t, Config{Mode: RxOnly}, [][]byte{pattern(1, 60), pattern(2, 5000)})
+	got, report := throughFile(t, Config{Mode: RxOnly}, [][]byte{pooltest.Noise(1, 60), pooltest.Noise(2, 5000)})
 	if p := report.Ports[0]; len(got) != 0 || p.RxPackets != 2 || p.RxBytes != 5060 || p.TxDropped != 0 {
 		t.Errorf("sent %d frames; counters %+v", len(got), p)
 	}
@@ -58,7 +58,7 @@ func TestRxOnlySendsNothing(t *testing.T) {
 
 func TestFixChecksums(t *testing.T) {
 	good := serialize(t, ethernet(hostMAC, otherMAC, layers.EthernetTypeIPv4), ipv4("192.0.2.1", "192.0.2.2", layers.IPProtocolUDP),
-		&layers.UDP{SrcPort: 1, DstPort: 2}, gopacket.Payload(pattern(1, 3000)))
+		&layers.UDP{SrcPort: 1, DstPort: 2}, gopacket.Payload(pooltest.Noise(1, 3000)))
 	bad := slices.Clone(good)
 	bad[udpAt+6] ^= 0x55
 	for fix, want := range map[bool][]byte{false: bad, true: good} {
@@ -70,7 +70,7 @@ func TestFixChecksums(t *testing.T) {
 func TestChecksumMode(t *testing.T) {
 	own, peer := portMAC(0), packet.MAC{2}
 	good := serialize(t, ethernet(own[:], peer[:], layers.EthernetTypeIPv4), ipv4("192.0.2.1", "192.0.2.2", layers.IPProtocolTCP),
-		&layers.TCP{SrcPort: 1, DstPort: 2}, gopacket.Payload(pattern(1, 3000)))
+		&layers.TCP{SrcPort: 1, DstPort: 2}, gopacket.Payload(pooltest.Noise(1, 3000)))
 	bad := slices.Clone(good)
 	for _, at := range []int{0, 6, checksumAt, udpAt + 16} {
 		bad[at] ^= 0x54
@@ -124,7 +124,7 @@ func TestFlowGenCyclesThroughDestinations(t *testing.T) {
 	for _, segments := range frameShapes {
 		traffic := Traffic{Segments: segments, Flows: flows, Destination: netip.MustParseAddr("10.253.255.224")}
 		r := newRig(t, 1, ethdev.Config{Depth: 64}, Config{Mode: FlowGen, Burst: 50, Traffic: traffic})
-		r.inject(0, 0, r.packet(pattern(1, 60)), r.packet(pattern(2, 60)))
+		r.inject(0, 0, r.packet(pooltest.Noise(1, 60)), r.packet(pooltest.Noise(2, 60)))
 		stop := r.start()
 		checkGenerated(t, r.collect(0, 300), traffic.frameLen(), func(i int) []byte {
 			destination := net.IP(binary.BigEndian.AppendUint32(nil, uint32(first+i%flows))).String()
@@ -151,13 +151,13 @@ func TestGeneratedChecksumForEveryLowWord(t *testing.T) {
 
 func TestTxFirstSendsOneBurstAhead(t *testing.T) {
 	r := newRig(t, 1, ethdev.Config{Depth: 4}, Config{TxFirst: true, Burst: 10, Retry: true})
-	r.inject(0, 0, r.packet(pattern(1, 99)))
+	r.inject(0, 0, r.packet(pooltest.Noise(1, 99)))
 	stop := r.start()
 	frames := r.collect(0, 11)
 	checkGenerated(t, frames[:10], 64, func(int) []byte {
 		return udpHeaders(t, portMAC(0), packet.MAC{2}, "198.18.0.1", "198.18.0.2", 9, 9, 64)
 	})
-	captest.Equal(t, frames[10:], [][]byte{pattern(1, 99)})
+	captest.Equal(t, frames[10:], [][]byte{pooltest.Noise(1, 99)})
 	testenv.Eventually(t, "the frames are counted", func() bool { return r.Report().Ports[0].TxPackets >= 11 })
 	if stop(); r.Report().Ports[0].TxPackets != 11 {
 		t.Errorf("counters %+v", r.Report())

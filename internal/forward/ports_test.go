@@ -5,13 +5,14 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/packet"
 )
 
 func TestRSSReachesThePortsThatHaveIt(t *testing.T) {
 	wanted := ethdev.RSS{Fields: packet.HashIPv4, Table: []uint16{0}}
-	ports, err := OpenPorts(newRuntime(t, "net_null0", "net_ring0"), PortConfig{RxQueues: 2, TxQueues: 2, RSS: wanted}, Config{})
+	ports, err := OpenPorts(porttest.Runtime(t, "net_null0", "net_ring0"), PortConfig{RxQueues: 2, TxQueues: 2, RSS: wanted}, Config{})
 	testenv.Must(t, err)
 	got, err := ports[0].RSS()
 	testenv.Must(t, err)

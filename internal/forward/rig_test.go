@@ -8,10 +8,9 @@ import (
 
 	"github.com/gopacket/gopacket"
 
-	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
@@ -19,14 +18,6 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/pcap"
 	"github.com/gopmd/gopmd/pmd/net/ringnet"
 )
-
-// newRuntime returns a runtime whose closing fails the test if a buffer leaked.
-func newRuntime(t testing.TB, devices ...string) *eal.Runtime {
-	rt, err := eal.Init(eal.Config{Devices: devices, Memory: hugepage.Config{Policy: hugepage.Never}})
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
-	return rt
-}
 
 func portMAC(port int) packet.MAC { return packet.MAC{2, 0xaa, 0, 0, 0, byte(port)} }
 
@@ -39,7 +30,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, ports int, portConfig ethdev.Config, config Config) *rig {
-	rt := newRuntime(t)
+	rt := porttest.Runtime(t)
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{})
 	testenv.Must(t, err)
 	portConfig.Pool = pool
@@ -122,13 +113,4 @@ func serialize(t testing.TB, parts ...gopacket.SerializableLayer) []byte {
 	buffer := gopacket.NewSerializeBuffer()
 	testenv.Must(t, gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, parts...))
 	return buffer.Bytes()
-}
-
-// pattern returns n bytes that depend on seed.
-func pattern(seed, n int) []byte {
-	data := make([]byte, n)
-	for i := range data {
-		data[i] = byte(seed*31 + i + i>>8)
-	}
-	return data
 }

@@ -49,16 +49,9 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // keep closes c when the test ends.
 func keep[T io.Closer](t testing.TB, c T) T {
-	t.Cleanup(func() { check(t, c.Close()) })
+	t.Cleanup(func() { testenv.Must(t, c.Close()) })
 	return c
 }
 
@@ -82,7 +75,7 @@ func TestClassesShareAFunction(t *testing.T) {
 	if _, err := mlx5.Open(r.rt, r.slot.Address(), mlx5.ClassVDPA); err == nil {
 		t.Error("vdpa opened beside eth")
 	}
-	check(t, errors.Join(eth.Close(), eth.Close()))
+	testenv.Must(t, errors.Join(eth.Close(), eth.Close()))
 	keep(t, must(mlx5.Open(r.rt, r.slot.Address(), mlx5.ClassVDPA)))
 	if r.sent(prm.OpTeardownHCA) != 0 {
 		t.Error("one class closed the function under another")
@@ -184,7 +177,7 @@ func TestKeyCache(t *testing.T) {
 	for i, cache := range caches {
 		cache.Free(bufs[i])
 		cache.Close()
-		check(t, cache.Pool().Close())
+		testenv.Must(t, cache.Pool().Close())
 	}
 	must(r.PoolKey(must(mbuf.NewPool(r.rt.Memory(), mbuf.PoolConfig{Size: 4}))))
 	if live := r.model.Objects(model.Mkey); len(live) != 1 {
@@ -224,12 +217,12 @@ func failure[T any](_ T, err error) error { return err }
 func TestPort(t *testing.T) {
 	r := newRig(t, model.Config{})
 	port := r.Port()
-	check(t, port.SetMTU(9000))
+	testenv.Must(t, port.SetMTU(9000))
 	if current, largest, err := port.MTU(); err != nil || current != 9000 || largest < 9000 || must(port.MAC()) != r.model.MAC() {
 		t.Errorf("MTU %d of %d, address %v: %v", current, largest, must(port.MAC()), err)
 	}
 	for _, up := range []bool{false, true} {
-		check(t, port.SetUp(up))
+		testenv.Must(t, port.SetUp(up))
 		if link := must(port.Link()); link.Up != up || (link.Mbps > 0) != up {
 			t.Errorf("after SetUp(%t) the link is %+v", up, link)
 		}
@@ -247,7 +240,7 @@ func (r rig) newLoop() loop {
 	uar := keep(r.t, must(r.NewUAR()))
 	cq := keep(r.t, must(r.NewCQ(mlx5.CQConfig{Entries: 4, UAR: uar, Events: true})))
 	qp := keep(r.t, must(r.NewQP(mlx5.QPConfig{SendBlocks: 8, ReceiveEntries: 1, SendCQ: cq, ReceiveCQ: cq, UAR: uar, Access: mlx5.RemoteWrite})))
-	check(r.t, qp.ConnectLoopback(qp.Number()))
+	testenv.Must(r.t, qp.ConnectLoopback(qp.Number()))
 	return loop{qp, r.t, cq}
 }
 
@@ -298,9 +291,9 @@ func TestRecoveryFromAnErrorCompletion(t *testing.T) {
 	if c := l.finish(); !c.Failed() || !strings.Contains(mlx5.CompletionError(&c).Error(), "local protection") || must(l.State()) != prm.QPStateError {
 		t.Fatalf("the completion is %+v", c)
 	}
-	check(t, l.Reset())
+	testenv.Must(t, l.Reset())
 	l.cq.Drain()
-	check(t, l.ConnectLoopback(l.Number()))
+	testenv.Must(t, l.ConnectLoopback(l.Number()))
 	l.Send.Post(prm.WQENop, 0, 1, 0, 0)
 	if c := l.finish(); c.Failed() || c.WQECounter.Get() != 0 {
 		t.Errorf("after the reset the completion is %+v", c)

@@ -33,8 +33,8 @@ func (r rig) newReader() func(key uint32, addr uint64, n int) []byte {
 	in = prm.ModifySQIn.Command(prm.OpModifySQ, 0)
 	prm.InNumber.Set(in, sq.Number())
 	prm.SqcState.Set(prm.ModifySQContext.In(in), prm.QueueReady)
-	check(t, sq.Modify(in, prm.Out.New()))
-	check(t, r.Port().SetUp(true))
+	testenv.Must(t, sq.Modify(in, prm.Out.New()))
+	testenv.Must(t, r.Port().SetUp(true))
 	ring := mlx5.NewSendRing(memory.Ring, memory.Counter(prm.RecordSend), uar, sq.Number())
 	return func(key uint32, addr uint64, n int) []byte {
 		ring.Data(2).Set(uint32(n), key, addr) // after an empty Ethernet segment
@@ -50,7 +50,7 @@ func (r rig) newReader() func(key uint32, addr uint64, n int) []byte {
 func TestKeysReachTheRightBytes(t *testing.T) {
 	const size, page, guest = 5 << 20, 4096, 0x1234_5670_0000
 	foreign := must(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))
-	t.Cleanup(func() { check(t, unix.Munmap(foreign)) })
+	t.Cleanup(func() { testenv.Must(t, unix.Munmap(foreign)) })
 	r := newRig(t, model.Config{Profile: "ro-only"})
 	read := r.newReader()
 	for origin, memory := range map[string][]byte{"own": r.memory(size), "foreign": foreign} {
@@ -81,7 +81,7 @@ func TestKeysReachTheRightBytes(t *testing.T) {
 					t.Errorf("%s key over %s memory: wrong bytes at %d", kind, origin, at)
 				}
 			}
-			check(t, c.key.Close())
+			testenv.Must(t, c.key.Close())
 		}
 	}
 }
@@ -113,10 +113,10 @@ func TestRootRules(t *testing.T) {
 	if _, err := add(3, 2000); err == nil {
 		t.Error("a full priority took another rule")
 	}
-	check(t, rules[500].Close())
+	testenv.Must(t, rules[500].Close())
 	rules.Push(must(add(3, 2000)))
 	rules.Push(must(add(2, 0)))
-	check(t, rules.Close())
+	testenv.Must(t, rules.Close())
 	if left := r.model.Objects(); len(left) != before {
 		t.Errorf("without rules there are still %v", left)
 	}

@@ -17,7 +17,7 @@ func ForTest(t testing.TB) *Namespace {
 	if errors.Is(err, os.ErrPermission) {
 		testenv.Missing(t, "needs CAP_SYS_ADMIN and CAP_NET_ADMIN: run the container with --privileged")
 	}
-	Must(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(n.Close)
 	return n
 }
@@ -27,17 +27,9 @@ func ForTest(t testing.TB) *Namespace {
 func SilentPair(t testing.TB, o VethOptions) *Namespace {
 	t.Helper()
 	n := ForTest(t)
-	Must(t, n.Silence())
-	Must(t, Veth(End{n, "a"}, End{n, "b"}, o))
+	testenv.Must(t, n.Silence())
+	testenv.Must(t, Veth(End{n, "a"}, End{n, "b"}, o))
 	return n
-}
-
-// Must ends the test if a step of its set-up failed.
-func Must(t testing.TB, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
 }
 
 // NeedTap requires the device that makes tap interfaces.

@@ -22,10 +22,10 @@ func LineForTest(t *testing.T, o VethOptions) Line {
 	t.Helper()
 	ForTest(t) // skips where namespaces cannot be made
 	line, err := NewLine(o)
-	Must(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(line.Close)
 	for _, host := range []*Namespace{line.Left, line.Right} { // ask again soon if the forwarder was not yet there
-		Must(t, host.Sysctl("ipv4/neigh/eth/retrans_time_ms", "100"), host.Sysctl("ipv6/neigh/eth/retrans_time_ms", "100"))
+		testenv.Must(t, host.Sysctl("ipv4/neigh/eth/retrans_time_ms", "100"), host.Sysctl("ipv6/neigh/eth/retrans_time_ms", "100"))
 	}
 	return line
 }
@@ -70,23 +70,23 @@ func EchoStream(t *testing.T, line Line, dial, listen string, dialer *net.Dialer
 	t.Helper()
 	var listener net.Listener
 	var client net.Conn
-	Must(t, line.Right.Do(func() (err error) {
+	testenv.Must(t, line.Right.Do(func() (err error) {
 		listener, err = net.Listen("tcp", listen)
 		return err
 	}))
 	defer listener.Close()
 	dialer.Timeout = testenv.Patience
-	Must(t, line.Left.Do(func() (err error) {
+	testenv.Must(t, line.Left.Do(func() (err error) {
 		client, err = dialer.Dial("tcp", dial)
 		return err
 	}))
 	defer client.Close()
 	deadline := time.Now().Add(testenv.Patience)
-	Must(t, listener.(*net.TCPListener).SetDeadline(deadline))
+	testenv.Must(t, listener.(*net.TCPListener).SetDeadline(deadline))
 	server, err := listener.Accept()
-	Must(t, err)
+	testenv.Must(t, err)
 	defer server.Close()
-	Must(t, client.SetDeadline(deadline), server.SetDeadline(deadline))
+	testenv.Must(t, client.SetDeadline(deadline), server.SetDeadline(deadline))
 
 	sent, received := sha256.New(), sha256.New()
 	var errs [3]error
@@ -95,7 +95,7 @@ func EchoStream(t *testing.T, line Line, dial, listen string, dialer *net.Dialer
 	copies.Go(func() { _, errs[1] = io.CopyN(server, server, length) })
 	_, errs[2] = io.CopyN(received, client, length)
 	copies.Wait()
-	Must(t, errors.Join(errs[:]...))
+	testenv.Must(t, errors.Join(errs[:]...))
 	if !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
 		t.Error("the stream came back changed")
 	}

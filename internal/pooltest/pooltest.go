@@ -3,6 +3,8 @@ package pooltest
 
 import (
 	"cmp"
+	"encoding/binary"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/gopmd/gopmd/hugepage"
@@ -51,5 +53,21 @@ func Packet(t testing.TB, c *mbuf.Cache, data []byte) mbuf.Buf {
 func Bytes(b mbuf.Buf) []byte {
 	data := make([]byte, b.Len())
 	b.CopyTo(data, 0)
+	return data
+}
+
+// Noise returns n bytes that depend on seed.
+func Noise(seed, n int) []byte {
+	var key [32]byte
+	binary.BigEndian.PutUint64(key[:], uint64(seed))
+	data := make([]byte, n)
+	_, _ = rand.NewChaCha8(key).Read(data) // it cannot fail
+	return data
+}
+
+// Frame is Noise under an Ethernet header with an experimental EtherType.
+func Frame(seed, n int) []byte {
+	data := Noise(seed, n)
+	copy(data, "\x02\x00\x00\x00\x00\x02\x02\x00\x00\x00\x00\x01\x88\xb5")
 	return data
 }

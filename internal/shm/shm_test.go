@@ -12,25 +12,18 @@ import (
 	"github.com/gopmd/gopmd/internal/testenv"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newFile(t *testing.T, size int64, flags int) int {
 	fd, err := unix.MemfdCreate("test", unix.MFD_CLOEXEC|flags)
-	check(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(func() { unix.Close(fd) })
-	check(t, unix.Ftruncate(fd, size))
+	testenv.Must(t, unix.Ftruncate(fd, size))
 	return fd
 }
 
 func mustMap(t *testing.T, fd int, offset, size uint64) []byte {
 	m, err := Map(fd, offset, size)
-	check(t, err)
-	t.Cleanup(func() { check(t, m.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, m.Close()) })
 	return m.Bytes
 }
 
@@ -61,7 +54,7 @@ func TestMapRefuses(t *testing.T) {
 		}
 	}
 	dir, err := os.Open(t.TempDir())
-	check(t, err)
+	testenv.Must(t, err)
 	defer dir.Close()
 	for _, fd := range []int{-1, int(dir.Fd())} {
 		if _, err := Map(fd, 0, 1); err == nil {
@@ -92,7 +85,7 @@ func TestGuard(t *testing.T) {
 	if !Guard(touch) {
 		t.Error("mapped memory faults")
 	}
-	check(t, unix.Ftruncate(fd, 0))
+	testenv.Must(t, unix.Ftruncate(fd, 0))
 	if Guard(touch) || debug.SetPanicOnFault(false) {
 		t.Error("a fault is not reported, or later ones would not be fatal")
 	}

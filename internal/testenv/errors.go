@@ -40,3 +40,13 @@ func WantPlainError(t testing.TB, err error) {
 		t.Fatalf("an error of %d bytes is not a short, printable line: %.200q", len(text), text)
 	}
 }
+
+// WantText fails the test unless text says every part.
+func WantText(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}

@@ -37,8 +37,8 @@ func TestSoftRoCE(t *testing.T) {
 		t.Fatalf("found %+v, %v; want %+v", device, err, want)
 	}
 	c, err := u.Open(host.Linux{}, device, u.DriverRXE, u.Private{})
-	check(t, err)
-	defer func() { check(t, c.Close()) }()
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, c.Close()) }()
 	if attr, err := c.QueryDevice(); attr.PortCount != 1 || attr.MaxQP == 0 || c.Vectors == 0 {
 		t.Errorf("the device is %+v with %d vectors, %v", attr, c.Vectors, err)
 	}
@@ -55,40 +55,40 @@ func TestSoftRoCE(t *testing.T) {
 	}
 
 	pd, err := c.AllocPD(u.Private{})
-	check(t, err)
+	testenv.Must(t, err)
 	memory, err := unix.Mmap(-1, 0, 8192, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	check(t, err)
+	testenv.Must(t, err)
 	mr, err := c.RegMR(pd, memory, u.Address(memory), u.AccessLocalWrite|u.AccessRelaxedOrdering, u.Private{})
-	check(t, err, unix.Munmap(memory))
+	testenv.Must(t, err, unix.Munmap(memory))
 	_, err = c.RegMR(pd, u.Memory(4096, 4096), 4096, u.AccessLocalWrite, u.Private{})
 	wantError(t, err, unix.EFAULT, "must be mapped")
 	ah, err := c.CreateAH(pd, u.AHAttr{GID: gid.GID, SourceGID: 1, HopLimit: 64, Global: true, Port: 1}, u.Private{Out: make([]byte, 8)})
-	check(t, err)
+	testenv.Must(t, err)
 	private := u.Private{Out: u.Blank[mapInfo]()}
 	cq, err := c.CreateCQ(16, 1, private)
-	check(t, err)
+	testenv.Must(t, err)
 	info := u.Decode[mapInfo](private.Out)
 	ring, err := c.Mmap(info.Offset, int(info.Size), unix.PROT_READ)
-	check(t, err)
+	testenv.Must(t, err)
 	if mask := u.Decode[uint32](ring[4:]); mask != cq.Entries {
 		t.Errorf("the ring's mask is %d, and the queue has %d entries", mask, cq.Entries)
 	}
 	qp, err := c.CreateQP(u.CreateQP{
 		PD: pd, SendCQ: cq.Handle, RecvCQ: cq.Handle, Type: u.QPTypeRC, Caps: u.QPCaps{SendWR: 4, RecvWR: 4, SendSGE: 1, RecvSGE: 1},
 	}, u.Private{Out: u.Blank[[2]mapInfo]()})
-	check(t, err)
+	testenv.Must(t, err)
 	connectToItself(t, c, qp, gid)
 	doorbell := c.Doorbell(qp.Handle)
 	if n := testing.AllocsPerRun(20, func() { err = doorbell.Do() }); n != 0 || err != nil {
 		t.Errorf("a doorbell made %v allocations, %v", n, err)
 	}
 	wantError(t, c.DeallocPD(pd), unix.EBUSY, "rxe0")
-	check(t, c.DestroyQP(qp.Handle), c.Munmap(ring), c.DestroyCQ(cq.Handle), c.DestroyAH(ah), c.DeregMR(mr.Handle), c.DeallocPD(pd))
+	testenv.Must(t, c.DestroyQP(qp.Handle), c.Munmap(ring), c.DestroyCQ(cq.Handle), c.DestroyAH(ah), c.DeregMR(mr.Handle), c.DeallocPD(pd))
 
-	check(t, exec.Command("ip", "link", "set", "lab0", "down").Run())
+	testenv.Must(t, exec.Command("ip", "link", "set", "lab0", "down").Run())
 	testenv.Eventually(t, "the port's event", func() bool {
 		event, _, err := c.NextEvent()
-		check(t, err)
+		testenv.Must(t, err)
 		return event == u.AsyncEvent{Element: 1, Type: u.EventPortError}
 	})
 }
@@ -105,6 +105,6 @@ func connectToItself(t *testing.T, c *u.Context, qp u.QP, gid u.GIDEntry) {
 		u.MaskTimeout | u.MaskRetryCount | u.MaskRNRRetry | u.MaskSendPSN | u.MaskMaxRdAtomic,
 	} {
 		request.State, request.Mask = u.QPInit+u.QPState(step), u.MaskState|mask
-		check(t, c.ModifyQP(request, u.Private{Out: make([]byte, step%2*8)})) // in both forms
+		testenv.Must(t, c.ModifyQP(request, u.Private{Out: make([]byte, step%2*8)})) // in both forms
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/testenv"
 	u "github.com/gopmd/gopmd/internal/uverbs"
 	"github.com/gopmd/gopmd/internal/uverbs/mock"
 	"github.com/gopmd/gopmd/sim"
@@ -19,13 +20,6 @@ var (
 	software = u.Device{Name: "rxe0", Node: "/dev/infiniband/uverbs1", ABI: 2, Netdev: "lab1"}
 )
 
-func check(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func wantError(t *testing.T, err, target error, text string) {
 	t.Helper()
 	if err == nil || target != nil && !errors.Is(err, target) || !strings.Contains(err.Error(), text) {
@@ -35,7 +29,7 @@ func wantError(t *testing.T, err, target error, text string) {
 
 func newHost(t *testing.T) *sim.Host {
 	h := sim.New(sim.Config{})
-	t.Cleanup(func() { check(t, h.Close()) })
+	t.Cleanup(func() { testenv.Must(t, h.Close()) })
 	return h
 }
 
@@ -52,8 +46,8 @@ func open(t *testing.T, serve func(*u.Request) error) (c *u.Context, events *moc
 		}}
 	})
 	c, err := u.Open(h, adapter, u.DriverHNS, u.Private{})
-	check(t, err)
-	t.Cleanup(func() { check(t, c.Close()) })
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, c.Close()) })
 	return c, events
 }
 
@@ -151,7 +145,7 @@ func TestModifyQPForms(t *testing.T) {
 		out, size int
 		command   u.Command
 	}{{0, 112, u.CmdModifyQP}, {8, 120, u.CmdModifyQPEx}} {
-		check(t, c.ModifyQP(want, u.Private{Out: make([]byte, form.out)}))
+		testenv.Must(t, c.ModifyQP(want, u.Private{Out: make([]byte, form.out)}))
 		if got := u.Decode[u.ModifyQP](request); command != form.command || len(request) != form.size || got != want {
 			t.Errorf("got command %#x with %d bytes, %+v; want %+v", command, len(request), got, form)
 		}

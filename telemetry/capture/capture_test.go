@@ -15,6 +15,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/capwire"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/rundir"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
@@ -34,11 +35,11 @@ func newProgram(t *testing.T, config eal.Config) program {
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	t.Setenv("RUNTIME_DIRECTORY", dir)
 	config.Memory.Policy = hugepage.Never
-	rt, err := eal.Init(config)
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
+	rt := porttest.RuntimeWith(t, config)
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 1024})
-	testenv.Must(t, err, capture.Serve(rt, capture.Config{BufferSize: 1}))
+	testenv.Must(t, err)
+	_, err = capture.Serve(rt, capture.Config{BufferSize: 1})
+	testenv.Must(t, err)
 	return program{t, rt, pool}
 }
 
@@ -219,9 +220,21 @@ func TestSocketLastsAsLongAsTheRuntime(t *testing.T) {
 	silent, err := rundir.Dial("", 0, capwire.Network, capwire.Socket)
 	testenv.Must(t, err)
 	defer silent.Close()
-	testenv.WantError(t, capture.Serve(p.rt, capture.Config{BufferSize: -1}), "BufferSize")
+	_, err = capture.Serve(p.rt, capture.Config{BufferSize: -1})
+	testenv.WantError(t, err, "BufferSize")
 	testenv.Must(t, p.rt.Close())
-	if err := capture.Serve(p.rt, capture.Config{}); !errors.Is(err, eal.ErrClosed) || exists() {
+	if _, err := capture.Serve(p.rt, capture.Config{}); !errors.Is(err, eal.ErrClosed) || exists() {
 		t.Errorf("after Close: %v, and a socket: %v", err, exists())
+	}
+}
+
+func TestClosingTheServerRemovesItsSocket(t *testing.T) {
+	p := newProgram(t, eal.Config{})
+	server, err := capture.Serve(p.rt, capture.Config{})
+	testenv.Must(t, err)
+	_, err = os.Stat(server.Path())
+	testenv.Must(t, err, server.Close(), server.Close())
+	if _, err := os.Stat(server.Path()); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("the socket is left: %v", err)
 	}
 }

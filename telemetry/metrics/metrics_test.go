@@ -18,17 +18,11 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/ringnet"
 )
-
-func newRuntime(t *testing.T) *eal.Runtime {
-	rt, err := eal.Init(eal.Config{})
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
-	return rt
-}
 
 // scrape returns the values of what Prometheus's linter and parser accept, by
 // name and then label values, with spaces between.
@@ -60,7 +54,7 @@ func scrape(t *testing.T, s *Server) map[string]float64 {
 
 func TestScrape(t *testing.T) {
 	const odd = "a\"} 1\nb\\{c=\"é"
-	rt := newRuntime(t)
+	rt := porttest.Runtime(t)
 	own := prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "own_sessions", Help: "Sessions."}, func() float64 { return 7 })
 	s, err := Serve(rt, Config{Address: "0", Collectors: []prometheus.Collector{own}})
 	testenv.Must(t, err)
@@ -107,8 +101,8 @@ func TestScrape(t *testing.T) {
 }
 
 func TestOwnRegistryTimesWorkersOnlyOnceGathered(t *testing.T) {
-	registry, rt := prometheus.NewPedanticRegistry(), newRuntime(t)
-	for name, rt := range map[string]*eal.Runtime{"a": rt, "b": newRuntime(t)} {
+	registry, rt := prometheus.NewPedanticRegistry(), porttest.Runtime(t)
+	for name, rt := range map[string]*eal.Runtime{"a": rt, "b": porttest.Runtime(t)} {
 		testenv.Must(t, prometheus.WrapRegistererWith(prometheus.Labels{"runtime": name}, registry).Register(NewCollector(rt)))
 	}
 	before, _ := eal.Shared[activity.Crew](rt).Usage()
@@ -130,7 +124,7 @@ func TestAddresses(t *testing.T) {
 }
 
 func TestServerLifetime(t *testing.T) {
-	rt := newRuntime(t)
+	rt := porttest.Runtime(t)
 	s, err := Serve(rt, Config{Address: ":0"})
 	if testenv.Must(t, err); !s.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		t.Errorf("listens on %v", s.Addr())

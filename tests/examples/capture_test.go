@@ -14,8 +14,8 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/testprog"
 	"github.com/gopmd/gopmd/mbuf"
@@ -38,11 +38,11 @@ func newCaptureRig(t *testing.T) captureRig {
 	testenv.Must(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	t.Setenv("RUNTIME_DIRECTORY", dir)
-	rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
+	rt := porttest.Runtime(t)
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 256, DataRoom: 512})
-	testenv.Must(t, err, capture.Serve(rt, capture.Config{BufferSize: 1 << 20}))
+	testenv.Must(t, err)
+	_, err = capture.Serve(rt, capture.Config{BufferSize: 1 << 20})
+	testenv.Must(t, err)
 	port, err := ringnet.Open(rt, ringnet.Options{Name: "loop"}, ethdev.Config{Pool: pool})
 	testenv.Must(t, err)
 	return captureRig{t, rt, port, testprog.Build(t, "cmd/gopmd"), filepath.Join(dir, "out.pcapng")}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
 )
 
 func TestErrorsNameCauseAndRemedy(t *testing.T) {
@@ -14,7 +15,7 @@ func TestErrorsNameCauseAndRemedy(t *testing.T) {
 	netlab.NeedTap(t)
 	for _, args := range []string{"tuntap add single mode tap", "tuntap add layer3 mode tun"} {
 		_, err := netlab.RunTool(t, n, "iproute2", "ip", strings.Fields(args)...)
-		netlab.Must(t, err)
+		testenv.Must(t, err)
 	}
 	for _, c := range []struct {
 		devices, args string
@@ -65,7 +66,7 @@ func TestDocumentedPrivilegesSuffice(t *testing.T) {
 	n := netlab.SilentPair(t, netlab.VethOptions{})
 	netlab.NeedTap(t)
 	_, err := netlab.RunTool(t, n, "iproute2", "ip", "tuntap", "add", "ready", "mode", "tap", "multi_queue", "user", "0")
-	netlab.Must(t, err, n.SetUp("ready", true))
+	testenv.Must(t, err, n.SetUp("ready", true))
 	for device, capabilities := range map[string]string{
 		"net_af_packet0,iface=a": "-all,+net_raw",
 		"net_tap0,iface=new":     "-all,+net_admin",

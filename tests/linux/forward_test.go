@@ -62,7 +62,7 @@ func bridgeTaps(t *testing.T, n *netlab.Namespace) {
 		attrs.Name = side + "-bridge"
 		bridge := &netlink.Bridge{LinkAttrs: attrs, MulticastSnooping: new(false)}
 		join := func(link netlink.Link) error { return n.Netlink.LinkSetMaster(link, bridge) }
-		netlab.Must(t, n.WaitRunning(side+"-tap"), n.Netlink.LinkAdd(bridge),
+		testenv.Must(t, n.WaitRunning(side+"-tap"), n.Netlink.LinkAdd(bridge),
 			n.WithLink(side, join), n.WithLink(side+"-tap", join), n.SetUp(attrs.Name, true))
 	}
 }
@@ -115,7 +115,7 @@ func TestNoWakeUpIsLost(t *testing.T) {
 			from, to := udpPair(t, line.Left, line.Right, netlab.RightIPv4, 7000)
 			defer from.Close()
 			defer to.Close()
-			netlab.Must(t, to.SetDeadline(time.Now().Add(testenv.Patience)))
+			testenv.Must(t, to.SetDeadline(time.Now().Add(testenv.Patience)))
 			f.awaitSleep(t)
 			late := 0
 			for i := 0; i < datagrams && late <= excused; i++ {
@@ -126,7 +126,7 @@ func TestNoWakeUpIsLost(t *testing.T) {
 				_, errWrite := from.Write([]byte{byte(i)})
 				var got [1]byte
 				_, errRead := to.Read(got[:])
-				if netlab.Must(t, errWrite, errRead); got[0] != byte(i) {
+				if testenv.Must(t, errWrite, errRead); got[0] != byte(i) {
 					t.Fatalf("datagram %d arrived as %d", i, got[0])
 				}
 				if time.Since(began) > overslept {
@@ -150,12 +150,12 @@ func TestForwarderOutlivesItsInterface(t *testing.T) {
 				}
 				f.awaitSleep(t)
 			}
-			netlab.Must(t, line.Middle.SetUp(name, false))
+			testenv.Must(t, line.Middle.SetUp(name, false))
 			expectSilenceAndSleep()
-			netlab.Must(t, line.Middle.SetUp(name, true))
+			testenv.Must(t, line.Middle.SetUp(name, true))
 			netlab.CheckPing(t, line.Left, netlab.RightIPv4)
 			netlab.CheckTCP(t, line, netlab.RightIPv4)
-			netlab.Must(t, line.Middle.Delete(name))
+			testenv.Must(t, line.Middle.Delete(name))
 			expectSilenceAndSleep()
 			if right := f.report(t)[1]; right.TxDropped < 2 {
 				t.Errorf("the lost pings are not counted: %+v", right)

@@ -47,7 +47,7 @@ func startForwarder(t *testing.T, n *netlab.Namespace, devices []string, args ..
 func (f *forwarder) report(t *testing.T) []forward.PortReport {
 	t.Helper()
 	var report forward.Report
-	netlab.Must(t, json.Unmarshal([]byte(f.Stop().Stdout()), &report))
+	testenv.Must(t, json.Unmarshal([]byte(f.Stop().Stdout()), &report))
 	return report.Ports
 }
 
@@ -59,7 +59,7 @@ func (f *forwarder) awaitSleep(t *testing.T) {
 		before, errBefore := netlab.CPUTime(f.Cmd.Process)
 		time.Sleep(spell)
 		after, errAfter := netlab.CPUTime(f.Cmd.Process)
-		netlab.Must(t, errBefore, errAfter)
+		testenv.Must(t, errBefore, errAfter)
 		return after-before < spell/30
 	})
 }
@@ -69,7 +69,7 @@ func turnOff(t *testing.T, n *netlab.Namespace, name string, features ...string)
 	t.Helper()
 	for _, feature := range features {
 		_, err := netlab.RunTool(t, n, "ethtool", "ethtool", "-K", name, feature, "off")
-		netlab.Must(t, err)
+		testenv.Must(t, err)
 	}
 }
 
@@ -77,7 +77,7 @@ func turnOff(t *testing.T, n *netlab.Namespace, name string, features ...string)
 func udpPair(t *testing.T, sender, receiver *netlab.Namespace, ip string, port int) (from, to *net.UDPConn) {
 	t.Helper()
 	address := &net.UDPAddr{IP: net.ParseIP(ip), Port: port}
-	netlab.Must(t, receiver.Do(func() (err error) {
+	testenv.Must(t, receiver.Do(func() (err error) {
 		to, err = net.ListenUDP("udp", address)
 		return err
 	}), sender.Do(func() (err error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/net/afpacket"
@@ -74,19 +75,19 @@ func TestNATOnUnfinishedChecksums(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			line := netlab.LineForTest(t, netlab.VethOptions{})
-			netlab.Must(t, line.Left.AddAddress("eth", c.outside)) // to answer neighbour discovery
+			testenv.Must(t, line.Left.AddAddress("eth", c.outside)) // to answer neighbour discovery
 			// Linux trusts a checksum that is still unfinished. Finished on the way out, it is verified.
 			turnOff(t, line.Middle, "left", "tx")
 			turnOff(t, line.Middle, "right", "tx")
 
 			rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
-			netlab.Must(t, err)
+			testenv.Must(t, err)
 			defer rt.Close()
 			pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{})
-			netlab.Must(t, err)
+			testenv.Must(t, err)
 			var ports [2]*ethdev.Port
 			for i, name := range []string{"left", "right"} {
-				netlab.Must(t, line.Middle.Do(func() (err error) {
+				testenv.Must(t, line.Middle.Do(func() (err error) {
 					ports[i], err = afpacket.Open(rt, afpacket.Options{Interface: name}, ethdev.Config{Pool: pool})
 					return err
 				}))
@@ -108,7 +109,7 @@ func TestNATOnUnfinishedChecksums(t *testing.T) {
 			seen := netlab.EchoStream(t, line, netip.AddrPortFrom(server, dialedPort).String(), netip.AddrPortFrom(server, servedPort).String(),
 				&net.Dialer{LocalAddr: &net.TCPAddr{IP: n.inside.AsSlice()}}, netlab.StreamLen)
 			cancel()
-			netlab.Must(t, <-done)
+			testenv.Must(t, <-done)
 			if !seen.(*net.TCPAddr).IP.Equal(n.outside.AsSlice()) || n.unfinished == 0 || n.refused != 0 {
 				t.Errorf("the server saw %v through %+v", seen, n)
 			}

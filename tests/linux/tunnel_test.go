@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
 )
 
 const leftInTunnel, rightInTunnel = "198.51.100.1", "198.51.100.2"
@@ -31,7 +32,7 @@ func addTunnel(t *testing.T, n *netlab.Namespace, kind, remote, inner string) {
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		t.Skipf("the kernel has no %s: sudo modprobe %s", kind, strings.ToLower(kind))
 	}
-	netlab.Must(t, err, n.AddAddress(attrs.Name, inner+"/24"), n.SetUp(attrs.Name, true))
+	testenv.Must(t, err, n.AddAddress(attrs.Name, inner+"/24"), n.SetUp(attrs.Name, true))
 }
 
 // A ten-byte virtio-net header cannot describe a large segment inside a tunnel.

@@ -10,11 +10,10 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/netlab"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/testpmd"
 	"github.com/gopmd/gopmd/mbuf"
@@ -33,7 +32,7 @@ func init() {
 
 func linkAttrs(t *testing.T, n *netlab.Namespace, name string) *netlink.LinkAttrs {
 	link, err := n.Netlink.LinkByName(name)
-	netlab.Must(t, err)
+	testenv.Must(t, err)
 	return link.Attrs()
 }
 
@@ -47,7 +46,7 @@ func TestXDPGenericModeWithEthtoolRemedies(t *testing.T) {
 func TestXDPFilterLeavesTheRestToLinux(t *testing.T) {
 	line := netlab.LineForTest(t, netlab.VethOptions{})
 	const middle, taken, left = "192.0.2.3", 9000, 9001
-	netlab.Must(t, line.Middle.AddAddress("left", middle+"/24"))
+	testenv.Must(t, line.Middle.AddAddress("left", middle+"/24"))
 	f := startForwarder(t, line.Middle, []string{"net_af_xdp0,iface=left,filter_proto=udp,filter_port=9000"},
 		"--forward-mode=rxonly", "--idle=sleep")
 	f.awaitSleep(t)
@@ -61,12 +60,12 @@ func TestXDPFilterLeavesTheRestToLinux(t *testing.T) {
 		defer to.Close()
 		for _, data := range datagrams {
 			_, err := from.Write(data)
-			netlab.Must(t, err)
+			testenv.Must(t, err)
 		}
-		netlab.Must(t, to.SetDeadline(time.Now().Add(testenv.Patience)))
+		testenv.Must(t, to.SetDeadline(time.Now().Add(testenv.Patience)))
 		got := make([]byte, 8000)
 		n, err := to.Read(got)
-		netlab.Must(t, err)
+		testenv.Must(t, err)
 		return got[:n]
 	}
 	small, fragmented := []byte("small"), bytes.Repeat([]byte("large"), 1000)
@@ -86,13 +85,13 @@ func TestXDPLeavesNothingWhenKilled(t *testing.T) {
 	line := netlab.LineForTest(t, netlab.VethOptions{})
 	cmd := fwdCommand(t, afXDP.devices, "--idle=sleep")
 	victim, err := line.Middle.Start(cmd)
-	netlab.Must(t, err)
+	testenv.Must(t, err)
 	defer victim.Stop() //nolint:errcheck // it is killed
 	netlab.CheckPing(t, line.Left, netlab.RightIPv4)
 	if a := linkAttrs(t, line.Middle, "left"); !a.Xdp.Attached || a.Promisc == 0 {
 		t.Fatalf("while running, the program is %+v and promiscuity %d", a.Xdp, a.Promisc)
 	}
-	netlab.Must(t, cmd.Process.Kill())
+	testenv.Must(t, cmd.Process.Kill())
 	<-victim.Done()
 	for _, name := range []string{"left", "right"} {
 		testenv.Eventually(t, name+" is as it was", func() bool {
@@ -107,16 +106,14 @@ func TestXDPLeavesNothingWhenKilled(t *testing.T) {
 
 func TestXDPAgainstDPDK(t *testing.T) {
 	n := netlab.SilentPair(t, netlab.VethOptions{})
-	rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
-	netlab.Must(t, err)
-	t.Cleanup(func() { netlab.Must(t, rt.Close()) })
+	rt := porttest.Runtime(t)
 	testpmd.Run(t, testpmd.Options{
 		CPU: rt.Config().CPUs[0], Huge: true, EAL: []string{"--vdev", "net_af_xdp0,iface=b"},
 		Args:  []string{"--forward-mode=macswap", "--port-topology=loop"},
 		Start: func(cmd *exec.Cmd) error { return n.Do(cmd.Start) },
 	})
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{})
-	netlab.Must(t, err)
+	testenv.Must(t, err)
 	open := func(name string) (port *ethdev.Port, err error) {
 		err = n.Do(func() error {
 			port, err = afxdp.Open(rt, afxdp.Options{Interface: name}, ethdev.Config{Pool: pool})
@@ -125,11 +122,11 @@ func TestXDPAgainstDPDK(t *testing.T) {
 		return port, err
 	}
 	port, err := open("a")
-	netlab.Must(t, err)
+	testenv.Must(t, err)
 	cache := pooltest.Cache(t, pool)
 	rx, errRx := port.LeaseRx(0, cache)
 	tx, errTx := port.LeaseTx(0, cache)
-	netlab.Must(t, errRx, errTx)
+	testenv.Must(t, errRx, errTx)
 	defer rx.Release()
 	defer tx.Release()
 

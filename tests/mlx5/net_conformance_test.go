@@ -7,6 +7,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/ethdev/ethdevtest"
 	"github.com/gopmd/gopmd/internal/mlx5/model"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/pmd/net/mlx5net"
 	"github.com/gopmd/gopmd/sim"
 )
@@ -29,14 +30,14 @@ func TestNetConformance(t *testing.T) {
 			h := ethdevtest.Harness{Queues: 3, Window: 32, Pads: true}
 			h.Configure = func(t testing.TB, config *eal.Config) {
 				host := sim.New(sim.Config{})
-				t.Cleanup(func() { netMust(t, host.Close()) })
+				t.Cleanup(func() { testenv.Must(t, host.Close()) })
 				config.Host, addresses = host, nil
 				var models []*model.Model
 				for _, e := range ends {
 					m, err := model.New(e.model)
-					netMust(t, err)
+					testenv.Must(t, err)
 					slot, err := host.Attach(m, sim.Slot{})
-					netMust(t, err)
+					testenv.Must(t, err)
 					models, addresses = append(models, m), append(addresses, slot.Address())
 					t.Cleanup(func() {
 						if errs, left := m.Errors(), m.Abandoned(); len(errs)+len(left) > 0 {
@@ -53,7 +54,7 @@ func TestNetConformance(t *testing.T) {
 				for i, e := range ends {
 					e.options.Address = addresses[i]
 					port, err := mlx5net.Open(rt, e.options, config)
-					netMust(t, err)
+					testenv.Must(t, err)
 					ports = append(ports, port)
 				}
 				return ports[0], ports[len(ports)-1]

@@ -7,6 +7,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/packet"
 )
 
@@ -25,9 +26,9 @@ func TestNetL2TableFollowsAddress(t *testing.T) {
 	expect(netOwnMAC)
 	for last := range byte(4) { // more than the table holds
 		mac := packet.MAC{2, 0, 0, 0, 1, last}
-		netMust(t, r.port.SetMAC(mac))
+		testenv.Must(t, r.port.SetMAC(mac))
 		expect(mac)
 	}
-	netMust(t, r.port.Close())
+	testenv.Must(t, r.port.Close())
 	expect()
 }

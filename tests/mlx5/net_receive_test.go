@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -30,14 +31,14 @@ func TestNetRSS(t *testing.T) {
 		{Fields: packet.HashIPv4 | packet.HashUDPv6},
 		{Fields: packet.HashAll, Key: packet.DefaultRSSKey()},
 	} {
-		netMust(t, r.port.SetRSS(change))
+		testenv.Must(t, r.port.SetRSS(change))
 		rss, err := r.port.RSS()
-		netMust(t, err)
+		testenv.Must(t, err)
 		if !bytes.HasPrefix(rss.Key, change.Key) || !slices.Equal(rss.Table[:len(change.Table)], change.Table) || change.Fields != 0 && rss.Fields != change.Fields {
 			t.Fatalf("set %v, and read %v", change, rss)
 		}
 		hasher, err := packet.NewHasher(rss.Key, rss.Fields)
-		netMust(t, err)
+		testenv.Must(t, err)
 		got := r.arrive(frames...)
 		if len(got) != len(frames) {
 			t.Fatalf("%d of %d frames arrived", len(got), len(frames))
@@ -104,10 +105,10 @@ func TestNetFilter(t *testing.T) {
 	}
 	r := newNetRig(t, nil).open("", ethdev.Config{})
 	expect(r, netOwnMAC, broadcast, group, otherGroup)
-	netMust(t, r.port.SetPromiscuous(true))
+	testenv.Must(t, r.port.SetPromiscuous(true))
 	expect(r, all...)
-	netMust(t, r.port.SetPromiscuous(false))
-	netMust(t, r.port.SetMAC(other))
+	testenv.Must(t, r.port.SetPromiscuous(false))
+	testenv.Must(t, r.port.SetMAC(other))
 	expect(r, other, broadcast, group, otherGroup)
 	expect(newNetRig(t, nil).open(",multicast=01:00:5e:00:00:01", ethdev.Config{}), netOwnMAC, broadcast, group)
 }
@@ -119,7 +120,7 @@ func TestNetScatterAndMTU(t *testing.T) {
 		// A frame that waits in the old ring is not lost.
 		r.model.Inject(sized(100))
 		r.settle()
-		netMust(t, r.port.SetMTU(mtu))
+		testenv.Must(t, r.port.SetMTU(mtu))
 		if got := r.arrive(); len(got) != 1 {
 			t.Fatalf("%d frames outlived the change to MTU %d, want 1", len(got), mtu)
 		}
@@ -136,10 +137,10 @@ func TestNetScatterAndMTU(t *testing.T) {
 	}
 	// Rings that no queue came to are given back, and their frames counted.
 	for range 20 {
-		netMust(t, r.port.SetMTU(9000))
+		testenv.Must(t, r.port.SetMTU(9000))
 		r.model.Inject(sized(100))
 		r.settle()
-		netMust(t, r.port.SetMTU(1500))
+		testenv.Must(t, r.port.SetMTU(1500))
 	}
 	if r.arriveOne(sized(100)); r.port.Stats().RxMissed != 20 {
 		t.Errorf("counters %+v, want 20 missed", r.port.Stats())

@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/sim"
@@ -32,17 +33,10 @@ type netRig struct {
 	tx    *ethdev.TxQueue
 }
 
-func netMust(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newNetRig(t *testing.T, adjust func(model.Capabilities)) *netRig {
 	t.Helper()
 	m, err := model.New(model.Config{MAC: netOwnMAC, Adjust: adjust})
-	netMust(t, err)
+	testenv.Must(t, err)
 	r := &netRig{T: t, model: m}
 	r.rt, r.slot = sim.Start(t, m)
 	r.cache = r.newCache(mbuf.PoolConfig{Size: 4096, CacheSize: 16})
@@ -56,7 +50,7 @@ func newNetRig(t *testing.T, adjust func(model.Capabilities)) *netRig {
 
 func (r *netRig) newCache(config mbuf.PoolConfig) *mbuf.Cache {
 	pool, err := mbuf.NewPool(r.rt.Memory(), config)
-	netMust(r, err)
+	testenv.Must(r, err)
 	return pooltest.Cache(r, pool)
 }
 
@@ -66,16 +60,16 @@ func (r *netRig) open(keys string, config ethdev.Config) *netRig {
 	var err error
 	config.Pool = r.cache.Pool()
 	r.port, err = ethdev.Open(r.rt, r.slot.Address()+keys, config)
-	netMust(r, err)
+	testenv.Must(r, err)
 	queues, _ := r.port.QueueCounts()
 	for i := range queues {
 		rx, err := r.port.LeaseRx(i, r.cache)
-		netMust(r, err)
+		testenv.Must(r, err)
 		r.Cleanup(rx.Release)
 		r.rx = append(r.rx, rx)
 	}
 	r.tx, err = r.port.LeaseTx(0, r.cache)
-	netMust(r, err)
+	testenv.Must(r, err)
 	r.Cleanup(r.tx.Release)
 	return r
 }

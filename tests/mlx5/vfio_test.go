@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/guest"
 	"github.com/gopmd/gopmd/internal/pciproxy"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"
@@ -23,8 +24,8 @@ func TestOverVFIO(t *testing.T) {
 	const sessions = 2
 	if guest.Inside() {
 		address, err := pci.ParseAddress(pciproxy.Address(0))
-		netMust(t, err)
-		netMust(t, pci.Bind(host.Linux{}, address, "vfio-pci"))
+		testenv.Must(t, err)
+		testenv.Must(t, pci.Bind(host.Linux{}, address, "vfio-pci"))
 		for range sessions {
 			swapUntilTold(t, address.String())
 		}
@@ -49,18 +50,18 @@ func TestOverVFIO(t *testing.T) {
 func swapUntilTold(t *testing.T, device string) {
 	t.Helper()
 	rt, err := eal.Init(eal.Config{})
-	netMust(t, err)
-	defer func() { netMust(t, rt.Close()) }()
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, rt.Close()) }()
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 4096})
-	netMust(t, err)
+	testenv.Must(t, err)
 	port, err := ethdev.Open(rt, device, ethdev.Config{Pool: pool, Queues: rt.Workers()})
-	netMust(t, err)
+	testenv.Must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	go func() {
 		defer stop()
 		_, _ = os.Stdin.Read(make([]byte, 1)) // an error ends the run too
 	}()
-	netMust(t, rt.Run(ctx, func(w *eal.Worker) error {
+	testenv.Must(t, rt.Run(ctx, func(w *eal.Worker) error {
 		rx, tx, err := port.Queues(w)
 		if err != nil {
 			return err

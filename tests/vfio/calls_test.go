@@ -13,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/testenv"
 	abi "github.com/gopmd/gopmd/internal/vfioabi"
 )
 
@@ -42,7 +43,7 @@ func (s *script) note(what string, err error, result string) {
 	if errno := unix.Errno(0); errors.As(err, &errno) {
 		result = unix.ErrnoName(errno)
 	} else {
-		ok(s.t, err)
+		testenv.Must(s.t, err)
 	}
 	s.lines = append(s.lines, what+": "+result)
 }
@@ -188,7 +189,7 @@ func (s *script) regions() {
 	mmap := func(what string, offset int64, length int) {
 		mapped, err := s.device.Mmap(offset, length, unix.PROT_READ|unix.PROT_WRITE)
 		if s.note("mmap "+what, err, fmt.Sprint(len(mapped))); err == nil {
-			ok(s.t, s.device.Munmap(mapped))
+			testenv.Must(s.t, s.device.Munmap(mapped))
 		}
 	}
 	mmap("BAR 0", 0, 1<<20)
@@ -225,18 +226,18 @@ func (s *script) interrupts() {
 func (s *script) detach() {
 	s.value("unset with a device open", s.group, abi.GroupUnsetContainer, 0)
 	mapped := must(s.device.Mmap(0, 4096, unix.PROT_READ))
-	ok(s.t, s.device.Close())
+	testenv.Must(s.t, s.device.Close())
 	s.value("unset with a device mapped", s.group, abi.GroupUnsetContainer, 0)
-	ok(s.t, s.device.Munmap(mapped))
+	testenv.Must(s.t, s.device.Munmap(mapped))
 
 	again := s.host.Adopt(must(s.group.Ioctl(abi.GroupGetDeviceFD, s.name())))
 	command, err := pci.NewConfig(again, abi.ConfigRegion<<40, 256).Read16(4)
 	s.note("memory and bus master after reopening", err, fmt.Sprint(command&6))
-	ok(s.t, again.Close())
+	testenv.Must(s.t, again.Close())
 
 	s.value("unset", s.group, abi.GroupUnsetContainer, 0)
 	s.status("info after the last group", s.container, abi.IOMMUGetInfo, abi.Encode(abi.IOMMUInfo{}))
-	ok(s.t, errors.Join(s.group.Close(), s.container.Close()))
+	testenv.Must(s.t, errors.Join(s.group.Close(), s.container.Close()))
 }
 
 func (s *script) binding() {
@@ -249,11 +250,11 @@ func (s *script) binding() {
 	_, err := s.host.Open(s.groupPath())
 	s.note("group of an unbound device", err, "ok")
 	control("bind without an override", "bind")
-	ok(s.t, s.host.WriteFile(address.Path()+"/driver_override", []byte("vfio-pci\n")))
+	testenv.Must(s.t, s.host.WriteFile(address.Path()+"/driver_override", []byte("vfio-pci\n")))
 	control("bind", "bind")
 	control("bind twice", "bind")
-	ok(s.t, pci.Unbind(s.host, address))
-	ok(s.t, pci.Bind(s.host, address, "vfio_pci"))
+	testenv.Must(s.t, pci.Unbind(s.host, address))
+	testenv.Must(s.t, pci.Bind(s.host, address, "vfio_pci"))
 	override, err := host.ReadText(s.host, address.Path()+"/driver_override")
 	s.note("override after Bind", err, override)
 }

@@ -3,6 +3,8 @@ package vfio
 import (
 	"os/exec"
 	"testing"
+
+	"github.com/gopmd/gopmd/internal/testenv"
 )
 
 // checkCommands changes bindings and hugepages, so it is for the guest alone.
@@ -14,7 +16,7 @@ func checkCommands(t *testing.T) {
 		if cmd.ProcessState.ExitCode() != status {
 			t.Errorf("%s: %v, want status %d:\n%s", command, err, status, output)
 		}
-		wantText(t, string(output), wants...)
+		testenv.WantText(t, string(output), wants...)
 	}
 	run(0, "ip link set $nic up; ip addr add 192.0.2.1/24 dev $nic; gopmd devices", guestNIC, "1af4:1041", "virtio-pci", "(in use)")
 	run(1, "gopmd devices bind 00:05.0", "192.0.2.0/24", "--force")

@@ -22,13 +22,6 @@ import (
 	"github.com/gopmd/gopmd/sim"
 )
 
-func ok(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // must panics, as Go cannot pass t beside a call's results.
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -45,7 +38,7 @@ func needDevices(t testing.TB) {
 
 func mapPages(t testing.TB, n, prot int) []byte {
 	memory := must(unix.Mmap(-1, 0, n*os.Getpagesize(), prot, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
-	t.Cleanup(func() { ok(t, unix.Munmap(memory)) })
+	t.Cleanup(func() { testenv.Must(t, unix.Munmap(memory)) })
 	return memory
 }
 
@@ -94,7 +87,7 @@ func (e *eduDriver) transfer(t testing.TB, source, destination uint64, n int, di
 	e.registers.Write32(eduCommand, eduStart|eduInterrupt|direction)
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
-	ok(t, e.interrupt.Wait(ctx))
+	testenv.Must(t, e.interrupt.Wait(ctx))
 	if status := e.registers.Read32(eduIRQStatus); status != eduDMADone {
 		t.Fatalf("interrupt status %#x, %v", status, e.registers.Err())
 	}
@@ -113,7 +106,7 @@ const message = "through the IOMMU and back"
 func (e *eduDriver) checkCopy(t testing.TB, rt *eal.Runtime) {
 	t.Helper()
 	block := must(rt.Memory().Alloc(8192, hugepage.Options{}))
-	defer func() { ok(t, block.Free()) }()
+	defer func() { testenv.Must(t, block.Free()) }()
 	copy(block.Bytes(), message)
 	e.copy(t, block.IOVA(0), block.IOVA(5000), len(message))
 	if got := block.Bytes()[5000:][:len(message)]; string(got) != message {
@@ -126,7 +119,7 @@ func checkEdu(t *testing.T, rt *eal.Runtime, address string, faulted func(iova u
 	early := must(rt.Memory().Alloc(4096, hugepage.Options{Exclusive: true}))
 	copy(early.Bytes(), message)
 	e := must(openEdu(rt, address))
-	defer func() { ok(t, errors.Join(e.Close(), early.Free())) }()
+	defer func() { testenv.Must(t, errors.Join(e.Close(), early.Free())) }()
 
 	if e.registers.Write32(eduInverter, 0x12345678); e.registers.Read32(eduInverter) != 0xedcba987 {
 		t.Errorf("the inverter reads %#x", e.registers.Read32(eduInverter))
@@ -145,7 +138,7 @@ func checkEdu(t *testing.T, rt *eal.Runtime, address string, faulted func(iova u
 	if e.copy(t, early.IOVA(0), foreign.IOVA(), len(message)); string(heap) != message {
 		t.Errorf("DMA to Go's heap gave %q", heap)
 	}
-	ok(t, foreign.Close())
+	testenv.Must(t, foreign.Close())
 
 	refused := func(what string, iova uint64, memory []byte) {
 		t.Helper()
@@ -162,10 +155,10 @@ func checkEdu(t *testing.T, rt *eal.Runtime, address string, faulted func(iova u
 	refused("read-only memory", must(e.MapMemory(pages, vfio.ReadOnly)).IOVA()+3*4096, pages)
 	gone := must(rt.Memory().Alloc(4096, hugepage.Options{Exclusive: true}))
 	iova := gone.IOVA(0)
-	ok(t, gone.Free())
+	testenv.Must(t, gone.Free())
 	refused("freed memory", iova, nil)
 
-	ok(t, e.DisableInterrupts())
+	testenv.Must(t, e.DisableInterrupts())
 	vector := must(e.EnableInterrupts(vfio.MSI, 1))[0]
 	if vector.Clear() {
 		t.Error("a new vector is pending")
@@ -204,13 +197,13 @@ func TestNoIOMMUOnMock(t *testing.T) {
 	if errors.Is(err, os.ErrPermission) {
 		testenv.Missing(t, err.Error())
 	}
-	ok(t, err)
+	testenv.Must(t, err)
 	e := must(openEdu(rt, device.Address()))
 	e.checkCopy(t, rt)
 	if _, err := e.MapMemory(make([]byte, 1), vfio.ReadOnly); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("mapping foreign memory gave %v", err)
 	}
-	ok(t, errors.Join(e.Close(), rt.Close(), machine.Close()))
+	testenv.Must(t, errors.Join(e.Close(), rt.Close(), machine.Close()))
 }
 
 // Each call that opening, using and closing two devices makes is failed in turn.
@@ -228,7 +221,7 @@ func TestFailedCallsLeakNothing(t *testing.T) {
 		err := useDevices(rt, first.Address(), second.Address())
 		call := finish()
 		if call == "" {
-			ok(t, err)
+			testenv.Must(t, err)
 			calls = n - 1
 		} else if !errors.Is(err, unix.EIO) {
 			t.Errorf("call %d, %s, failed but the error is %v", n, call, err)
@@ -238,7 +231,7 @@ func TestFailedCallsLeakNothing(t *testing.T) {
 		}
 		e := must(openEdu(rt, first.Address()))
 		e.checkCopy(t, rt)
-		ok(t, errors.Join(e.Close(), block.Free(), rt.Close(), machine.Close()))
+		testenv.Must(t, errors.Join(e.Close(), block.Free(), rt.Close(), machine.Close()))
 		if n == 1 {
 			before = descriptors()
 		} else if now := descriptors(); now > before {

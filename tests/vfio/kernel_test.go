@@ -13,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/guest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -37,7 +38,7 @@ func TestMockMatchesKernel(t *testing.T) {
 		return
 	}
 	linux := host.Linux{}
-	ok(t, pci.Bind(linux, must(pci.ParseAddress(guestEdu)), "vfio-pci"))
+	testenv.Must(t, pci.Bind(linux, must(pci.ParseAddress(guestEdu)), "vfio-pci"))
 	t.Run("calls", func(t *testing.T) {
 		machine := sim.New(sim.Config{})
 		mock := runScript(t, machine, must(machine.Attach(new(eduModel), sim.Slot{})).Address())
@@ -47,7 +48,7 @@ func TestMockMatchesKernel(t *testing.T) {
 			}
 		}
 		t.Logf("%d results compared", len(mock))
-		ok(t, machine.Close())
+		testenv.Must(t, machine.Close())
 	})
 	t.Run("edu", func(t *testing.T) { checkEdu(t, newRuntime(t, linux), guestEdu, kernelFaulted) })
 	t.Run("groups", func(t *testing.T) { checkGroups(t, linux, guestEdu, guestGroupEdu, guestGroupNIC) })
@@ -60,23 +61,14 @@ func TestScriptOnMock(t *testing.T) {
 	}
 	machine := sim.New(sim.Config{})
 	lines := strings.Join(runScript(t, machine, must(machine.Attach(new(eduModel), sim.Slot{})).Address()), "\n")
-	wantText(t, lines, "map twice: EEXIST", "unmap a first half: EINVAL", "group twice: EBUSY", "read the inverter: fefdfcfb")
-	ok(t, machine.Close())
+	testenv.WantText(t, lines, "map twice: EEXIST", "unmap a first half: EINVAL", "group twice: EBUSY", "read the inverter: fefdfcfb")
+	testenv.Must(t, machine.Close())
 }
 
 func newRuntime(t *testing.T, h host.Host) *eal.Runtime {
 	rt := must(eal.Init(eal.Config{Host: h, Memory: hugepage.Config{Policy: hugepage.Never}}))
-	t.Cleanup(func() { ok(t, rt.Close()) })
+	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
 	return rt
-}
-
-func wantText(t *testing.T, text string, wants ...string) {
-	t.Helper()
-	for _, want := range wants {
-		if !strings.Contains(text, want) {
-			t.Errorf("%q is missing from:\n%s", want, text)
-		}
-	}
 }
 
 func refuses(t *testing.T, rt *eal.Runtime, address string, wants ...string) {
@@ -85,7 +77,7 @@ func refuses(t *testing.T, rt *eal.Runtime, address string, wants ...string) {
 	if err == nil {
 		t.Fatalf("%s opened; closing it gave %v", address, dev.Close())
 	}
-	wantText(t, err.Error(), wants...)
+	testenv.WantText(t, err.Error(), wants...)
 }
 
 // checkGroups takes an edu device alone in its group, and another that shares a
@@ -94,11 +86,11 @@ func checkGroups(t *testing.T, h host.Host, alone, shared, nic string) {
 	rt := newRuntime(t, h)
 	nicAddress := must(pci.ParseAddress(nic))
 	refuses(t, rt, nic, "bound to virtio-pci, not vfio-pci", "gopmd devices bind "+nic)
-	ok(t, pci.Unbind(h, must(pci.ParseAddress(shared))))
+	testenv.Must(t, pci.Unbind(h, must(pci.ParseAddress(shared))))
 	refuses(t, rt, shared, "not bound to vfio-pci", "gopmd devices bind "+shared)
-	ok(t, pci.Bind(h, must(pci.ParseAddress(shared)), "vfio-pci"))
+	testenv.Must(t, pci.Bind(h, must(pci.ParseAddress(shared)), "vfio-pci"))
 	refuses(t, rt, shared, "not viable", nic+" is bound to virtio-pci", "gopmd devices bind "+nic)
-	ok(t, pci.Bind(h, nicAddress, "vfio-pci"))
+	testenv.Must(t, pci.Bind(h, nicAddress, "vfio-pci"))
 
 	first, second, third := must(openEdu(rt, alone)), must(openEdu(rt, shared)), must(vfio.Open(rt, nic))
 	refuses(t, rt, alone, "already open")
@@ -107,11 +99,11 @@ func checkGroups(t *testing.T, h host.Host, alone, shared, nic string) {
 		t.Errorf("%d MSI-X vectors", len(vectors))
 	}
 	first.checkCopy(t, rt)
-	ok(t, errors.Join(first.Close(), third.Close()))
+	testenv.Must(t, errors.Join(first.Close(), third.Close()))
 	second.checkCopy(t, rt) // its group and the container outlive the others
-	ok(t, second.Close())
+	testenv.Must(t, second.Close())
 
-	ok(t, pci.Bind(h, nicAddress, ""))
+	testenv.Must(t, pci.Bind(h, nicAddress, ""))
 	if back := must(pci.Lookup(h, nicAddress)); back.Driver != "virtio-pci" || len(back.Interfaces) != 1 {
 		t.Errorf("given back to the kernel, the NIC is %+v", back)
 	}
@@ -127,7 +119,7 @@ func (*nicModel) Describe() sim.Description {
 func TestGroupsOnMock(t *testing.T) {
 	needDevices(t)
 	machine := sim.New(sim.Config{})
-	t.Cleanup(func() { ok(t, machine.Close()) })
+	t.Cleanup(func() { testenv.Must(t, machine.Close()) })
 	alone, shared := must(machine.Attach(new(eduModel), sim.Slot{})), must(machine.Attach(new(eduModel), sim.Slot{}))
 	nic := must(machine.Attach(new(nicModel), sim.Slot{Driver: "virtio-pci", Interface: "eth0", GroupWith: shared}))
 	checkGroups(t, machine, alone.Address(), shared.Address(), nic.Address())

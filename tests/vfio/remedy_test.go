@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -39,8 +40,8 @@ func TestRemedies(t *testing.T) {
 			rt := newRuntime(t, machine)
 			block := must(rt.Memory().Alloc(1<<20, hugepage.Options{}))
 			refuses(t, rt, device.Address(), device.Address(), c.want)
-			ok(t, block.Free())
-			ok(t, machine.Close())
+			testenv.Must(t, block.Free())
+			testenv.Must(t, machine.Close())
 		})
 	}
 }

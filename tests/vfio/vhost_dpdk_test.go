@@ -12,10 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/testpmd"
 	"github.com/gopmd/gopmd/mbuf"
@@ -54,9 +53,7 @@ func openVhostPort(t *testing.T, o vhost.Options) *vhostPort {
 			t.Fatal(err)
 		}
 	}
-	rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
-	check(err)
-	t.Cleanup(func() { check(rt.Close()) })
+	rt := porttest.Runtime(t)
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 1024})
 	check(err)
 	port, err := vhost.Open(rt, o, ethdev.Config{Pool: pool, Queues: vhostQueues})

@@ -52,25 +52,25 @@ func TestControlsAnInterface(t *testing.T) {
 	if err := open(9); err == nil || !strings.Contains(err.Error(), "not the adapter's") {
 		t.Fatalf("opening a namesake: %v", err)
 	}
-	netlab.Must(t, open(1))
+	testenv.Must(t, open(1))
 
 	for _, want := range []mlx5.Link{{}, {Up: true, Mbps: 25000}} {
-		netlab.Must(t, p.SetUp(want.Up))
+		testenv.Must(t, p.SetUp(want.Up))
 		if link, err := p.Link(); link != want {
 			t.Errorf("the link is %+v, %v; want %+v", link, err, want)
 		}
 	}
-	netlab.Must(t, p.SetMTU(9000))
+	testenv.Must(t, p.SetMTU(9000))
 	if current, largest, err := p.MTU(); current != 9000 || largest != 65535 {
 		t.Errorf("the MTU is %d of %d, %v", current, largest, err)
 	}
 	group := packet.MAC{1, 0, 0x5e, 0, 0, 7}
-	netlab.Must(t, p.SetFilter(mlx5.Filter{Promiscuous: true, Multicast: []packet.MAC{group, group}}))
+	testenv.Must(t, p.SetFilter(mlx5.Filter{Promiscuous: true, Multicast: []packet.MAC{group, group}}))
 	shows(true, "promiscuity 1", "01:00:5e:00:00:07")
-	netlab.Must(t, p.SetFilter(mlx5.Filter{AllMulticast: true}))
+	testenv.Must(t, p.SetFilter(mlx5.Filter{AllMulticast: true}))
 	shows(false, "promiscuity 1", "01:00:5e:00:00:07", "allmulti 0")
-	netlab.Must(t, p.SetFilter(mlx5.Filter{Unicast: []packet.MAC{{2, 0, 0, 0, 0, 2}}}))
+	testenv.Must(t, p.SetFilter(mlx5.Filter{Unicast: []packet.MAC{{2, 0, 0, 0, 0, 2}}}))
 	shows(true, "02:00:00:00:00:02")
-	netlab.Must(t, p.Close())
+	testenv.Must(t, p.Close())
 	shows(false, "promiscuity 1", "02:00:00:00:00:02")
 }

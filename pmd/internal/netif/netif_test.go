@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/packet"
 )
 
@@ -22,13 +23,13 @@ func open(n *netlab.Namespace, name string) (i *Interface, err error) {
 func TestInterfaceWorksFromOutsideItsNamespace(t *testing.T) {
 	n := netlab.SilentPair(t, netlab.VethOptions{Queues: 3, MTU: 4000})
 	i, err := open(n, "b")
-	netlab.Must(t, err)
+	testenv.Must(t, err)
 	defer i.Close()
 	if i.Kind != "veth" || i.RxQueues != 3 || i.TxQueues != 3 || i.MaxMTU != 65535 || i.Info().MTU != 4000 {
 		t.Errorf("got %+v with %+v", i, i.Info())
 	}
 	mac := packet.RandomMAC()
-	netlab.Must(t, i.SetMAC(mac), i.SetMTU(9000))
+	testenv.Must(t, i.SetMAC(mac), i.SetMTU(9000))
 	for _, step := range []struct {
 		change func() error
 		reason string
@@ -38,7 +39,7 @@ func TestInterfaceWorksFromOutsideItsNamespace(t *testing.T) {
 		{func() error { return n.SetUp("a", false) }, "no carrier"},
 		{func() error { return n.Delete("a") }, "deleted"},
 	} {
-		netlab.Must(t, step.change())
+		testenv.Must(t, step.change())
 		if link := i.Link(); link.Up != (step.reason == "") || !strings.Contains(link.Reason, step.reason) {
 			t.Errorf("link is %+v, want reason %q", link, step.reason)
 		}

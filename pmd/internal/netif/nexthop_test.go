@@ -9,12 +9,13 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
 )
 
 func TestNextHop(t *testing.T) {
 	n := netlab.SilentPair(t, netlab.VethOptions{})
-	netlab.Must(t, n.SetUp("lo", true), n.AddAddress("a", "192.0.2.1/24"))
-	netlab.Must(t, n.Do(func() error {
+	testenv.Must(t, n.SetUp("lo", true), n.AddAddress("a", "192.0.2.1/24"))
+	testenv.Must(t, n.Do(func() error {
 		link, err := netlink.LinkByName("a")
 		if err != nil {
 			return err

@@ -13,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/netlab"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
@@ -35,28 +36,25 @@ type end struct {
 func newRig(t *testing.T) *rig {
 	r := &rig{T: t, net: netlab.SilentPair(t, netlab.VethOptions{MTU: 9000})}
 	r.cache = pooltest.Cache(t, pooltest.New(t, mbuf.PoolConfig{}))
-	var err error
-	r.rt, err = eal.Init(eal.Config{})
-	netlab.Must(t, err)
-	t.Cleanup(func() { netlab.Must(t, r.rt.Close()) })
+	r.rt = porttest.RuntimeWith(t, eal.Config{})
 	return r
 }
 
 func (r *rig) open(keys string, queues int) (e end) {
-	netlab.Must(r, r.net.Do(func() (err error) {
+	testenv.Must(r, r.net.Do(func() (err error) {
 		name := "net_af_packet" + strings.NewReplacer("=", "", ",", "").Replace(keys)
 		e.Port, err = ethdev.Open(r.rt, name+","+keys, ethdev.Config{Pool: r.cache.Pool(), RxQueues: queues})
 		return err
 	}))
 	for i := range queues {
 		rx, err := e.LeaseRx(i, r.cache)
-		netlab.Must(r, err)
+		testenv.Must(r, err)
 		r.Cleanup(rx.Release)
 		e.rx = append(e.rx, rx)
 	}
 	var err error
 	e.tx, err = e.LeaseTx(0, r.cache)
-	netlab.Must(r, err)
+	testenv.Must(r, err)
 	r.Cleanup(e.tx.Release)
 	return e
 }
@@ -130,7 +128,7 @@ func TestLargeFramesKeepTheirPlaceEvenAcrossALinkFlap(t *testing.T) {
 	}
 	r.send(a, frames...)
 	r.expect(b.rx[0], frames[:50]...)
-	netlab.Must(t, r.net.SetUp("b", false), r.net.SetUp("b", true))
+	testenv.Must(t, r.net.SetUp("b", false), r.net.SetUp("b", true))
 	r.expect(b.rx[0], frames[50:]...)
 }
 
@@ -157,7 +155,7 @@ func TestKernelDropsAreMissed(t *testing.T) {
 func TestFrameThatThePeerRefusesLeavesTheRest(t *testing.T) {
 	r := newRig(t)
 	a, b := r.open("iface=a", 1), r.open("iface=b", 1)
-	netlab.Must(t, b.SetMTU(1000))
+	testenv.Must(t, b.SetMTU(1000))
 	r.send(a, frame(60, 1), frame(1500, 2), frame(60, 3))
 	r.send(a, frame(60, 4))
 	r.expect(b.rx[0], frame(60, 1), frame(60, 3), frame(60, 4))
@@ -171,31 +169,31 @@ func TestPromiscuousModeLastsAsLongAsThePort(t *testing.T) {
 	a, b := r.open("iface=a", 1), r.open("iface=b", 1)
 	expectCount := func(want int) {
 		t.Helper()
-		netlab.Must(t, r.net.WithLink("b", func(link netlink.Link) error {
+		testenv.Must(t, r.net.WithLink("b", func(link netlink.Link) error {
 			if got := link.Attrs().Promisc; got != want {
 				t.Errorf("promiscuity is %d, want %d", got, want)
 			}
 			return nil
 		}))
 	}
-	netlab.Must(t, b.SetPromiscuous(true), b.SetPromiscuous(true), b.SetPromiscuous(false))
+	testenv.Must(t, b.SetPromiscuous(true), b.SetPromiscuous(true), b.SetPromiscuous(false))
 	expectCount(0)
 	own, mac := frame(60, 2), b.Info().MAC
 	copy(own, mac[:])
 	r.send(a, frame(3000, 1), own)
 	r.expect(b.rx[0], own)
-	netlab.Must(t, b.SetPromiscuous(true))
+	testenv.Must(t, b.SetPromiscuous(true))
 	expectCount(1)
 	r.send(a, frame(3000, 3))
 	r.expect(b.rx[0], frame(3000, 3))
-	netlab.Must(t, b.Close())
+	testenv.Must(t, b.Close())
 	expectCount(0)
 }
 
 func TestDownOrDeletedInterfaceIsLinkDown(t *testing.T) {
 	r := newRig(t)
 	a, b := r.open("iface=a", 1), r.open("iface=b", 1)
-	netlab.Must(t, a.SetPromiscuous(true))
+	testenv.Must(t, a.SetPromiscuous(true))
 	expectDown := func(reason string) {
 		t.Helper()
 		a.ResetStats()
@@ -204,12 +202,12 @@ func TestDownOrDeletedInterfaceIsLinkDown(t *testing.T) {
 			t.Errorf("got %+v and %+v", link, stats)
 		}
 	}
-	netlab.Must(t, r.net.SetUp("a", false))
+	testenv.Must(t, r.net.SetUp("a", false))
 	expectDown("is down")
-	netlab.Must(t, r.net.SetUp("a", true), r.net.WaitRunning("a"))
+	testenv.Must(t, r.net.SetUp("a", true), r.net.WaitRunning("a"))
 	r.send(a, frame(60, 2))
 	r.expect(b.rx[0], frame(60, 2))
-	netlab.Must(t, r.net.Delete("a"))
+	testenv.Must(t, r.net.Delete("a"))
 	expectDown("deleted")
-	netlab.Must(t, a.Close())
+	testenv.Must(t, a.Close())
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/ethdev/ethdevtest"
 	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/pmd/net/afpacket"
 )
 
@@ -16,7 +17,7 @@ func TestConformance(t *testing.T) {
 		Queues: 4,
 		Window: 512,
 		Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
-			netlab.Must(t, n.Do(func() (err error) {
+			testenv.Must(t, n.Do(func() (err error) {
 				if a, err = afpacket.Open(rt, afpacket.Options{Interface: "a"}, config); err == nil {
 					// Slots that leave part of each block unused, and the other way out.
 					b, err = afpacket.Open(rt, afpacket.Options{Interface: "b", FrameSize: 2400, BlockSize: 1 << 16, QdiscBypass: true}, config)

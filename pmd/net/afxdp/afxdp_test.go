@@ -118,7 +118,7 @@ func TestCompletionsOutOfOrder(t *testing.T) {
 func TestUnequalQueueCounts(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{Queues: 3})
 	a := l.open("a", ethdev.Config{RxQueues: 1, TxQueues: 3})
-	wantText(t, l.log.String(), "does not serve", `"queues":3`, `"served":1`)
+	testenv.WantText(t, l.log.String(), "does not serve", `"queues":3`, `"served":1`)
 	l.log.Reset()
 	b := l.open("b,busy_budget=16", ethdev.Config{RxQueues: 3, TxQueues: 1})
 	if strings.Contains(l.log.String(), "does not serve") {
@@ -153,14 +153,14 @@ func TestPortsShareAnInterface(t *testing.T) {
 func TestFallbackAndChecksumsAreLogged(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{})
 	l.open("a", ethdev.Config{})
-	wantText(t, l.log.String(), `"native":true`, "using copy mode", "--fix-checksums", "ethtool -K")
+	testenv.WantText(t, l.log.String(), `"native":true`, "using copy mode", "--fix-checksums", "ethtool -K")
 
 	l.must(l.net.WithLink("lo", setMTU(l, 1500)))
 	_, err := l.try("lo,mode=drv", ethdev.Config{})
 	testenv.WantError(t, err, `"lo"`, "refuses native mode", "mode=skb")
 	l.log.Reset()
 	lo := l.open("lo", ethdev.Config{})
-	wantText(t, l.log.String(), "using the slower generic mode", `"native":false`)
+	testenv.WantText(t, l.log.String(), "using the slower generic mode", `"native":false`)
 	lo.send(0, frame(60, 1))
 	lo.expect(0, frame(60, 1))
 }
@@ -177,7 +177,7 @@ func TestZeroCopyFallsBack(t *testing.T) {
 		t.Cleanup(func() { tap.Fds[0].Close() })
 		l.must(l.net.SetUp("tap", true))
 		port := l.open("tap", ethdev.Config{})
-		wantText(t, l.log.String(), `"native":true`, `"cause":"operation not supported","message":"using copy mode"`)
+		testenv.WantText(t, l.log.String(), `"native":true`, `"cause":"operation not supported","message":"using copy mode"`)
 		_, err := tap.Fds[0].Write(frame(60, 1))
 		l.must(err)
 		port.expect(0, frame(60, 1))
@@ -254,7 +254,7 @@ func TestLinkTrouble(t *testing.T) {
 	if s := a.Stats(); s.TxPackets != 0 || s.Drops[ethdev.TxLinkDown] != 1000 {
 		t.Errorf("once deleted: %+v", s)
 	}
-	wantText(t, a.Link().Reason, "deleted")
+	testenv.WantText(t, a.Link().Reason, "deleted")
 	const pause = 200 * time.Millisecond
 	ctx, cancel := context.WithTimeout(t.Context(), pause)
 	defer cancel()

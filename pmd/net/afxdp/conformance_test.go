@@ -7,6 +7,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/ethdev/ethdevtest"
 	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
 )
 
 func TestConformance(t *testing.T) {
@@ -19,7 +20,7 @@ func conform(t *testing.T, mode Mode, queues int) {
 	net := netlab.SilentPair(t, netlab.VethOptions{Queues: queues, MTU: 9000})
 	ethdevtest.Run(t, ethdevtest.Harness{Queues: queues, Window: 32,
 		Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
-			netlab.Must(t, net.Do(func() (err error) {
+			testenv.Must(t, net.Do(func() (err error) {
 				if a, err = Open(rt, Options{Interface: "a", Mode: mode}, config); err == nil {
 					b, err = Open(rt, Options{Interface: "b", Mode: mode}, config)
 				}

@@ -13,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/netlab"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
@@ -34,9 +35,7 @@ func newLab(t *testing.T, o netlab.VethOptions) *lab {
 func labIn(t *testing.T, net *netlab.Namespace, policy hugepage.Policy) *lab {
 	l := &lab{T: t, net: net}
 	logger := zerolog.New(&l.log)
-	rt, err := eal.Init(eal.Config{Logger: &logger, Memory: hugepage.Config{Policy: policy}})
-	l.must(err)
-	t.Cleanup(func() { l.must(rt.Close()) })
+	rt := porttest.RuntimeWith(t, eal.Config{Logger: &logger, Memory: hugepage.Config{Policy: policy}})
 	l.rt = rt
 	l.pool = l.newPool(mbuf.PoolConfig{Size: 2048})
 	return l
@@ -44,7 +43,7 @@ func labIn(t *testing.T, net *netlab.Namespace, policy hugepage.Policy) *lab {
 
 func (l *lab) must(errs ...error) {
 	l.Helper()
-	netlab.Must(l, errs...)
+	testenv.Must(l, errs...)
 }
 
 func (l *lab) newPool(config mbuf.PoolConfig) *mbuf.Pool {
@@ -172,13 +171,4 @@ func frame(length, seed int) []byte {
 	}
 	copy(data, "\x02\x00\x00\x00\x00\x02\x02\x00\x00\x00\x00\x01\x88\xb5")
 	return data
-}
-
-func wantText(t *testing.T, got string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(got, part) {
-			t.Errorf("%q is missing from: %s", part, got)
-		}
-	}
 }

@@ -2,8 +2,6 @@ package memif_test
 
 import (
 	"bytes"
-	"encoding/binary"
-	"math/rand/v2"
 	"os"
 	"runtime"
 	"strings"
@@ -12,8 +10,8 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/memif"
@@ -29,9 +27,7 @@ type host struct {
 func newHost(t testing.TB) host { return newHostWith(t, mbuf.PoolConfig{Size: 8192}) }
 
 func newHostWith(t testing.TB, config mbuf.PoolConfig) host {
-	rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
+	rt := porttest.Runtime(t)
 	pool, err := mbuf.NewPool(rt.Memory(), config)
 	testenv.Must(t, err)
 	return host{t, rt, pool}
@@ -113,33 +109,14 @@ func (e *end) until(what string, done func() bool) {
 	}
 }
 
-// frame returns bytes that depend on number, with an experimental EtherType.
-func frame(number, size int) []byte {
-	var seed [32]byte
-	binary.BigEndian.PutUint64(seed[:], uint64(number))
-	data := make([]byte, size)
-	_, _ = rand.NewChaCha8(seed).Read(data)
-	copy(data, "\x02\x00\x00\x00\x00\x02\x02\x00\x00\x00\x00\x01\x88\xb5")
-	return data
-}
+var frame = pooltest.Frame
 
 // offer sends one frame, and reports whether the queue took it.
 func (e *end) offer(queue int, data []byte) bool {
-	one := []mbuf.Buf{pooltest.Packet(e.t, e.cache, data)}
-	n := e.tx[queue].Send(one)
-	e.cache.Free(one[n:]...)
-	return n == 1
+	return porttest.Offer(e.t, e.tx[queue], e.cache, data)
 }
 
-func (e *end) receive(queue int) (frames [][]byte) {
-	burst := make([]mbuf.Buf, 32)
-	burst = burst[:e.rx[queue].Receive(burst)]
-	for _, b := range burst {
-		frames = append(frames, pooltest.Bytes(b))
-	}
-	e.cache.Free(burst...)
-	return frames
-}
+func (e *end) receive(queue int) [][]byte { return porttest.Receive(e.rx[queue], e.cache) }
 
 // stream requires that count frames of the sizes in turn arrive intact and in
 // order, with at most window of them on their way.

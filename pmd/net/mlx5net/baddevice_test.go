@@ -7,17 +7,11 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/sim"
 	"github.com/gopmd/gopmd/sim/mlx5sim"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // Each case spoils one completion of a burst that has looped back.
 func TestImpossibleCompletions(t *testing.T) {
@@ -37,22 +31,22 @@ func TestImpossibleCompletions(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			adapter, err := mlx5sim.New(mlx5sim.Config{Loopback: true})
-			must(t, err)
+			testenv.Must(t, err)
 			rt, slot := sim.Start(t, adapter)
 			pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 1024})
-			must(t, err)
+			testenv.Must(t, err)
 			var d *device
 			port, err := ethdev.NewPort(rt, driverName, "", ethdev.Config{Pool: pool}, func(setup ethdev.Setup) (_ ethdev.Backend, err error) {
 				d, err = openDevice(rt, Options{Address: slot.Address()}, setup)
 				return d, err
 			})
-			must(t, err)
+			testenv.Must(t, err)
 			cache := pooltest.Cache(t, pool)
 			rx, err := port.LeaseRx(0, cache)
-			must(t, err)
+			testenv.Must(t, err)
 			defer rx.Release()
 			tx, err := port.LeaseTx(0, cache)
-			must(t, err)
+			testenv.Must(t, err)
 			defer tx.Release()
 
 			slot.SetManual(true)

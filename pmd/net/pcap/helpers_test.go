@@ -14,6 +14,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
@@ -28,9 +29,7 @@ type bench struct {
 
 func newBench(t testing.TB, config mbuf.PoolConfig) *bench {
 	cache := pooltest.Cache(t, pooltest.New(t, config))
-	rt, err := eal.Init(eal.Config{})
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
+	rt := porttest.RuntimeWith(t, eal.Config{})
 	return &bench{t, rt, cache, t.TempDir()}
 }
 

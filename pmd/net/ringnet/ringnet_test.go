@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
@@ -22,9 +23,7 @@ import (
 // start returns a cache of a pool that must be full again when the test ends.
 func start(t testing.TB) (*eal.Runtime, *mbuf.Cache) {
 	cache := pooltest.Cache(t, pooltest.New(t, mbuf.PoolConfig{Size: 2048}))
-	rt, err := eal.Init(eal.Config{})
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
+	rt := porttest.RuntimeWith(t, eal.Config{})
 	return rt, cache
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/ethdev/ethdevtest"
 	"github.com/gopmd/gopmd/internal/netlab"
+	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/pmd/net/afpacket"
 	"github.com/gopmd/gopmd/pmd/net/tap"
 )
@@ -14,7 +15,7 @@ import (
 func silentNamespace(t *testing.T) *netlab.Namespace {
 	n := netlab.ForTest(t)
 	netlab.NeedTap(t)
-	netlab.Must(t, n.Silence())
+	testenv.Must(t, n.Silence())
 	return n
 }
 
@@ -26,7 +27,7 @@ func TestConformance(t *testing.T) {
 		Window: 512,
 		Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
 			config.MTU = 9000
-			netlab.Must(t, n.Do(func() (err error) {
+			testenv.Must(t, n.Do(func() (err error) {
 				if a, err = tap.Open(rt, tap.Options{Interface: "tap"}, config); err == nil {
 					b, err = afpacket.Open(rt, afpacket.Options{Interface: "tap"}, config)
 				}

@@ -11,6 +11,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/netlab"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
@@ -24,10 +25,7 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	r := &rig{T: t, net: silentNamespace(t), cache: pooltest.Cache(t, pooltest.New(t, mbuf.PoolConfig{}))}
-	var err error
-	r.rt, err = eal.Init(eal.Config{})
-	netlab.Must(t, err)
-	t.Cleanup(func() { netlab.Must(t, r.rt.Close()) })
+	r.rt = porttest.RuntimeWith(t, eal.Config{})
 	return r
 }
 
@@ -43,10 +41,10 @@ func (r *rig) try(device string, config ethdev.Config) (port *ethdev.Port, err e
 // open leases the port's last transmit queue.
 func (r *rig) open(device string, config ethdev.Config) (*ethdev.Port, *ethdev.TxQueue) {
 	port, err := r.try(device, config)
-	netlab.Must(r, err)
+	testenv.Must(r, err)
 	_, queues := port.QueueCounts()
 	tx, err := port.LeaseTx(queues-1, r.cache)
-	netlab.Must(r, err)
+	testenv.Must(r, err)
 	r.Cleanup(tx.Release)
 	return port, tx
 }
@@ -87,7 +85,7 @@ func TestInterfaceGoesWithThePortUnlessPersistent(t *testing.T) {
 		stays bool
 	}{{"", false}, {",persist", true}, {"", true}} {
 		port, _ := r.open("net_tap0,iface=tap"+step.keys, ethdev.Config{Queues: 2})
-		netlab.Must(t, port.Close()) // with a queue still leased
+		testenv.Must(t, port.Close()) // with a queue still leased
 		if stays := r.attrs("tap") != nil; stays != step.stays {
 			t.Errorf("with keys %q, that the interface stays is %v", step.keys, stays)
 		}
@@ -118,7 +116,7 @@ func TestDownOrDeletedInterfaceIsLinkDown(t *testing.T) {
 		{func() error { return r.net.SetUp("dtap0", true) }, ""},
 		{func() error { return r.net.Delete("dtap0") }, "deleted"},
 	} {
-		netlab.Must(t, step.change())
+		testenv.Must(t, step.change())
 		port.ResetStats()
 		r.send(tx)
 		link, stats := port.Link(), port.Stats()

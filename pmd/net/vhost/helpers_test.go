@@ -2,16 +2,14 @@ package vhost_test
 
 import (
 	"bytes"
-	"encoding/binary"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/mbuf"
@@ -19,9 +17,7 @@ import (
 )
 
 func newRuntime(t testing.TB) (*eal.Runtime, *mbuf.Pool) {
-	rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) }) // fails if a buffer is out
+	rt := porttest.Runtime(t)
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 512})
 	testenv.Must(t, err)
 	return rt, pool
@@ -85,14 +81,7 @@ func (h *host) waitDown(reason string) {
 	}
 }
 
-// frame returns n bytes that depend on seed.
-func frame(seed, n int) []byte {
-	var key [32]byte
-	binary.BigEndian.PutUint64(key[:], uint64(seed))
-	data := make([]byte, n)
-	_, _ = rand.NewChaCha8(key).Read(data)
-	return data
-}
+var frame = pooltest.Noise
 
 func wantFrames(t testing.TB, got [][]byte, want ...[]byte) {
 	t.Helper()

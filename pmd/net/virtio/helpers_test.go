@@ -9,8 +9,8 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
@@ -18,13 +18,6 @@ import (
 	"github.com/gopmd/gopmd/sim"
 	"github.com/gopmd/gopmd/sim/virtionet"
 )
-
-func newRuntime(t testing.TB) *eal.Runtime {
-	rt, err := eal.Init(eal.Config{Memory: hugepage.Config{Policy: hugepage.Never}})
-	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, rt.Close()) })
-	return rt
-}
 
 // newPool fails the test if a buffer is out at its end.
 func newPool(t testing.TB, rt *eal.Runtime, config mbuf.PoolConfig) *mbuf.Pool {
@@ -101,20 +94,10 @@ func frame(to packet.MAC, number, size int) []byte {
 
 // offer reports whether a queue takes a frame.
 func (e *end) offer(queue int, data []byte) bool {
-	burst := []mbuf.Buf{pooltest.Packet(e.t, e.cache, data)}
-	n := e.tx[queue].Send(burst)
-	e.cache.Free(burst[n:]...)
-	return n == 1
+	return porttest.Offer(e.t, e.tx[queue], e.cache, data)
 }
 
-func (e *end) receive(queue int) (frames [][]byte) {
-	var burst [32]mbuf.Buf
-	for _, b := range burst[:e.rx[queue].Receive(burst[:])] {
-		frames = append(frames, pooltest.Bytes(b))
-		e.cache.Free(b)
-	}
-	return frames
-}
+func (e *end) receive(queue int) [][]byte { return porttest.Receive(e.rx[queue], e.cache) }
 
 // expect requires that exactly these frames are next on a queue.
 func (e *end) expect(queue int, want ...[]byte) {

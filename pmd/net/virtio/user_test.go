@@ -11,6 +11,7 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/testpmd"
 	"github.com/gopmd/gopmd/internal/unixsock"
@@ -23,7 +24,7 @@ import (
 )
 
 func openDevice(t testing.TB, args string, queues int) *end {
-	rt := newRuntime(t)
+	rt := porttest.Runtime(t)
 	port, err := ethdev.Open(rt, args, ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{}), Queues: queues})
 	testenv.Must(t, err)
 	return lease(t, port)
@@ -38,7 +39,7 @@ func (e *end) flood(queue int) {
 
 func TestBackEndRestarts(t *testing.T) {
 	for _, server := range []bool{false, true} {
-		path, rt := testenv.SocketPath(t), newRuntime(t)
+		path, rt := testenv.SocketPath(t), porttest.Runtime(t)
 		port, err := virtio.OpenUser(rt, virtio.UserOptions{Socket: path, Server: server, Rings: virtio.Rings{Packed: server}},
 			ethdev.Config{Pool: newPool(t, rt, mbuf.PoolConfig{}), Queues: 2})
 		testenv.Must(t, err)
