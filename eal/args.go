@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // ParseArgs reads DPDK's EAL options from a command line without its program
@@ -24,7 +25,8 @@ import (
 //
 // If no device is named, those in Kubernetes' PCIDEVICE_* variables are.
 //
-// The Config logs to standard error; set its Logger to change that.
+// The Config logs to standard error; set its Logger to change that. Errors match
+// [ErrUsage].
 func ParseArgs(args []string) (config Config, rest []string, err error) {
 	var o options
 	flags := o.flags()
@@ -39,7 +41,7 @@ func ParseArgs(args []string) (config Config, rest []string, err error) {
 		err = o.devicesFromEnvironment()
 	}
 	if err != nil {
-		return Config{}, nil, fmt.Errorf("eal: %w", err)
+		return Config{}, nil, usage.Mark(fmt.Errorf("eal: %w", err))
 	}
 	console := zerolog.ConsoleWriter{Out: os.Stderr, NoColor: true, TimeFormat: time.TimeOnly}
 	logger := zerolog.New(console).Level(zerolog.InfoLevel).With().Timestamp().Logger()
@@ -64,12 +66,16 @@ func separate(flags *pflag.FlagSet, args []string) (own, rest []string, err erro
 			own = append(own, args[i])
 			if flag.NoOptDefVal == "" && !hasValue && i+1 < len(args) {
 				if i++; strings.HasPrefix(args[i], "--") {
-					return nil, nil, fmt.Errorf("%s needs a value before %q", args[i-1], args[i])
+					return nil, nil, fmt.Errorf("%s needs a value before %s", args[i-1], echo(args[i]))
 				}
 				own = append(own, args[i])
 			}
 		case strict:
-			return nil, nil, fmt.Errorf("%q is not an EAL option; the program's own options go after --", args[i])
+			word := args[i]
+			if len(word) > maxEcho {
+				word, _, _ = strings.Cut(word, "=") // its name may be short enough to show
+			}
+			return nil, nil, fmt.Errorf("%s is not an EAL option; the program's own options go after --", echo(word))
 		default:
 			rest = append(rest, args[i])
 		}
@@ -101,10 +107,10 @@ func (o *options) flags() *pflag.FlagSet {
 	f := pflag.NewFlagSet("eal", pflag.ContinueOnError)
 	f.SetOutput(io.Discard)
 	f.SortFlags = false
+	// The devices are checked in finish, as pflag's error would repeat any secret in them.
 	addDevice := func(text string) error {
-		_, err := ParseDeviceArgs(text)
 		o.Devices = append(o.Devices, text)
-		return err
+		return nil
 	}
 	f.FuncP("lcores", "l", "run a worker on each CPU of a `LIST` such as 1-3,5, or of a map such as 0@2,1@3", o.lcoresFrom(parseLcores))
 	f.FuncP("coremask", "c", "run a worker on each CPU of a hexadecimal `MASK`", o.lcoresFrom(parseCoremask))
@@ -206,6 +212,11 @@ func (o *options) setIOVAMode(text string) error {
 }
 
 func (o *options) finish() (err error) {
+	for _, device := range o.Devices {
+		if _, err := ParseDeviceArgs(device); err != nil {
+			return err
+		}
+	}
 	if o.noHuge {
 		o.Memory.Policy = hugepage.Never
 	}

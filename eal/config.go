@@ -1,9 +1,3 @@
-// Package eal is the runtime of a dataplane program: its memory, its pinned
-// workers, its log, and the devices it has open.
-//
-// A program fills in a [Config], or gets one from [ParseArgs], and passes it to
-// [Init]. It then makes pools, opens ports, and calls [Runtime.Run]. Runtimes
-// share nothing, so a process may have several, together or in turn.
 package eal
 
 import (
@@ -18,7 +12,7 @@ import (
 type Config struct {
 	// CPUs has the CPU of each worker, in worker order. Repeats are dropped.
 	CPUs []int
-	// Memory describes the allocator. Init sets its Logger.
+	// Memory describes the allocator. Its Logger is ignored in favour of the one below.
 	Memory hugepage.Config
 
 	// Devices names the devices to use, each as [ParseDeviceArgs] reads it.
@@ -37,7 +31,7 @@ type Config struct {
 
 	// FilePrefix tells this program's sockets from those of others.
 	FilePrefix string
-	// NoTelemetry asks a program that serves telemetry not to.
+	// NoTelemetry keeps packages telemetry and telemetry/capture from making sockets.
 	NoTelemetry bool
 
 	// Logger receives every message. Nil discards them.
@@ -47,7 +41,8 @@ type Config struct {
 }
 
 // LogLevel sets the level of some components. The components are "eal",
-// "hugepage", "ethdev", and one for each driver, such as "pmd.net.memif".
+// "hugepage", "ethdev", "telemetry", "metrics", "capture", and one for each
+// driver, such as "pmd.net.memif".
 type LogLevel struct {
 	Pattern string // as for path.Match, so "pmd.*" covers all drivers
 	Level   zerolog.Level

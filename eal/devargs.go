@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gopmd/gopmd/internal/annex"
+	"github.com/gopmd/gopmd/internal/simhook"
 	"github.com/gopmd/gopmd/internal/usage"
 )
 
@@ -19,11 +21,15 @@ const maxDeviceArgs = 64 << 10
 //
 // A driver asks for each key it knows, and then calls Err. A getter stores the
 // value only if the key is present, so the destination holds the default.
+//
+// Errors match [ErrUsage]. They quote no word or value of more than 24 bytes, as it
+// may be a secret.
 type DeviceArgs struct {
+	annexed // the keys that its --sim model takes
+
 	name     string
 	settings []setting
 	known    []string
-	model    []string // the keys that its --sim model takes
 	err      error
 }
 
@@ -33,12 +39,12 @@ type setting struct{ key, value string }
 // each part, and the case of keys, do not matter. A value cannot hold a comma.
 func ParseDeviceArgs(text string) (*DeviceArgs, error) {
 	if len(text) > maxDeviceArgs {
-		return nil, fmt.Errorf("device arguments of %d bytes are over the limit of %d", len(text), maxDeviceArgs)
+		return nil, usage.Mark(fmt.Errorf("device arguments of %d bytes are over the limit of %d", len(text), maxDeviceArgs))
 	}
 	name, rest, _ := strings.Cut(strings.TrimPrefix(text, "\ufeff"), ",")
 	a := &DeviceArgs{name: strings.TrimSpace(name)}
 	if a.name == "" || strings.ContainsFunc(a.name, func(r rune) bool { return r <= ' ' || r > '~' || r == '=' }) {
-		return nil, fmt.Errorf("device %.80q must start with a name and then a comma, as in net_null0,size=64", text)
+		return nil, usage.Mark(fmt.Errorf("device %s must start with a name and then a comma, as in net_null0,size=64", echo(name)))
 	}
 	for field := range strings.SplitSeq(rest, ",") {
 		key, value, _ := strings.Cut(field, "=")
@@ -46,7 +52,7 @@ func ParseDeviceArgs(text string) (*DeviceArgs, error) {
 		if s.key != "" {
 			a.settings = append(a.settings, s)
 		} else if s.value != "" {
-			return nil, fmt.Errorf("%s: the value %.80q has no key; write KEY=VALUE", a.name, s.value)
+			return nil, usage.Mark(fmt.Errorf("%s: the value %s has no key; write KEY=VALUE", a.name, echo(s.value)))
 		}
 	}
 	return a, nil
@@ -70,13 +76,13 @@ func (a *DeviceArgs) Strings(key string) []string {
 }
 
 // Func calls parse with the value of key, if it is present. An error from
-// parse should say what to write instead.
+// parse should say what to write instead, and not repeat the value.
 func (a *DeviceArgs) Func(key string, parse func(value string) error) {
 	switch values := a.Strings(key); len(values) {
 	case 0:
 	case 1:
 		if err := parse(values[0]); err != nil {
-			a.err = cmp.Or(a.err, fmt.Errorf("%s: %s=%.80q: %w", a.name, key, values[0], err))
+			a.err = cmp.Or(a.err, fmt.Errorf("%s: %s=%s: %w", a.name, key, echo(values[0]), err))
 		}
 	default:
 		a.err = cmp.Or(a.err, fmt.Errorf("%s: %s is given %d times; keep one", a.name, key, len(values)))
@@ -147,13 +153,25 @@ func (a *DeviceArgs) Err() error {
 	for _, s := range a.settings {
 		if !slices.Contains(a.known, s.key) {
 			known := listKeys(a.known)
-			if a.model != nil {
-				known += "; and for the model, in --sim: " + listKeys(a.model)
+			if model := *annex.Of[simhook.Keys](a); model != nil {
+				known += "; and for the model, in --sim: " + listKeys(model)
 			}
-			return usage.Mark(fmt.Errorf("%s: unknown key %.80q; the known keys are: %s", a.name, s.key, known))
+			return usage.Mark(fmt.Errorf("%s: unknown key %s; the known keys are: %s", a.name, echo(s.key), known))
 		}
 	}
 	return usage.Mark(a.err)
+}
+
+// maxEcho is longer than any key's name, and shorter than a 128-bit secret in hex.
+const maxEcho = 24
+
+// echo quotes what the user typed for an error, unless it may be a secret that
+// has lost its key or is mistyped.
+func echo(text string) string {
+	if len(text) > maxEcho {
+		return fmt.Sprintf("(%d bytes, not shown in case they are secret)", len(text))
+	}
+	return strconv.Quote(text)
 }
 
 func listKeys(keys []string) string {

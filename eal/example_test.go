@@ -48,3 +48,20 @@ func ExampleParseDeviceArgs() {
 	// 128
 	// net_mine0: unknown key "colour"; the known keys are: size
 }
+
+// A program's main function gives Main os.Args[1:], and gives os.Exit the status.
+func ExampleMain() {
+	run := func(_ context.Context, _ *eal.Runtime, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("%w: myapp [EAL options] -- FILE", eal.ErrUsage)
+		}
+		return nil // or open ports and call Run
+	}
+	if err := eal.Main([]string{"--no-huge", "--"}, run); err != nil {
+		fmt.Println(err)
+		fmt.Println("exit status", eal.ExitStatus(err))
+	}
+	// Output:
+	// usage: myapp [EAL options] -- FILE
+	// exit status 2
+}

@@ -128,6 +128,7 @@ type PanicError struct {
 	Stack string // of the worker, where it panicked
 }
 
+// Error returns the cause, followed by the stack.
 func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v\n\n%s", e.Cause, e.Stack) }
 
 // Unwrap returns Cause.

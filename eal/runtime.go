@@ -11,6 +11,8 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/activity"
+	"github.com/gopmd/gopmd/internal/devlist"
+	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // ErrClosed is returned when a closed Runtime is asked for more work.
@@ -18,24 +20,23 @@ var ErrClosed = errors.New("eal: the runtime is closed")
 
 // Runtime owns memory, workers and open devices. It is safe for concurrent use.
 type Runtime struct {
+	annexed // see Shared
+
 	config    Config
 	memory    *hugepage.Memory
 	crew      *activity.Crew
 	stopGrace time.Duration // how long Close waits for workers
-	shared    sync.Map      // see Shared
 	blocked   []pci.Address
-	simulated map[string][]string // the keys of each --sim model, by device
-	ownHost   Simulator           // the Host, if Init made it
+	ownHost   io.Closer // the Host, if Init made it
 
 	mu      sync.Mutex
 	closed  bool
-	run     *run          // nil between runs
-	devices []*Attachment // in the order of attachment
+	run     *run // nil between runs
 	closers []*func() error
 }
 
 // Init checks config and returns a Runtime, which has started no worker,
-// mapped no memory and opened no device yet.
+// mapped no memory and opened no device yet. Its errors match [ErrUsage].
 func Init(config Config) (*Runtime, error) {
 	config.Devices, config.Block = slices.Clone(config.Devices), slices.Clone(config.Block)
 	config.LogLevels = slices.Clone(config.LogLevels)
@@ -54,13 +55,13 @@ func Init(config Config) (*Runtime, error) {
 		err = rt.chooseHost()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("eal: %w", err)
+		return nil, usage.Mark(fmt.Errorf("eal: %w", err))
 	}
 	rt.crew = Shared[activity.Crew](rt)
 	rt.crew.Init(rt.Workers())
 	config.Memory.Logger = rt.Logger("hugepage")
 	if rt.memory, err = hugepage.New(config.Memory); err != nil {
-		return nil, errors.Join(err, rt.closeHost())
+		return nil, errors.Join(usage.Mark(err), rt.closeHost())
 	}
 	return rt, nil
 }
@@ -99,6 +100,8 @@ func (rt *Runtime) OnClose(f func() error) (forget func(), err error) {
 // is still held, Close returns an error and leaves that memory mapped. It may
 // be called again.
 func (rt *Runtime) Close() error {
+	devices := Shared[devlist.List](rt)
+	devices.Seal(ErrClosed)
 	rt.mu.Lock()
 	rt.closed = true
 	run := rt.run
@@ -113,59 +116,16 @@ func (rt *Runtime) Close() error {
 		}
 	}
 	rt.mu.Lock()
-	devices, closers := slices.Clone(rt.devices), rt.closers
+	closers := rt.closers
 	rt.closers = nil
 	rt.mu.Unlock()
 	for _, f := range slices.Backward(closers) {
 		errs = append(errs, (*f)())
 	}
-	for _, a := range slices.Backward(devices) {
-		errs = append(errs, a.device.Close())
-		a.Detach()
-	}
+	errs = append(errs, devices.CloseAll())
 	err := rt.memory.Close()
 	if err == nil { // else a device may still be in use
 		err = rt.closeHost()
 	}
 	return errors.Join(append(errs, err)...)
-}
-
-// Attachment is a runtime's record of an open device.
-type Attachment struct {
-	rt     *Runtime
-	name   string
-	id     int
-	device io.Closer
-}
-
-// Attach records a device, which Close will close, and claims its name unless
-// that is empty. It is for device classes such as ethdev, not applications.
-func (rt *Runtime) Attach(name string, device io.Closer) (*Attachment, error) {
-	rt.mu.Lock()
-	defer rt.mu.Unlock()
-	if rt.closed {
-		return nil, ErrClosed
-	}
-	used := make([]bool, len(rt.devices)+1)
-	for _, other := range rt.devices {
-		if other.name == name && name != "" {
-			return nil, errors.New("a device of that name is already open; give each its own, as in net_null0 and net_null1")
-		}
-		if other.id < len(used) {
-			used[other.id] = true
-		}
-	}
-	a := &Attachment{rt: rt, name: name, id: slices.Index(used, false), device: device}
-	rt.devices = append(rt.devices, a)
-	return a, nil
-}
-
-// ID returns the device's number: the lowest that was free when it was attached.
-func (a *Attachment) ID() int { return a.id }
-
-// Detach frees the name and number. It may be called more than once.
-func (a *Attachment) Detach() {
-	a.rt.mu.Lock()
-	defer a.rt.mu.Unlock()
-	a.rt.devices = slices.DeleteFunc(a.rt.devices, func(other *Attachment) bool { return other == a })
 }

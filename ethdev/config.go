@@ -40,6 +40,8 @@ type Config struct {
 	MTU int
 	MAC packet.MAC
 	RSS *RSS
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 func (c Config) rxQueues() int { return cmp.Or(c.RxQueues, c.Queues, 1) }
@@ -64,29 +66,4 @@ func (c Config) withDefaults() (Config, error) {
 	c.RxQueues, c.TxQueues = c.rxQueues(), c.txQueues()
 	c.Queues = max(c.RxQueues, c.TxQueues)
 	return c, c.check()
-}
-
-// Info is what a device is and can do. A driver fills it in.
-type Info struct {
-	MAC packet.MAC
-	// MTU limits frames, in both directions, to MTU plus 22 bytes: an Ethernet
-	// header and two VLAN tags. Frames here never include the FCS.
-	MTU, MaxMTU int
-	// Offloads are the steps that the device does when sending. The others are
-	// done in software, so a program may ask for any of them on any port.
-	Offloads mbuf.Offload
-	// RSSFields are those that the device can hash; zero if it has no RSS.
-	RSSFields packet.HashFields
-	// Recorded says that received packets come from a store, such as a file,
-	// that loses nothing by waiting. A forwarder should retry rather than drop them.
-	Recorded bool
-	// Runts says that the device sends frames shorter than an Ethernet header.
-	Runts bool
-}
-
-// Link is the state of a port's link.
-type Link struct {
-	Up     bool
-	Mbps   int    // 0 if unknown or without meaning
-	Reason string // why it is down
 }

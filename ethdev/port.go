@@ -9,8 +9,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/activity"
+	"github.com/gopmd/gopmd/internal/registry"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -32,7 +32,7 @@ type Port struct {
 	mu         sync.Mutex
 	device     Backend // nil once closed and no queue is leased
 	info       Info
-	attachment *eal.Attachment
+	attachment *registry.Attachment
 	poolLease  *mbuf.Cache // keeps the pool mapped for as long as the device may use it
 	closed     bool
 	leases     int
@@ -111,28 +111,19 @@ func (p *Port) start(rt *eal.Runtime, config Config, open func(Setup) (Backend, 
 
 // attach claims the port's name, making up a free one if it has none.
 func (p *Port) attach(rt *eal.Runtime) (err error) {
-	if p.attachment, err = rt.Attach(p.name, p); err != nil || p.name != "" {
+	if p.attachment, err = registry.Attach(rt, p.name, p); err != nil || p.name != "" {
 		return err
 	}
 	p.attachment.Detach() // it has told us the port's number
 	for n := p.attachment.ID(); ; n++ {
 		p.name = fmt.Sprint(p.driver, n)
-		if p.attachment, err = rt.Attach(p.name, p); err == nil || errors.Is(err, eal.ErrClosed) {
+		if p.attachment, err = registry.Attach(rt, p.name, p); err == nil || errors.Is(err, eal.ErrClosed) {
 			return err
 		}
 	}
 }
 
-// named starts an error with the port's name, unless the PCI layer has done so.
-func (p *Port) named(err error) error {
-	if err == nil {
-		return nil
-	}
-	if address, bad := pci.ParseAddress(p.name); bad == nil && strings.HasPrefix(err.Error(), address.String()+": ") {
-		return err
-	}
-	return fmt.Errorf("%s: %w", p.name, err)
-}
+func (p *Port) named(err error) error { return registry.Named(p.name, err) }
 
 func (p *Port) eachQueue(f func(*Queue)) {
 	for _, queues := range [][]*Queue{p.rx, p.tx} {

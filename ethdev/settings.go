@@ -1,60 +1,11 @@
 package ethdev
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/gopmd/gopmd/packet"
 )
-
-// Info returns the device's address, MTU and abilities.
-func (p *Port) Info() Info {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !p.closed {
-		p.refresh()
-	}
-	return p.info
-}
-
-// refresh reads the device's Info, and tells the queues their frame limit.
-func (p *Port) refresh() {
-	p.info = p.device.Info()
-	p.eachQueue(func(q *Queue) { q.setFrameLimit(p.info.MTU + frameOverhead) })
-}
-
-var closedLink = Link{Reason: ErrClosed.Error()}
-
-// Link returns the state of the link.
-func (p *Port) Link() Link {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.closed {
-		return closedLink
-	}
-	return p.device.Link()
-}
-
-// WaitLink waits until the link is up. If ctx ends or the port closes first, the
-// error says why the link is down.
-func (p *Port) WaitLink(ctx context.Context) error {
-	for {
-		link := p.Link()
-		if link.Up {
-			return nil
-		}
-		if link == closedLink {
-			return p.named(ErrClosed)
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%s: the link is down: %s: %w", p.name, link.Reason, ctx.Err())
-		case <-time.After(time.Millisecond):
-		}
-	}
-}
 
 // SetMTU changes the MTU. Here and in the other setters, the error wraps
 // [errors.ErrUnsupported] if the driver cannot do it.

@@ -9,6 +9,8 @@ import (
 // DropReason says why a packet was lost.
 type DropReason uint8
 
+// The reasons. More may follow, of either direction, so do not tell the
+// direction from the number.
 const (
 	RxMissed  DropReason = iota // the device had no room for it
 	RxError                     // it was malformed
@@ -42,7 +44,8 @@ func (r DropReason) MarshalText() ([]byte, error) { return []byte(r.String()), n
 
 // Stats is a reading of counters. Each packet given to a transmit queue and not
 // handed back is in TxPackets or in TxDropped; one that is cut into frames in
-// software counts once for each.
+// software counts once for each. One that the device turns out to have lost
+// moves from the first to the second, so TxPackets and TxBytes can fall.
 type Stats struct {
 	RxPackets uint64 `json:"rx_packets"`
 	RxBytes   uint64 `json:"rx_bytes"`
@@ -67,6 +70,14 @@ func add(counter *uint64, n int) {
 	barrier.StoreRelease64(counter, *counter+uint64(n)) // pairs with load
 }
 
+// Retract moves packets of that total length, which an earlier Send took and the
+// device then lost, from the count of those sent to that of a drop reason.
+func (q *Queue) Retract(reason DropReason, packets, bytes int) {
+	add(&q.counters.packets, -packets)
+	add(&q.counters.bytes, -bytes)
+	q.Count(reason, packets)
+}
+
 func (c *counters) load() counters {
 	now := counters{packets: barrier.LoadAcquire64(&c.packets), bytes: barrier.LoadAcquire64(&c.bytes)}
 	for r := range now.drops {
@@ -88,8 +99,9 @@ func (t *tally) addQueue(q *Queue) {
 	if q.sender != nil {
 		packets, bytes = &t.TxPackets, &t.TxBytes
 	}
-	*packets += now.packets - q.zero.packets
-	*bytes += now.bytes - q.zero.bytes
+	// What was sent before the reset may have been retracted since.
+	*packets += now.packets - min(q.zero.packets, now.packets)
+	*bytes += now.bytes - min(q.zero.bytes, now.bytes)
 	for r := range now.drops {
 		t.drops[r] += now.drops[r] - q.zero.drops[r]
 	}

@@ -19,6 +19,8 @@ type Region struct {
 // called one at a time with the [Memory] locked, so they must not call Alloc,
 // Attach, Close, Free or detach. UnmapDMA gets exactly the regions that MapDMA
 // accepted; if it fails, that memory stays mapped and Close tries again.
+//
+// The interface will not gain methods.
 type Mapper interface {
 	MapDMA(Region) error
 	UnmapDMA(Region) error

@@ -11,4 +11,8 @@
 // an IOMMU in step with the segments. [Survey] reports the machine's hugepages.
 //
 // The garbage collector does not look inside a block: store no Go pointers there.
+//
+// An application sets a [Config] through package eal, takes the Memory from its
+// runtime, and gives it to mbuf.NewPool. [Mapper], [Region], [Memory.Attach],
+// [Memory.OnClose], [Block.IOVA] and [Block.File] are for drivers.
 package hugepage

@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"sync"
+
+	"github.com/gopmd/gopmd/internal/annex"
 )
 
 var (
@@ -18,15 +20,18 @@ var (
 	ErrClosed = errors.New("memory is closed")
 )
 
+type annexed = annex.Values
+
 // Memory is an allocator. It is safe for concurrent use, but takes a lock and
 // makes system calls: allocate at set-up, not on the packet path.
 type Memory struct {
+	annexed // what other packages have made of this memory
+
 	cfg       Config
 	host      host
 	basePage  int
-	hugeSizes []int    // the hugetlb page sizes to try, in order
-	nodes     []int    // the machine's NUMA nodes
-	shared    sync.Map // see Shared
+	hugeSizes []int // the hugetlb page sizes to try, in order
+	nodes     []int // the machine's NUMA nodes
 
 	mu       sync.Mutex
 	closed   bool

@@ -22,14 +22,6 @@ func (m *Memory) OnClose(f func() error) (forget func()) {
 	}
 }
 
-// Shared returns the allocator's one value of type T, which starts as zero. A
-// package keeps there, in place of a global variable, its record of what it has
-// made of this memory. T should be a type of its own, with its own lock.
-func Shared[T any](m *Memory) *T {
-	value, _ := m.shared.LoadOrStore((*T)(nil), new(T))
-	return value.(*T)
-}
-
 func (m *Memory) closeOwners() (err error) {
 	m.mu.Lock()
 	owners := slices.Clone(m.owners)

@@ -13,4 +13,17 @@
 // Building with -tags gopmd_debug turns a double free, a use after free and a
 // write after free into a panic that names the call sites, and makes
 // [Pool.Close] list where each leaked buffer was allocated.
+//
+// # Getting started
+//
+// Package ethdev makes a [Pool] unless it is given one from [NewPool]. Received
+// packets come from it, and sending frees them. To make or drop packets, a worker
+// uses its own [Cache], from eal.Worker.Cache; any other goroutine gets one from
+// [Pool.NewCache].
+//
+// # For drivers
+//
+// [Buf.Addr], [Buf.IOVA], [Buf.SetSpan], [Buf.DataPool], [Pool.Block] and [Pool.BufAt]
+// relate buffers to the memory that a device sees. [Cache.AllocPackets] and
+// [Summarize] deal with a whole burst at once. Applications need none of them.
 package mbuf

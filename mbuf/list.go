@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/annex"
 )
 
 // poolList is the open pools of one memory.
@@ -16,7 +17,7 @@ type poolList struct {
 
 // Pools returns the open pools that were made in mem, oldest first.
 func Pools(mem *hugepage.Memory) []*Pool {
-	l := hugepage.Shared[poolList](mem)
+	l := annex.Of[poolList](mem)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.pools)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/annex"
 )
 
 // Defaults and limits of a PoolConfig.
@@ -101,7 +102,7 @@ func NewPool(mem *hugepage.Memory, config PoolConfig) (*Pool, error) {
 		privateSize:  config.PrivateSize,
 		cacheSize:    config.CacheSize,
 		caches:       map[*Cache]struct{}{},
-		list:         hugepage.Shared[poolList](mem),
+		list:         annex.Of[poolList](mem),
 	}
 	if err := p.allocate(mem, config); err != nil {
 		return nil, fmt.Errorf("mbuf: pool of %d buffers: %w", config.Size, err)

@@ -4,20 +4,18 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/annex"
+	"github.com/gopmd/gopmd/internal/simfs"
 )
 
 // IOMMUMode says what stands between devices and memory.
 type IOMMUMode int
 
+// The modes.
 const (
 	// IOMMUOn translates and checks every access.
 	IOMMUOn IOMMUMode = iota
@@ -41,64 +39,28 @@ type Config struct {
 
 // Host is a mock machine, and a host.Host. Any goroutine may use it.
 type Host struct {
+	annexed
 	config Config
+	fs     *simfs.FS
 
 	// kernel guards devices, groups and containers. It is taken before a
-	// Device's lock, and that before mu.
+	// Device's lock, and that before the file system's.
 	kernel  sync.Mutex
 	devices []*Device
 
 	containers map[*container]struct{} // those that have a group
 	closed     bool
-
-	mu      sync.Mutex
-	tree    map[string]entry
-	files   map[int]*File
-	mmaps   map[*byte]*File
-	failure *failure
 }
+
+type annexed = annex.Values
 
 // New returns a machine with vfio-pci loaded and no devices.
 func New(config Config) *Host {
 	config.AddressBits = cmp.Or(config.AddressBits, 48)
-	h := &Host{
-		config: config, containers: map[*container]struct{}{},
-		tree: map[string]entry{}, files: map[int]*File{}, mmaps: map[*byte]*File{},
-	}
+	h := &Host{config: config, containers: map[*container]struct{}{}}
+	h.fs = simfs.Of(h)
 	h.boot()
 	return h
-}
-
-// TB is the part of testing.TB that Start uses.
-type TB interface {
-	Helper()
-	Cleanup(func())
-	Error(args ...any)
-	Fatal(args ...any)
-}
-
-// Start returns a runtime on a new machine that has one device, bound to
-// vfio-pci and named in the runtime's Devices. When the test ends both are
-// closed, and it fails if anything leaked or a DMA fault was not taken.
-func Start(t TB, model Model) (*eal.Runtime, *Device) {
-	t.Helper()
-	h := New(Config{})
-	check := func(err error) {
-		if err != nil {
-			t.Error(err)
-		}
-	}
-	t.Cleanup(func() { check(h.Close()) })
-	device, err := h.Attach(model, Slot{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	rt, err := eal.Init(eal.Config{Host: h, Devices: []string{device.Address()}, Memory: hugepage.Config{Policy: hugepage.Never}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { check(rt.Close()) })
-	return rt, device
 }
 
 // Devices returns the attached devices in order, removed ones included.
@@ -124,14 +86,7 @@ func (h *Host) Leaks() []string {
 		}
 	}
 	h.kernel.Unlock()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, f := range h.files {
-		leaks = append(leaks, "open file "+f.name)
-	}
-	for _, f := range h.mmaps {
-		leaks = append(leaks, "mmap of "+f.name)
-	}
+	leaks = append(leaks, h.fs.Leaks()...)
 	slices.Sort(leaks)
 	return leaks
 }
@@ -157,73 +112,4 @@ func (h *Host) Close() error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-type failure struct {
-	countdown int
-	errno     unix.Errno
-	call      string // once it has happened
-}
-
-// FailCall makes the nth system call from now fail, counting from 1. Close,
-// munmap and register accesses neither count nor fail. The function that it
-// returns cancels the failure, and names the call that failed or returns "".
-func (h *Host) FailCall(n int, errno unix.Errno) (finish func() string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	f := &failure{countdown: n, errno: errno}
-	h.failure = f
-	return func() string {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		f.countdown = 0
-		return f.call
-	}
-}
-
-// enter counts a system call, and fails it if its turn has come.
-func (h *Host) enter(call, name string) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if f := h.failure; f != nil && f.countdown > 0 {
-		if f.countdown--; f.countdown == 0 {
-			f.call = call + " " + name
-			return f.errno
-		}
-	}
-	return nil
-}
-
-// A Factory adds a model to a machine for the --sim option, and returns the name
-// by which a driver opens it: usually [Device.Address]. It asks args for its own
-// keys and does not call args.Err, since the other keys go to the driver.
-type Factory func(h *Host, args *eal.DeviceArgs) (device string, err error)
-
-var factories = struct {
-	sync.Mutex
-	byName map[string]Factory
-}{byName: map[string]Factory{}}
-
-func init() { eal.RegisterSimulator(func() eal.Simulator { return New(Config{}) }) }
-
-// Register gives a model a lower-case name for --sim. Call it from the model
-// package's init function; it panics if the name is taken.
-func Register(name string, factory Factory) {
-	factories.Lock()
-	defer factories.Unlock()
-	if factories.byName[name] != nil {
-		panic(fmt.Sprintf("sim: model %q is registered twice", name))
-	}
-	factories.byName[name] = factory
-}
-
-// Simulate attaches a registered model. It implements eal.Simulator.
-func (h *Host) Simulate(args *eal.DeviceArgs) (device string, err error) {
-	factories.Lock()
-	factory, names := factories.byName[strings.ToLower(args.Name())], slices.Sorted(maps.Keys(factories.byName))
-	factories.Unlock()
-	if factory == nil {
-		return "", fmt.Errorf("no model %.80q among those linked, %v: check the name, or import sim/all", args.Name(), names)
-	}
-	return factory(h, args)
 }

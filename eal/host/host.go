@@ -4,6 +4,8 @@
 // [Linux] is the real thing, and package sim has a mock. A driver gets its Host
 // from the runtime's configuration, and runs the same code on both. Errors
 // wrap the kernel's errno, and any goroutine may call any method.
+//
+// An application needs this package only to pass Linux{} to package pci.
 package host
 
 import (
@@ -12,6 +14,9 @@ import (
 )
 
 // Host is a kernel, as seen through its files. Paths are absolute.
+//
+// Neither Host nor [File] will gain methods, so a test may implement or wrap them.
+// Further abilities come as optional interfaces.
 type Host interface {
 	ReadFile(path string) ([]byte, error)
 	// WriteFile writes data, in one call, to a file that exists.

@@ -1,11 +1,8 @@
-// Package pci describes PCI devices from sysfs, reads their configuration
-// space, and binds them to kernel drivers. Package vfio opens them.
 package pci
 
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -50,26 +47,3 @@ func (id ID) String() string { return fmt.Sprintf("%04x:%04x", id.Vendor, id.Dev
 
 // MarshalText returns the same as String.
 func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
-
-// FromEnvironment returns the devices that Kubernetes' SR-IOV device plugin
-// lists in the PCIDEVICE_* variables of environ, in order of variable name.
-func FromEnvironment(environ []string) ([]Address, error) {
-	var addresses []Address
-	for _, variable := range slices.Sorted(slices.Values(environ)) {
-		name, list, _ := strings.Cut(variable, "=")
-		// Beside each list, NAME_INFO describes the same devices in JSON.
-		if !strings.HasPrefix(name, "PCIDEVICE_") || strings.HasPrefix(strings.TrimSpace(list), "{") {
-			continue
-		}
-		for _, field := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
-			address, err := ParseAddress(field)
-			if err != nil {
-				return nil, fmt.Errorf("variable %q: %w", name, err)
-			}
-			if !slices.Contains(addresses, address) {
-				addresses = append(addresses, address)
-			}
-		}
-	}
-	return addresses, nil
-}

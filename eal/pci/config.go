@@ -23,6 +23,7 @@ type ConfigFile interface {
 }
 
 // NewConfig returns the configuration space in size bytes of file from base on.
+// A driver on VFIO gets one ready-made from its device.
 func NewConfig(file ConfigFile, base int64, size int) Config { return Config{file, base, size} }
 
 // Read fills p from offset on. Fields are little-endian.

@@ -4,6 +4,9 @@
 // While a runtime has a device open, every block of its memory is mapped for
 // that device at the block's IOVA. The devices of a runtime share one IOMMU
 // domain. Unless a method says otherwise, any goroutine may call it.
+//
+// The whole package is for drivers. One calls [Open], programs the device through
+// [Device.BAR], and allows DMA with [Device.SetBusMaster] once its rings are ready.
 package vfio
 
 import (

@@ -15,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/registry"
 )
 
 // ErrClosed is wrapped by the errors of a closed device.
@@ -52,7 +53,7 @@ type Device[Op any] struct {
 
 	mu         sync.Mutex
 	driver     Driver // nil once closed and no queue is leased
-	attachment *eal.Attachment
+	attachment *registry.Attachment
 	closed     bool
 	leases     int
 }
@@ -62,7 +63,7 @@ type Device[Op any] struct {
 func (d *Device[Op]) Open(rt *eal.Runtime, s Setup, open func(Setup) (Driver, error)) error {
 	d.name = s.Name
 	if err := d.open(rt, s, open); err != nil {
-		return errors.Join(fmt.Errorf("%s: %w", cmp.Or(d.name, s.Driver), err), d.Close())
+		return errors.Join(registry.Named(cmp.Or(d.name, s.Driver), err), d.Close())
 	}
 	return nil
 }
@@ -102,12 +103,12 @@ func (d *Device[Op]) attach(rt *eal.Runtime, driver string) (err error) {
 		if class, _, _ := strings.Cut(driver, "_"); strings.Contains(claim, ":") {
 			claim += " (" + class + ")"
 		}
-		d.attachment, err = rt.Attach(claim, d)
+		d.attachment, err = registry.Attach(rt, claim, d)
 		return err
 	}
 	for n := 0; ; n++ {
 		d.name = fmt.Sprint(driver, n)
-		if d.attachment, err = rt.Attach(d.name, d); err == nil || errors.Is(err, eal.ErrClosed) {
+		if d.attachment, err = registry.Attach(rt, d.name, d); err == nil || errors.Is(err, eal.ErrClosed) {
 			return err
 		}
 	}
@@ -140,12 +141,7 @@ func (d *Device[Op]) Tidy(what string, f func() error) {
 	}
 }
 
-func (d *Device[Op]) named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", d.name, err)
-}
+func (d *Device[Op]) named(err error) error { return registry.Named(d.name, err) }
 
 // Close stops the device. What leased queues need is freed when the last of
 // them is released.

@@ -1,5 +1,6 @@
 // Package registry finds the driver of a device, by the start of its name or by
-// its PCI id. Each device class keeps one Registry.
+// its PCI id. Each device class keeps one Registry, and shares the rest of this
+// package: attaching a device to its runtime, and naming it in errors.
 package registry
 
 import (
@@ -13,6 +14,8 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/internal/annex"
+	"github.com/gopmd/gopmd/internal/simhook"
 	"github.com/gopmd/gopmd/internal/usage"
 )
 
@@ -161,9 +164,10 @@ func parse(rt *eal.Runtime, device string) (args *eal.DeviceArgs, listed []strin
 	if address, err := pci.ParseAddress(name); err == nil {
 		device = address.String() + "," + settings
 	}
-	if args, err = rt.DeviceArgs(device); err != nil {
+	if args, err = eal.ParseDeviceArgs(device); err != nil {
 		return nil, nil, err
 	}
+	*annex.Of[simhook.Keys](args) = (*eal.Shared[simhook.Models](rt))[args.Name()]
 	// Asking makes a key known, and most virtual devices should not list this one.
 	if !isPCI(args.Name()) && !strings.Contains(strings.ToLower(settings), "class") {
 		return args, nil, nil

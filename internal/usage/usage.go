@@ -4,7 +4,12 @@ package usage
 
 import "errors"
 
+// Err is what every mistake matches. Package eal exports it as ErrUsage.
+var Err = errors.New("usage")
+
 type mistake struct{ error }
+
+func (mistake) Is(target error) bool { return target == Err }
 
 func (m mistake) Unwrap() error { return m.error }
 
@@ -17,4 +22,4 @@ func Mark(err error) error {
 }
 
 // Is reports whether err is or wraps a mistake.
-func Is(err error) bool { return errors.As(err, new(mistake)) }
+func Is(err error) bool { return errors.Is(err, Err) }

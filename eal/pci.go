@@ -1,0 +1,52 @@
+package eal
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/internal/simhook"
+)
+
+// LookupPCI describes the device at an address, if the configuration allows it
+// to be opened. A driver calls it before it touches a PCI device.
+func (rt *Runtime) LookupPCI(address string) (pci.Device, error) {
+	a, err := pci.ParseAddress(address)
+	_, simulated := (*Shared[simhook.Models](rt))[a.String()]
+	switch {
+	case err != nil:
+		return pci.Device{}, err
+	case slices.Contains(rt.blocked, a):
+		return pci.Device{}, fmt.Errorf("%v: the device is blocked; remove -b %[1]v to use it", a)
+	case rt.config.NoPCI && !simulated:
+		return pci.Device{}, fmt.Errorf("%v: PCI devices are forbidden; remove --no-pci to use it", a)
+	}
+	return pci.Lookup(rt.config.Host, a)
+}
+
+func parseBlockList(list []string) (blocked []pci.Address, err error) {
+	for _, text := range list {
+		address, err := pci.ParseAddress(text)
+		if err != nil {
+			return nil, fmt.Errorf("block list: %w", err)
+		}
+		blocked = append(blocked, address)
+	}
+	return blocked, nil
+}
+
+// devicesFromEnvironment names a pod's devices if the command line names none.
+func (o *options) devicesFromEnvironment() error {
+	blocked, err := parseBlockList(o.Block)
+	if err != nil || o.NoPCI || len(o.Devices)+len(o.Sim) > 0 {
+		return err
+	}
+	addresses, err := pci.FromEnvironment(os.Environ())
+	for _, address := range addresses {
+		if !slices.Contains(blocked, address) {
+			o.Devices = append(o.Devices, address.String())
+		}
+	}
+	return err
+}

@@ -1,0 +1,84 @@
+package ethdev
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// Info is what a device is and can do. A driver fills it in.
+type Info struct {
+	MAC packet.MAC
+	// MTU limits frames, in both directions, to MTU plus 22 bytes: an Ethernet
+	// header and two VLAN tags. Frames here never include the FCS.
+	MTU, MaxMTU int
+	// Offloads are the steps that the device does when sending. The others are
+	// done in software, so a program may ask for any of them on any port.
+	Offloads mbuf.Offload
+	// RSSFields are those that the device can hash; zero if it has no RSS.
+	RSSFields packet.HashFields
+	// Recorded says that received packets come from a store, such as a file,
+	// that loses nothing by waiting. A forwarder should retry rather than drop them.
+	Recorded bool
+	// Runts says that the device sends frames shorter than an Ethernet header.
+	Runts bool
+
+	_ [0]func() // not comparable, so that it can gain a list
+}
+
+// Link is the state of a port's link.
+type Link struct {
+	Up     bool
+	Mbps   int    // 0 if unknown or without meaning
+	Reason string // why it is down
+}
+
+// Info returns the device's address, MTU and abilities.
+func (p *Port) Info() Info {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.closed {
+		p.refresh()
+	}
+	return p.info
+}
+
+// refresh reads the device's Info, and tells the queues their frame limit.
+func (p *Port) refresh() {
+	p.info = p.device.Info()
+	p.eachQueue(func(q *Queue) { q.setFrameLimit(p.info.MTU + frameOverhead) })
+}
+
+var closedLink = Link{Reason: ErrClosed.Error()}
+
+// Link returns the state of the link.
+func (p *Port) Link() Link {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return closedLink
+	}
+	return p.device.Link()
+}
+
+// WaitLink waits until the link is up. If ctx ends or the port closes first, the
+// error says why the link is down.
+func (p *Port) WaitLink(ctx context.Context) error {
+	for {
+		link := p.Link()
+		if link.Up {
+			return nil
+		}
+		if link == closedLink {
+			return p.named(ErrClosed)
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%s: the link is down: %s: %w", p.name, link.Reason, ctx.Err())
+		case <-time.After(time.Millisecond):
+		}
+	}
+}
