@@ -42,7 +42,7 @@ func (o *observers) start(rt *eal.Runtime) error {
 	}
 	_, err := telemetry.Serve(rt, telemetry.Config{})
 	if err == nil { // else the directory that they share is at fault
-		err = capture.Serve(rt, capture.Config{})
+		_, err = capture.Serve(rt, capture.Config{})
 	}
 	if err != nil {
 		log.Warn().Err(err).Msg("going on, though gopmd top or capture cannot connect; --no-telemetry silences this")

@@ -35,7 +35,8 @@ func main() {
 	log.SetFlags(0)
 	log.SetPrefix("l3fwd: ")
 	if err := eal.Main(os.Args[1:], run); err != nil {
-		log.Fatal(err)
+		log.Print(err)
+		os.Exit(eal.ExitStatus(err))
 	}
 }
 
@@ -45,8 +46,7 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) (err error) {
 	flags.StringVar(&r.file, "config", "", "the `FILE` of addresses and routes")
 	flags.BoolVar(&r.fixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, as AF_XDP on a veth needs")
 	if flags.Parse(args) != nil || r.file == "" || flags.NArg() > 0 {
-		flags.Usage()
-		os.Exit(2)
+		return fmt.Errorf("%w: l3fwd [EAL options] -- --config FILE [--fix-checksums]", eal.ErrUsage)
 	}
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -58,7 +58,8 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) (err error) {
 		return err
 	}
 	_, err = telemetry.Serve(rt, telemetry.Config{})
-	if err = errors.Join(err, capture.Serve(rt, capture.Config{})); err != nil {
+	_, captureErr := capture.Serve(rt, capture.Config{})
+	if err = errors.Join(err, captureErr); err != nil {
 		log.Print("running without telemetry or capture: ", err)
 	}
 	ctx, stop := context.WithCancel(ctx)

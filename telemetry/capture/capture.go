@@ -47,36 +47,11 @@ type Config struct {
 	BufferSize int
 }
 
-// Serve offers all the runtime's ports for capture, those opened later too, until
-// the runtime closes. It listens in the background on a socket that is named by
-// the runtime's FilePrefix and open only to this user and root. If the runtime
-// has NoTelemetry, it does nothing.
-func Serve(rt *eal.Runtime, config Config) error {
-	if config.BufferSize < 0 || config.BufferSize > maxBufferSize {
-		return fmt.Errorf("capture: BufferSize is %d; give up to %d bytes, or 0 for the default", config.BufferSize, maxBufferSize)
-	}
-	if rt.Config().NoTelemetry {
-		return nil
-	}
-	listener, err := rundir.Listen(rt.Config().FilePrefix, capwire.Network, capwire.Socket)
-	if err != nil {
-		return fmt.Errorf("capture: %w", err)
-	}
-	s := &server{rt: rt, log: rt.Logger("capture"), bufferSize: cmp.Or(config.BufferSize, defaultBufferSize), places: make(chan struct{}, maxCaptures)}
-	ctx, cancel := context.WithCancel(context.Background())
-	s.running.Go(func() { s.accept(ctx, listener) })
-	stop := func() error {
-		cancel()
-		defer s.running.Wait()
-		return listener.Close()
-	}
-	if _, err := rt.OnClose(stop); err != nil {
-		return errors.Join(err, stop())
-	}
-	return nil
-}
-
-type server struct {
+// Server is a runtime's capture socket. It is safe for concurrent use.
+type Server struct {
+	path       string
+	stop       func() error // nil without a socket
+	forget     func()
 	rt         *eal.Runtime
 	log        zerolog.Logger
 	bufferSize int
@@ -84,7 +59,50 @@ type server struct {
 	running    sync.WaitGroup
 }
 
-func (s *server) accept(ctx context.Context, listener *rundir.Listener) {
+// Serve offers all the runtime's ports for capture, those opened later too, until
+// the Server or the runtime is closed. It listens in the background on a socket that
+// is named by the runtime's FilePrefix and open only to this user and root.
+//
+// If the runtime has NoTelemetry set, the Server has no socket.
+func Serve(rt *eal.Runtime, config Config) (*Server, error) {
+	if config.BufferSize < 0 || config.BufferSize > maxBufferSize {
+		return nil, fmt.Errorf("capture: BufferSize is %d; give up to %d bytes, or 0 for the default", config.BufferSize, maxBufferSize)
+	}
+	if rt.Config().NoTelemetry {
+		return new(Server), nil
+	}
+	listener, err := rundir.Listen(rt.Config().FilePrefix, capwire.Network, capwire.Socket)
+	if err != nil {
+		return nil, fmt.Errorf("capture: %w", err)
+	}
+	s := &Server{rt: rt, log: rt.Logger("capture"), bufferSize: cmp.Or(config.BufferSize, defaultBufferSize), places: make(chan struct{}, maxCaptures)}
+	ctx, cancel := context.WithCancel(context.Background())
+	s.running.Go(func() { s.accept(ctx, listener) })
+	s.path = listener.Addr().String()
+	s.stop = sync.OnceValue(func() error {
+		cancel()
+		defer s.running.Wait()
+		return listener.Close()
+	})
+	if s.forget, err = rt.OnClose(s.stop); err != nil {
+		return nil, errors.Join(err, s.stop())
+	}
+	return s, nil
+}
+
+// Path returns the socket's path, which is empty under NoTelemetry.
+func (s *Server) Path() string { return s.path }
+
+// Close removes the socket and ends the captures that are running.
+func (s *Server) Close() error {
+	if s.stop == nil {
+		return nil
+	}
+	s.forget()
+	return s.stop()
+}
+
+func (s *Server) accept(ctx context.Context, listener *rundir.Listener) {
 	for ctx.Err() == nil {
 		conn, err := listener.AcceptUnix()
 		if err == nil {
@@ -99,7 +117,7 @@ func (s *server) accept(ctx context.Context, listener *rundir.Listener) {
 	}
 }
 
-func (s *server) serve(ctx context.Context, conn *net.UnixConn) {
+func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 	defer conn.Close()
 	// Setting a deadline fails only on a closed connection.
 	defer context.AfterFunc(ctx, func() {
@@ -120,7 +138,7 @@ func (s *server) serve(ctx context.Context, conn *net.UnixConn) {
 }
 
 // capture returns an error if the capture cannot start, and otherwise sees it through.
-func (s *server) capture(ctx context.Context, conn *net.UnixConn, request capwire.Request) error {
+func (s *Server) capture(ctx context.Context, conn *net.UnixConn, request capwire.Request) error {
 	if err := check(request); err != nil {
 		return err
 	}
