@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"os"
 	"slices"
 	"time"
@@ -20,9 +19,9 @@ import (
 )
 
 func main() {
-	log.SetFlags(0)
 	if err := eal.Main(os.Args[1:], run); err != nil {
-		log.Fatal("l2fwd: ", err)
+		fmt.Fprintln(os.Stderr, "l2fwd:", err)
+		os.Exit(eal.ExitStatus(err))
 	}
 }
 
@@ -46,7 +45,7 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	if o.portsPerWorker >= perWorker {
 		perWorker = o.portsPerWorker
 	} else if o.portsPerWorker != 0 {
-		return fmt.Errorf("not enough CPUs for %d ports: give -q %d, or more CPUs with -l", len(paths), perWorker)
+		return fmt.Errorf("%w: not enough CPUs for %d ports: give -q %d, or more CPUs with -l", eal.ErrUsage, len(paths), perWorker)
 	}
 	for i, p := range paths {
 		fmt.Printf("port %d (%s, %v) forwards to port %d on CPU %d\n", p.from.ID(), p.from.Name(), p.from.Info().MAC, p.to.ID(), rt.Config().CPUs[i/perWorker])
@@ -76,7 +75,7 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 func connect(ports []*ethdev.Port, o options) (paths []path, err error) {
 	peers, err := o.peers(len(ports))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", eal.ErrUsage, err)
 	}
 	for i, port := range ports {
 		if peer, enabled := peers[i]; !enabled {

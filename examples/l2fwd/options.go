@@ -14,7 +14,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 )
 
-const usage = "usage: l2fwd [EAL options] -- [-p PORTMASK] [-P] [-q NQ] [-T PERIOD] [--portmap PAIRS] [--[no-]mac-updating]"
+const synopsis = "l2fwd [EAL options] -- [-p PORTMASK] [-P] [-q NQ] [-T PERIOD] [--portmap PAIRS] [--[no-]mac-updating]"
 
 type options struct {
 	mask                    uint64 // 0 for every port
@@ -54,9 +54,9 @@ func parse(args []string) (o options, err error) {
 		o.updateMACs = !off
 		return err
 	})
-	flags.Usage = func() { fmt.Printf("%s\n\n%s\nEAL options:\n%s", usage, flags.FlagUsages(), eal.Usage()) }
+	flags.Usage = func() { fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage()) }
 	if err = flags.Parse(args); err == nil && flags.NArg() > 0 {
-		err = fmt.Errorf("%q is not an option\n%s", flags.Arg(0), usage)
+		err = fmt.Errorf("%q is not an option\n%w: %s", flags.Arg(0), eal.ErrUsage, synopsis)
 	}
 	return o, err
 }

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -43,7 +42,8 @@ type balancer struct {
 func main() {
 	log.SetFlags(0)
 	if err := eal.Main(os.Args[1:], run); err != nil {
-		log.Fatal("l4lb: ", err)
+		fmt.Fprintln(os.Stderr, "l4lb:", err)
+		os.Exit(eal.ExitStatus(err))
 	}
 }
 
@@ -55,7 +55,7 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	flags.BoolVar(&lb.fixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, as AF_XDP on veth needs")
 	_ = flags.Parse(args) // exits on an error
 	if *path == "" || flags.NArg() > 0 || lb.connections < 1 {
-		return errors.New("usage: l4lb [EAL options] -- --config FILE [--connections 1 or more] [--fix-checksums]")
+		return fmt.Errorf("%w: l4lb [EAL options] -- --config FILE [--connections 1 or more] [--fix-checksums]", eal.ErrUsage)
 	}
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -91,7 +91,7 @@ func (lb *balancer) open(rt *eal.Runtime) (err error) {
 		return err
 	}
 	if len(lb.ports) != 2 {
-		return fmt.Errorf("name two ports, not %d: one to the clients, then one to the back ends", len(lb.ports))
+		return fmt.Errorf("%w: name two ports, not %d: one to the clients, then one to the back ends", eal.ErrUsage, len(lb.ports))
 	}
 	for side, port := range lb.ports {
 		lb.macs[side] = port.Info().MAC

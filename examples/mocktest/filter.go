@@ -26,7 +26,7 @@ func openFilter(rt *eal.Runtime, block uint16) (*filter, error) {
 		return nil, err
 	}
 	if len(ports) != 2 {
-		return nil, fmt.Errorf("name two ports, not %d, as in --sim virtio --sim virtio", len(ports))
+		return nil, fmt.Errorf("%w: name two ports, not %d, as in --sim virtio --sim virtio", eal.ErrUsage, len(ports))
 	}
 	return &filter{ports: ports, block: block}, errors.Join(ports[0].SetPromiscuous(true), ports[1].SetPromiscuous(true))
 }

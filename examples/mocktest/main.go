@@ -4,9 +4,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log"
 	"os"
 
 	"github.com/spf13/pflag"
@@ -16,21 +14,21 @@ import (
 	_ "github.com/gopmd/gopmd/sim/all" // for --sim
 )
 
-const usage = "usage: mocktest [EAL options that name two ports] -- [--udp-port PORT]"
+const synopsis = "mocktest [EAL options that name two ports] -- [--udp-port PORT]"
 
 func main() {
-	log.SetFlags(0)
 	if err := eal.Main(os.Args[1:], run); err != nil {
-		log.Fatal("mocktest: ", err)
+		fmt.Fprintln(os.Stderr, "mocktest:", err)
+		os.Exit(eal.ExitStatus(err))
 	}
 }
 
 func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	flags := pflag.NewFlagSet("mocktest", pflag.ExitOnError)
 	block := flags.Uint16("udp-port", 69, "drop IPv4 UDP packets for this `PORT`")
-	flags.Usage = func() { fmt.Printf("%s\n\n%s\nEAL options:\n%s", usage, flags.FlagUsages(), eal.Usage()) }
+	flags.Usage = func() { fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage()) }
 	if flags.Parse(args) != nil || flags.NArg() > 0 {
-		return errors.New(usage)
+		return fmt.Errorf("%w: %s", eal.ErrUsage, synopsis)
 	}
 	f, err := openFilter(rt, *block)
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 	_ "github.com/gopmd/gopmd/sim/all" // for --sim
 )
 
-const usage = "usage: pingpong [EAL options] -- [--listen HOST:PORT | --connect HOST:PORT] [--size BYTES] [--count N] [DEVICE]"
+const synopsis = "pingpong [EAL options] -- [--listen HOST:PORT | --connect HOST:PORT] [--size BYTES] [--count N] [DEVICE]"
 
 const maxCount = 10_000_000
 
@@ -31,18 +31,18 @@ type options struct {
 }
 
 func main() {
-	err := eal.Main(os.Args[1:], func(ctx context.Context, rt *eal.Runtime, args []string) error {
-		o, err := parse(args, rt.Config().Devices)
-		if err != nil {
-			fmt.Fprintf(os.Stderr, "pingpong: %v\n%s\n", err, usage)
-			os.Exit(2)
-		}
-		return run(ctx, rt, o, os.Stdout)
-	})
-	if err != nil {
+	if err := eal.Main(os.Args[1:], start); err != nil {
 		fmt.Fprintln(os.Stderr, "pingpong:", err)
-		os.Exit(1)
+		os.Exit(eal.ExitStatus(err))
 	}
+}
+
+func start(ctx context.Context, rt *eal.Runtime, args []string) error {
+	o, err := parse(args, rt.Config().Devices)
+	if err != nil {
+		return fmt.Errorf("%w\n%w: %s", err, eal.ErrUsage, synopsis)
+	}
+	return run(ctx, rt, o, os.Stdout)
 }
 
 func parse(args, devices []string) (o options, err error) {
@@ -51,7 +51,7 @@ func parse(args, devices []string) (o options, err error) {
 	flags.StringVar(&o.connect, "connect", "", "measure against the server at this TCP `ADDRESS`")
 	flags.IntVar(&o.size, "size", 4096, "`BYTES` in a message")
 	flags.IntVar(&o.count, "count", 1000, "messages in each measurement")
-	flags.Usage = func() { fmt.Printf("%s\n\n%s\nEAL options:\n%s", usage, flags.FlagUsages(), eal.Usage()) }
+	flags.Usage = func() { fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage()) }
 	err = flags.Parse(args)
 	switch devices = slices.Concat(devices, flags.Args()); {
 	case err != nil:

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 
 	"github.com/spf13/pflag"
@@ -18,23 +17,23 @@ import (
 )
 
 const (
-	usage      = "usage: pipeline [EAL options] -- [--workers N]"
+	synopsis   = "pipeline [EAL options] -- [--workers N]"
 	maxWorkers = 128
 )
 
 func main() {
-	log.SetFlags(0)
 	if err := eal.Main(os.Args[1:], run); err != nil {
-		log.Fatal("pipeline: ", err)
+		fmt.Fprintln(os.Stderr, "pipeline:", err)
+		os.Exit(eal.ExitStatus(err))
 	}
 }
 
 func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	flags := pflag.NewFlagSet("pipeline", pflag.ExitOnError)
 	workers := flags.Int("workers", min(max(rt.Workers()-2, 2), maxWorkers), "run `N` workers between receive and transmit")
-	flags.Usage = func() { fmt.Printf("%s\n\n%s\nEAL options:\n%s", usage, flags.FlagUsages(), eal.Usage()) }
+	flags.Usage = func() { fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage()) }
 	if flags.Parse(args) != nil || flags.NArg() > 0 || *workers < 1 || *workers > maxWorkers {
-		return fmt.Errorf("%s, where N is 1 to %d", usage, maxWorkers)
+		return fmt.Errorf("%w: %s, where N is 1 to %d", eal.ErrUsage, synopsis, maxWorkers)
 	}
 	ports, err := ethdev.OpenAll(rt, ethdev.Config{ExtraBuffers: *workers * 2 * (ringSize + burstSize)})
 	if err != nil {

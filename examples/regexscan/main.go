@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -20,34 +21,25 @@ import (
 	"github.com/gopmd/gopmd/sim/mlx5sim"
 )
 
-const usage = "usage: regexscan [EAL options] -- --rules FILE CAPTURE"
+const synopsis = "regexscan [EAL options] -- --rules FILE CAPTURE"
 
 type options struct {
-	eal            eal.Config
+	device         string
 	rules, capture string
 }
 
 func main() {
-	o, err := parse(os.Args[1:])
-	if errors.Is(err, pflag.ErrHelp) {
-		return
-	} else if err != nil {
-		fmt.Fprintf(os.Stderr, "regexscan: %v\n%s\n", err, usage)
-		os.Exit(2)
-	}
-	if err := run(o); err != nil {
+	if err := eal.Main(os.Args[1:], run); err != nil {
 		fmt.Fprintln(os.Stderr, "regexscan:", err)
-		os.Exit(1)
+		os.Exit(eal.ExitStatus(err))
 	}
 }
 
-func parse(args []string) (o options, err error) {
-	if o.eal, args, err = eal.ParseArgs(args); err != nil {
-		return o, err
-	}
-	flags := pflag.NewFlagSet("regexscan", pflag.ContinueOnError)
+func parse(args, devices []string) (o options, err error) {
+	o.device = "regex_soft"
+	flags := pflag.NewFlagSet("regexscan", pflag.ExitOnError)
 	flags.StringVar(&o.rules, "rules", "", "`FILE` with lines of ID,/PATTERN/FLAGS")
-	flags.Usage = func() { fmt.Printf("%s\n\n%s\nEAL options:\n%s", usage, flags.FlagUsages(), eal.Usage()) }
+	flags.Usage = func() { fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage()) }
 	switch err := flags.Parse(args); {
 	case err != nil:
 		return o, err
@@ -55,32 +47,29 @@ func parse(args []string) (o options, err error) {
 		return o, errors.New("--rules is missing")
 	case flags.NArg() != 1:
 		return o, errors.New("name one capture file")
-	case len(o.eal.Devices)+len(o.eal.Sim) > 1:
+	case len(devices) > 1:
 		return o, errors.New("name one device at most")
+	case len(devices) == 1:
+		o.device = devices[0]
 	}
 	o.capture = flags.Arg(0)
 	return o, nil
 }
 
-func run(o options) (err error) {
-	rules, err := readRules(o)
+func run(ctx context.Context, rt *eal.Runtime, args []string) error {
+	o, err := parse(args, rt.Config().Devices)
+	if err != nil {
+		return fmt.Errorf("%w\n%w: %s", err, eal.ErrUsage, synopsis)
+	}
+	rules, err := readRules(o.rules, len(rt.Config().Sim) > 0)
 	if err != nil {
 		return fmt.Errorf("rules file %q: %w", o.rules, err)
 	}
-	rt, err := eal.Init(o.eal)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, rt.Close()) }()
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: 1024})
 	if err != nil {
 		return err
 	}
-	name := "regex_soft"
-	if named := rt.Config().Devices; len(named) > 0 {
-		name = named[0]
-	}
-	device, err := regexdev.Open(rt, name, regexdev.Config{RuleSet: rules, Depth: burst, MaxMatches: 1 << 20})
+	device, err := regexdev.Open(rt, o.device, regexdev.Config{RuleSet: rules, Depth: burst, MaxMatches: 1 << 20})
 	if err != nil {
 		return err
 	}
@@ -89,16 +78,16 @@ func run(o options) (err error) {
 	if err != nil {
 		return err
 	}
-	return scan(port, device)
+	return scan(ctx, port, device)
 }
 
-func readRules(o options) (set regexdev.RuleSet, err error) {
-	file, err := os.Open(o.rules)
+func readRules(path string, forModel bool) (set regexdev.RuleSet, err error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return set, errors.Unwrap(err) // without the path again
 	}
 	defer file.Close()
-	if set.Rules, err = regexdev.ReadRules(file); err == nil && len(o.eal.Sim) > 0 {
+	if set.Rules, err = regexdev.ReadRules(file); err == nil && forModel {
 		set.Compiled, err = mlx5sim.CompileRules(set.Rules)
 	}
 	return set, err

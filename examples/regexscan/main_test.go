@@ -44,7 +44,7 @@ func TestCommandLines(t *testing.T) {
 		{"--sim mlx5,profile=bf3 -- --rules http.rules " + huge, 1, "2 1 14 15\n", "packet 1 has 20000 bytes"},
 		{"--sim mlx5,profile=bf3 -- --rules http.rules " + busy, 0, "1 1 3795 15\n", "packet 1: overflow"},
 		{"--sim mlx5,profile=cx5 -- --rules http.rules " + capture, 1, "", "no regex engine"},
-		{"--vdev net_null0 -- --rules http.rules " + capture, 1, "", "no such driver"},
+		{"--vdev net_null0 -- --rules http.rules " + capture, 2, "", "no such driver"},
 		{"-- --rules " + unsupported + " " + capture, 1, "", "rule 5, position 2"},
 		{"-- --rules http.rules http.rules", 1, "", "http.rules"},
 		{"-- --rules absent " + capture, 1, "", "no such file"},

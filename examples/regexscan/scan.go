@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -16,8 +17,8 @@ import (
 
 const burst = 32
 
-// scan prints the matches in all that a port receives.
-func scan(port *ethdev.Port, device *regexdev.Device) error {
+// scan prints the matches in all that a port receives, unless ctx ends first.
+func scan(ctx context.Context, port *ethdev.Port, device *regexdev.Device) error {
 	cache := port.Pool().NewCache()
 	defer cache.Close()
 	rx, err := port.LeaseRx(0, cache)
@@ -37,7 +38,7 @@ func scan(port *ethdev.Port, device *regexdev.Device) error {
 		ops[i] = new(regexdev.Op)
 	}
 	var packets, missed uint64
-	for rx.Err() == nil && out.Flush() == nil {
+	for ctx.Err() == nil && rx.Err() == nil && out.Flush() == nil {
 		n := rx.Receive(frames)
 		if n == 0 {
 			time.Sleep(time.Millisecond) // a pipe has nothing yet
@@ -59,6 +60,8 @@ func scan(port *ethdev.Port, device *regexdev.Device) error {
 	}
 	if err = rx.Err(); errors.Is(err, io.EOF) {
 		err = nil
+	} else if err == nil {
+		err = context.Cause(ctx)
 	}
 	if missed > 0 {
 		err = errors.Join(err, fmt.Errorf("%d of %d packets were not scanned", missed, packets))

@@ -4,9 +4,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log"
 	"os"
 
 	"github.com/gopmd/gopmd/eal"
@@ -18,13 +16,14 @@ import (
 
 func main() {
 	if err := eal.Main(os.Args[1:], run); err != nil {
-		log.Fatal(err)
+		fmt.Fprintln(os.Stderr, "skeleton:", err)
+		os.Exit(eal.ExitStatus(err))
 	}
 }
 
 func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	if len(args) > 0 || len(rt.Config().Devices) != 1 {
-		return errors.New("usage: skeleton [-l CPUS] --vdev DEVICE")
+		return fmt.Errorf("%w: skeleton [-l CPUS] --vdev DEVICE", eal.ErrUsage)
 	}
 	port, err := ethdev.Open(rt, rt.Config().Devices[0], ethdev.Config{Queues: rt.Workers()})
 	if err != nil {

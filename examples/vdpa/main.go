@@ -1,10 +1,9 @@
 // Vdpa serves a vhost-user socket with each device that is named, until it is
-// interrupted, and then prints the counters of the rings that were used.
+// interrupted, and then prints the counters of the queues that were used.
 package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -15,21 +14,16 @@ import (
 	_ "github.com/gopmd/gopmd/sim/all" // for --sim
 )
 
-var errUsage = errors.New("usage: vdpa {-a DEVICE | --sim mlx5}... [EAL options] -- SOCKET-PREFIX")
-
 func main() {
-	if err := eal.Main(os.Args[1:], run); errors.Is(err, errUsage) {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(2)
-	} else if err != nil {
+	if err := eal.Main(os.Args[1:], run); err != nil {
 		fmt.Fprintln(os.Stderr, "vdpa:", err)
-		os.Exit(1)
+		os.Exit(eal.ExitStatus(err))
 	}
 }
 
 func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	if len(args) != 1 || strings.HasPrefix(args[0], "-") || len(rt.Config().Devices) == 0 {
-		return errUsage
+		return fmt.Errorf("%w: vdpa {-a DEVICE | --sim mlx5}... [EAL options] -- SOCKET-PREFIX", eal.ErrUsage)
 	}
 	var devices []*vdpa.Device
 	for i, name := range rt.Config().Devices {
@@ -43,13 +37,13 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	}
 	<-ctx.Done()
 	for _, device := range devices {
-		rings, err := device.Counters()
-		if err != nil {
-			return err
-		}
-		for i, c := range rings {
-			if c != (vdpa.Counters{}) {
-				fmt.Printf("%s ring %d: %+v\n", device.Name(), i, c)
+		for i := range device.QueueCount() {
+			stats, err := device.QueueStats(i)
+			if err != nil {
+				return err
+			}
+			if stats != (vdpa.Stats{}) {
+				fmt.Printf("%s queue %d: %+v\n", device.Name(), i, stats)
 			}
 		}
 	}

@@ -83,14 +83,14 @@ func TestSkeleton(t *testing.T) {
 	c.await(t, 0)
 	p.Stop().Expect(0, "net_pcap0: received 1 packets, sent 1\n")
 	captest.Equal(t, c.sent(t, 0), [][]byte{[]byte("src---dst---\x88\xb5payload")})
-	checkEndings(t, skeleton, []ending{{"", 1, "usage:"}, {"--vdev net_nil0", 1, "no such driver"}})
+	checkEndings(t, skeleton, []ending{{"", 2, "usage:"}, {"--vdev net_nil0", 2, "no such driver"}})
 }
 
 func TestMocktest(t *testing.T) {
 	const mocktest = "examples/mocktest"
 	checkEndings(t, mocktest, []ending{
 		{"--help", 0, "--udp-port PORT"},
-		{"--no-huge --vdev net_null0", 1, "name two ports"},
+		{"--no-huge --vdev net_null0", 2, "name two ports"},
 		{"--udp-port 65536", 2, `invalid argument "65536"`},
 	})
 	t.Run("Linux", func(t *testing.T) {

@@ -120,20 +120,20 @@ func testL2fwdOptions(t *testing.T) {
 	const ports = "--no-huge --vdev net_null0 --vdev net_null1 --vdev net_null2 -- "
 	checkEndings(t, l2fwd, []ending{
 		{"--help", 0, "--portmap PAIRS"},
-		{"--no-huge", 1, "no port is named"},
-		{"-p 3 --", 1, "not an EAL option"},
+		{"--no-huge", 2, "no port is named"},
+		{"-p 3 --", 2, "not an EAL option"},
 		{ports + "-p 0", 2, "hexadecimal mask"},
 		{ports + "-p xyz", 2, "hexadecimal mask"},
-		{ports + "-p 9", 1, "use bits of 0x7"},
+		{ports + "-p 9", 2, "use bits of 0x7"},
 		{ports + "-q 0", 2, "1 or more"},
 		{ports + "-T -1", 2, "0 to 86400"},
 		{ports + "-T 86401", 2, "0 to 86400"},
 		{ports + "--portmap (0,1)(2", 2, "such as (0,2)(1,3)"},
-		{ports + "--portmap (0,3)", 1, "port 3 is not among"},
-		{ports + "--portmap (0,2) -p 3", 1, "port 2 is not among"},
-		{ports + "--portmap (0,1)(1,2)", 1, "port 1 is in two pairs"},
+		{ports + "--portmap (0,3)", 2, "port 3 is not among"},
+		{ports + "--portmap (0,2) -p 3", 2, "port 2 is not among"},
+		{ports + "--portmap (0,1)(1,2)", 2, "port 1 is in two pairs"},
 		{ports + "--fast", 2, "unknown flag"},
-		{ports + "3", 1, `"3" is not an option`},
-		{fmt.Sprint("-l ", firstCPU(t), " ", ports, "-q 2"), 1, "give -q 3"},
+		{ports + "3", 2, `"3" is not an option`},
+		{fmt.Sprint("-l ", firstCPU(t), " ", ports, "-q 2"), 2, "give -q 3"},
 	})
 }

@@ -33,9 +33,9 @@ func TestPipeline(t *testing.T) {
 	})
 	checkEndings(t, pipeline, []ending{
 		{"--help", 0, "--workers N"},
-		{"--no-huge", 1, "no port is named"},
-		{"--workers 0", 1, "N is 1 to 128"},
-		{"--workers 129", 1, "N is 1 to 128"},
+		{"--no-huge", 2, "no port is named"},
+		{"--workers 0", 2, "N is 1 to 128"},
+		{"--workers 129", 2, "N is 1 to 128"},
 	})
 }
 
