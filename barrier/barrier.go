@@ -15,6 +15,8 @@
 //
 // amd64, 386, arm64, arm (v7), loong64, ppc64le, riscv64, s390x and mips64le have their own
 // instructions. Any other architecture has correct barriers between CPUs, and [HasDMA] is false.
+//
+// An application rarely needs more than [Pause], [Prefetch] and [Cycles].
 package barrier
 
 import "runtime"

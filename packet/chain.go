@@ -37,6 +37,19 @@ func (c *cursor) take(n int) []byte {
 	return data
 }
 
+// appendTo copies the next n bytes, which must exist, to the end of b. It reports
+// false if the pool runs out.
+func (c *cursor) appendTo(cache *mbuf.Cache, b mbuf.Buf, n int) bool {
+	for n > 0 {
+		data := c.take(n)
+		if !cache.Write(b, data) {
+			return false
+		}
+		n -= len(data)
+	}
+	return true
+}
+
 // write overwrites the next bytes, which must exist.
 func (c *cursor) write(data []byte) {
 	for len(data) > 0 {

@@ -10,4 +10,8 @@
 // change received packets, whose checksums Linux may have left unfinished.
 // [FinishChecksum], [InsertVLAN] and [Segment] do in software what a device's
 // offloads would, and [Hasher] does the same for receive-side scaling.
+//
+// [FinishChecksum], [Segment], [SegmentCount], [SkipSegments] and [Tunnelled] are
+// mainly for drivers and device models: a port of package ethdev does those steps
+// itself when it sends.
 package packet

@@ -78,12 +78,7 @@ func fragment(c *mbuf.Cache, b mbuf.Buf, mtu int, send func(mbuf.Buf)) bool {
 
 		piece, ok := c.Alloc()
 		ok = ok && c.Write(piece, headers)
-		for ok && n > 0 {
-			data := from.take(n)
-			ok = c.Write(piece, data)
-			n -= len(data)
-		}
-		if !ok {
+		if !ok || !from.appendTo(c, piece, n) {
 			c.Free(piece)
 			return false
 		}

@@ -8,12 +8,13 @@ import (
 // Protocol says what follows an IP header.
 type Protocol uint8
 
-// The protocols that this package has views for.
+// The protocols that this package knows. All but SCTP have views.
 const (
 	ProtocolICMP   Protocol = 1
 	ProtocolTCP    Protocol = 6
 	ProtocolUDP    Protocol = 17
 	ProtocolICMPv6 Protocol = 58
+	ProtocolSCTP   Protocol = 132
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 // or UDP whose bit is clear hash on addresses, if their IP version's bit is set.
 type HashFields uint32
 
-// The kinds of packet.
+// The kinds of packet. HashAll stays these six, whatever kinds are added.
 const (
 	HashIPv4 HashFields = 1 << iota
 	HashTCPv4

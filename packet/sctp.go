@@ -10,13 +10,11 @@ import (
 // Linux leaves SCTP's checksum unfinished on veth like any other, but it is a
 // CRC32c (RFC 9260), and the field holds zero meanwhile.
 
-const protocolSCTP Protocol = 132
-
 const sctpChecksumAt = 8
 
 func isSCTP(b mbuf.Buf, start int) bool {
 	var l layout
-	return l.parse(leading(b, new(headerRoom))) && l.protocol == protocolSCTP && l.transport == start
+	return l.parse(leading(b, new(headerRoom))) && l.protocol == ProtocolSCTP && l.transport == start
 }
 
 func finishSCTP(b mbuf.Buf, start int) bool {

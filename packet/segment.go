@@ -158,12 +158,7 @@ func Segment(c *mbuf.Cache, b mbuf.Buf, out []mbuf.Buf) int {
 			plan.adjust(headers, i, payload)
 			ok = c.Write(piece, headers)
 		}
-		for ok && payload > 0 {
-			data := from.take(payload)
-			ok = c.Write(piece, data)
-			payload -= len(data)
-		}
-		if !ok {
+		if !ok || !from.appendTo(c, piece, payload) {
 			c.Free(piece)
 			return i
 		}

@@ -14,7 +14,8 @@ const (
 )
 
 // Tunnelled reports whether [Segment] would cut b inside a VXLAN or Geneve
-// tunnel. A device that cuts plain packets must not be given such a one.
+// tunnel. Package ethdev cuts those itself, so a driver is never given one; a
+// driver asks when its peer hands it a packet that is still to be cut.
 func Tunnelled(b mbuf.Buf) bool {
 	var plan cut
 	return plan.plan(b, leading(b, new(headerRoom))) && plan.tunnelled

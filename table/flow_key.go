@@ -12,7 +12,6 @@ import (
 const (
 	flowProtocolShift          = 32
 	flowIPv4            uint64 = 1 << 40
-	flowProtocolSCTP           = 132
 	flowPortsLen               = 4
 	flowIPv4AddressesAt        = 12
 	flowIPv6AddressesAt        = 8
@@ -59,7 +58,7 @@ func FlowKeyOf(frame []byte) (FlowKey, bool) {
 	default:
 		return FlowKey{}, false
 	}
-	if protocol == packet.ProtocolTCP || protocol == packet.ProtocolUDP || protocol == flowProtocolSCTP {
+	if protocol == packet.ProtocolTCP || protocol == packet.ProtocolUDP || protocol == packet.ProtocolSCTP {
 		if len(transport) < flowPortsLen {
 			return FlowKey{}, false
 		}

@@ -52,7 +52,7 @@ func TestFlowKeyOfFrames(t *testing.T) {
 		{"[2001:db8::1]:65535", "[2001:db8:1::2]:1"},
 	} {
 		from, to := netip.MustParseAddrPort(ends[0]), netip.MustParseAddrPort(ends[1])
-		for _, protocol := range []packet.Protocol{packet.ProtocolTCP, packet.ProtocolUDP, flowProtocolSCTP} {
+		for _, protocol := range []packet.Protocol{packet.ProtocolTCP, packet.ProtocolUDP, packet.ProtocolSCTP} {
 			for _, elaborate := range []bool{false, true} {
 				frame := flowFrame(t, protocol, ends[0], ends[1], elaborate)
 				key, ok := FlowKeyOf(frame)

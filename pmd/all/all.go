@@ -1,5 +1,7 @@
-// Package all links every driver. Import it for its side effects; a program
-// that imports only the drivers it needs is smaller.
+// Package all links every driver, of every device class, so that any device on
+// a command line can be opened. Import it for its side effects; a program that
+// imports only the drivers it needs is smaller. Package sim/all does the same for
+// the device models.
 package all
 
 import (

@@ -1,6 +1,7 @@
 package afpacket_test
 
 import (
+	"context"
 	"fmt"
 	"log"
 
@@ -30,4 +31,15 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println(port.Name(), "is up:", port.Link().Up)
+}
+
+// Opened by name, a port has its keys checked before anything is asked of Linux.
+func Example_keys() {
+	err := eal.Main([]string{"--vdev", "net_af_packet0,interface=eth1"}, func(_ context.Context, rt *eal.Runtime, _ []string) error {
+		_, err := ethdev.OpenAll(rt, ethdev.Config{})
+		return err
+	})
+	fmt.Println(err)
+	// Output:
+	// net_af_packet0: unknown key "interface"; the known keys are: blocksz, fanout_mode, framecnt, framesz, iface, qdisc_bypass, qpairs
 }

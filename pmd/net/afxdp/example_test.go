@@ -2,6 +2,7 @@ package afxdp_test
 
 import (
 	"context"
+	"fmt"
 	"log"
 
 	"github.com/gopmd/gopmd/eal"
@@ -43,4 +44,15 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+// Opened by name, a port has its keys checked before anything is asked of Linux.
+func Example_keys() {
+	err := eal.Main([]string{"--vdev", "net_af_xdp0,interface=eth1"}, func(_ context.Context, rt *eal.Runtime, _ []string) error {
+		_, err := ethdev.OpenAll(rt, ethdev.Config{})
+		return err
+	})
+	fmt.Println(err)
+	// Output:
+	// net_af_xdp0: unknown key "interface"; the known keys are: busy_budget, coalesce_usecs, dp_path, filter_ethertype, filter_port, filter_proto, force_copy, iface, mode, queue_count, shared_umem, start_queue, use_pinned_map
 }

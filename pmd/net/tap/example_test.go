@@ -1,6 +1,7 @@
 package tap_test
 
 import (
+	"context"
 	"fmt"
 	"log"
 
@@ -26,4 +27,15 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println("Linux accepts frames sent to", port.Info().MAC)
+}
+
+// Opened by name, a port has its keys checked before anything is asked of Linux.
+func Example_keys() {
+	err := eal.Main([]string{"--vdev", "net_tap0,interface=eth1"}, func(_ context.Context, rt *eal.Runtime, _ []string) error {
+		_, err := ethdev.OpenAll(rt, ethdev.Config{})
+		return err
+	})
+	fmt.Println(err)
+	// Output:
+	// net_tap0: unknown key "interface"; the known keys are: iface, mac, persist, remote
 }
