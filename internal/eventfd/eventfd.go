@@ -4,6 +4,7 @@ package eventfd
 import (
 	"encoding/binary"
 	"fmt"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,11 +28,31 @@ func (fd FD) Signal() {
 	_, _ = unix.Write(int(fd), one[:])
 }
 
-// Clear makes fd unreadable, and reports whether it was signalled.
+// Clear makes fd unreadable, and reports whether it was signalled. Where
+// the kernel has RWF_NOWAIT for eventfds, it returns at once even if a process
+// that shares fd has made it blocking.
 func (fd FD) Clear() bool {
 	var count [8]byte
-	n, _ := unix.Read(int(fd), count[:])
+	n, err := unix.Preadv2(int(fd), [][]byte{count[:]}, -1, unix.RWF_NOWAIT)
+	if err != nil && err != unix.EAGAIN && !fd.lacks(unix.POLLIN) {
+		n, _ = unix.Read(int(fd), count[:])
+	}
 	return n > 0
+}
+
+// Full reports whether the counter is at its limit, where Signal would wait if
+// fd had been made blocking. Signals alone never get it there.
+func (fd FD) Full() bool { return fd.lacks(unix.POLLOUT) }
+
+func (fd FD) lacks(event int16) bool {
+	n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: event}}, 0)
+	return n == 0 && err == nil
+}
+
+// Foreign reports whether /proc shows fd to be some other kind of file.
+func (fd FD) Foreign() bool {
+	kind, err := os.Readlink(fmt.Sprint("/proc/self/fd/", int(fd)))
+	return err == nil && kind != "anon_inode:[eventfd]"
 }
 
 // Close closes fd, which has nothing to flush and so cannot fail.

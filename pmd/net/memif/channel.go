@@ -111,9 +111,14 @@ func (c channel) awaitEnd() error {
 	return err
 }
 
-// close tells the peer why, if that takes no waiting.
 func (c channel) close(cause error) {
 	c.abort(cause)
+	c.disconnect(cause)
+	c.conn.Close()
+}
+
+// disconnect tells the peer why the connection ends, if that takes no waiting.
+func (c channel) disconnect(cause error) {
 	var m wire.Disconnect
 	wire.SetText(m.Reason[:], cause.Error())
 	if raw, err := c.conn.SyscallConn(); err == nil {
@@ -121,5 +126,11 @@ func (c channel) close(cause error) {
 			_ = unix.Send(int(fd), wire.Encode(&m), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 		})
 	}
-	c.conn.Close()
+}
+
+// awaitHangUp waits, for hangUpTime at most, until the peer has closed its end.
+func (c channel) awaitHangUp() {
+	if c.conn.SetReadDeadline(time.Now().Add(hangUpTime)) == nil {
+		_, _ = io.Copy(io.Discard, c.conn) // however it ends, there is no more to do
+	}
 }

@@ -59,10 +59,19 @@ func TestFramesSentBeforeLeavingArrive(t *testing.T) {
 		for i := range count {
 			e.until("the peer has sent", func() bool { return peer.offer(0, frame(i, 100)) })
 		}
-		peer.close()
-		e.waitDown("")
+		closed := make(chan struct{})
+		go func() { defer close(closed); peer.close() }()
+		if !theirs.ZeroCopy { // or else closing waits, but not for long, for the frames to be read
+			<-closed
+			e.waitDown("")
+		}
 		var got [][]byte
-		e.until("the frames arrive", func() bool { got = append(got, e.receive(0)...); return len(got) >= count })
+		e.until("the frames arrive", func() bool {
+			got = append(got, e.receive(0)...)
+			return len(got) >= count || theirs.ZeroCopy && len(got)+int(e.Stats().RxMissed) == count
+		})
+		<-closed
+		e.waitDown("")
 		for i := range got {
 			if !bytes.Equal(got[i], frame(i, 100)) {
 				t.Fatalf("frame %d is %x", i, got[i])

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -26,6 +27,7 @@ type device struct {
 	ctx      context.Context // ends at Stop
 	cancel   context.CancelCauseFunc
 	sessions sync.WaitGroup
+	missed   atomic.Uint64 // frames in rings that no queue came to
 
 	mu   sync.Mutex
 	link ethdev.Link
@@ -35,7 +37,7 @@ var errStopped = errors.New("the port was closed")
 
 func newDevice(rt *eal.Runtime, o Options, setup ethdev.Setup) (_ ethdev.Backend, err error) {
 	d := &device{
-		Settings: soft.NewSettings(ethdev.Info{Driver: driverName}),
+		Settings: soft.NewSettings(ethdev.Info{}),
 		options:  o,
 		setup:    setup,
 		memory:   rt.Memory(),
@@ -75,6 +77,10 @@ func (d *device) Link() ethdev.Link {
 	return d.link
 }
 
+func (d *device) Drops() map[ethdev.DropReason]uint64 {
+	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed.Load()}
+}
+
 // setDown records why there is no link, and logs it if that is news.
 func (d *device) setDown(cause error) {
 	link := ethdev.Link{Reason: cause.Error()}
@@ -88,12 +94,18 @@ func (d *device) setDown(cause error) {
 
 // serve hands a session's rings to the queues, and returns when it has ended.
 func (d *device) serve(s *session, c channel, peer string) error {
+	s.watchInterrupts()
 	for i, r := range s.rx {
-		d.receivers[i].deliver(r)
+		if unseen := d.receivers[i].deliver(r); unseen != nil {
+			d.missed.Add(uint64(unseen.framesLeft()))
+			unseen.session.release()
+		}
 		d.receivers[i].connected.Signal()
 	}
 	for i, r := range s.tx {
-		d.senders[i].deliver(r)
+		if unseen := d.senders[i].deliver(r); unseen != nil {
+			unseen.session.release()
+		}
 	}
 	d.mu.Lock()
 	d.link = ethdev.Link{Up: true}
@@ -104,6 +116,7 @@ func (d *device) serve(s *session, c channel, peer string) error {
 			Msg("the peer has fewer queues, so the rest stay down: give both ends the same number")
 	}
 	err := c.awaitEnd()
+	d.endLoan(s, c, err)
 	s.end()
 	return err
 }

@@ -89,6 +89,19 @@ func (r *ring) usable(wanted int) (int, error) {
 // publish passes on the slots before index. It pairs with the peer's usable.
 func (r *ring) publish(index uint16) { barrier.StoreRelease16(r.own, index) }
 
+// framesLeft counts the frames that wait in a receiving ring.
+func (r *ring) framesLeft() (frames int) {
+	shm.Guard(func() {
+		n, _ := r.usable(len(r.slots)) // a bad index stands for no frames
+		for i := range uint16(n) {
+			if r.slot(r.next+i).Flags&wire.Next == 0 {
+				frames++
+			}
+		}
+	})
+	return frames
+}
+
 // locate returns the address of a descriptor's buffer, if all of it is shared memory.
 func locate(regions []region, d wire.Descriptor) (uintptr, bool) {
 	if int(d.Region) >= len(regions) {

@@ -31,11 +31,17 @@ func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	if r == nil {
 		return 0, 0
 	}
+	if !r.session.loan.enter() {
+		q.Count(ethdev.RxMissed, r.framesLeft())
+		rx.retire()
+		return 0, 0
+	}
 	// What the peer sent before it left is still delivered, up to one lap.
 	ended, start := r.session.ended.Load(), r.next
 	rx.done, rx.bytes = 0, 0
 	err := shm.ErrFault
 	shm.Guard(func() { err = rx.receive(q, r, bufs) })
+	r.session.loan.leave()
 	if err != nil {
 		rx.freeHeld(q, bufs)
 		q.Count(ethdev.RxError, 1)

@@ -80,7 +80,9 @@ func (h *handshake) addRegion(m *wire.AddRegion, fd int) error {
 	}
 	h.session.cleanup = append(h.session.cleanup, mapping.Close)
 	h.session.addRegion(mapping.Bytes)
-	h.mapped = append(h.mapped, mapping.Bytes)
+	if h.mapped = append(h.mapped, mapping.Bytes); m.Index == poolRegion {
+		h.session.loan = new(loan)
+	}
 	return nil
 }
 
@@ -100,6 +102,8 @@ func (h *handshake) addRing(m *wire.AddRing, fd int) error {
 		return fmt.Errorf("ring %d is in unknown region %d", m.Index, m.Region)
 	case m.Log2Size > maxLog2RingSize:
 		return fmt.Errorf("ring %d has 2^%d slots, over the limit of 2^%d", m.Index, m.Log2Size, maxLog2RingSize)
+	case eventfd.FD(fd).Foreign():
+		return fmt.Errorf("ring %d's interrupt is not an eventfd", m.Index)
 	case m.PrivateHeaderSize != 0:
 		return errors.New("private headers are not supported")
 	}

@@ -20,6 +20,7 @@ type session struct {
 	rx, tx  []*ring
 	abort   func(cause error) // ends the connection; any goroutine may call it
 	ended   atomic.Bool
+	loan    *loan // a server's, if the client may be zero-copy
 
 	log     zerolog.Logger
 	holders atomic.Int32
@@ -71,7 +72,7 @@ func (s *session) start() error {
 func (s *session) end() {
 	s.ended.Store(true)
 	for _, r := range s.rx {
-		r.interrupt.Signal()
+		r.signal()
 	}
 }
 
@@ -92,11 +93,11 @@ type inbox struct {
 	waiting atomic.Pointer[ring]
 }
 
-func (in *inbox) deliver(r *ring) {
+// deliver returns the ring before r if the queue never came to it. The caller
+// must release that one's session.
+func (in *inbox) deliver(r *ring) (unseen *ring) {
 	r.session.holders.Add(1)
-	if unused := in.waiting.Swap(r); unused != nil {
-		unused.session.release()
-	}
+	return in.waiting.Swap(r)
 }
 
 // current returns the ring to use, or nil.

@@ -39,9 +39,14 @@ func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 	if len(bufs) == 0 && r.lent == nil {
 		return 0
 	}
+	if !r.session.loan.enter() {
+		q.Refuse(ethdev.TxLinkDown)
+		return 0
+	}
 	tx.taken, tx.settled = 0, 0
 	err := shm.ErrFault
 	shm.Guard(func() { err = tx.send(q, r, bufs) })
+	r.session.loan.leave()
 	q.Cache().Free(bufs[tx.settled:tx.taken]...)
 	if err != nil {
 		q.Refuse(ethdev.TxLinkDown)
@@ -61,7 +66,7 @@ func (tx *sender) send(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (err error) {
 		r.publish(r.next)
 		// No fence parts this load from that store; a sleeping receiver looks again instead.
 		if barrier.LoadAcquire16(&r.header.Flags)&wire.MaskInterrupt == 0 {
-			r.interrupt.Signal()
+			r.signal()
 		}
 	}
 	return err
