@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -38,6 +39,7 @@ type device struct {
 	ctx     context.Context // ends at Stop
 	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
+	missed  atomic.Uint64 // frames in rings that no queue came to
 
 	mu   sync.Mutex
 	link ethdev.Link
@@ -134,7 +136,10 @@ func (d *device) connect(t transport) (*session, error) {
 	}
 	for i, r := range s.rx[:rxCount] {
 		r.kick()
-		d.report(d.receivers[i].deliver(r))
+		if unseen := d.receivers[i].waiting.Swap(r); unseen != nil {
+			d.missed.Add(unseen.discardReceived())
+			d.report(unseen.release())
+		}
 		d.receivers[i].interrupt.Signal()
 	}
 	for i, r := range s.tx[:txCount] {

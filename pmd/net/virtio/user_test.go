@@ -64,6 +64,27 @@ func TestBackEndRestarts(t *testing.T) {
 	}
 }
 
+func TestFramesOfABackEndNeverPolledAreCounted(t *testing.T) {
+	for _, keys := range []string{"", ",packed_vq=1"} {
+		path := testenv.SocketPath(t)
+		front := openDevice(t, "net_virtio_user0,path="+path+keys, 1)
+		first := openDevice(t, "net_vhost0,iface="+path, 1)
+		front.awaitUp()
+		for _, size := range []int{64, 5000, 64} {
+			testenv.Eventually(t, "a frame is taken", func() bool { return first.offer(0, frame(stranger, 0, size)) })
+		}
+		testenv.Must(t, first.Close())
+		front.awaitDown("back end")
+		second := openDevice(t, "net_vhost0,iface="+path, 1)
+		front.awaitUp()
+		second.awaitUp()
+		stream(second, front, 0, 1, 10)
+		if s := front.Stats(); s.RxMissed != 3 || s.RxPackets != 10 {
+			t.Errorf("the counters are %+v", s)
+		}
+	}
+}
+
 // fakeBackEnd answers one front end, without protocol features, and passes on
 // the sizes of the files that it is sent as memory.
 func fakeBackEnd(t *testing.T, features wire.Features) (path string, sizes chan int64) {
