@@ -224,6 +224,18 @@ func TestKernelDropsAreMissed(t *testing.T) {
 	testenv.Eventually(t, "all that the ring cannot hold is missed", func() bool { return b.Stats().RxMissed == 300-a.Stats().TxDropped-256 })
 }
 
+func TestWaitingBurstThatIsRefusedIsNotSent(t *testing.T) {
+	l := newLab(t, netlab.VethOptions{})
+	a := l.open("a", ethdev.Config{})
+	l.must(l.net.SetUp("a", false))
+	a.send(0, frame(60, 0), frame(70, 0))
+	l.must(l.net.SetUp("b", false), l.net.SetUp("a", true))
+	a.tx[0].Send(nil)
+	if s := a.Stats(); s.TxPackets != 0 || s.TxBytes != 0 || s.Drops[ethdev.TxError] != 2 {
+		t.Errorf("the counters are %+v", s)
+	}
+}
+
 func TestLinkTrouble(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{})
 	a := l.open("a", ethdev.Config{})

@@ -119,16 +119,16 @@ func (r *receiver) idle(q *ethdev.Queue) {
 		r.Poll()
 	}
 	if r.stalled.Load() {
-		r.push(q)
+		r.push()
 	}
 }
 
 // push sends what the sender had to leave in its ring.
-func (r *receiver) push(q *ethdev.Queue) {
+func (r *receiver) push() {
 	r.stalled.Store(false) // first, so as not to undo a newer request
 	switch r.Send() {
 	case unix.EBUSY:
-		q.Count(ethdev.TxError, 1)
+		r.refused.Add(1)
 		fallthrough
 	case unix.EAGAIN:
 		r.stalled.Store(true)

@@ -28,6 +28,9 @@ type socket struct {
 	// stalled says that the kernel has left packets in the transmit ring. The
 	// receiver then helps, in case the sender is not called again.
 	stalled atomic.Bool
+	// refused counts packets that the device dropped when the receiver pushed them,
+	// for the sender to take off its count. Their length is not known.
+	refused atomic.Int32
 }
 
 // openSocket opens the port's queue with that index.

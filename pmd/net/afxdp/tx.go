@@ -36,6 +36,9 @@ func newSender(s *socket) *sender {
 }
 
 func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
+	if s.refused.Load() != 0 {
+		q.Retract(ethdev.TxError, int(s.refused.Swap(0)), 0)
+	}
 	if s.head != s.tail || s.down {
 		if s.reap(q); s.down || s.stalled.Load() || s.mode.ZeroCopy && s.room() < len(bufs)+maxPieces {
 			s.kick(q, s.tail)
@@ -152,15 +155,21 @@ func (s *sender) kick(q *ethdev.Queue, first uint32) {
 	s.reap(q)
 }
 
-// dropped counts the packet that ends at index as lost, and not as sent if that is still possible.
+// dropped counts the packet that ends at index as lost, and not as sent.
 func (s *sender) dropped(q *ethdev.Queue, index, first uint32) {
-	if index-first < s.tail-first {
-		if b := s.withdraw(index); !b.IsZero() {
-			q.Discard(ethdev.TxError, b)
-			return
-		}
+	var b mbuf.Buf
+	if index != s.tail {
+		b = s.withdraw(index)
 	}
-	q.Count(ethdev.TxError, 1)
+	switch {
+	case b.IsZero(): // the kernel has not said which
+		q.Retract(ethdev.TxError, 1, 0)
+	case index-first < s.tail-first:
+		q.Discard(ethdev.TxError, b)
+	default:
+		q.Retract(ethdev.TxError, 1, b.Len())
+		q.Cache().Free(b)
+	}
 }
 
 // collect reads the completion ring. It returns the index of the last
