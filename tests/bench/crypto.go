@@ -33,7 +33,7 @@ func init() {
 	for i, reference := range []struct{ driver, wanted string }{{"crypto_openssl", "1.0x"}, {"crypto_aesni_gcm", ""}} {
 		s := suite{name: reference.driver, order: 70 + i, ours: cryptoSoft, reference: cryptoPerf(reference.driver)}
 		for _, size := range cryptoSizes {
-			s.rows = append(s.rows, row{fmt.Sprintf("software AES-128-GCM, %d bytes", size), "Mops", "DPDK " + reference.driver, reference.wanted})
+			s.rows = append(s.rows, row{title: fmt.Sprintf("software AES-128-GCM, %d bytes", size), unit: "Mops", against: "DPDK " + reference.driver, wanted: reference.wanted})
 		}
 		register(s)
 	}

@@ -35,7 +35,7 @@ func init() {
 			ours: link.percentiles(gopmd{}), reference: link.percentiles(dpdk{}),
 			prepare: link.findHalfLoad, conditions: link.load,
 		}, suite{
-			name: "latency-" + link.name + "-gc", order: 41 + 2*i, rows: latencyRows("the same, while a goroutine makes garbage"),
+			name: "latency-" + link.name + "-gc", order: 41 + 2*i, rows: latencyRows(link.name + " round trip at half load, with garbage"),
 			ours: litter.during(link.percentiles(inProcess{})), reference: litter.during(link.percentiles(dpdk{})),
 			prepare: link.findHalfLoad, conditions: litter.String,
 		})
@@ -44,7 +44,7 @@ func init() {
 
 func latencyRows(title string) (rows []row) {
 	for _, percentile := range []string{"p50", "p99", "p99.99"} {
-		rows = append(rows, row{title: title + ", " + percentile + " (lower is better)", unit: "µs"})
+		rows = append(rows, row{title: title + ", " + percentile, lowerIsBetter: true, unit: "µs"})
 	}
 	return rows
 }

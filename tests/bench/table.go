@@ -34,8 +34,8 @@ func init() {
 			name: c.name, order: 40 + i, ours: c.ours, reference: c.dpdk,
 			rows: []row{
 				{title: what + "lookups", unit: "M/s", wanted: c.wanted[0]},
-				{title: what + "time to load (lower is better)", unit: "s", wanted: c.wanted[1]},
-				{title: what + "memory (lower is better)", unit: "MiB", wanted: c.wanted[2]},
+				{title: what + "time to load", lowerIsBetter: true, unit: "s", wanted: c.wanted[1]},
+				{title: what + "memory", lowerIsBetter: true, unit: "MiB", wanted: c.wanted[2]},
 			},
 		})
 	}

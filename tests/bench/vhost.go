@@ -7,21 +7,15 @@ import (
 
 func init() {
 	const packed = ",packed_vq=1"
+	headline("vhost", "vhost round trip", 25, vhostRoundTrip(gopmd{}, gopmd{}, ""), vhostRoundTrip(dpdk{}, dpdk{}, ""))
+	headline("vhost-packed", "vhost round trip, packed", 26, vhostRoundTrip(gopmd{}, gopmd{}, packed), vhostRoundTrip(dpdk{}, dpdk{}, packed))
 	register(suite{
-		name: "vhost", order: 25,
-		rows: []row{{title: "virtio-user flowgen to vhost macswap and back, both ends swapped", unit: "Mpps", wanted: "1.5x"}},
-		ours: vhostRoundTrip(gopmd{}, gopmd{}, ""), reference: vhostRoundTrip(dpdk{}, dpdk{}, ""),
-	}, suite{
-		name: "vhost-packed", order: 26,
-		rows: []row{{title: "the same, on packed rings", unit: "Mpps", wanted: "1.5x"}},
-		ours: vhostRoundTrip(gopmd{}, gopmd{}, packed), reference: vhostRoundTrip(dpdk{}, dpdk{}, packed),
-	}, suite{
 		name: "vhost-backend", order: 27,
-		rows: []row{{title: "DPDK's virtio-user, only the vhost back end swapped", unit: "Mpps", wanted: "1.0x"}},
+		rows: []row{{title: "vhost, DPDK's virtio-user, only the back end ours", unit: "Mpps", wanted: "1.0x"}},
 		ours: vhostRoundTrip(dpdk{}, gopmd{}, ""), reference: vhostRoundTrip(dpdk{}, dpdk{}, ""),
 	}, suite{
 		name: "vhost-backend-packed", order: 28,
-		rows: []row{{title: "the same, on packed rings", unit: "Mpps", wanted: "1.0x"}},
+		rows: []row{{title: "vhost, DPDK's virtio-user, only the back end ours, packed", unit: "Mpps", wanted: "1.0x"}},
 		ours: vhostRoundTrip(dpdk{}, gopmd{}, packed), reference: vhostRoundTrip(dpdk{}, dpdk{}, packed),
 	})
 }

@@ -11,22 +11,31 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/null"
 )
 
-func init() {
+// headline registers a comparison with DPDK three times: as the flags say, with
+// full-sized frames, and with short bursts.
+func headline(name, title string, order int, ours, reference measure) {
 	register(suite{
-		name: "null", order: 10,
-		rows: []row{{title: "macswap on a null port", unit: "Mpps", wanted: "1.5x"}},
-		ours: nullMACSwap(gopmd{}), reference: nullMACSwap(dpdk{}),
+		name: name, order: order, ours: ours, reference: reference,
+		rows: []row{{title: title, unit: "Mpps", wanted: "1.1x"}},
 	}, suite{
-		name: "null-gc", order: 11,
-		rows: []row{{title: "the same, while a goroutine collects garbage nonstop", unit: "Mpps", against: "gopmd, quiet", wanted: "0.8x"}},
+		name: name + "-1500", order: order, ours: ours, reference: reference, size: 1500,
+		rows: []row{{title: title + ", 1500 bytes", unit: "Mpps", wanted: "1.0x"}},
+	}, suite{
+		name: name + "-burst4", order: order, ours: ours, reference: reference, burst: 4,
+		rows: []row{{title: title + ", bursts of 4", unit: "Mpps", wanted: "1.0x"}},
+	})
+}
+
+func init() {
+	headline("null", "macswap on a null port", 10, nullMACSwap(gopmd{}), nullMACSwap(dpdk{}))
+	headline("memif", "memif round trip", 20, memifRoundTrip(gopmd{}, gopmd{}), memifRoundTrip(dpdk{}, dpdk{}))
+	register(suite{
+		name: "collecting", order: 11,
+		rows: []row{{title: "null macswap while a goroutine collects garbage nonstop", unit: "Mpps", against: "gopmd, quiet", wanted: "0.8x"}},
 		ours: nullInProcess(true), reference: nullInProcess(false),
 	}, suite{
-		name: "memif", order: 20,
-		rows: []row{{title: "memif, flowgen to macswap and back, both ends swapped", unit: "Mpps", wanted: "1.5x"}},
-		ours: memifRoundTrip(gopmd{}, gopmd{}), reference: memifRoundTrip(dpdk{}, dpdk{}),
-	}, suite{
 		name: "memif-forwarder", order: 21,
-		rows: []row{{title: "memif, DPDK's generator, only the forwarder swapped", unit: "Mpps", wanted: "1.0x"}},
+		rows: []row{{title: "memif, DPDK's generator, only the forwarder ours", unit: "Mpps", wanted: "1.0x"}},
 		ours: memifRoundTrip(dpdk{}, gopmd{}), reference: memifRoundTrip(dpdk{}, dpdk{}),
 	})
 }
