@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -83,6 +84,22 @@ func (p vfioPort) SetMTU(mtu int) error {
 		return err
 	}
 	return p.modifyVport(prm.ModifyVportMTU, 0, func(vport []byte) { prm.VportMTU.Set(vport, frame) })
+}
+
+// FramesTooLong returns how many arriving frames the physical port has dropped
+// for their length, which Linux shows as part of rx_length_errors. Only
+// a function that is driven through VFIO can ask.
+func (d *Device) FramesTooLong() (uint64, error) {
+	v, ok := d.backend.(*vfioBackend)
+	if !ok {
+		return 0, fmt.Errorf("reading the counters of the kernel's port: %w", errors.ErrUnsupported)
+	}
+	register := prm.PortCounters.New() // its group 0 is IEEE 802.3's
+	prm.PortCountersLocalPort.Set(register, localPort)
+	if err := v.accessRegister(prm.RegPortCounters, prm.RegRead, register); err != nil {
+		return 0, err
+	}
+	return binary.BigEndian.Uint64(prm.PortCountersSet.In(register)[prm.IEEEFramesTooLong.Offset():]), nil
 }
 
 func (p vfioPort) SetUp(up bool) error {

@@ -2,6 +2,7 @@ package mlx5_test
 
 import (
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -29,11 +30,51 @@ func TestNetSendRecovery(t *testing.T) {
 			r.model.FailNextSend(prm.SyndromeLocalProtection)
 			r.expectFrames(r.send(r.burst(frame, 20)...))
 			r.expectFrames(r.send(r.burst(frame, 150)...), slices.Repeat([][]byte{frame}, 150)...)
-			if s := r.port.Stats(); s.Drops[ethdev.TxError] != 20*(round+1) || !r.port.Link().Up {
+			if s := r.port.Stats(); s.Drops[ethdev.TxError] != 20*(round+1) || s.TxPackets != 150*(round+1) || s.TxBytes != s.TxPackets*uint64(len(frame)) || !r.port.Link().Up {
 				r.Fatalf("counters %+v, link %+v", s, r.port.Link())
 			}
 		}
 	})
+}
+
+func TestNetSendErrorAfterReset(t *testing.T) {
+	r := newNetRig(t, nil).open("", ethdev.Config{})
+	r.model.FailNextSend(prm.SyndromeLocalProtection)
+	r.tx.SendOrDrop(r.burst(netFlow{}.frame(), 5))
+	r.port.ResetStats()
+	r.send()
+	if s := r.port.Stats(); s.TxPackets != 0 || s.TxBytes != 0 || s.TxDropped != 5 {
+		t.Errorf("the counters are %+v", s)
+	}
+}
+
+// The driver cuts a packet with an extension header itself, and counts it once.
+func TestNetSendErrorInACutPacket(t *testing.T) {
+	r := newNetRig(t, nil).open("", ethdev.Config{})
+	frame, start, offset := netFlow{ipv6: true, extension: true, payload: 1200}.build()
+	large := func() mbuf.Buf {
+		b := r.packet(frame)
+		b.SetUnfinishedChecksum(start, offset)
+		b.SetSegmentSize(300)
+		return b
+	}
+	if sent := r.send(large()); len(sent) != 4 {
+		t.Fatalf("%d frames left, and the counters are %+v", len(sent), r.port.Stats())
+	}
+	before := r.port.Stats()
+	r.model.FailNextSend(prm.SyndromeLocalProtection)
+	r.expectFrames(r.send(large(), r.packet(netFlow{}.frame()), large()))
+	if s := r.port.Stats(); s.TxPackets != before.TxPackets || s.TxBytes != before.TxBytes || s.TxDropped != 3 {
+		t.Errorf("the counters went from %+v to %+v", before, s)
+	}
+}
+
+func TestNetCountsFramesOverTheMTU(t *testing.T) {
+	r := newNetRig(t, nil).open("", ethdev.Config{})
+	long := netFlow{payload: 3000}.frame()
+	if got, s := r.arrive(long, netFlow{}.frame(), long), r.port.Stats(); len(got) != 1 || s.Drops[ethdev.RxTooLong] != 2 {
+		t.Errorf("%d frames arrived, and the counters are %+v", len(got), s)
+	}
 }
 
 func TestNetReceiveRecovery(t *testing.T) {
@@ -129,7 +170,7 @@ func TestNetFailedChanges(t *testing.T) {
 					}
 					return
 				}
-				if after := r.arriveOne(frame); after.hash != before.hash || after.queue != before.queue || r.port.Info() != info {
+				if after := r.arriveOne(frame); after.hash != before.hash || after.queue != before.queue || !reflect.DeepEqual(r.port.Info(), info) {
 					t.Fatalf("failing %v changed the port", struck)
 				}
 			}

@@ -89,9 +89,10 @@ var (
 
 // The port's counters, and the high halves of some in group 0.
 var (
-	PortCounters      = layout("ppcnt_reg", 0x800)
-	PortCountersGroup = PortCounters.field("grp", 0x1a, 6)
-	PortCountersSet   = PortCounters.part("counter_set", 0x40, 0x7c0)
+	PortCounters          = layout("ppcnt_reg", 0x800)
+	PortCountersLocalPort = PortCounters.field("local_port", 0x8, 8)
+	PortCountersGroup     = PortCounters.field("grp", 0x1a, 6)
+	PortCountersSet       = PortCounters.part("counter_set", 0x40, 0x7c0)
 
 	IEEECounters       = layout("eth_802_3_cntrs_grp_data_layout", 0x7c0)
 	IEEEFramesSent     = IEEECounters.field("a_frames_transmitted_ok_high", 0x0, 32)

@@ -41,7 +41,11 @@ type device struct {
 
 	outOfBuffer uint32 // as last read
 	missed      uint64
-	fault       atomic.Pointer[error] // why a queue gave up
+	tooLong     struct {
+		atOpen, last uint64
+		readable     bool
+	}
+	fault atomic.Pointer[error] // why a queue gave up
 }
 
 func (d *device) open() (err error) {
@@ -78,6 +82,11 @@ func (d *device) open() (err error) {
 	}
 	if err := d.startSteering(); err != nil {
 		return err
+	}
+	if n, err := d.adapter.FramesTooLong(); err != nil {
+		d.setup.Log.Debug().Err(err).Msg("frames over the MTU will not be counted")
+	} else {
+		d.tooLong.atOpen, d.tooLong.last, d.tooLong.readable = n, n, true
 	}
 	return d.adapter.Port().SetUp(true)
 }
@@ -183,7 +192,8 @@ func (d *device) Link() ethdev.Link {
 	return ethdev.Link{Up: true, Mbps: link.Mbps}
 }
 
-// Drops extends the adapter's 32-bit count of frames that found no buffer.
+// Drops extends the adapter's 32-bit count of frames that found no buffer, and
+// adds its port's of those that were too long.
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	in, out := prm.QueryQCounterIn.Command(prm.OpQueryQCounter, 0), prm.QueryQCounterOut.New()
 	prm.QueryQCounterID.Set(in, d.counters.Number())
@@ -194,7 +204,12 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 		d.missed += uint64(now - d.outOfBuffer)
 		d.outOfBuffer = now
 	}
-	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed}
+	if d.tooLong.readable {
+		if n, err := d.adapter.FramesTooLong(); err == nil {
+			d.tooLong.last = max(d.tooLong.last, n)
+		}
+	}
+	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed, ethdev.RxTooLong: d.tooLong.last - d.tooLong.atOpen}
 }
 
 // SetMTU never lets the port admit a frame that the rings cannot hold.

@@ -170,6 +170,7 @@ func (s *sender) postCut(q *ethdev.Queue, b mbuf.Buf) verdict {
 		q.Cache().Free(frames...)
 		return v
 	}
+	s.cuts = append(s.cuts, cut{span{s.head, s.head + uint16(count)}, b.Len()})
 	for i := range frames {
 		var p plan
 		s.prepare(q, &frames[i], &p) // as in fit, which left nothing that can fail

@@ -3,6 +3,7 @@ package mlx5net
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/cpu"
 
@@ -38,6 +39,7 @@ type sender struct {
 
 	header [maxInline]byte // staged for inlining
 	frames []mbuf.Buf      // cut from a packet in software
+	cuts   []cut           // among the held packets, oldest first
 	queue  workQueue
 	parts  mlx5.Closers
 	_      cpu.CacheLinePad
@@ -45,6 +47,12 @@ type sender struct {
 
 // span is a range of held packets.
 type span struct{ first, end uint16 }
+
+// cut is the frames that software made of one packet, of that length.
+type cut struct {
+	span
+	bytes int
+}
 
 func (d *device) addSender() (err error) {
 	l := d.limits
@@ -164,6 +172,13 @@ func (s *sender) reap(q *ethdev.Queue) {
 
 // free gives up the packets before end.
 func (s *sender) free(free func(...mbuf.Buf), end uint16) {
+	gone := 0
+	for gone < len(s.cuts) && s.cuts[gone].end-s.tail <= end-s.tail {
+		gone++
+	}
+	if gone > 0 {
+		s.cuts = slices.Delete(s.cuts, 0, gone)
+	}
 	for s.tail != end {
 		at := int(s.tail) & (len(s.held) - 1)
 		n := min(int(end-s.tail), len(s.held)-at)
@@ -174,7 +189,7 @@ func (s *sender) free(free func(...mbuf.Buf), end uint16) {
 
 // recover restarts the queue after an error. The packets from failed on are lost.
 func (s *sender) recover(q *ethdev.Queue, cause error, failed uint16) {
-	q.Count(ethdev.TxError, int(s.head-failed))
+	s.retract(q, failed)
 	err := s.queue.restart(func() {
 		s.cq.Drain()
 		s.ring.Reset()
@@ -188,6 +203,27 @@ func (s *sender) recover(q *ethdev.Queue, cause error, failed uint16) {
 	default:
 		s.end(fmt.Errorf("%w; restarting it: %w", cause, err))
 	}
+}
+
+// retract counts the packets held from failed on as lost, and no longer as sent.
+func (s *sender) retract(q *ethdev.Queue, failed uint16) {
+	packets, bytes := 0, 0
+	for at := failed; at != s.head; at++ {
+		packets, bytes = packets+1, bytes+s.held[int(at)&(len(s.held)-1)].Len()
+	}
+	for _, c := range s.cuts { // each was counted as one packet
+		if c.end-s.tail > failed-s.tail {
+			at := failed
+			if c.first-failed < s.head-failed {
+				at = c.first
+			}
+			for ; at != c.end; at++ {
+				packets, bytes = packets-1, bytes-s.held[int(at)&(len(s.held)-1)].Len()
+			}
+			packets, bytes = packets+1, bytes+c.bytes
+		}
+	}
+	q.Retract(ethdev.TxError, packets, bytes)
 }
 
 // end gives up on the queue, whose packets stay held until it is closed.
