@@ -88,8 +88,9 @@ type ICMPError struct {
 // swapped, and no VLAN tag. The caller must limit the rate of errors.
 //
 // It appends nothing if cause is not of Source's IP version, or is an ICMP error,
-// a fragment after the first, or from or to anything but a single host. Only
-// the caller can know the broadcast address of a subnet.
+// a fragment after the first, stated to be shorter than its IP headers, or from
+// or to anything but a single host. Only the caller can know the broadcast
+// address of a subnet.
 func (e ICMPError) AppendFrame(dst, cause []byte) []byte {
 	var l layout
 	if e.Problem == 0 || int(e.Problem) >= len(problems) || !l.parse(cause) || e.Source.BitLen() != 8*l.addrLen || !l.deservesError(cause) {
@@ -127,7 +128,7 @@ func (l *layout) address(frame []byte, at int) netip.Addr {
 
 // deservesError applies RFC 1812, section 4.3.2.7, and RFC 4443, section 2.4.
 func (l *layout) deservesError(frame []byte) bool {
-	if e := Ethernet(frame); e.Source().IsMulticast() || e.Destination().IsMulticast() || l.laterFragment ||
+	if e := Ethernet(frame); e.Source().IsMulticast() || e.Destination().IsMulticast() || l.laterFragment || l.end < l.transport ||
 		!isHost(l.address(frame, l.source)) || !isHost(l.address(frame, l.destination())) {
 		return false
 	}

@@ -144,8 +144,10 @@ func (m *NeighbourMessage) appendIPv6(dst []byte) []byte {
 		header.Type, target = ICMPv6NeighbourAdvertisement, m.SenderAddr
 		header.ID = bitIf(m.Router, flagRouter) | bitIf(!to.IsMulticast(), flagSolicited) | bitIf(!m.NoOverride, flagOverride)
 	}
-	if m.TargetMAC == (MAC{}) {
+	if m.TargetMAC == (MAC{}) || m.SenderAddr.IsUnspecified() { // hosts ignore a probe that is not to the group
 		to = m.group()
+	}
+	if m.TargetMAC == (MAC{}) {
 		g := to.As16()
 		link.Destination = MAC{0x33, 0x33, g[12], g[13], g[14], g[15]} // RFC 2464
 	}
@@ -162,7 +164,7 @@ func (m *NeighbourMessage) appendIPv6(dst []byte) []byte {
 	return dst
 }
 
-// group returns where an IPv6 message without a TargetMAC goes.
+// group returns where an IPv6 probe, or a message without a TargetMAC, goes.
 func (m *NeighbourMessage) group() netip.Addr {
 	if m.Reply {
 		return m.TargetAddr

@@ -20,9 +20,10 @@ func decoded(frame []byte) gopacket.Packet {
 func TestNeighbourMessages(t *testing.T) {
 	for _, pair := range [][2]netip.Addr{{ipv4A, ipv4B}, {ipv6A, ipv6B}, {netip.IPv4Unspecified(), ipv4B}, {netip.IPv6Unspecified(), ipv6B}} {
 		request := packet.NeighbourMessage{SenderAddr: pair[0], SenderMAC: macA, TargetAddr: pair[1]}
-		reply := request.Answer(macB)
+		unicast, reply := request, request.Answer(macB)
+		unicast.TargetMAC = macB
 		reply.Router, reply.NoOverride = pair[0].Is6(), pair[0].Is6()
-		for _, m := range []packet.NeighbourMessage{request, reply} {
+		for _, m := range []packet.NeighbourMessage{request, unicast, reply} {
 			frame := m.AppendFrame([]byte{1})[1:]
 			got, _ := packet.ParseNeighbourMessage(frame)
 			equal(t, "the message", got, m)
@@ -84,6 +85,7 @@ func TestICMPErrors(t *testing.T) {
 	for what, spoil := range map[string]func(packet.Ethernet, packet.IPv4){
 		"a link's broadcast": func(e packet.Ethernet, _ packet.IPv4) { e[0] = 0xff },
 		"a later fragment":   func(_ packet.Ethernet, ip packet.IPv4) { ip[7] = 1 },
+		"too short a length": func(_ packet.Ethernet, ip packet.IPv4) { ip.SetTotalLen(packet.IPv4Len - 2) },
 		"a multicast":        func(_ packet.Ethernet, ip packet.IPv4) { ip[16] = 224 },
 		"a loopback source":  func(_ packet.Ethernet, ip packet.IPv4) { ip[12] = 127 },
 		"a zero source":      func(_ packet.Ethernet, ip packet.IPv4) { ip[12] = 0 },
