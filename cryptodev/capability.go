@@ -28,18 +28,47 @@ func (a Algorithm) String() string {
 	return fmt.Sprintf("Algorithm(%d)", uint8(a))
 }
 
+// MarshalText returns the same name as String.
+func (a Algorithm) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
+
+// Capabilities are what a device can do.
+type Capabilities struct {
+	Algorithms []Capability `json:"algorithms"` // at most one entry for each
+}
+
+// For returns how the device does an algorithm, and whether it does.
+func (c Capabilities) For(a Algorithm) (Capability, bool) {
+	for _, one := range c.Algorithms {
+		if one.Algorithm == a {
+			return one, true
+		}
+	}
+	return Capability{}, false
+}
+
+func (c Capabilities) clone() Capabilities {
+	c.Algorithms = slices.Clone(c.Algorithms)
+	for i := range c.Algorithms {
+		one := &c.Algorithms[i]
+		for _, list := range []*[]int{&one.KeySizes, &one.WrappedKeySizes, &one.DataUnits, &one.TagSizes} {
+			*list = slices.Clone(*list)
+		}
+	}
+	return c
+}
+
 // Capability says how a device does one algorithm. Sizes are in bytes.
 type Capability struct {
-	Algorithm       Algorithm
-	KeySizes        []int // empty if the device takes only wrapped keys
-	WrappedKeySizes []int // empty if it takes none
-	DataUnits       []int // of AES-XTS; empty if any from 16 to MaxLength will do
-	TagSizes        []int // of AES-GCM
-	MaxAAD          int
-	MaxLength       int // of an operation
+	Algorithm       Algorithm `json:"algorithm"`
+	KeySizes        []int     `json:"key_sizes"`         // empty if the device takes only wrapped keys
+	WrappedKeySizes []int     `json:"wrapped_key_sizes"` // empty if it takes none
+	DataUnits       []int     `json:"data_units"`        // of AES-XTS; empty if any from 16 to MaxLength will do
+	TagSizes        []int     `json:"tag_sizes"`         // of AES-GCM
+	MaxAAD          int       `json:"max_aad"`
+	MaxLength       int       `json:"max_length"` // of an operation
 	// MaxSegments is how many segments an operation's range may touch, in the
 	// source and in the destination. 0 means any number.
-	MaxSegments int
+	MaxSegments int `json:"max_segments"`
 }
 
 // unsupported marks what one device cannot do, though another might.

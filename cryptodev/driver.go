@@ -12,15 +12,18 @@ import (
 
 // Backend is the control side of a driver. The Device calls its methods, and
 // Cipher.Close, one at a time, while its queues may be running.
+//
+// This interface and [QueueBackend] never gain methods: what is added later is an
+// optional interface.
 type Backend interface {
-	// Capabilities is called once. It has at most one entry per algorithm.
-	Capabilities() []Capability
-	// Engine is called once for each queue pair, when the device opens.
-	Engine(queue int) Engine
+	// Capabilities is called once.
+	Capabilities() Capabilities
+	// Queue is called once for each queue pair, when the device opens.
+	Queue(index int) QueueBackend
 	// NewCipher gets a configuration that is within the capabilities. It must
 	// not keep the key's slice.
 	NewCipher(SessionConfig) (Cipher, error)
-	// Stop ends DMA. An Engine may still be inside its last call, so whatever
+	// Stop ends DMA. A queue may still be inside its last call, so whatever
 	// those use must stay valid.
 	Stop() error
 	// Close follows Stop, once no queue pair is leased and every Cipher is closed.
@@ -33,11 +36,11 @@ type Cipher interface {
 	Close() error
 }
 
-// Engine is a driver's queue pair. One goroutine at a time calls it, and it is
+// QueueBackend is a driver's queue pair. One goroutine at a time calls it, and it is
 // never given more operations at once than the depth.
-type Engine interface {
+type QueueBackend interface {
 	// Submit starts those of ops that are Pending, which have been checked
-	// against their session, their buffers and the capabilities. The engine
+	// against their session, their buffers and the capabilities. The driver
 	// finishes an operation, now or in Poll, by setting its Status.
 	Submit(ops []*Op)
 	// Poll finishes the operations that the device has done, without waiting.

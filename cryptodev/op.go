@@ -50,7 +50,7 @@ func (op *Op) Output() mbuf.Buf {
 // Aborted the output range is zeroed, so that no unverified plaintext is left.
 type Status uint8
 
-// The outcomes.
+// The outcomes. More may be added: treat any but Pending and OK as a failure.
 const (
 	Pending     Status = iota // not finished
 	OK                        // done, and if there was a tag to check, it was right

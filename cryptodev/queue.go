@@ -10,7 +10,7 @@ import (
 
 type queue struct {
 	device *Device
-	engine Engine
+	engine QueueBackend
 	// retireAt, unless 0, is the count of dequeued operations that a closed
 	// session is waiting for.
 	retireAt atomic.Uint64
@@ -22,12 +22,12 @@ type QueuePair struct {
 	flight accel.Lease[Op]
 }
 
-// QueuePair leases the queue pair that has the worker's index. It is released
-// when the worker returns.
+// QueuePair leases the queue pair that has the worker's index. Moving operations
+// counts towards the worker's busy share. It is released when the worker returns.
 func (d *Device) QueuePair(w *eal.Worker) (*QueuePair, error) {
 	qp, err := d.Lease(w.Index())
 	if err == nil {
-		w.Defer(qp.Release)
+		qp.flight.Bind(w, qp.Release)
 	}
 	return qp, err
 }
@@ -58,7 +58,7 @@ func (qp *QueuePair) Enqueue(ops []*Op) int {
 		op.Status = op.check(qp.device)
 	}
 	qp.engine.Submit(ops)
-	qp.flight.Count(countEnqueued, uint64(len(ops)))
+	qp.flight.Moved(countEnqueued, len(ops))
 	return len(ops)
 }
 
@@ -90,7 +90,7 @@ func (qp *QueuePair) collect(ops []*Op) (n int) {
 	}
 	if n > 0 {
 		qp.flight.Pop(n)
-		qp.flight.Count(countDequeued, uint64(n))
+		qp.flight.Moved(countDequeued, n)
 		qp.flight.Count(countBytes, bytes)
 	}
 	return n

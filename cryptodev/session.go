@@ -44,14 +44,14 @@ func (d *Device) NewSession(config SessionConfig) (*Session, error) {
 	s := &Session{device: d, dataUnit: config.DataUnit}
 	err := d.life.Control(func() (err error) {
 		var offered []Algorithm
-		for _, c := range d.capabilities {
+		for _, c := range d.capabilities.Algorithms {
 			offered = append(offered, c.Algorithm)
 		}
 		i := slices.Index(offered, config.Algorithm)
 		if i < 0 {
 			return unsupported(fmt.Sprintf("the device has no engine for %v; it offers %v", config.Algorithm, offered))
 		}
-		s.capability = &d.capabilities[i]
+		s.capability = &d.capabilities.Algorithms[i]
 		if err := s.capability.check(config); err != nil {
 			return err
 		}

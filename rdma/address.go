@@ -63,7 +63,7 @@ func (pd *PD) NewAH(config AHConfig) (*AH, error) {
 		}
 		ah := &AH{device: d, backend: backend}
 		ah.pd.Store(pd)
-		pd.adopt(&ah.resource, func() error {
+		pd.adopt(&ah.resource, "address handle", func() error {
 			ah.pd.Store(nil)
 			return backend.Close()
 		})

@@ -1,13 +1,18 @@
 package rdma
 
 import (
-	"cmp"
-	"fmt"
-	"math/bits"
 	"slices"
 )
 
 const defaultCQDepth = 1024
+
+// CQConfig describes a completion queue. The zero value works.
+type CQConfig struct {
+	// Depth is 1024 by default, and is rounded up to a power of two. So that the
+	// queue can never overflow, it must be at least the sum of the depths of the
+	// send and receive queues that will use it.
+	Depth int
+}
 
 // CQ is a completion queue.
 type CQ struct {
@@ -22,20 +27,18 @@ type CQ struct {
 	held    []Completion // taken from the driver by forget
 }
 
-// NewCQ makes a completion queue. So that it can never overflow, its depth must be
-// at least the sum of those of the send and receive queues that will use it. It is
-// rounded up to a power of two, and 0 means 1024.
-func (d *Device) NewCQ(depth int) (*CQ, error) {
+// NewCQ makes a completion queue.
+func (d *Device) NewCQ(config CQConfig) (*CQ, error) {
 	return create(d, &d.resource, func() (*CQ, error) {
-		if err := settleDepth("completion queue's depth", &depth, defaultCQDepth, d.capabilities.MaxCQDepth); err != nil {
+		if err := settleDepth("completion queue's depth", &config.Depth, defaultCQDepth, d.capabilities.MaxCQDepth); err != nil {
 			return nil, err
 		}
-		backend, err := d.backend.NewCQ(depth)
+		backend, err := d.backend.NewCQ(config)
 		if err != nil {
 			return nil, err
 		}
-		cq := &CQ{device: d, depth: depth, backend: backend, qps: map[uint32]*QP{}}
-		d.adopt(&cq.resource, cq.destroy)
+		cq := &CQ{device: d, depth: config.Depth, backend: backend, qps: map[uint32]*QP{}}
+		d.adopt(&cq.resource, "completion queue", cq.destroy)
 		return cq, nil
 	})
 }
@@ -88,7 +91,7 @@ func (cq *CQ) match(completions []Completion) (kept int, failed []*QP) {
 				continue
 			}
 		}
-		if c.Op >= OpRecv {
+		if c.Op.IsReceive() {
 			q := &qp.recvs
 			if q.cq != cq || q.head == q.tail {
 				continue
@@ -127,22 +130,4 @@ func (cq *CQ) forget(qp *QP) {
 	waiting := make([]Completion, cq.depth)
 	waiting = append(cq.held, waiting[:cq.backend.Poll(waiting)]...) //nolint:gocritic // it goes back to held
 	cq.held = slices.DeleteFunc(waiting, func(c Completion) bool { return c.QPN == qp.number })
-}
-
-func inRange(what string, value, lowest, highest int) error {
-	if value < lowest || value > highest {
-		return fmt.Errorf("a %s of %d: choose %d to %d", what, value, lowest, highest)
-	}
-	return nil
-}
-
-// settleDepth makes a depth a power of two within a limit.
-func settleDepth(what string, depth *int, usual, limit int) error {
-	limit = 1 << bits.Len(uint(limit)) >> 1
-	*depth = cmp.Or(*depth, min(usual, limit))
-	if err := inRange(what, *depth, 1, limit); err != nil {
-		return err
-	}
-	*depth = 1 << bits.Len(uint(*depth-1))
-	return nil
 }

@@ -4,15 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 	"sync"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/registry"
 )
-
-// ErrClosed is wrapped by the errors of anything that has been closed.
-var ErrClosed = errors.New("already closed")
 
 // Loopback says whether datagrams carry the loopback indicator, which asks the
 // device to deliver them to itself and send nothing on the wire.
@@ -24,30 +21,6 @@ const (
 	LoopbackOn
 	LoopbackOff
 )
-
-// Support is how a device offers a feature.
-type Support uint8
-
-// The kinds of support.
-const (
-	Unsupported Support = iota
-	Emulated            // by a loop of compare-swaps; see [Atomic]
-	Native
-)
-
-func (s Support) String() string { return nameOf(s, "unsupported", "emulated", "native") }
-
-// Capabilities is what a device can do.
-type Capabilities struct {
-	UD       bool // datagram queue pairs and address handles
-	Loopback bool // the loopback indicator
-	// A driver never reports Emulated: this package adds that.
-	Atomics, MaskedAtomics Support
-
-	MaxDepth, MaxCQDepth int
-	MaxSGEs, MaxInline   int
-	MaxReads             int // reads and atomics in flight on a queue pair
-}
 
 // Config describes a device. The zero value works.
 type Config struct {
@@ -69,49 +42,20 @@ type Device struct {
 	backend Backend
 }
 
-// resource is a node in the tree of what a device holds.
-type resource struct {
-	parent   *resource
-	children []*resource
-	release  func() error // nil once closed
-}
-
-func (r *resource) adopt(child *resource, release func() error) {
-	child.parent, child.release = r, release
-	r.children = append(r.children, child)
-}
-
-// close stops at a failure, as the device may still be using that memory.
-func (r *resource) close() error {
-	if r.release == nil {
-		return nil
-	}
-	for len(r.children) > 0 {
-		if err := r.children[len(r.children)-1].close(); err != nil {
-			return err
-		}
-	}
-	if err := r.release(); err != nil {
-		return err
-	}
-	r.release = nil
-	if r.parent != nil {
-		r.parent.children = slices.DeleteFunc(r.parent.children, func(c *resource) bool { return c == r })
-	}
-	return nil
-}
-
 // NewDevice calls open and wraps the backend in a Device. It is how a driver's
-// typed constructor ends. If open fails it must leave nothing behind.
-func NewDevice(rt *eal.Runtime, driver, name string, config Config, open func() (Backend, error)) (*Device, error) {
-	d := &Device{name: name, driver: driver, loopback: config.Loopback}
+// typed constructor ends.
+//
+// If open fails it must leave nothing behind. Its error gains the device's name.
+func NewDevice(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Device, error) {
+	d := &Device{name: name, driver: driver, loopback: config.Loopback, resource: resource{kind: "device"}}
 	d.mu.Lock() // the runtime may close d once it is attached
 	defer d.mu.Unlock()
-	attachment, err := rt.Attach("", d) // a device can be open many times
+	attachment, err := registry.Attach(rt, "", d) // a device can be open many times
 	if err != nil {
 		return nil, d.wrap(err)
 	}
-	if d.backend, err = open(); err != nil {
+	log := rt.Logger("pmd."+strings.Replace(driver, "_", ".", 1)).With().Str("device", name).Logger()
+	if d.backend, err = open(Setup{Config: config, Name: name, Log: log}); err != nil {
 		attachment.Detach()
 		return nil, d.wrap(err)
 	}
@@ -149,37 +93,7 @@ func (d *Device) chooseLoopback(l Loopback) (Loopback, error) {
 }
 
 // wrap makes an error start with the device's name.
-func (d *Device) wrap(err error) error {
-	if err == nil || strings.HasPrefix(err.Error(), d.name+":") {
-		return err
-	}
-	return fmt.Errorf("%s: %w", d.name, err)
-}
-
-// control runs f under the device's lock, unless r is closed.
-func (d *Device) control(r *resource, f func() error) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if r.release == nil {
-		return d.wrap(ErrClosed)
-	}
-	return d.wrap(f())
-}
-
-// create is control for a function that makes something.
-func create[T any](d *Device, parent *resource, f func() (*T, error)) (made *T, err error) {
-	err = d.control(parent, func() error {
-		made, err = f()
-		return err
-	})
-	return made, err
-}
-
-func (d *Device) closeResource(r *resource) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.wrap(r.close())
-}
+func (d *Device) wrap(err error) error { return registry.Named(d.name, err) }
 
 // Name returns the device's name, such as "rxe0" or "0000:7d:00.0".
 func (d *Device) Name() string { return d.name }
@@ -189,6 +103,13 @@ func (d *Device) Driver() string { return d.driver }
 
 // Capabilities returns what the device can do.
 func (d *Device) Capabilities() Capabilities { return d.capabilities }
+
+// Port is the state of a device's link.
+type Port struct {
+	Up   bool       `json:"up"`
+	MTU  int        `json:"mtu"`  // the most payload in a packet: 256, 512, 1024, 2048 or 4096
+	Addr netip.Addr `json:"addr"` // that packets are sent from
+}
 
 // Port returns the present state of the link.
 func (d *Device) Port() (port Port, err error) {

@@ -2,8 +2,6 @@ package rdma
 
 import (
 	"fmt"
-	"io"
-	"net/netip"
 	"strings"
 
 	"github.com/gopmd/gopmd/eal"
@@ -12,66 +10,6 @@ import (
 	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/internal/uverbs"
 )
-
-// Backend is a driver's device. Its methods and those of what it makes are called
-// one at a time, but for Poll, PostSend and PostRecv: each of those excludes only
-// the other calls that concern the same completion queue. Arguments are checked
-// and have their defaults, and nothing is closed while something else uses it.
-type Backend interface {
-	// Capabilities is called once.
-	Capabilities() Capabilities
-	Port() (Port, error)
-	NewPD() (PDBackend, error)
-	// NewCQ makes room for at least depth completions, a power of two.
-	NewCQ(depth int) (CQBackend, error)
-	io.Closer
-}
-
-// PDBackend is a driver's protection domain.
-type PDBackend interface {
-	// Register gets memory that will not move. Requests name it by virtual address.
-	Register(memory []byte, access Access) (lkey, rkey uint32, mr io.Closer, err error)
-	// NewAH gets LoopbackOn or LoopbackOff. Its result is [AH.Backend].
-	NewAH(AHConfig) (io.Closer, error)
-	// NewQP makes a queue pair that accepts receives. Each queue must hold its depth,
-	// a power of two, of the largest requests that the configuration allows.
-	NewQP(config QPConfig, send, recv CQBackend) (QPBackend, error)
-	io.Closer
-}
-
-// CQBackend is a driver's completion queue.
-type CQBackend interface {
-	// Poll fills the start of completions and returns how many. For a receive, Op
-	// is one of the OpRecv values, whatever the status. For a send, Op is any other,
-	// Len does not matter, and ID is how many sends the queue pair was given before
-	// that one, modulo SendDepth or a multiple of it.
-	Poll(completions []Completion) int
-	io.Closer
-}
-
-// QPBackend is a driver's queue pair. It is given only valid requests that it has
-// room for, and need not remember them.
-type QPBackend interface {
-	Number() uint32
-	// Start makes it ready to send. The two ends have the same MTU. A UD queue pair
-	// has no peer.
-	Start(local, peer Endpoint) error
-	// PostSend gets a masked atomic only if those are [Native], and its masks matter.
-	// The old value must be in host order by the time Poll reports an atomic.
-	PostSend([]Send) error
-	PostRecv([]Recv)
-	// Flush enters the error state, in which every unfinished request completes.
-	// Nothing is posted afterwards.
-	Flush() error
-	io.Closer
-}
-
-// Port is the state of a device's link.
-type Port struct {
-	Up   bool
-	MTU  int        // the most payload in a packet: 256, 512, 1024, 2048 or 4096
-	Addr netip.Addr // that packets are sent from
-}
 
 // Driver opens devices by name or by PCI address.
 type Driver struct {

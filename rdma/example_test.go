@@ -25,8 +25,8 @@ func Example() {
 	rt := must(eal.Init(eal.Config{Sim: []string{"hns"}, Memory: hugepage.Config{Policy: hugepage.Never}}))
 	defer rt.Close()
 	device := must(rdma.Open(rt, "hns_0", rdma.Config{}))
-	pd, cq := must(device.NewPD()), must(device.NewCQ(0))
-	memory := must(pd.Alloc(5, rdma.RemoteWrite))
+	pd, cq := must(device.NewPD()), must(device.NewCQ(rdma.CQConfig{}))
+	memory := must(pd.Alloc(5, rdma.MRConfig{Access: rdma.RemoteWrite}))
 	qp := must(pd.NewQP(rdma.QPConfig{SendCQ: cq, Inline: 32}))
 	if err := qp.Connect(qp.Endpoint()); err != nil {
 		panic(err)

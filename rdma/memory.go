@@ -27,7 +27,7 @@ func (d *Device) NewPD() (*PD, error) {
 			return nil, err
 		}
 		pd := &PD{device: d, backend: backend}
-		d.adopt(&pd.resource, backend.Close)
+		d.adopt(&pd.resource, "protection domain", backend.Close)
 		return pd, nil
 	})
 }
@@ -50,6 +50,11 @@ const (
 
 	FullAccess = LocalWrite | RemoteWrite | RemoteRead | RemoteAtomic
 )
+
+// MRConfig describes a memory region. The zero value lets the device only read it.
+type MRConfig struct {
+	Access Access
+}
 
 // SGE is a piece of registered memory in a scatter-gather list; see [MR.SGE].
 type SGE struct {
@@ -76,13 +81,13 @@ type MR struct {
 
 // Register lets the device use memory, in the Go heap or not, until the region is
 // closed. It counts against the locked-memory limit.
-func (pd *PD) Register(memory []byte, access Access) (*MR, error) {
+func (pd *PD) Register(memory []byte, config MRConfig) (*MR, error) {
 	if len(memory) == 0 {
 		return nil, pd.device.wrap(errors.New("cannot register an empty slice"))
 	}
 	pinner := new(runtime.Pinner) // which ignores memory outside the heap
 	pinner.Pin(&memory[0])
-	return pd.register(memory, access, func() error {
+	return pd.register(memory, config, func() error {
 		pinner.Unpin()
 		return nil
 	})
@@ -90,28 +95,28 @@ func (pd *PD) Register(memory []byte, access Access) (*MR, error) {
 
 // Alloc registers size bytes of new, zeroed, page-aligned memory outside the Go
 // heap. Closing the region unmaps them.
-func (pd *PD) Alloc(size int, access Access) (*MR, error) {
+func (pd *PD) Alloc(size int, config MRConfig) (*MR, error) {
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return nil, pd.device.wrap(fmt.Errorf("allocate %d bytes: %w", size, err))
 	}
-	return pd.register(memory, access, func() error { return unix.Munmap(memory) })
+	return pd.register(memory, config, func() error { return unix.Munmap(memory) })
 }
 
-func (pd *PD) register(memory []byte, access Access, free func() error) (*MR, error) {
+func (pd *PD) register(memory []byte, config MRConfig, free func() error) (*MR, error) {
 	mr, err := create(pd.device, &pd.resource, func() (*MR, error) {
-		if access&^FullAccess != 0 {
-			return nil, fmt.Errorf("access %#x has unknown rights", access)
+		if config.Access&^FullAccess != 0 {
+			return nil, fmt.Errorf("access %#x has unknown rights", config.Access)
 		}
-		if access&(RemoteWrite|RemoteAtomic) != 0 {
-			access |= LocalWrite
+		if config.Access&(RemoteWrite|RemoteAtomic) != 0 {
+			config.Access |= LocalWrite
 		}
-		lkey, rkey, backend, err := pd.backend.Register(memory, access)
+		lkey, rkey, backend, err := pd.backend.Register(memory, config)
 		if err != nil {
 			return nil, err
 		}
 		mr := &MR{device: pd.device, memory: memory[:len(memory):len(memory)], lkey: lkey, rkey: rkey}
-		pd.adopt(&mr.resource, func() error {
+		pd.adopt(&mr.resource, "memory region", func() error {
 			if err := backend.Close(); err != nil {
 				return err
 			}

@@ -76,7 +76,7 @@ func (qp *QP) admit(requests []Send) (int, error) {
 
 func (qp *QP) check(r *Send, length uint64) error {
 	switch {
-	case r.Op >= OpRecv:
+	case r.Op > OpMaskedCompareSwap:
 		return errors.New("not an operation to send")
 	case len(r.SGEs) > qp.config.SendSGEs:
 		return fmt.Errorf("%d SGEs, where SendSGEs is %d", len(r.SGEs), qp.config.SendSGEs)
@@ -105,10 +105,10 @@ func (qp *QP) check(r *Send, length uint64) error {
 	return nil
 }
 
-// PostRecv is PostSend for the receive queue. Messages fill the requests in order.
-func (qp *QP) PostRecv(requests []Recv) (int, error) {
+// PostReceive is PostSend for the receive queue. Messages fill the requests in order.
+func (qp *QP) PostReceive(requests []Receive) (int, error) {
 	qp.recvs.cq.mu.Lock()
-	n, err := qp.postRecv(requests)
+	n, err := qp.postReceive(requests)
 	qp.recvs.cq.mu.Unlock()
 	if err != nil {
 		return n, qp.postError(err)
@@ -116,20 +116,20 @@ func (qp *QP) PostRecv(requests []Recv) (int, error) {
 	return n, nil
 }
 
-func (qp *QP) postRecv(requests []Recv) (n int, err error) {
+func (qp *QP) postReceive(requests []Receive) (n int, err error) {
 	if qp.state > ready {
 		return 0, stateErrors[qp.state]
 	}
 	for requests = requests[:min(len(requests), qp.recvs.room())]; n < len(requests); n++ {
 		r := &requests[n]
-		if len(r.SGEs) > qp.config.RecvSGEs {
-			err = fmt.Errorf("receive with ID %d: %d SGEs, where RecvSGEs is %d", r.ID, len(r.SGEs), qp.config.RecvSGEs)
+		if len(r.SGEs) > qp.config.ReceiveSGEs {
+			err = fmt.Errorf("receive with ID %d: %d SGEs, where ReceiveSGEs is %d", r.ID, len(r.SGEs), qp.config.ReceiveSGEs)
 			break
 		}
 		qp.recvs.push(slot{id: r.ID})
 	}
 	if n > 0 {
-		qp.backend.PostRecv(requests[:n])
+		qp.backend.PostReceive(requests[:n])
 	}
 	return n, err
 }

@@ -1,11 +1,9 @@
 package rdma
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"time"
 )
 
 // ErrFailed is wrapped by the errors of a queue pair that had a request fail, or
@@ -13,87 +11,6 @@ import (
 var ErrFailed = errors.New("the queue pair has failed")
 
 var errNoUD = fmt.Errorf("%w: the device has no datagram queue pairs; use RC", errors.ErrUnsupported)
-
-const (
-	defaultDepth   = 128
-	maxDepth       = 1 << 15
-	defaultTimeout = 4096 << 14 * time.Nanosecond
-	maxRetries     = 7
-	max24          = 1<<24 - 1 // queue pair and sequence numbers have 24 bits
-)
-
-// Transport is the kind of a queue pair.
-type Transport uint8
-
-// The transports.
-const (
-	RC Transport = iota // a reliable connection to one peer
-	UD                  // unreliable datagrams of up to one MTU, to and from anyone
-)
-
-// QPConfig describes a queue pair. Only SendCQ is required.
-type QPConfig struct {
-	Transport Transport
-	// Where requests complete. RecvCQ defaults to SendCQ.
-	SendCQ, RecvCQ *CQ
-	// How many requests can be unfinished: 128 by default, rounded up to a power of two.
-	SendDepth, RecvDepth int
-	// The most SGEs in a request; 1 by default.
-	SendSGEs, RecvSGEs int
-	// Inline is the most bytes of [Send.Inline].
-	Inline int
-
-	// QKey is what a datagram must carry to be received. It has 31 bits.
-	QKey uint32
-
-	// The rest is for RC.
-	Route Route
-	// Timeout is the wait for an acknowledgement, after which a packet is sent again
-	// up to six times. It is 67 ms by default, and is rounded up to 4096 ns times
-	// a power of two.
-	Timeout time.Duration
-	// RNRRetries is how often a message is sent again while the peer has no receive
-	// posted: 1 to 6 times, or by default 7, which is without end.
-	RNRRetries int
-}
-
-func (c *QPConfig) settle(d *Device) error {
-	limits := d.capabilities
-	c.RecvCQ = cmp.Or(c.RecvCQ, c.SendCQ)
-	c.SendSGEs, c.RecvSGEs = cmp.Or(c.SendSGEs, 1), cmp.Or(c.RecvSGEs, 1)
-	c.Timeout, c.RNRRetries = cmp.Or(c.Timeout, defaultTimeout), cmp.Or(c.RNRRetries, maxRetries)
-	switch {
-	case c.Transport > UD:
-		return fmt.Errorf("a Transport of %d: choose RC or UD", c.Transport)
-	case c.Transport == UD && !limits.UD:
-		return errNoUD
-	case c.SendCQ == nil || c.SendCQ.device != d || c.RecvCQ.device != d:
-		return errors.New("a queue pair needs a SendCQ, and its completion queues must be on its own device")
-	case c.SendCQ.release == nil || c.RecvCQ.release == nil:
-		return fmt.Errorf("the completion queue is %w", ErrClosed)
-	case c.QKey>>31 != 0:
-		return fmt.Errorf("a QKey of %#x: those with the top bit set are reserved", c.QKey)
-	case c.Timeout < 0 || c.Timeout > time.Hour:
-		return fmt.Errorf("a Timeout of %v: choose up to an hour", c.Timeout)
-	}
-	err := errors.Join(
-		settleDepth("SendDepth", &c.SendDepth, defaultDepth, limits.MaxDepth),
-		settleDepth("RecvDepth", &c.RecvDepth, defaultDepth, limits.MaxDepth),
-		inRange("SendSGEs", c.SendSGEs, 1, limits.MaxSGEs), inRange("RecvSGEs", c.RecvSGEs, 1, limits.MaxSGEs),
-		inRange("size for Inline", c.Inline, 0, limits.MaxInline), inRange("RNRRetries", c.RNRRetries, 1, maxRetries),
-		c.Route.settle())
-	if err != nil {
-		return err
-	}
-	needed := map[*CQ]int{c.SendCQ: c.SendDepth}
-	needed[c.RecvCQ] += c.RecvDepth
-	for cq, more := range needed {
-		if cq.promised+more > cq.depth {
-			return fmt.Errorf("a completion queue of depth %d could overflow: give it %d, the sum of its queues' depths", cq.depth, cq.promised+more)
-		}
-	}
-	return nil
-}
 
 type state uint8
 
@@ -104,7 +21,7 @@ const (
 	closed
 )
 
-var stateErrors = [...]error{unconnected: errors.New("the queue pair is not connected"), broken: ErrFailed, closed: ErrClosed}
+var stateErrors = [...]error{unconnected: errors.New("the queue pair is not connected"), broken: ErrFailed, closed: closedError("queue pair")}
 
 // QP is a queue pair: a send queue and a receive queue.
 type QP struct {
@@ -160,16 +77,16 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 		if err != nil {
 			return nil, err
 		}
-		backend, err := pd.backend.NewQP(config, config.SendCQ.backend, config.RecvCQ.backend)
+		backend, err := pd.backend.NewQP(config, config.SendCQ.backend, config.ReceiveCQ.backend)
 		if err != nil {
 			return nil, err
 		}
 		qp := &QP{
-			sends: newQueue(config.SendCQ, config.SendDepth), recvs: newQueue(config.RecvCQ, config.RecvDepth),
+			sends: newQueue(config.SendCQ, config.SendDepth), recvs: newQueue(config.ReceiveCQ, config.ReceiveDepth),
 			number: backend.Number(), backend: backend, config: config, pd: pd,
 		}
 		qp.local = Endpoint{Addr: port.Addr, QPN: qp.number, PSN: rand.Uint32() & max24, QKey: config.QKey, MTU: port.MTU, Reads: d.capabilities.MaxReads}
-		pd.adopt(&qp.resource, qp.destroy)
+		pd.adopt(&qp.resource, "queue pair", qp.destroy)
 		qp.quietly(func() { qp.sends.cq.qps[qp.number], qp.recvs.cq.qps[qp.number] = qp, qp })
 		if config.Transport == UD {
 			if err := qp.start(qp.local, Endpoint{}); err != nil {

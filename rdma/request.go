@@ -3,7 +3,7 @@ package rdma
 // Op is what a request does.
 type Op uint8
 
-// The operations. A UD queue pair sends only the first two.
+// What can be sent. A UD queue pair sends only the first two.
 const (
 	OpSend Op = iota
 	OpSendImm
@@ -14,20 +14,29 @@ const (
 	OpCompareSwap
 	OpMaskedFetchAdd
 	OpMaskedCompareSwap
-
-	// What a receive was used for.
-	OpRecv
-	OpRecvImm
-	OpRecvWriteImm
 )
 
+// What a receive was used for. These are only in completions.
+const (
+	OpReceive Op = 128 + iota
+	OpReceiveImm
+	OpReceiveWriteImm
+)
+
+// IsReceive reports whether the operation is of a receive queue.
+func (o Op) IsReceive() bool { return o >= OpReceive }
+
+// String returns words such as "compare-swap".
 func (o Op) String() string {
+	if OpReceive <= o && o <= OpReceiveWriteImm {
+		return nameOf(o-OpReceive, "receive", "receive with immediate", "receive of a write with immediate")
+	}
 	return nameOf(o, "send", "send with immediate", "write", "write with immediate", "read", "fetch-add", "compare-swap",
-		"masked fetch-add", "masked compare-swap", "receive", "receive with immediate", "receive of a write with immediate")
+		"masked fetch-add", "masked compare-swap")
 }
 
 // Flags change how a request runs.
-type Flags uint8
+type Flags uint16
 
 // The flags.
 const (
@@ -63,19 +72,19 @@ type Dest struct {
 	QPN, QKey uint32 // the peer's
 }
 
-// Recv is a request for a receive queue: room for one message.
-type Recv struct {
+// Receive is a request for a receive queue: room for one message.
+type Receive struct {
 	ID   uint64 // comes back in the completion
 	SGEs []SGE  // the slice may be reused once posted
 }
 
 // Completion is the outcome of a request. Unless Status is OK, only ID, QPN, and
-// whether Op is a receive are meaningful.
+// [Op.IsReceive] are meaningful.
 type Completion struct {
 	ID     uint64
 	QPN    uint32 // the number of the queue pair it was posted to
 	Len    uint32 // bytes moved
-	Imm    uint32 // for OpRecvImm and OpRecvWriteImm
+	Imm    uint32 // for OpReceiveImm and OpReceiveWriteImm
 	SrcQPN uint32 // a datagram's sender
 	Op     Op
 	Status Status
@@ -98,6 +107,7 @@ const (
 	DeviceError            // anything else
 )
 
+// String returns words such as "remote access error".
 func (s Status) String() string {
 	return nameOf(s, "ok", "flushed", "local length error", "local protection error", "invalid request", "remote access error",
 		"remote operation error", "the peer does not answer", "the peer has no receive posted", "device error")

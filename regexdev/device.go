@@ -41,7 +41,7 @@ type Device struct {
 	life         accel.Device[Op]
 	driver       string
 	capabilities Capabilities
-	engines      []Engine
+	engines      []QueueBackend
 	backend      Backend // guarded by life.Control
 }
 
@@ -58,12 +58,13 @@ func NewDevice(rt *eal.Runtime, driver, name string, config Config, open func(Se
 		if matches < 1 || matches > mostMatches {
 			return nil, fmt.Errorf("%d matches per operation: choose 1 to %d", matches, mostMatches)
 		}
-		if d.backend, err = open(Setup{s.Name, s.Queues, s.Depth, matches, s.Log}); err != nil {
+		config.Queues, config.Depth, config.MaxMatches = s.Queues, s.Depth, matches
+		if d.backend, err = open(Setup{Config: config, Name: s.Name, Log: s.Log}); err != nil {
 			return nil, err
 		}
 		d.capabilities = d.backend.Capabilities()
 		for i := range s.Queues {
-			d.engines = append(d.engines, d.backend.Engine(i))
+			d.engines = append(d.engines, d.backend.Queue(i))
 		}
 		if err := d.backend.Load(config.RuleSet); err != nil {
 			return nil, errors.Join(err, d.backend.Stop(), d.backend.Close())
@@ -91,49 +92,10 @@ func (d *Device) Load(set RuleSet) error {
 	return d.life.Control(func() error { return d.backend.Load(set) })
 }
 
+// QueueCount returns how many queue pairs the device has.
+func (d *Device) QueueCount() int { return len(d.engines) }
+
 // Close stops the device. Queue pairs that are still leased, even those in the
 // middle of a burst, stay safe to use: they take no more operations, and hand
 // back the unfinished ones as [Aborted]. Counters stay readable.
 func (d *Device) Close() error { return d.life.Close() }
-
-// Stats is a reading of counters.
-type Stats struct {
-	Enqueued uint64 `json:"enqueued"`
-	Dequeued uint64 `json:"dequeued"` // whatever their status
-	// Of the operations that were OK.
-	Bytes     uint64 `json:"bytes"`
-	Matches   uint64 `json:"matches"`
-	Overflows uint64 `json:"overflows"`
-	// The dequeued operations that had each other status.
-	Invalid      uint64 `json:"invalid"` // any of the Bad statuses
-	DeviceErrors uint64 `json:"device_errors"`
-	Aborted      uint64 `json:"aborted"`
-}
-
-// Places in accel.Counters.
-const (
-	countEnqueued = iota
-	countDequeued
-	countBytes
-	countMatches
-	countOverflows
-	countInvalid
-	countDeviceErrors
-	countAborted
-)
-
-func statsOf(c accel.Counters) Stats {
-	return Stats{
-		c[countEnqueued], c[countDequeued], c[countBytes], c[countMatches], c[countOverflows],
-		c[countInvalid], c[countDeviceErrors], c[countAborted],
-	}
-}
-
-// Stats returns the device's counters since it was opened or last reset.
-func (d *Device) Stats() Stats { return statsOf(d.life.Counters(0, len(d.engines))) }
-
-// QueueStats returns the counters of one queue pair.
-func (d *Device) QueueStats(index int) Stats { return statsOf(d.life.Counters(index, index+1)) }
-
-// ResetStats sets the counters to zero. Queue pairs may be running.
-func (d *Device) ResetStats() { d.life.ResetCounters() }

@@ -12,25 +12,28 @@ import (
 
 // Backend is the control side of a driver. The Device calls its methods one at
 // a time, while its queues may be running.
+//
+// This interface and [QueueBackend] never gain methods: what is added later is an
+// optional interface.
 type Backend interface {
 	// Capabilities is called once.
 	Capabilities() Capabilities
-	// Engine is called once for each queue pair, before the first Load.
-	Engine(queue int) Engine
+	// Queue is called once for each queue pair, before the first Load.
+	Queue(index int) QueueBackend
 	// Load replaces the rules. It must not keep the set's slices.
 	Load(RuleSet) error
-	// Stop ends DMA. An Engine may still be inside its last call, so whatever
+	// Stop ends DMA. A queue may still be inside its last call, so whatever
 	// those use must stay valid.
 	Stop() error
 	// Close follows Stop, once no queue pair is leased.
 	Close() error
 }
 
-// Engine is a driver's queue pair. One goroutine at a time calls it, and it is
+// QueueBackend is a driver's queue pair. One goroutine at a time calls it, and it is
 // never given more operations at once than the depth.
-type Engine interface {
+type QueueBackend interface {
 	// Submit starts those of ops that are Pending, which have been checked against
-	// the capabilities and cleared of old results. The engine finishes one, now or
+	// the capabilities and cleared of old results. The driver finishes one, now or
 	// in Poll, by appending its Matches and setting its Status.
 	Submit(ops []*Op)
 	// Poll finishes the scans that the device has done, without waiting.
@@ -42,16 +45,19 @@ type Engine interface {
 
 // Setup is what a driver needs to open a device.
 type Setup struct {
-	Name                      string // of the device
-	Queues, Depth, MaxMatches int    // as in Config, checked and never 0
-	Log                       zerolog.Logger
+	// Config has been checked, and has its defaults. The Device loads the rules
+	// once the backend is open.
+	Config
+	Name string         // of the device
+	Log  zerolog.Logger // labelled with the driver and the device
 }
 
 // Driver opens devices by name or by PCI address.
 type Driver struct {
 	// Name, such as "regex_soft", is how its devices' names start.
 	Name string
-	// PCI lists the devices that it drives, if any.
+	// PCI lists the devices that it drives, if any. For those, the name in args
+	// is the full address, and the class key has been read.
 	PCI []pci.ID
 	// Open reads args, checks args.Err, and calls [NewDevice].
 	Open func(rt *eal.Runtime, args *eal.DeviceArgs, config Config) (*Device, error)

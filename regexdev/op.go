@@ -45,7 +45,7 @@ func (op *Op) Len() int {
 // Status is the outcome of an operation. Only an OK one has matches.
 type Status uint8
 
-// The outcomes.
+// The outcomes. More may be added: treat any but Pending and OK as a failure.
 const (
 	Pending     Status = iota // not finished
 	OK                        // scanned
@@ -56,12 +56,14 @@ const (
 	Aborted                   // the device was closed or the queue pair released first
 )
 
+var statusNames = [...]string{"pending", "ok", "bad group", "bad length", "bad buffer", "device error", "aborted"}
+
 // String returns words such as "bad length".
 func (s Status) String() string {
-	if s > Aborted {
+	if int(s) >= len(statusNames) {
 		return fmt.Sprintf("Status(%d)", uint8(s))
 	}
-	return [...]string{"pending", "ok", "bad group", "bad length", "bad buffer", "device error", "aborted"}[s]
+	return statusNames[s]
 }
 
 // check returns Pending if a device with these capabilities can do op.

@@ -8,16 +8,16 @@ import (
 // QueuePair is a lease on a queue pair. One goroutine at a time may use it.
 type QueuePair struct {
 	device *Device
-	engine Engine
+	engine QueueBackend
 	flight accel.Lease[Op]
 }
 
-// QueuePair leases the queue pair that has the worker's index. It is released
-// when the worker returns.
+// QueuePair leases the queue pair that has the worker's index. Moving operations
+// counts towards the worker's busy share. It is released when the worker returns.
 func (d *Device) QueuePair(w *eal.Worker) (*QueuePair, error) {
 	qp, err := d.Lease(w.Index())
 	if err == nil {
-		w.Defer(qp.Release)
+		qp.flight.Bind(w, qp.Release)
 	}
 	return qp, err
 }
@@ -46,7 +46,7 @@ func (qp *QueuePair) Enqueue(ops []*Op) int {
 		op.Status = op.check(&qp.device.capabilities)
 	}
 	qp.engine.Submit(ops)
-	qp.flight.Count(countEnqueued, uint64(len(ops)))
+	qp.flight.Moved(countEnqueued, len(ops))
 	return len(ops)
 }
 
@@ -76,7 +76,7 @@ func (qp *QueuePair) collect(ops []*Op) (n int) {
 	}
 	if n > 0 {
 		qp.flight.Pop(n)
-		qp.flight.Count(countDequeued, uint64(n))
+		qp.flight.Moved(countDequeued, n)
 		qp.flight.Count(countBytes, bytes)
 		qp.flight.Count(countMatches, matches)
 	}

@@ -24,7 +24,7 @@ type Rule struct {
 }
 
 // Flags change how a whole pattern is read.
-type Flags uint8
+type Flags uint32
 
 // The flags, with their letters.
 const (

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/internal/uverbs"
 )
 
 // maxFaults bounds the record of a device that faults without end.
@@ -46,7 +47,7 @@ func (m mapping) holds(iova uint64) bool { return iova-m.iova < m.size }
 
 // from returns up to n bytes at an address that m holds.
 func (m mapping) from(iova uint64, n int) []byte {
-	return UserMemory(uint64(m.addr)+iova-m.iova, int(min(uint64(n), m.end()-iova)))
+	return uverbs.Memory(uint64(m.addr)+iova-m.iova, int(min(uint64(n), m.end()-iova)))
 }
 
 // table is sorted by address, and never changed: a new one replaces it under

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/simfs"
 	abi "github.com/gopmd/gopmd/internal/vfioabi"
 )
 
@@ -37,9 +38,9 @@ func (h *Host) lockedKernel(f func()) {
 	f()
 }
 
-func (h *Host) openContainer() (FileOps, error) {
+func (h *Host) openContainer() (simfs.Ops, error) {
 	c := &container{host: h}
-	return FileOps{Ioctl: inKernel(h, c.ioctl), IoctlValue: inKernel(h, c.ioctlValue), container: c}, nil
+	return simfs.Ops{Ioctl: inKernel(h, c.ioctl), IoctlValue: inKernel(h, c.ioctlValue), Private: c}, nil
 }
 
 func (c *container) ioctlValue(request uint32, value uintptr) (int, error) {

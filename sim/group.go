@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/simfs"
 	abi "github.com/gopmd/gopmd/internal/vfioabi"
 )
 
@@ -29,16 +30,16 @@ func (g *group) node() string {
 	return fmt.Sprint("/dev/vfio/", g.number)
 }
 
-func (g *group) open() (FileOps, error) {
+func (g *group) open() (simfs.Ops, error) {
 	h := g.host
 	h.kernel.Lock()
 	defer h.kernel.Unlock()
 	if g.users > 0 {
-		return FileOps{}, unix.EBUSY
+		return simfs.Ops{}, unix.EBUSY
 	}
 	g.users++
 	locked := inKernel(h, g.ioctl)
-	return FileOps{
+	return simfs.Ops{
 		Ioctl: func(request uint32, arg []byte) (int, error) {
 			if request == abi.GroupGetDeviceFD {
 				return g.deviceFD(arg)
@@ -103,14 +104,14 @@ func (g *group) join(arg []byte) error {
 	if _, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err != nil {
 		return unix.EBADF
 	}
-	file := g.host.file(fd)
+	c, isContainer := simfs.Private[*container](g.host.fs, fd)
 	switch {
-	case g.container != nil || file == nil || file.ops.container == nil:
+	case g.container != nil || !isContainer:
 		return unix.EINVAL
 	case !g.viable():
 		return unix.EPERM
 	}
-	g.container = file.ops.container
+	g.container = c
 	g.container.groups = append(g.container.groups, g)
 	g.host.containers[g.container] = struct{}{}
 	g.publishTable()
@@ -145,22 +146,22 @@ func (g *group) deviceFD(arg []byte) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	file, err := g.host.NewFile("VFIO device "+string(name), ops)
+	file, err := g.host.fs.NewFile("VFIO device "+string(name), ops)
 	if err != nil {
 		return 0, err
 	}
 	return file.Fd(), nil
 }
 
-func (g *group) openDevice(address string) (FileOps, error) {
+func (g *group) openDevice(address string) (simfs.Ops, error) {
 	g.host.kernel.Lock()
 	defer g.host.kernel.Unlock()
 	d := g.host.find(address)
 	switch {
 	case d == nil || d.group != g || d.driver != vfioPCI:
-		return FileOps{}, unix.ENODEV
+		return simfs.Ops{}, unix.ENODEV
 	case g.container == nil || g.container.kind == 0:
-		return FileOps{}, unix.EINVAL
+		return simfs.Ops{}, unix.EINVAL
 	}
 	return d.open(), nil
 }

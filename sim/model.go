@@ -1,9 +1,3 @@
-// Package sim is a mock of Linux's sysfs and VFIO with an IOMMU, on which
-// drivers and whole programs run unchanged against models of devices, without
-// root or hardware.
-//
-// A test calls [Start], or makes a [Host] and sets it as eal.Config.Host. A
-// program imports sim/all and is given --sim MODEL. A new device is a [Model].
 package sim
 
 import "github.com/gopmd/gopmd/eal/pci"

@@ -18,7 +18,9 @@ import (
 	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/simfs"
 	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/uverbs"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -116,13 +118,13 @@ func TestCloseReportsLeaksAndFaults(t *testing.T) {
 // which is the descriptor of an event file.
 func TestOwnDeviceNode(t *testing.T) {
 	machine := sim.New(sim.Config{})
-	var events *sim.File
-	machine.SetNode("/dev/infiniband/uverbs0", func() (sim.FileOps, error) {
-		return sim.FileOps{Write: func(p []byte) (n int, err error) {
-			if events, err = machine.NewFile("events", sim.FileOps{}); err != nil {
+	var events *simfs.File
+	simfs.Of(machine).SetNode("/dev/infiniband/uverbs0", func() (simfs.Ops, error) {
+		return simfs.Ops{Write: func(p []byte) (n int, err error) {
+			if events, err = simfs.Of(machine).NewFile("events", simfs.Ops{}); err != nil {
 				return 0, err
 			}
-			binary.NativeEndian.PutUint32(sim.UserMemory(binary.NativeEndian.Uint64(p), 4), uint32(events.Fd()))
+			binary.NativeEndian.PutUint32(uverbs.Memory(binary.NativeEndian.Uint64(p), 4), uint32(events.Fd()))
 			return len(p), nil
 		}}, nil
 	})

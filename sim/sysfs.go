@@ -17,18 +17,18 @@ const (
 )
 
 func (h *Host) boot() {
-	h.set("/sys/bus/pci/devices", entry{})
-	h.set("/sys/kernel/iommu_groups", entry{})
-	h.set("/sys/class/iommu", entry{})
+	h.fs.SetDir("/sys/bus/pci/devices")
+	h.fs.SetDir("/sys/kernel/iommu_groups")
+	h.fs.SetDir("/sys/class/iommu")
 	if h.config.IOMMU == IOMMUOn {
-		h.set("/sys/class/iommu/dmar0", entry{})
+		h.fs.SetDir("/sys/class/iommu/dmar0")
 	}
 	mode := "N\n"
 	if h.config.IOMMU == NoIOMMU {
 		mode = "Y\n"
 	}
 	h.SetFile(abi.NoIOMMUParameter, mode)
-	h.SetNode(abi.ContainerPath, h.openContainer)
+	h.fs.SetNode(abi.ContainerPath, h.openContainer)
 	h.loadDriver(vfioPCI)
 	h.setControl("/sys/bus/pci/drivers_probe", func(d *Device) error {
 		if driver := d.match(); driver != "" && d.driver == "" {
@@ -40,12 +40,21 @@ func (h *Host) boot() {
 
 // setControl makes a file to which the address of a device is written.
 func (h *Host) setControl(name string, act func(*Device) error) {
-	h.set(name, entry{store: func(address string) error {
+	h.setAttribute(name, nil, func(address string) error {
 		if d := h.find(address); d != nil {
 			return act(d)
 		}
 		return unix.ENODEV
-	}})
+	})
+}
+
+// setAttribute makes a file whose writes are stored under the kernel's lock.
+func (h *Host) setAttribute(name string, text *string, store func(string) error) {
+	h.fs.SetAttribute(name, text, func(written string) error {
+		h.kernel.Lock()
+		defer h.kernel.Unlock()
+		return store(written)
+	})
 }
 
 func (h *Host) find(address string) *Device {
@@ -102,7 +111,7 @@ func (d *Device) setOverride(driver string) error {
 	if d.override = driver; driver == "" {
 		text = "(null)\n"
 	}
-	d.host.set(d.address.Path()+"/driver_override", entry{text: &text, store: d.setOverride})
+	d.host.setAttribute(d.address.Path()+"/driver_override", &text, d.setOverride)
 	return nil
 }
 
@@ -129,13 +138,13 @@ func (d *Device) bind(driver string) error {
 			d.joinGroup()
 			h.SetFile(d.group.dir()+"/name", "vfio-noiommu\n")
 		}
-		h.SetNode(d.group.node(), d.group.open)
+		h.fs.SetNode(d.group.node(), d.group.open)
 	case driver != d.slot.Driver:
 		return unix.ENODEV
 	case d.group.container != nil:
 		return unix.EBUSY
 	case d.slot.Interface != "":
-		h.set(d.address.Path()+"/net/"+d.slot.Interface, entry{})
+		h.fs.SetDir(d.address.Path() + "/net/" + d.slot.Interface)
 	}
 	d.driver = driver
 	h.SetLink(d.address.Path()+"/driver", driversDir+driver)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/pcireg"
+	"github.com/gopmd/gopmd/internal/simfs"
 	abi "github.com/gopmd/gopmd/internal/vfioabi"
 )
 
@@ -22,19 +23,19 @@ func splitOffset(offset int64) (region int, at int64) {
 }
 
 // open and release run under Host.kernel, as does ioctl.
-func (d *Device) open() FileOps {
+func (d *Device) open() simfs.Ops {
 	d.group.users++
 	if d.opens++; d.opens == 1 {
 		d.restart(pcireg.CommandMemory)
 		d.startPolling()
 	}
-	return FileOps{
+	return simfs.Ops{
 		Ioctl:      inKernel(d.host, d.ioctl),
 		Pread:      func(p []byte, offset int64) (int, error) { return d.access(p, offset, Read) },
 		Pwrite:     func(p []byte, offset int64) (int, error) { return d.access(p, offset, Write) },
 		Mmap:       d.mmap,
 		Release:    func() { d.host.lockedKernel(d.release) },
-		isRegister: func(offset int64) bool { return offset >= 0 && offset>>regionShift < pcireg.BARs },
+		IsRegister: func(offset int64) bool { return offset >= 0 && offset>>regionShift < pcireg.BARs },
 	}
 }
 

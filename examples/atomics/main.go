@@ -32,7 +32,7 @@ const (
 func main() {
 	if err := eal.Main(os.Args[1:], run); err != nil {
 		fmt.Fprintln(os.Stderr, "atomics:", err)
-		os.Exit(1)
+		os.Exit(eal.ExitStatus(err))
 	}
 }
 
@@ -41,8 +41,7 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	clients := flags.Int("clients", 4, "queue pairs that compete, from 1 to 255")
 	rounds := flags.Int("rounds", 100, "times that each one counts and takes the lock")
 	if flags.Parse(args) != nil || len(rt.Config().Devices) != 1 || flags.NArg() > 0 || *clients < 1 || *clients > 255 || *rounds < 1 {
-		fmt.Fprintln(os.Stderr, "usage: atomics (-a ADDRESS | --vdev NAME | --sim MODEL) [-- --clients 1..255 --rounds N]")
-		os.Exit(2)
+		return fmt.Errorf("%w: atomics (-a ADDRESS | --vdev NAME | --sim MODEL) [-- --clients 1..255 --rounds N]", eal.ErrUsage)
 	}
 	device, err := rdma.Open(rt, rt.Config().Devices[0], rdma.Config{})
 	if err != nil {
@@ -52,7 +51,7 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	if err != nil {
 		return err
 	}
-	server, err := pd.Alloc(16, rdma.RemoteAtomic)
+	server, err := pd.Alloc(16, rdma.MRConfig{Access: rdma.RemoteAtomic})
 	if err != nil {
 		return err
 	}
@@ -88,10 +87,10 @@ type client struct {
 
 func connect(pd *rdma.PD, server rdma.Remote) (c client, err error) {
 	c.server = server
-	if c.cq, err = pd.Device().NewCQ(0); err != nil {
+	if c.cq, err = pd.Device().NewCQ(rdma.CQConfig{}); err != nil {
 		return c, err
 	}
-	if c.old, err = pd.Alloc(8, rdma.LocalWrite); err != nil {
+	if c.old, err = pd.Alloc(8, rdma.MRConfig{Access: rdma.LocalWrite}); err != nil {
 		return c, err
 	}
 	if c.qp, err = pd.NewQP(rdma.QPConfig{SendCQ: c.cq}); err != nil {

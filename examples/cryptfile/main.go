@@ -21,38 +21,29 @@ import (
 	_ "github.com/gopmd/gopmd/sim/all" // for --sim
 )
 
-const usage = "usage: cryptfile [EAL options] -- --key-file HEXFILE --unit 512|4096 [--decrypt] IN OUT"
+const synopsis = "cryptfile [EAL options] -- --key-file HEXFILE --unit 512|4096 [--decrypt] IN OUT"
 
 type options struct {
-	eal              eal.Config
+	device           string
 	keyFile, in, out string
 	unit             int
 	decrypt          bool
 }
 
 func main() {
-	o, err := parse(os.Args[1:])
-	if errors.Is(err, pflag.ErrHelp) {
-		return
-	} else if err != nil {
-		fmt.Fprintf(os.Stderr, "cryptfile: %v\n%s\n", err, usage)
-		os.Exit(2)
-	}
-	if err := run(o); err != nil {
+	if err := eal.Main(os.Args[1:], run); err != nil {
 		fmt.Fprintln(os.Stderr, "cryptfile:", err)
-		os.Exit(1)
+		os.Exit(eal.ExitStatus(err))
 	}
 }
 
-func parse(args []string) (o options, err error) {
-	if o.eal, args, err = eal.ParseArgs(args); err != nil {
-		return o, err
-	}
-	flags := pflag.NewFlagSet("cryptfile", pflag.ContinueOnError)
+func parse(args, devices []string) (o options, err error) {
+	o.device = "crypto_soft"
+	flags := pflag.NewFlagSet("cryptfile", pflag.ExitOnError)
 	flags.StringVar(&o.keyFile, "key-file", "", "`HEXFILE` with a key of 32 or 64 bytes, or one wrapped for the device")
 	flags.IntVar(&o.unit, "unit", 0, "`BYTES` in a data unit: 512 or 4096")
 	flags.BoolVar(&o.decrypt, "decrypt", false, "decrypt IN")
-	flags.Usage = func() { fmt.Printf("%s\n\n%s\nEAL options:\n%s", usage, flags.FlagUsages(), eal.Usage()) }
+	flags.Usage = func() { fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage()) }
 	switch err := flags.Parse(args); {
 	case err != nil:
 		return o, err
@@ -62,28 +53,25 @@ func parse(args []string) (o options, err error) {
 		return o, errors.New("--unit must be 512 or 4096")
 	case flags.NArg() != 2:
 		return o, errors.New("name two files, IN and OUT")
-	case len(o.eal.Devices)+len(o.eal.Sim) > 1:
+	case len(devices) > 1:
 		return o, errors.New("name one device at most")
+	case len(devices) == 1:
+		o.device = devices[0]
 	}
 	o.in, o.out = flags.Arg(0), flags.Arg(1)
 	return o, nil
 }
 
-func run(o options) (err error) {
-	rt, err := eal.Init(o.eal)
+func run(ctx context.Context, rt *eal.Runtime, args []string) error {
+	o, err := parse(args, rt.Config().Devices)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w\n%w: %s", err, eal.ErrUsage, synopsis)
 	}
-	defer func() { err = errors.Join(err, rt.Close()) }()
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: batch, DataRoom: o.unit, Headroom: -1})
 	if err != nil {
 		return err
 	}
-	name := "crypto_soft"
-	if named := rt.Config().Devices; len(named) > 0 {
-		name = named[0]
-	}
-	device, err := cryptodev.Open(rt, name, cryptodev.Config{Depth: batch})
+	device, err := cryptodev.Open(rt, o.device, cryptodev.Config{Depth: batch})
 	if err != nil {
 		return err
 	}
@@ -98,7 +86,7 @@ func run(o options) (err error) {
 	}
 	defer in.Close()
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP)
 	defer stop()
 	defer context.AfterFunc(ctx, func() { in.Close() })() // wakes a read from a pipe
 	return replace(o.out, func(out *os.File) error {
@@ -119,10 +107,8 @@ func newSession(device *cryptodev.Device, o options) (*cryptodev.Session, error)
 	}
 	defer clear(key)
 	config := cryptodev.SessionConfig{Algorithm: cryptodev.AESXTS, Key: key, DataUnit: o.unit, Decrypt: o.decrypt}
-	for _, c := range device.Capabilities() {
-		if c.Algorithm == cryptodev.AESXTS {
-			config.Wrapped = slices.Contains(c.WrappedKeySizes, len(key))
-		}
+	if c, ok := device.Capabilities().For(cryptodev.AESXTS); ok {
+		config.Wrapped = slices.Contains(c.WrappedKeySizes, len(key))
 	}
 	session, err := device.NewSession(config)
 	if err != nil {

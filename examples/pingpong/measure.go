@@ -27,7 +27,7 @@ type end struct {
 	qp     *rdma.QP
 	memory *rdma.MR
 	peer   rdma.Endpoint
-	room   []rdma.Recv
+	room   []rdma.Receive
 	done   [burst]rdma.Completion
 }
 
@@ -37,17 +37,17 @@ func newEnd(device *rdma.Device) (*end, error) {
 	if err != nil {
 		return nil, err
 	}
-	if e.cq, err = device.NewCQ(0); err != nil {
+	if e.cq, err = device.NewCQ(rdma.CQConfig{}); err != nil {
 		return nil, err
 	}
-	if e.memory, err = pd.Alloc(maxSize, rdma.RemoteWrite); err != nil {
+	if e.memory, err = pd.Alloc(maxSize, rdma.MRConfig{Access: rdma.RemoteWrite}); err != nil {
 		return nil, err
 	}
 	if e.qp, err = pd.NewQP(rdma.QPConfig{SendCQ: e.cq}); err != nil {
 		return nil, err
 	}
-	e.room = []rdma.Recv{{SGEs: []rdma.SGE{e.memory.SGE(0, maxSize)}}}
-	_, err = e.qp.PostRecv(slices.Repeat(e.room, burst))
+	e.room = []rdma.Receive{{SGEs: []rdma.SGE{e.memory.SGE(0, maxSize)}}}
+	_, err = e.qp.PostReceive(slices.Repeat(e.room, burst))
 	return e, err
 }
 
@@ -63,10 +63,10 @@ func (e *end) poll() ([]rdma.Completion, error) {
 	for _, c := range e.done[:n] {
 		if c.Status != rdma.OK {
 			return nil, fmt.Errorf("%v: %v", c.Op, c.Status)
-		} else if c.Op != rdma.OpRecv {
+		} else if c.Op != rdma.OpReceive {
 			continue
 		}
-		if _, err := e.qp.PostRecv(e.room); err != nil {
+		if _, err := e.qp.PostReceive(e.room); err != nil {
 			return nil, err
 		}
 	}
@@ -82,7 +82,7 @@ func (e *end) echo() error {
 			return nil
 		}
 		for _, c := range done {
-			if c.Op == rdma.OpRecv && err == nil {
+			if c.Op == rdma.OpReceive && err == nil {
 				answer[0].SGEs[0] = e.memory.SGE(0, int(c.Len))
 				_, err = e.qp.PostSend(answer)
 			}

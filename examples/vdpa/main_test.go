@@ -71,10 +71,8 @@ func TestServesEachDeviceAndCounts(t *testing.T) {
 	testenv.Must(t, cmd.Process.Signal(os.Interrupt), cmd.Wait())
 	const want = `^\S+ serves ".*0"
 \S+ serves ".*1"
-\S+ ring 0: {Received:100 Completed:100( \w+:0)+}
-\S+ ring 1: {Received:100 Completed:100( \w+:0)+}
-\S+ ring 0: {Received:7 Completed:7( \w+:0)+}
-\S+ ring 1: {Received:7 Completed:7( \w+:0)+}
+\S+ queue 0: {Rx:{Taken:100 Completed:100( \w+:0)+} Tx:{Taken:100 Completed:100( \w+:0)+}}
+\S+ queue 0: {Rx:{Taken:7 Completed:7( \w+:0)+} Tx:{Taken:7 Completed:7( \w+:0)+}}
 $`
 	if !regexp.MustCompile(want).MatchString(stdout.String()) {
 		t.Errorf("it printed:\n%s", &stdout)

@@ -1,6 +1,10 @@
 package accel
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/gopmd/gopmd/eal"
+)
 
 // Engine is the part of a driver's queue that a lease drives.
 type Engine interface {
@@ -16,6 +20,7 @@ type Lease[Op any] struct {
 	device     *Device[Op]
 	engine     Engine
 	abandon    func(*Op)
+	worker     *eal.Worker // nil unless bound
 }
 
 // Lease gives a queue to one goroutine, until Release. Once the queue's engine
@@ -28,12 +33,26 @@ func (d *Device[Op]) Lease(index int, engine func() Engine, abandon func(*Op)) (
 		case d.queues[index].leased:
 			return fmt.Errorf("queue %d is already leased; a queue belongs to one goroutine at a time", index)
 		}
-		l = Lease[Op]{d.queues[index], d, engine(), abandon}
+		l = Lease[Op]{Queue: d.queues[index], device: d, engine: engine(), abandon: abandon}
 		l.leased = true
 		d.leases++
 		return nil
 	})
 	return l, err
+}
+
+// Bind gives the lease to a worker, which calls release when it returns.
+func (l *Lease[Op]) Bind(w *eal.Worker, release func()) {
+	l.worker = w
+	w.Defer(release)
+}
+
+// Moved counts n operations, which are not 0, and marks a bound worker busy.
+func (l *Lease[Op]) Moved(counter, n int) {
+	l.Count(counter, uint64(n))
+	if l.worker != nil {
+		l.worker.MarkBusy()
+	}
 }
 
 // Err returns nil while the queue takes operations, and then ErrClosed.

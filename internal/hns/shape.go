@@ -6,28 +6,28 @@ import "math/bits"
 // ring of scatter-gather entries, then the receive ring. The kernel is told none
 // of the offsets and works them out from the same figures.
 type Shape struct {
-	SendDepth, RecvDepth int
-	ExtSGEs              int // in the whole extended ring; 0 or a power of two
-	RecvSGEs             int // in a receive entry, HIP08's terminator included
-	Inline               int // the most bytes of inline data
+	SendDepth, ReceiveDepth int
+	ExtSGEs                 int // in the whole extended ring; 0 or a power of two
+	ReceiveSGEs             int // in a receive entry, HIP08's terminator included
+	Inline                  int // the most bytes of inline data
 
 	ExtOffset, RecvOffset, Size int
 }
 
 // Wish is what a queue pair is asked to hold.
 type Wish struct {
-	UD                                       bool
-	SendDepth, RecvDepth, SendSGEs, RecvSGEs int
-	Inline                                   int
+	UD                                             bool
+	SendDepth, ReceiveDepth, SendSGEs, ReceiveSGEs int
+	Inline                                         int
 }
 
 // ShapeOf sizes a queue pair for a context on the given hardware version.
 func ShapeOf(w Wish, version uint32, context Context) Shape {
-	s := Shape{SendDepth: RoundUp(max(w.SendDepth, MinDepth)), RecvDepth: RoundUp(max(w.RecvDepth, MinDepth))}
+	s := Shape{SendDepth: RoundUp(max(w.SendDepth, MinDepth)), ReceiveDepth: RoundUp(max(w.ReceiveDepth, MinDepth))}
 	if version == HIP08 {
-		w.RecvSGEs++
+		w.ReceiveSGEs++
 	}
-	s.RecvSGEs = RoundUp(w.RecvSGEs)
+	s.ReceiveSGEs = RoundUp(w.ReceiveSGEs)
 
 	perRequest, own := max(w.SendSGEs-RCSGEs, 0), RCInline
 	if w.UD {
@@ -46,7 +46,7 @@ func ShapeOf(w Wish, version uint32, context Context) Shape {
 
 	s.ExtOffset = pages(s.SendDepth * WQESize)
 	s.RecvOffset = s.ExtOffset + pages(s.ExtSGEs*SGESize)
-	s.Size = s.RecvOffset + pages(s.RecvDepth*s.RecvSGEs*SGESize)
+	s.Size = s.RecvOffset + pages(s.ReceiveDepth*s.ReceiveSGEs*SGESize)
 	return s
 }
 

@@ -94,9 +94,6 @@ func TestCapabilities(t *testing.T) {
 	if got := r.Caps().VectorCalc; got == nil || *got != want {
 		t.Errorf("vector calc is %+v", got)
 	}
-	if text := r.Caps().String(); !strings.Contains(text, "calc_matrix max_vec_count=16 max_chunk_size=5 calc0=[add swap_endianness] calc1=[max xor]") {
-		t.Errorf("the text is:\n%s", text)
-	}
 	for _, profile := range model.Profiles() {
 		r := newRig(t, model.Config{Profile: profile})
 		caps := r.Caps()

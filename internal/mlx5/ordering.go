@@ -8,12 +8,12 @@ import (
 
 // OrderingCaps say which PCIe orderings a memory key may relax.
 type OrderingCaps struct {
-	Write          bool `json:"relaxed_ordering_write"`
-	Read           bool `json:"relaxed_ordering_read"`
-	PCIRead        bool `json:"pci_relaxed_ordered_read"`
-	ReadAfterWrite bool `json:"mkc_order_read_after_write"`
+	Write          bool
+	Read           bool
+	PCIRead        bool
+	ReadAfterWrite bool
 	// RelaxedOnly firmware refuses a key whose writes are strongly ordered.
-	RelaxedOnly bool `json:"mkc_order_write_after_write_ro_only"`
+	RelaxedOnly bool
 }
 
 func (c OrderingCaps) check() error {

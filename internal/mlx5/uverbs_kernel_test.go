@@ -16,6 +16,7 @@ import (
 	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/simfs"
 	"github.com/gopmd/gopmd/internal/uverbs"
 	abi "github.com/gopmd/gopmd/internal/uverbs/mlx5abi"
 	"github.com/gopmd/gopmd/internal/uverbs/mock"
@@ -195,7 +196,7 @@ func (k *scriptedIB) serve(r *uverbs.Request) error {
 		k.record(r, abi.FlowValue)
 		create(r.Object(abi.FlowMatcher), r.Object(abi.FlowDest))
 	case abi.AllocEventFD:
-		file, err := k.host.NewFile("[devx_async_event]", sim.FileOps{})
+		file, err := simfs.Of(k.host).NewFile("[devx_async_event]", simfs.Ops{})
 		if err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package selftest
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/binary"
 	"slices"
 	"strings"
@@ -125,11 +126,25 @@ func TestNothingIsSentUnasked(t *testing.T) {
 	if report := run(t, config); report.Err() != nil || len(adapter.Collect()) > 0 {
 		t.Errorf("it sent frames, or failed: %v", report.Err())
 	}
-	config.Loopback, config.Timeout = true, 2*time.Second
+	ctx, cancel := context.WithCancel(t.Context())
+	config.Loopback, config.Timeout, config.Progress = true, 4*time.Second, stopAt{"loopback.4", cancel}
 	config.EAL.Devices[0] += ",class=eth"
-	if got := stepOf(t, run(t, config).Devices[0], "loopback.3"); got.Result != resultFail || len(adapter.Collect()) == 0 {
+	if got := stepOf(t, must(Run(ctx, config)).Devices[0], "loopback.3"); got.Result != resultFail || len(adapter.Collect()) == 0 {
 		t.Errorf("with --loopback but no plug: %+v", got)
 	}
+}
+
+// stopAt interrupts a run as a step starts.
+type stopAt struct {
+	id   string
+	stop func()
+}
+
+func (s stopAt) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte(s.id)) {
+		s.stop()
+	}
+	return len(line), nil
 }
 
 func TestCabledPorts(t *testing.T) {

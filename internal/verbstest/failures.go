@@ -19,7 +19,9 @@ func failures(t *testing.T, a, b *rdma.Device) {
 	}{
 		{"remote key", rdma.RemoteAccess, func(r *send, _ *Side) { r.Remote.Key ^= 0x5500 }},
 		{"remote bounds", rdma.RemoteAccess, func(r *send, _ *Side) { r.Remote = r.Remote.Add(MemorySize - 4) }},
-		{"remote rights", rdma.RemoteAccess, func(r *send, y *Side) { r.Remote = Must(y.PD.Alloc(8, rdma.RemoteRead))(y.t).Remote() }},
+		{"remote rights", rdma.RemoteAccess, func(r *send, y *Side) {
+			r.Remote = Must(y.PD.Alloc(8, rdma.MRConfig{Access: rdma.RemoteRead}))(y.t).Remote()
+		}},
 		{"local key", rdma.LocalProtection, func(r *send, _ *Side) { r.SGEs[0].Key ^= 0x5500 }},
 		{"no receive", rdma.RNRExceeded, func(r *send, _ *Side) { r.Op = rdma.OpSend }},
 		{"no peer", rdma.RetryExceeded, func(_ *send, y *Side) { Check(y.t, y.QP.Close()) }},
@@ -58,7 +60,7 @@ func flush(t *testing.T, a, b *rdma.Device) {
 	var want []done
 	for id := range uint64(5) {
 		x.Recv(id, x.MR.SGE(0, 8))
-		want = append(want, done{ID: id, Op: rdma.OpRecv, Status: rdma.Flushed})
+		want = append(want, done{ID: id, Op: rdma.OpReceive, Status: rdma.Flushed})
 	}
 	Check(t, x.QP.Flush(), x.QP.Flush())
 	x.Expect(want...)
@@ -80,7 +82,8 @@ func refuses(s *Side, r send, text string) {
 func badRequests(t *testing.T, a, b *rdma.Device) {
 	refuses(NewSide(t, a, rdma.QPConfig{}), send{}, "not connected")
 	x, y := Pair(t, a, b, rdma.QPConfig{Inline: 16})
-	refuses(x, send{Op: rdma.OpRecv}, "not an operation")
+	refuses(x, send{Op: rdma.OpReceive}, "not an operation")
+	refuses(x, send{Op: rdma.OpMaskedCompareSwap + 1}, "not an operation")
 	refuses(x, send{SGEs: make([]rdma.SGE, 2)}, "SendSGEs is 1")
 	refuses(x, send{Inline: make([]byte, 17)}, "allow 16")
 	refuses(x, send{Op: rdma.OpRead, Inline: []byte{1}}, "inline data is for")
@@ -89,8 +92,8 @@ func badRequests(t *testing.T, a, b *rdma.Device) {
 		refuses(x, send{Op: rdma.OpFetchAdd, SGEs: x.At(0, 4)}, "8 bytes")
 		refuses(x, send{Op: rdma.OpMaskedCompareSwap, SGEs: x.At(0, 8), Remote: y.MR.Remote().Add(4)}, "aligned")
 	}
-	_, err := x.QP.PostRecv([]rdma.Recv{{SGEs: make([]rdma.SGE, 2)}})
-	Refused(t, err, "RecvSGEs is 1")
+	_, err := x.QP.PostReceive([]rdma.Receive{{SGEs: make([]rdma.SGE, 2)}})
+	Refused(t, err, "ReceiveSGEs is 1")
 
 	// Those before a bad request are posted.
 	if n, err := x.QP.PostSend([]send{{ID: 1, Op: rdma.OpWrite, SGEs: x.At(0, 1), Remote: y.MR.Remote()}, {Op: 99}}); n != 1 || err == nil {
@@ -100,7 +103,7 @@ func badRequests(t *testing.T, a, b *rdma.Device) {
 
 	for text, config := range map[string]rdma.QPConfig{
 		"needs a SendCQ": {}, "could overflow": {SendCQ: x.CQ, SendDepth: 1024}, "SendDepth of -1": {SendCQ: x.CQ, SendDepth: -1},
-		"RecvSGEs of 999": {SendCQ: x.CQ, RecvSGEs: 999}, "ServiceLevel of 8": {SendCQ: x.CQ, Route: rdma.Route{ServiceLevel: 8}},
+		"ReceiveSGEs of 999": {SendCQ: x.CQ, ReceiveSGEs: 999}, "ServiceLevel of 8": {SendCQ: x.CQ, Route: rdma.Route{ServiceLevel: 8}},
 	} {
 		_, err := x.PD.NewQP(config)
 		Refused(t, err, text)
@@ -111,7 +114,7 @@ func closing(t *testing.T, a, b *rdma.Device) {
 	x, y := Pair(t, a, b, rdma.QPConfig{})
 	// A closed queue pair's completions go, and its neighbour's stay.
 	neighbour := Must(x.PD.NewQP(rdma.QPConfig{SendCQ: x.CQ}))(t)
-	Must(neighbour.PostRecv([]rdma.Recv{{ID: 1}}))(t)
+	Must(neighbour.PostReceive([]rdma.Receive{{ID: 1}}))(t)
 	y.Recv(0)
 	x.Send(send{ID: 2})
 	y.Await(1)
@@ -139,7 +142,7 @@ func closing(t *testing.T, a, b *rdma.Device) {
 	err := x.CQ.Close()
 	worker.Wait()
 	Check(t, err, x.PD.Close())
-	if _, err := x.PD.Alloc(8, 0); !errors.Is(err, rdma.ErrClosed) || x.CQ.Poll(make([]done, 1)) != 0 {
+	if _, err := x.PD.Alloc(8, rdma.MRConfig{}); !errors.Is(err, rdma.ErrClosed) || x.CQ.Poll(make([]done, 1)) != 0 {
 		t.Errorf("a closed domain answered %v, or a closed queue had a completion", err)
 	}
 }

@@ -54,10 +54,10 @@ func Refused(t testing.TB, err error, text string) {
 // NewSide makes a Side. It fills in the configuration's SendCQ.
 func NewSide(t testing.TB, d *rdma.Device, config rdma.QPConfig) *Side {
 	t.Helper()
-	s := &Side{t: t, PD: Must(d.NewPD())(t), CQ: Must(d.NewCQ(0))(t)}
+	s := &Side{t: t, PD: Must(d.NewPD())(t), CQ: Must(d.NewCQ(rdma.CQConfig{}))(t)}
 	t.Cleanup(func() { Check(t, s.CQ.Close(), s.PD.Close()) })
 	config.SendCQ = s.CQ
-	s.QP, s.MR = Must(s.PD.NewQP(config))(t), Must(s.PD.Alloc(MemorySize, rdma.FullAccess))(t)
+	s.QP, s.MR = Must(s.PD.NewQP(config))(t), Must(s.PD.Alloc(MemorySize, rdma.MRConfig{Access: rdma.FullAccess}))(t)
 	_, _ = rand.NewChaCha8([32]byte{byte(s.QP.Number()), byte(rand.Uint32())}).Read(s.MR.Bytes()) // it never fails
 	return s
 }
@@ -84,7 +84,7 @@ func (s *Side) Send(requests ...rdma.Send) {
 // Recv posts one receive.
 func (s *Side) Recv(id uint64, list ...rdma.SGE) {
 	s.t.Helper()
-	if n, err := s.QP.PostRecv([]rdma.Recv{{ID: id, SGEs: list}}); n != 1 || err != nil {
+	if n, err := s.QP.PostReceive([]rdma.Receive{{ID: id, SGEs: list}}); n != 1 || err != nil {
 		s.t.Fatalf("posted %d receives of 1, %v", n, err)
 	}
 }
@@ -118,7 +118,7 @@ func (s *Side) Expect(want ...rdma.Completion) {
 		if w.QPN = s.QP.Number(); w.SrcQPN == 0 {
 			w.SrcQPN = got.SrcQPN
 		}
-		if w.Status != rdma.OK && (w.Op >= rdma.OpRecv) == (got.Op >= rdma.OpRecv) {
+		if w.Status != rdma.OK && w.Op.IsReceive() == got.Op.IsReceive() {
 			w.Op, w.Len, w.Imm = got.Op, got.Len, got.Imm
 		}
 		if got != w {

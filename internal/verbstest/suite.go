@@ -39,24 +39,24 @@ func sends(t *testing.T, a, b *rdma.Device) {
 		y.Recv(1, y.MR.SGE(0, MemorySize))
 		x.Send(send{ID: 2, SGEs: x.At(MemorySize-size, size), Flags: rdma.Solicited})
 		x.Expect(done{ID: 2, Len: uint32(size)})
-		y.Expect(done{ID: 1, Op: rdma.OpRecv, Len: uint32(size)})
+		y.Expect(done{ID: 1, Op: rdma.OpReceive, Len: uint32(size)})
 		y.Holds(0, x.MR.Bytes()[MemorySize-size:])
 	}
 	// The message waits for a receive.
 	x.Send(send{ID: 3, Op: rdma.OpSendImm, Imm: 0x01020304, SGEs: x.At(0, 5)})
 	y.Recv(4, y.MR.SGE(0, 5))
-	y.Expect(done{ID: 4, Op: rdma.OpRecvImm, Imm: 0x01020304, Len: 5})
+	y.Expect(done{ID: 4, Op: rdma.OpReceiveImm, Imm: 0x01020304, Len: 5})
 	x.Expect(done{ID: 3, Op: rdma.OpSendImm, Len: 5})
 }
 
 func scatter(t *testing.T, a, b *rdma.Device) {
-	x, y := Pair(t, a, b, rdma.QPConfig{SendSGEs: 6, RecvSGEs: 4, SendDepth: 64})
+	x, y := Pair(t, a, b, rdma.QPConfig{SendSGEs: 6, ReceiveSGEs: 4, SendDepth: 64})
 	from := x.MR.Bytes()
 	for i := range 100 { // enough to wrap a ring of extra SGEs
 		y.Recv(1, y.MR.SGE(0, 10), y.MR.SGE(50, 0), y.MR.SGE(100, 500))
 		x.Send(send{SGEs: []rdma.SGE{x.MR.SGE(i, 3), x.MR.SGE(9, 0), x.MR.SGE(200, 7), x.MR.SGE(300+i, 20), x.MR.SGE(500, 1), x.MR.SGE(600+i, 2)}})
 		x.Expect(done{Len: 33})
-		y.Expect(done{ID: 1, Op: rdma.OpRecv, Len: 33})
+		y.Expect(done{ID: 1, Op: rdma.OpReceive, Len: 33})
 		y.Holds(0, slices.Concat(from[i:][:3], from[200:207]))
 		y.Holds(100, slices.Concat(from[300+i:][:20], from[500:501], from[600+i:][:2]))
 	}
@@ -84,7 +84,7 @@ func writeAndRead(t *testing.T, a, b *rdma.Device) {
 		send{ID: 2, Op: rdma.OpRead, SGEs: x.At(back, size), Remote: at},
 		send{ID: 3, Op: rdma.OpWriteImm, Imm: 0xa1b2c3d4, SGEs: x.At(back, size), Remote: at.Add(back), Flags: rdma.Fence})
 	x.Expect(done{ID: 2, Op: rdma.OpRead, Len: size}, done{ID: 3, Op: rdma.OpWriteImm, Len: size})
-	y.Expect(done{ID: 9, Op: rdma.OpRecvWriteImm, Imm: 0xa1b2c3d4, Len: size})
+	y.Expect(done{ID: 9, Op: rdma.OpReceiveWriteImm, Imm: 0xa1b2c3d4, Len: size})
 	y.Holds(3, x.MR.Bytes()[:size])
 	y.Holds(3+back, x.MR.Bytes()[:size])
 }
@@ -92,7 +92,7 @@ func writeAndRead(t *testing.T, a, b *rdma.Device) {
 func goMemory(t *testing.T, a, b *rdma.Device) {
 	x, y := Pair(t, a, b, rdma.QPConfig{})
 	text := []byte("a slice in the Go heap")
-	mr := Must(x.PD.Register(text[2:], 0))(t)
+	mr := Must(x.PD.Register(text[2:], rdma.MRConfig{}))(t)
 	x.Send(send{Op: rdma.OpWrite, SGEs: []rdma.SGE{mr.SGE(0, 5)}, Remote: y.MR.Remote()})
 	x.Expect(done{Op: rdma.OpWrite, Len: 5})
 	y.Holds(0, []byte("slice"))
@@ -102,14 +102,14 @@ func goMemory(t *testing.T, a, b *rdma.Device) {
 // laps fills the queues again and again, so that every ring wraps.
 func laps(t *testing.T, a, b *rdma.Device) {
 	const depth = 64
-	x, y := Pair(t, a, b, rdma.QPConfig{SendDepth: depth, RecvDepth: depth})
+	x, y := Pair(t, a, b, rdma.QPConfig{SendDepth: depth, ReceiveDepth: depth})
 	for lap := range 34 {
 		var requests []send
 		var sent, received []done
 		for i := range depth {
 			id := uint64(lap*depth + i)
 			y.Recv(id, y.MR.SGE(i*8, 8))
-			received = append(received, done{ID: id, Op: rdma.OpRecv, Len: 8})
+			received = append(received, done{ID: id, Op: rdma.OpReceive, Len: 8})
 			requests = append(requests, send{ID: id, SGEs: x.At(lap+i*8, 8), Flags: rdma.Unsignaled})
 			if i%4 == 3 {
 				requests[i].Flags, sent = 0, append(sent, done{ID: id, Len: 8})
@@ -212,7 +212,7 @@ func datagrams(t *testing.T, a, b *rdma.Device) {
 		r.Dest = to
 		x.Send(send{Dest: rdma.Dest{AH: to.AH, QPN: to.QPN, QKey: 1}, SGEs: x.At(0, 1), Flags: rdma.Unsignaled}, r) // the first is dropped
 		x.Expect(done{Op: r.Op, Len: uint32(size)})
-		y.Expect(done{ID: 1, Op: rdma.OpRecv + r.Op, Imm: r.Imm, Len: uint32(rdma.GRHSize + size), SrcQPN: x.QP.Number()})
+		y.Expect(done{ID: 1, Op: rdma.OpReceive + r.Op, Imm: r.Imm, Len: uint32(rdma.GRHSize + size), SrcQPN: x.QP.Number()})
 		y.Holds(rdma.GRHSize, from[:size])
 	}
 	refuses(x, send{Dest: to, SGEs: x.At(0, x.QP.Endpoint().MTU+1)}, "a message holds")

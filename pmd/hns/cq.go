@@ -23,8 +23,8 @@ type completionQueue struct {
 	memory rings
 }
 
-func (d *device) NewCQ(depth int) (rdma.CQBackend, error) {
-	depth = max(depth, hw.MinDepth)
+func (d *device) NewCQ(config rdma.CQConfig) (rdma.CQBackend, error) {
+	depth := max(config.Depth, hw.MinDepth)
 	size := depth * int(d.context.CQESize)
 	memory, err := newRings(size)
 	if err != nil {
@@ -94,11 +94,11 @@ func decodeRest(entry *[hw.CQESize]byte, c *rdma.Completion) {
 	c.Len, c.SrcQPN = uint32(hw.CQELength.Of(le.Uint64(entry[16:]))), uint32(hw.CQERemoteQPN.Of(le.Uint64(entry[24:])))
 	switch hw.CQEOpcode.Of(head) {
 	case hw.RecvWriteImm:
-		c.Op, c.Imm = rdma.OpRecvWriteImm, uint32(hw.CQEImmediate.Of(head))
+		c.Op, c.Imm = rdma.OpReceiveWriteImm, uint32(hw.CQEImmediate.Of(head))
 	case hw.RecvSendImm:
-		c.Op, c.Imm = rdma.OpRecvImm, uint32(hw.CQEImmediate.Of(head))
+		c.Op, c.Imm = rdma.OpReceiveImm, uint32(hw.CQEImmediate.Of(head))
 	default:
-		c.Op = rdma.OpRecv
+		c.Op = rdma.OpReceive
 	}
 	if hw.CQEDataInRing.Of(head) != 0 && c.Status == rdma.OK {
 		c.Status = rdma.DeviceError // it was not asked for, and the buffer lacks the data

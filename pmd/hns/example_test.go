@@ -1,23 +1,29 @@
+//go:build amd64 || arm64
+
 package hns_test
 
 import (
 	"fmt"
+	"log"
 
 	"github.com/gopmd/gopmd/eal"
-	_ "github.com/gopmd/gopmd/pmd/hns"
+	"github.com/gopmd/gopmd/pmd/hns"
 	"github.com/gopmd/gopmd/rdma"
+	_ "github.com/gopmd/gopmd/sim/hnssim" // a model stands in for the adapter
 )
 
 // Open an adapter whose datagrams stay inside it.
 func Example() {
-	rt, err := eal.Init(eal.Config{})
+	rt, err := eal.Init(eal.Config{Sim: []string{"hns"}})
 	if err != nil {
-		panic(err)
+		log.Fatal(err)
 	}
 	defer rt.Close()
-	device, err := rdma.Open(rt, "7d:00.0,loopback=true", rdma.Config{})
+	device, err := hns.Open(rt, hns.Options{Device: "hns_0"}, rdma.Config{Loopback: rdma.LoopbackOn})
 	if err != nil {
-		panic(err)
+		log.Print(err)
+		return
 	}
-	fmt.Println("masked atomics are", device.Capabilities().MaskedAtomics)
+	fmt.Println(device.Driver(), "has masked atomics that are", device.Capabilities().MaskedAtomics)
+	// Output: rdma_hns has masked atomics that are emulated
 }

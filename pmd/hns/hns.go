@@ -1,6 +1,7 @@
-// Package hns drives the RoCE engines of HiSilicon's HIP08 and HIP09, as in
-// Kunpeng servers, for package rdma. The kernel's hns_roce_hw_v2 driver keeps the
-// control path; posting and polling make no system call.
+// Package hns is the rdma_hns driver, for the RoCE engines of HiSilicon's HIP08 and
+// HIP09, as in Kunpeng servers. The kernel's hns_roce_hw_v2 driver keeps the control
+// path; posting and polling make no system call. It has never run on an adapter;
+// docs/rdma.md says what it has met.
 //
 // Only HIP09 has datagram queue pairs, and so loopback mode. The default of that
 // mode is read when a device opens, from the variable HNS_ROCE_LOOPBACK: true
@@ -33,25 +34,45 @@ const (
 	loopbackVariable = "HNS_ROCE_LOOPBACK"
 )
 
-func init() { rdma.Register(rdma.Driver{Name: driverName, PCI: hw.IDs(), Open: open}) }
+// Options describes a device.
+type Options struct {
+	// Device is a PCI address, a name in the kernel such as "hns_0", or the name
+	// of the adapter's network interface.
+	Device string
+}
 
-func open(rt *eal.Runtime, args *eal.DeviceArgs, config rdma.Config) (*rdma.Device, error) {
-	on, err := loopbackFromEnvironment()
-	if err != nil {
-		return nil, err
+func init() { rdma.Register(rdma.Driver{Name: driverName, PCI: hw.IDs(), Open: openNamed}) }
+
+func openNamed(rt *eal.Runtime, args *eal.DeviceArgs, config rdma.Config) (*rdma.Device, error) {
+	if len(args.Strings("loopback")) > 0 {
+		var on bool
+		args.Bool("loopback", &on)
+		config.Loopback = loopback(on)
 	}
-	if config.Loopback != rdma.LoopbackDefault {
-		on = config.Loopback == rdma.LoopbackOn
-	}
-	args.Bool("loopback", &on)
 	args.Unmarshal("addr", &config.Addr)
 	if err := args.Err(); err != nil {
 		return nil, err
 	}
-	if config.Loopback = rdma.LoopbackOff; on {
-		config.Loopback = rdma.LoopbackOn
+	return Open(rt, Options{Device: args.Name()}, config)
+}
+
+// Open opens an adapter, which may be open already.
+func Open(rt *eal.Runtime, o Options, config rdma.Config) (*rdma.Device, error) {
+	on, err := loopbackFromEnvironment()
+	if err != nil {
+		return nil, err
 	}
-	return rdma.NewDevice(rt, driverName, args.Name(), config, func() (rdma.Backend, error) { return newDevice(rt, args.Name(), config) })
+	config.Loopback = cmp.Or(config.Loopback, loopback(on))
+	return rdma.NewDevice(rt, driverName, cmp.Or(o.Device, driverName), config, func(s rdma.Setup) (rdma.Backend, error) {
+		return newDevice(rt, o.Device, s.Config)
+	})
+}
+
+func loopback(on bool) rdma.Loopback {
+	if on {
+		return rdma.LoopbackOn
+	}
+	return rdma.LoopbackOff
 }
 
 func loopbackFromEnvironment() (bool, error) {

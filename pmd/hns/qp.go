@@ -42,7 +42,7 @@ type queuePair struct {
 
 func (pd *domain) NewQP(c rdma.QPConfig, send, recv rdma.CQBackend) (rdma.QPBackend, error) {
 	d := pd.device
-	wish := hw.Wish{UD: c.Transport == rdma.UD, SendDepth: c.SendDepth, RecvDepth: c.RecvDepth, SendSGEs: c.SendSGEs, RecvSGEs: c.RecvSGEs, Inline: c.Inline}
+	wish := hw.Wish{UD: c.Transport == rdma.UD, SendDepth: c.SendDepth, ReceiveDepth: c.ReceiveDepth, SendSGEs: c.SendSGEs, ReceiveSGEs: c.ReceiveSGEs, Inline: c.Inline}
 	if wish.UD && d.context.Config&hw.ConfigExtSGE == 0 {
 		// An older kernel sizes the extended ring by SGEs alone.
 		wish.SendSGEs = max(wish.SendSGEs, sgesFor(c.Inline))
@@ -56,15 +56,15 @@ func (pd *domain) NewQP(c rdma.QPConfig, send, recv rdma.CQBackend) (rdma.QPBack
 		device: d, memory: memory, sendRecord: memory.record(0), recvRecord: memory.record(1), serviceLevel: uint64(c.Route.ServiceLevel),
 		sends:    shm.View[wqe](memory, 0, shape.SendDepth),
 		extended: shm.View[sge](memory, uint64(shape.ExtOffset), shape.ExtSGEs),
-		recvs:    shm.View[sge](memory, uint64(shape.RecvOffset), shape.RecvDepth*shape.RecvSGEs),
-		recvSGEs: shape.RecvSGEs, recvMask: uint32(shape.RecvDepth - 1),
+		recvs:    shm.View[sge](memory, uint64(shape.RecvOffset), shape.ReceiveDepth*shape.ReceiveSGEs),
+		recvSGEs: shape.ReceiveSGEs, recvMask: uint32(shape.ReceiveDepth - 1),
 	}
 	private := uverbs.Private{Out: uverbs.Blank[hw.QP](), In: uverbs.Encode(hw.CreateQP{
 		Buffer: uverbs.Address(memory), SendRecord: qp.sendRecord.address(), RecvRecord: qp.recvRecord.address(),
 		LogSendDepth: log2(shape.SendDepth), LogSendEntry: log2(hw.WQESize),
 	})}
 	caps := uverbs.QPCaps{
-		SendWR: uint32(shape.SendDepth), RecvWR: uint32(shape.RecvDepth), SendSGE: uint32(wish.SendSGEs), RecvSGE: uint32(shape.RecvSGEs), Inline: uint32(c.Inline),
+		SendWR: uint32(shape.SendDepth), RecvWR: uint32(shape.ReceiveDepth), SendSGE: uint32(wish.SendSGEs), RecvSGE: uint32(shape.ReceiveSGEs), Inline: uint32(c.Inline),
 	}
 	if qp.QP, err = pd.CreateQP(c, send.(*completionQueue).handle, recv.(*completionQueue).handle, caps, private); err != nil {
 		return nil, errors.Join(err, memory.free())
@@ -106,7 +106,7 @@ func putSGE(to *sge, s rdma.SGE) {
 	le.PutUint64(to[8:], s.Addr)
 }
 
-func (qp *queuePair) PostRecv(requests []rdma.Recv) {
+func (qp *queuePair) PostReceive(requests []rdma.Receive) {
 	terminated := qp.device.Attr.HWVersion == hw.HIP08
 	for i := range requests {
 		rest := qp.recvs[int(qp.received&qp.recvMask)*qp.recvSGEs:][:qp.recvSGEs]

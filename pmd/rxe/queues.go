@@ -58,14 +58,14 @@ type completionQueue struct {
 	handle uverbs.Handle
 }
 
-func (d device) NewCQ(depth int) (rdma.CQBackend, error) {
+func (d device) NewCQ(config rdma.CQConfig) (rdma.CQBackend, error) {
 	answer := uverbs.Blank[mapInfo]()
-	made, err := d.CreateCQ(depth, 0, uverbs.Private{Out: answer})
+	made, err := d.CreateCQ(config.Depth, 0, uverbs.Private{Out: answer})
 	if err != nil {
 		return nil, err
 	}
 	cq := &completionQueue{handle: made.Handle}
-	if err := cq.attach(d.Device, uverbs.Decode[mapInfo](answer), depth, completionSize); err != nil {
+	if err := cq.attach(d.Device, uverbs.Decode[mapInfo](answer), config.Depth, completionSize); err != nil {
 		return nil, errors.Join(err, cq.Close())
 	}
 	return cq, nil
@@ -95,12 +95,12 @@ func (cq *completionQueue) Poll(completions []rdma.Completion) int {
 		if e.id&sendMark != 0 {
 			continue
 		}
-		c.Op, c.Len, c.SrcQPN = rdma.OpRecv, e.length, e.srcQPN
+		c.Op, c.Len, c.SrcQPN = rdma.OpReceive, e.length, e.srcQPN
 		if e.flags&completedWithImm != 0 {
-			c.Op, c.Imm = rdma.OpRecvImm, binary.BigEndian.Uint32(e.immediate[:])
+			c.Op, c.Imm = rdma.OpReceiveImm, binary.BigEndian.Uint32(e.immediate[:])
 		}
 		if e.opcode == completedRecvWriteImm {
-			c.Op = rdma.OpRecvWriteImm
+			c.Op = rdma.OpReceiveWriteImm
 		}
 	}
 	cq.publish(&cq.header.consumer)
@@ -117,7 +117,7 @@ func (pd domain) NewQP(c rdma.QPConfig, send, recv rdma.CQBackend) (rdma.QPBacke
 	c.Timeout = max(c.Timeout, minTimeout)
 	answer := uverbs.Blank[[2]mapInfo]() // rxe_create_qp_resp
 	caps := uverbs.QPCaps{
-		SendWR: uint32(c.SendDepth), RecvWR: uint32(c.RecvDepth), SendSGE: uint32(c.SendSGEs), RecvSGE: uint32(c.RecvSGEs), Inline: uint32(c.Inline),
+		SendWR: uint32(c.SendDepth), RecvWR: uint32(c.ReceiveDepth), SendSGE: uint32(c.SendSGEs), RecvSGE: uint32(c.ReceiveSGEs), Inline: uint32(c.Inline),
 	}
 	kernel, err := pd.CreateQP(c, send.(*completionQueue).handle, recv.(*completionQueue).handle, caps, uverbs.Private{Out: answer})
 	if err != nil {
@@ -125,7 +125,7 @@ func (pd domain) NewQP(c rdma.QPConfig, send, recv rdma.CQBackend) (rdma.QPBacke
 	}
 	qp, rings := &queuePair{QP: kernel, doorbell: pd.Device.Doorbell(kernel.Made.Handle)}, uverbs.Decode[[2]mapInfo](answer)
 	if err := errors.Join(
-		qp.recvs.attach(pd.Device, rings[0], c.RecvDepth, recvEntrySize+c.RecvSGEs*sgeSize),
+		qp.recvs.attach(pd.Device, rings[0], c.ReceiveDepth, recvEntrySize+c.ReceiveSGEs*sgeSize),
 		qp.sends.attach(pd.Device, rings[1], c.SendDepth, sendEntrySize+max(c.SendSGEs*sgeSize, c.Inline)),
 	); err != nil {
 		return nil, errors.Join(err, qp.Close())
@@ -155,7 +155,7 @@ func putSGEs(room []byte, list []rdma.SGE) (dma dmaInfo) {
 	return dma
 }
 
-func (qp *queuePair) PostRecv(requests []rdma.Recv) {
+func (qp *queuePair) PostReceive(requests []rdma.Receive) {
 	for i := range requests {
 		slot := qp.recvs.next()
 		shm.View[recvEntry](slot, 0, 1)[0] = recvEntry{dma: putSGEs(slot[recvEntrySize:], requests[i].SGEs)}

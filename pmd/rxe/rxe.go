@@ -1,4 +1,4 @@
-// Package rxe drives Linux's Soft-RoCE for package rdma: a real RDMA device on
+// Package rxe is the rdma_rxe driver, for Linux's Soft-RoCE: a real RDMA device on
 // any network interface, with no adapter. Make one with
 //
 //	rdma link add rxe0 type rxe netdev eth0
@@ -8,6 +8,7 @@
 package rxe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -28,18 +29,29 @@ const (
 	minTimeout = 10 * time.Millisecond
 )
 
-func init() { rdma.Register(rdma.Driver{Name: driverName, Open: open}) }
+// Options describes a device.
+type Options struct {
+	// Device is a name in the kernel, such as "rxe0", or that of its network interface.
+	Device string
+}
+
+func init() { rdma.Register(rdma.Driver{Name: driverName, Open: openNamed}) }
 
 type device struct{ *kverbs.Device }
 
-func open(rt *eal.Runtime, args *eal.DeviceArgs, config rdma.Config) (*rdma.Device, error) {
+func openNamed(rt *eal.Runtime, args *eal.DeviceArgs, config rdma.Config) (*rdma.Device, error) {
 	args.Unmarshal("addr", &config.Addr)
 	if err := args.Err(); err != nil {
 		return nil, err
 	}
-	return rdma.NewDevice(rt, driverName, args.Name(), config, func() (rdma.Backend, error) {
+	return Open(rt, Options{Device: args.Name()}, config)
+}
+
+// Open opens a Soft-RoCE device, which may be open already.
+func Open(rt *eal.Runtime, o Options, config rdma.Config) (*rdma.Device, error) {
+	return rdma.NewDevice(rt, driverName, cmp.Or(o.Device, driverName), config, func(s rdma.Setup) (rdma.Backend, error) {
 		h := rt.Config().Host
-		found, err := uverbs.Find(h, args.Name())
+		found, err := uverbs.Find(h, o.Device)
 		if err != nil {
 			return nil, fmt.Errorf("%w; make one with rdma link add rxe0 type rxe netdev INTERFACE", err)
 		}
@@ -47,7 +59,7 @@ func open(rt *eal.Runtime, args *eal.DeviceArgs, config rdma.Config) (*rdma.Devi
 		if _, err := h.ReadFile(path.Join(uverbs.DeviceClass, found.Name, "parent")); err != nil || found.ABI != abiVersion {
 			return nil, fmt.Errorf("%w: it is neither an adapter nor a Soft-RoCE device with ABI %d", errors.ErrUnsupported, abiVersion)
 		}
-		kernel, err := kverbs.Open(h, found, uverbs.DriverRXE, uverbs.Private{}, config.Addr)
+		kernel, err := kverbs.Open(h, found, uverbs.DriverRXE, uverbs.Private{}, s.Addr)
 		return device{kernel}, err
 	})
 }

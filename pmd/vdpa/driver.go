@@ -3,6 +3,8 @@ package vdpa
 import (
 	"fmt"
 
+	"github.com/rs/zerolog"
+
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/registry"
@@ -10,27 +12,34 @@ import (
 
 // Backend is a driver's side of a [Device]: hardware that walks split virtio-net
 // rings. One method is called at a time.
+//
+// A Backend may also be a [DirtyLogger] or a [RingCounter].
 type Backend interface {
-	// Features returns the virtio and vhost feature bits to offer. VHOST_F_LOG_ALL
-	// among them promises that queues mark the log.
-	Features() uint64
-	// MaxQueues returns how many pairs of rings can run.
-	MaxQueues() int
+	// Capabilities is called once.
+	Capabilities() Capabilities
 	// SetMemory replaces the guest's memory, while no ring runs. The regions are in
 	// order and do not overlap. They stay mapped until the next call, which may give
 	// none. After an error there is no memory.
 	SetMemory([]Region) error
-	// SetLog is SetMemory for the dirty log, which has a bit for each 4096 bytes of
-	// guest addresses. A log may be added while rings that do not use it run.
-	SetLog(log []byte) error
 	// Start has the hardware serve a ring. An error leaves nothing behind.
 	Start(Ring) error
 	// Stop returns the ring's used index once the hardware has let go of it.
 	Stop(index int) (used uint16, err error)
-	// Counters returns a ring's totals since the Backend was opened.
-	Counters(index int) (Counters, error)
 	// Close is called with no ring running, and neither memory nor a log.
 	Close() error
+}
+
+// DirtyLogger is a Backend whose guests can migrate, as it marks what it writes.
+type DirtyLogger interface {
+	// SetLog is SetMemory for the dirty log, which has a bit for each 4096 bytes of
+	// guest addresses. A log may be added while rings that do not use it run.
+	SetLog(log []byte) error
+}
+
+// RingCounter is a Backend that has counters.
+type RingCounter interface {
+	// RingStats returns a ring's totals since the Backend was opened.
+	RingStats(index int) (RingStats, error)
 }
 
 // Region is a piece of the guest's memory. The front end can take Bytes away, so
@@ -59,20 +68,22 @@ type Ring struct {
 	Fail func(cause error)
 }
 
-// Counters are what hardware counts for one ring.
-type Counters struct {
-	// Received buffers were taken from the guest, and Completed ones given back.
-	Received, Completed uint64
-	// The errors, by cause.
-	BadDescriptors, LongChains, InvalidBuffers, CompletionErrors uint64
+// Setup is what a driver needs to open a device.
+type Setup struct {
+	Config                // as given; the Device checks Queues against the capabilities
+	Name   string         // of the device
+	Log    zerolog.Logger // labelled with the driver and the device
 }
 
-// Driver opens one kind of device.
+// Driver opens devices by name or by PCI address.
 type Driver struct {
-	Name string // such as "vdpa_mlx5"
-	PCI  []pci.ID
-	// Open reads its keys from args, and checks args.Err.
-	Open func(rt *eal.Runtime, args *eal.DeviceArgs) (Backend, error)
+	// Name, such as "vdpa_mlx5", is how its devices' names start.
+	Name string
+	// PCI lists the devices that it drives, if any. For those, the name in args
+	// is the full address, and the class key has been read.
+	PCI []pci.ID
+	// Open reads args, checks args.Err, and calls [NewDevice].
+	Open func(rt *eal.Runtime, args *eal.DeviceArgs, config Config) (*Device, error)
 }
 
 var drivers = registry.Registry[Driver]{Class: "vdpa", Prefixes: []string{"vdpa_"}}
@@ -88,3 +99,17 @@ func Register(d Driver) {
 
 // Drivers returns the names of the linked drivers, sorted.
 func Drivers() []string { return drivers.Names() }
+
+// Open starts serving with a device given as DPDK's -a takes it, such as
+// "03:00.2,class=vdpa". Closing the runtime closes it.
+func Open(rt *eal.Runtime, device string, config Config) (*Device, error) {
+	driver, args, err := drivers.Find(rt, device)
+	if err != nil {
+		return nil, err
+	}
+	return driver.Open(rt, args, config)
+}
+
+// Devices returns those of the runtime's devices that are vDPA devices: the ones
+// with class=vdpa, or with a name that starts with vdpa_.
+func Devices(rt *eal.Runtime) []string { return drivers.Devices(rt) }

@@ -14,7 +14,7 @@ import (
 )
 
 // The device serves whichever virtual machine connects, until it is closed.
-func ExampleOpen() {
+func Example() {
 	rt, err := eal.Init(eal.Config{Sim: []string{"mlx5"}, Memory: hugepage.Config{Policy: hugepage.Never}})
 	if err != nil {
 		log.Fatal(err)
@@ -25,13 +25,13 @@ func ExampleOpen() {
 		log.Fatal(err)
 	}
 	defer rt.Close()
-	rings, err := device.Counters()
+	stats, err := device.Stats()
 	if err != nil {
 		log.Print(err)
 		return
 	}
-	fmt.Println(device.Driver(), "has", len(rings), "rings; frames sent:", rings[1].Completed+rings[3].Completed)
-	// Output: vdpa_mlx5 has 4 rings; frames sent: 0
+	fmt.Println(device.Driver(), "has", device.QueueCount(), "queues; frames sent:", stats.Tx.Completed)
+	// Output: vdpa_mlx5 has 2 queues; frames sent: 0
 }
 
 func ExampleDrivers() {

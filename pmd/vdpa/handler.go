@@ -1,6 +1,7 @@
 package vdpa
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 
@@ -18,7 +19,8 @@ const logPage = 4096
 // handler passes the server's rings to a Backend. Memory is pinned when a ring
 // first needs it, and stays so while rings stop and start.
 type handler struct {
-	log zerolog.Logger
+	log   zerolog.Logger
+	dirty DirtyLogger // the backend, if it is one
 
 	mu                sync.Mutex
 	backend           Backend // nil once closed
@@ -65,7 +67,10 @@ func (h *handler) pin(r vhostuser.Ring) error {
 		h.hasMemory = true
 	}
 	if r.Log != nil && !h.hasLog {
-		if err := h.backend.SetLog(r.Log); err != nil {
+		if h.dirty == nil {
+			return fmt.Errorf("the dirty log: %w by the driver", errors.ErrUnsupported)
+		}
+		if err := h.dirty.SetLog(r.Log); err != nil {
 			return fmt.Errorf("the dirty log: %w", err)
 		}
 		h.hasLog = true
@@ -100,8 +105,9 @@ func (h *handler) UnpinMemory() {
 func (h *handler) UnpinLog() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.hasLog = false
-	h.warn(h.backend.SetLog(nil), "releasing the dirty log")
+	if h.hasLog = false; h.dirty != nil {
+		h.warn(h.dirty.SetLog(nil), "releasing the dirty log")
+	}
 }
 
 func (h *handler) Link(down error) {

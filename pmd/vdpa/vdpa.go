@@ -1,23 +1,30 @@
 // Package vdpa lets a network adapter serve a virtual machine's virtio queues.
 //
 // A [Device] answers a vhost-user front end, such as QEMU, and hands its memory
-// and rings to the adapter, which then moves every packet itself. Import a
-// driver, such as pmd/vdpa/mlx5vdpa, and call [Open]. See docs/vdpa.md.
+// and rings to the adapter, which then moves every packet itself. A program links a
+// driver by importing its package, such as pmd/vdpa/mlx5vdpa, and opens a device
+// either by name, with [Open], or through the driver's own typed Open function.
+// See docs/vdpa.md.
+//
+// Drivers implement [Backend], call [NewDevice], and announce themselves with
+// [Register]; applications need none of those.
 package vdpa
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/registry"
 	"github.com/gopmd/gopmd/internal/vhostuser"
 	"github.com/gopmd/gopmd/internal/virtio"
 )
 
-// ErrClosed is the error of a Device that has been closed.
-var ErrClosed = errors.New("the vDPA device is closed")
+// ErrClosed is wrapped by the errors of a closed device.
+var ErrClosed = errors.New("the device is closed")
 
 // Config says how a device meets its front end.
 type Config struct {
@@ -30,85 +37,85 @@ type Config struct {
 	Queues int
 }
 
+// Capabilities are what a device can do.
+type Capabilities struct {
+	// Features are the virtio and vhost feature bits. The Device itself decides on
+	// VHOST_F_LOG_ALL, and withholds VIRTIO_F_RING_PACKED.
+	Features  uint64 `json:"features"`
+	MaxQueues int    `json:"max_queues"` // pairs of rings
+}
+
 // Device serves one front end at a time, and awaits the next when that leaves.
 // It needs no worker. Any goroutine may use it.
 type Device struct {
 	name, driver string
+	capabilities Capabilities
 	handler      *handler
+	zero         []Stats // by queue, at the last reset; guarded by handler.mu
 
 	mu         sync.Mutex // orders Open and Close
-	attachment *eal.Attachment
+	attachment *registry.Attachment
 	server     *vhostuser.Server
 }
 
-// Open starts serving with a device given as DPDK's -a takes it, such as
-// "03:00.2,class=vdpa". Closing the runtime closes it.
-func Open(rt *eal.Runtime, device string, config Config) (*Device, error) {
-	driver, args, err := drivers.Find(rt, device)
-	if err != nil {
-		return nil, err
-	}
-	d := &Device{name: args.Name(), driver: driver.Name}
-	if err := d.start(rt, driver, args, config); err != nil {
-		return nil, errors.Join(err, d.Close())
+// NewDevice calls open, wraps the backend in a Device and starts serving. It is how
+// a driver's typed constructor ends.
+//
+// If open fails it must leave nothing behind. Its error gains the device's name.
+func NewDevice(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Device, error) {
+	d := &Device{name: name, driver: driver}
+	if err := d.start(rt, config, open); err != nil {
+		return nil, errors.Join(registry.Named(name, err), d.Close())
 	}
 	return d, nil
 }
 
-func (d *Device) start(rt *eal.Runtime, driver Driver, args *eal.DeviceArgs, config Config) (err error) {
+func (d *Device) start(rt *eal.Runtime, config Config, open func(Setup) (Backend, error)) (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	// The name is taken first, so that a second Open leaves the hardware alone.
-	if d.attachment, err = rt.Attach(d.name+",class=vdpa", d); err != nil {
+	if d.attachment, err = registry.Attach(rt, d.name+",class=vdpa", d); err != nil {
 		return err
 	}
-	backend, err := driver.Open(rt, args)
+	log := rt.Logger("pmd."+strings.Replace(d.driver, "_", ".", 1)).With().Str("device", d.name).Logger()
+	backend, err := open(Setup{Config: config, Name: d.name, Log: log})
 	if err != nil {
 		return err
 	}
-	d.handler = &handler{backend: backend, log: rt.Logger("pmd.vdpa").With().Str("device", d.name).Logger()}
-	limit := min(backend.MaxQueues(), vhostuser.MaxRings/2)
+	d.handler = &handler{backend: backend, log: log}
+	capabilities := backend.Capabilities()
+	features := virtio.Features(capabilities.Features) &^ (virtio.RingPacked | vhostuser.FeatureLogAll)
+	if d.handler.dirty, _ = backend.(DirtyLogger); d.handler.dirty != nil {
+		features |= vhostuser.FeatureLogAll
+	}
+	limit := min(capabilities.MaxQueues, vhostuser.MaxRings/2)
 	pairs := cmp.Or(config.Queues, limit)
 	if pairs < 1 || pairs > limit {
-		return fmt.Errorf("%s: %d queues: use 1 to %d", d.name, pairs, limit)
+		return fmt.Errorf("%d queues: use 1 to %d", pairs, limit)
 	}
-	d.handler.rings = make([]vhostuser.Ring, 2*pairs)
-	d.server, err = vhostuser.Serve(vhostuser.Config{
-		Path: config.Socket, Client: config.Client, Pairs: pairs, Features: virtio.Features(backend.Features()) &^ virtio.RingPacked,
-	}, d.handler)
+	d.capabilities = Capabilities{Features: uint64(features), MaxQueues: limit}
+	d.handler.rings, d.zero = make([]vhostuser.Ring, 2*pairs), make([]Stats, pairs)
+	d.server, err = vhostuser.Serve(vhostuser.Config{Path: config.Socket, Client: config.Client, Pairs: pairs, Features: features}, d.handler)
 	return err
 }
 
-// Name returns the device's name, without its keys.
+// Name returns the device's name, such as "0000:03:00.2".
 func (d *Device) Name() string { return d.name }
 
-// Driver returns the driver's name.
+// Driver returns its driver's name, such as "vdpa_mlx5".
 func (d *Device) Driver() string { return d.driver }
+
+// Capabilities returns what the device offers.
+func (d *Device) Capabilities() Capabilities { return d.capabilities }
+
+// QueueCount returns how many pairs of rings the front end may use.
+func (d *Device) QueueCount() int { return len(d.zero) }
 
 // Err is nil while the first pair of rings runs, and else says why it does not.
 func (d *Device) Err() error {
 	d.handler.mu.Lock()
 	defer d.handler.mu.Unlock()
 	return d.handler.down
-}
-
-// Counters asks the hardware for each ring's totals since Open. The guest
-// receives on even rings and sends on odd ones.
-func (d *Device) Counters() ([]Counters, error) {
-	h := d.handler
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.backend == nil {
-		return nil, ErrClosed
-	}
-	all := make([]Counters, len(h.rings))
-	for i := range all {
-		var err error
-		if all[i], err = h.backend.Counters(i); err != nil {
-			return nil, fmt.Errorf("%s: counters of ring %d: %w", d.name, i, err)
-		}
-	}
-	return all, nil
 }
 
 // Close stops the rings, lets go of the front end and removes the socket. A

@@ -22,6 +22,7 @@ const (
 	SwapEndianness
 )
 
+// String returns its name.
 func (op Op) String() string {
 	if op < Add || op > SwapEndianness {
 		return fmt.Sprintf("Op(%d)", uint8(op))

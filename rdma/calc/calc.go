@@ -25,6 +25,7 @@ const (
 	Adapter
 )
 
+// String returns "adapter" or "software".
 func (e Engine) String() string {
 	if e == Adapter {
 		return "adapter"
@@ -40,10 +41,13 @@ type Calculator struct {
 	parts   mlx5.Closers
 }
 
+// Config is for the settings of a calculator, of which there are none so far.
+type Config struct{}
+
 // Open uses the adapter at a PCI address, which other drivers may have open too.
 // One that cannot calculate is no error: see [Calculator.Offload]. Close the
 // result before the runtime.
-func Open(rt *eal.Runtime, address string) (*Calculator, error) {
+func Open(rt *eal.Runtime, address string, _ Config) (*Calculator, error) {
 	hca, err := mlx5.Open(rt, address, mlx5.ClassRDMA)
 	if err != nil {
 		return nil, err

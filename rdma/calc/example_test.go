@@ -8,7 +8,7 @@ import (
 )
 
 func Example() {
-	c := new(calc.Calculator) // or calc.Open(rt, "03:00.0")
+	c := new(calc.Calculator) // or calc.Open(rt, "03:00.0", calc.Config{})
 	peaks := make([]int16, 3)
 	engine, err := calc.Apply(c, calc.Max, peaks, []int16{1, -5, 9}, []int16{4, -7, 2})
 	if err != nil {

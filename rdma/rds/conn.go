@@ -15,6 +15,7 @@ import (
 // Transport is what carries a socket's datagrams.
 type Transport int
 
+// The transports.
 const (
 	Auto       Transport = iota // the kernel's choice for the address
 	InfiniBand                  // RoCE too; the only one that can run atomics
@@ -34,8 +35,13 @@ type Conn struct {
 	raw  syscall.RawConn
 }
 
+// Config describes a socket. The zero value works.
+type Config struct {
+	Transport Transport
+}
+
 // Listen binds a socket to an address of this host.
-func Listen(address netip.AddrPort, transport Transport) (*Conn, error) {
+func Listen(address netip.AddrPort, config Config) (*Conn, error) {
 	local, err := sockaddr(address)
 	if err != nil {
 		return nil, err
@@ -44,7 +50,7 @@ func Listen(address netip.AddrPort, transport Transport) (*Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rds: making a socket: %w; load the modules with modprobe -a rds_tcp rds_rdma", err)
 	}
-	switch transport {
+	switch config.Transport {
 	case Auto:
 	case InfiniBand:
 		err = unix.SetsockoptInt(fd, unix.SOL_RDS, soTransport, transportIB)

@@ -21,6 +21,7 @@ const (
 	OtherError
 )
 
+// String returns its name.
 func (s Status) String() string {
 	names := []string{"success", "remote access error", "canceled", "dropped", "other error"}
 	if s < 0 || int(s) >= len(names) {

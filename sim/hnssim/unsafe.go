@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/sim"
+	"github.com/gopmd/gopmd/internal/uverbs"
 )
 
 // The kernel pins what a device uses; the model cannot. So each access reports
@@ -25,15 +25,15 @@ func isMapped(addr, length uint64) bool {
 func copyUnseen(dst, src []byte) { copy(dst, src) }
 
 func dmaRead(addr uint64, p []byte) bool {
-	return shm.Guard(func() { copyUnseen(p, sim.UserMemory(addr, len(p))) })
+	return shm.Guard(func() { copyUnseen(p, uverbs.Memory(addr, len(p))) })
 }
 
 func dmaWrite(addr uint64, p []byte) bool {
-	return shm.Guard(func() { copyUnseen(sim.UserMemory(addr, len(p)), p) })
+	return shm.Guard(func() { copyUnseen(uverbs.Memory(addr, len(p)), p) })
 }
 
 func wordAt[T uint32 | uint64](addr uint64) *T {
-	return (*T)(unsafe.Pointer(unsafe.SliceData(sim.UserMemory(addr, int(unsafe.Sizeof(T(0)))))))
+	return (*T)(unsafe.Pointer(unsafe.SliceData(uverbs.Memory(addr, int(unsafe.Sizeof(T(0)))))))
 }
 
 func dmaModify(addr uint64, change func(uint64) uint64) (old uint64, ok bool) {

@@ -43,7 +43,7 @@ func Example() {
 	device.Step()
 	tx.SendOrDrop(burst[:rx.Receive(burst)])
 	device.Step()
-	for _, frame := range adapter.Sent() {
+	for _, frame := range adapter.Collect() {
 		fmt.Printf("%d bytes: %s\n", len(frame), frame[14:19])
 	}
 	// Output: 60 bytes: hello

@@ -24,9 +24,9 @@ type Config struct {
 	WrappedKeys bool
 }
 
-// Adapter is a sim.Model with one Ethernet port. Any goroutine may use the
+// Model is a sim.Model with one Ethernet port. Any goroutine may use the
 // methods of its wire, once it is attached.
-type Adapter struct {
+type Model struct {
 	polled
 	model *model.Model
 }
@@ -37,27 +37,27 @@ type polled interface {
 }
 
 // New returns an adapter whose link is up.
-func New(config Config) (*Adapter, error) {
+func New(config Config) (*Model, error) {
 	m, err := model.New(model.Config{Profile: config.Profile, Loopback: config.Loopback, MAC: config.MAC, WrappedKeys: config.WrappedKeys, RoCE: true})
 	if err != nil {
 		return nil, err
 	}
-	return &Adapter{m, m}, nil
+	return &Model{m, m}, nil
 }
 
 // Inject has a copy of a frame, without its FCS, arrive from the wire. It
 // reports false if 64 MiB of frames are waiting for the adapter to be polled.
-func (a *Adapter) Inject(frame []byte) bool { return a.model.Inject(frame) }
+func (m *Model) Inject(frame []byte) bool { return m.model.Inject(frame) }
 
-// Sent returns and forgets the frames that the adapter has sent, up to 64 MiB.
+// Collect returns and forgets the frames that the adapter has sent, up to 64 MiB.
 // There are none if it loops back or is joined to another.
-func (a *Adapter) Sent() [][]byte { return a.model.Sent() }
+func (m *Model) Collect() [][]byte { return m.model.Sent() }
 
 // Join connects two adapters by a cable.
-func (a *Adapter) Join(other *Adapter) { model.Join(a.model, other.model) }
+func (m *Model) Join(other *Model) { model.Join(m.model, other.model) }
 
 // SetLink plugs the cable in or pulls it out, at this end.
-func (a *Adapter) SetLink(up bool) { a.model.SetLink(up) }
+func (m *Model) SetLink(up bool) { m.model.SetLink(up) }
 
 func init() { sim.Register("mlx5", attach) }
 

@@ -122,9 +122,9 @@ func attach(h *sim.Host, args *eal.DeviceArgs) (string, error) {
 }
 
 // Join lays a cable between two devices.
-func Join(a, b *Model) {
-	a.locked(func() { a.peer = b })
-	b.locked(func() { b.peer = a })
+func (m *Model) Join(other *Model) {
+	m.locked(func() { m.peer = other })
+	other.locked(func() { other.peer = m })
 }
 
 func (m *Model) locked(f func()) {
@@ -133,9 +133,16 @@ func (m *Model) locked(f func()) {
 	f()
 }
 
-// Inject has a copy of a frame arrive on the cable.
-func (m *Model) Inject(data []byte) {
-	m.locked(func() { m.arriving = append(m.arriving, frame{data: slices.Clone(data)}) })
+// Inject has a copy of a frame arrive on the cable. It reports false if 65536
+// frames are waiting for the driver's buffers.
+func (m *Model) Inject(data []byte) (taken bool) {
+	const maxArriving = 1 << 16
+	m.locked(func() {
+		if taken = len(m.arriving) < maxArriving; taken {
+			m.arriving = append(m.arriving, frame{data: slices.Clone(data)})
+		}
+	})
+	return taken
 }
 
 // Collect returns the frames sent since the last call, up to the first 4096, by

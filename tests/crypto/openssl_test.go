@@ -95,7 +95,7 @@ func (d dice) trial(r *rig, ask oracle, c cryptodev.Capability) (x trial) {
 func TestAgainstOpenSSL(t *testing.T) {
 	ask := startOracle(t)
 	eachTarget(t, func(r *rig) {
-		d, can := dice{rand.New(rand.NewPCG(1619, 3394))}, r.device.Capabilities()
+		d, can := dice{rand.New(rand.NewPCG(1619, 3394))}, r.device.Capabilities().Algorithms
 		for round := range 30 {
 			var trials []trial
 			var ops []*cryptodev.Op

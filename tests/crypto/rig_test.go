@@ -126,10 +126,8 @@ func (r *rig) open() *rig {
 
 // capability returns nil if the device lacks the algorithm.
 func (r *rig) capability(a cryptodev.Algorithm) *cryptodev.Capability {
-	for _, c := range r.device.Capabilities() {
-		if c.Algorithm == a {
-			return &c
-		}
+	if c, ok := r.device.Capabilities().For(a); ok {
+		return &c
 	}
 	return nil
 }

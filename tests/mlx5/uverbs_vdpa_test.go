@@ -48,8 +48,8 @@ func (g *uverbsGuest) checkVDPA() {
 		}
 		cache.Free(burst[0])
 	}
-	counters, err := device.Counters()
-	if g.must(err); counters[0].Completed != frames || counters[1].Completed != frames {
+	counters, err := device.Stats()
+	if g.must(err); counters.Rx.Completed != frames || counters.Tx.Completed != frames {
 		g.Errorf("the counters are %+v", counters)
 	}
 }

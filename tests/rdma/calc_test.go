@@ -31,7 +31,7 @@ func openCalc(t *testing.T, config model.Config) calcRig {
 	m, err := model.New(config)
 	vt.Check(t, err)
 	rt, slot := sim.Start(t, m)
-	c, err := calc.Open(rt, slot.Address())
+	c, err := calc.Open(rt, slot.Address(), calc.Config{})
 	vt.Check(t, err)
 	t.Cleanup(func() {
 		vt.Check(t, c.Close())
@@ -211,7 +211,7 @@ func TestVectorCalcTriesTheAdapterFirst(t *testing.T) {
 	vt.Check(t, err)
 	m.FailNextSend(prm.SyndromeLocalOperation)
 	rt, slot := sim.Start(t, m)
-	c, err := calc.Open(rt, slot.Address())
+	c, err := calc.Open(rt, slot.Address(), calc.Config{})
 	vt.Check(t, err)
 	if err := c.Offload(); err == nil || !strings.Contains(err.Error(), "trial") {
 		t.Errorf("the reason for software is %v", err)

@@ -17,7 +17,7 @@ import (
 
 // hnsRequest is a request in a form that both providers can be given.
 type hnsRequest struct {
-	op            rdma.Op // OpRecv for a receive
+	op            rdma.Op // OpReceive for a receive
 	flags         rdma.Flags
 	inline        int
 	lengths       []int
@@ -27,7 +27,7 @@ type hnsRequest struct {
 const hnsImmediate = 0x01020304
 
 func (r hnsRequest) forLibhns() string {
-	opcode := map[rdma.Op]int{rdma.OpRecv: -1, rdma.OpWriteImm: 1, rdma.OpSend: 2, rdma.OpSendImm: 3, rdma.OpRead: 4, rdma.OpCompareSwap: 5, rdma.OpFetchAdd: 6}[r.op]
+	opcode := map[rdma.Op]int{rdma.OpReceive: -1, rdma.OpWriteImm: 1, rdma.OpSend: 2, rdma.OpSendImm: 3, rdma.OpRead: 4, rdma.OpCompareSwap: 5, rdma.OpFetchAdd: 6}[r.op]
 	flags := 0
 	for bit, set := range []bool{r.flags&rdma.Fence != 0, r.flags&rdma.Unsignaled == 0, r.flags&rdma.Solicited != 0, r.inline > 0} {
 		if set {
@@ -79,7 +79,7 @@ func hnsBursts(c fake.Config) (bursts [][]hnsRequest) {
 			for _, op := range ops {
 				add(hnsRequest{op: op, lengths: lengths})
 			}
-			bursts = append(bursts, []hnsRequest{{op: rdma.OpRecv, lengths: lengths}})
+			bursts = append(bursts, []hnsRequest{{op: rdma.OpReceive, lengths: lengths}})
 		}
 	}
 	for _, size := range []int{1, 2, 3, 7, 8, 9, 16, 31, 32, 33, 48, 63, 64} {
@@ -93,7 +93,7 @@ func hnsBursts(c fake.Config) (bursts [][]hnsRequest) {
 	if c.Flags&hns.QPDirectWQE != 0 {
 		// libhns asks a copier of 64-byte blocks for 32 bytes of a direct entry, which
 		// crashes on amd64. TestDirectWQE covers lone sends.
-		bursts = slices.DeleteFunc(bursts, func(b []hnsRequest) bool { return len(b) == 1 && b[0].op != rdma.OpRecv })
+		bursts = slices.DeleteFunc(bursts, func(b []hnsRequest) bool { return len(b) == 1 && b[0].op != rdma.OpReceive })
 	}
 	return slices.Repeat(bursts, 12)
 }
@@ -143,9 +143,9 @@ func compareWithLibhns(t *testing.T, libhns fake.Libhns, c fake.Config) {
 		for _, r := range burst {
 			requests = append(requests, r.forUs(d.AH))
 		}
-		receive := burst[0].op == rdma.OpRecv
+		receive := burst[0].op == rdma.OpReceive
 		if receive {
-			vt.Must(d.QP.PostRecv([]rdma.Recv{{SGEs: requests[0].SGEs}}))(t)
+			vt.Must(d.QP.PostReceive([]rdma.Receive{{SGEs: requests[0].SGEs}}))(t)
 		} else {
 			sent += vt.Must(d.QP.PostSend(requests))(t)
 		}
@@ -207,10 +207,10 @@ func TestBurstsDoNotAllocate(t *testing.T) {
 	d := vt.Must(fake.Open(fake.Config{Version: hns.HIP09, Flags: hns.QPDirectWQE, SGEs: 3, Inline: 64, Depth: hns.MinDepth}))(t)
 	defer func() { vt.Check(t, d.Close()) }()
 	sends := []rdma.Send{{SGEs: []rdma.SGE{{Len: 1}}}, {Inline: make([]byte, 64)}, {Op: rdma.OpMaskedFetchAdd, SGEs: []rdma.SGE{{Len: 8}}}}
-	recvs, completions, sent := []rdma.Recv{{}}, make([]rdma.Completion, 4), 0
+	recvs, completions, sent := []rdma.Receive{{}}, make([]rdma.Completion, 4), 0
 	if n := testing.AllocsPerRun(100, func() {
 		n, _ := d.QP.PostSend(sends)
-		_, _ = d.QP.PostRecv(recvs)
+		_, _ = d.QP.PostReceive(recvs)
 		sent += n
 		d.Complete(false, sent-1)
 		if d.Complete(true, 0); n != len(sends) || d.CQ.Poll(completions) != 2 {

@@ -35,7 +35,7 @@ func (p loopbackProbe) want(inside bool, ah *rdma.AH, when string) {
 	testenv.Eventually(p.t, "the datagram", func() bool {
 		completions := make([]rdma.Completion, 2)
 		for _, c := range completions[:p.CQ.Poll(completions)] {
-			if c.Op == rdma.OpRecv {
+			if c.Op == rdma.OpReceive {
 				received = true
 				p.Holds(2*size+rdma.GRHSize, p.MR.Bytes()[:size])
 				p.Recv(0, p.MR.SGE(2*size, 2*size))

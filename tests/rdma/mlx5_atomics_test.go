@@ -106,7 +106,7 @@ func TestMLX5MaskedAtomicsUnderContention(t *testing.T) {
 		running.Go(func() {
 			t.Run(fmt.Sprint("worker ", w), func(t *testing.T) {
 				e := newMLX5End(t, clients[w%2])
-				cq, err := server.NewCQ(0)
+				cq, err := server.NewCQ(rdma.CQConfig{})
 				vt.Check(t, err)
 				peer, err := target.qp.PD().NewQP(rdma.QPConfig{SendCQ: cq})
 				vt.Check(t, err)

@@ -69,11 +69,11 @@ func newMLX5End(t testing.TB, d *rdma.Device) mlx5End {
 	pd, err := d.NewPD()
 	vt.Check(t, err)
 	e := mlx5End{TB: t}
-	e.cq, err = d.NewCQ(0)
+	e.cq, err = d.NewCQ(rdma.CQConfig{})
 	vt.Check(t, err)
-	e.mr, err = pd.Alloc(mlx5Memory, rdma.FullAccess)
+	e.mr, err = pd.Alloc(mlx5Memory, rdma.MRConfig{Access: rdma.FullAccess})
 	vt.Check(t, err)
-	e.qp, err = pd.NewQP(rdma.QPConfig{SendCQ: e.cq, SendDepth: 8, RecvDepth: 8, SendSGEs: 3, RecvSGEs: 3, Inline: 32, Timeout: 2 * time.Second})
+	e.qp, err = pd.NewQP(rdma.QPConfig{SendCQ: e.cq, SendDepth: 8, ReceiveDepth: 8, SendSGEs: 3, ReceiveSGEs: 3, Inline: 32, Timeout: 2 * time.Second})
 	vt.Check(t, err)
 	return e
 }
@@ -95,7 +95,7 @@ func (e mlx5End) post(requests ...rdma.Send) {
 
 func (e mlx5End) receive(id uint64, room ...rdma.SGE) {
 	e.Helper()
-	if n, err := e.qp.PostRecv([]rdma.Recv{{ID: id, SGEs: room}}); n != 1 {
+	if n, err := e.qp.PostReceive([]rdma.Receive{{ID: id, SGEs: room}}); n != 1 {
 		e.Fatal("a receive was refused:", err)
 	}
 }

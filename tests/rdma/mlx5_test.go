@@ -38,7 +38,7 @@ func checkTraffic(a, b mlx5End) {
 		a.post(send, write, rdma.Send{ID: 4, Op: rdma.OpRead, Flags: rdma.Fence, Remote: write.Remote, SGEs: []rdma.SGE{a.mr.SGE(30000, size)}})
 		a.expect(3, rdma.OK)
 		a.expect(4, rdma.OK)
-		for i, op := range []rdma.Op{rdma.OpRecvImm, rdma.OpRecvWriteImm} {
+		for i, op := range []rdma.Op{rdma.OpReceiveImm, rdma.OpReceiveWriteImm} {
 			if c := b.expect(uint64(i+1), rdma.OK); c.Op != op || c.Imm != imm || int(c.Len) != size {
 				a.Fatalf("%d bytes arrived as %+v", size, c)
 			}
@@ -129,7 +129,7 @@ func TestMLX5Refusals(t *testing.T) {
 	}
 	ipv6 := open(h, "", "2001:db8::1")
 	e := newMLX5End(t, h.open(t, 1, ",arp=0"))
-	cq, err := e.qp.PD().Device().NewCQ(1 << 15)
+	cq, err := e.qp.PD().Device().NewCQ(rdma.CQConfig{Depth: 1 << 15})
 	vt.Check(t, err)
 	_, tooBig := e.qp.PD().NewQP(rdma.QPConfig{SendCQ: cq, SendDepth: 1 << 14, SendSGEs: 30})
 	noRoCE := newMLX5Host(t, model.Config{Adjust: func(c model.Capabilities) { prm.CapRoCE.Set(c.Page(prm.CapTypeGeneral), false) }})
@@ -180,9 +180,9 @@ func TestMLX5RegistersHeapMemory(t *testing.T) {
 	d := newMLX5Host(t, model.Config{}).open(t, 1, "")
 	a, b := connectMLX5Ends(t, d, d)
 	memory := make([]byte, 10000)
-	first, err := a.qp.PD().Register(memory[:5000], rdma.LocalWrite)
+	first, err := a.qp.PD().Register(memory[:5000], rdma.MRConfig{Access: rdma.LocalWrite})
 	vt.Check(t, err)
-	second, err := a.qp.PD().Register(memory[4999:], rdma.LocalWrite)
+	second, err := a.qp.PD().Register(memory[4999:], rdma.MRConfig{Access: rdma.LocalWrite})
 	vt.Check(t, err)
 	vt.Check(t, first.Close())
 	copy(b.mr.Bytes(), "shared page")

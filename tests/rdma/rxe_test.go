@@ -87,7 +87,7 @@ func playIbvPingpong(t *testing.T, d *rdma.Device, program string, transport rdm
 
 	for received, sent := 0, 0; sent < rounds; {
 		switch c := s.Await(1)[0]; {
-		case c.Status != rdma.OK || c.Op == rdma.OpRecv && int(c.Len) != header+size:
+		case c.Status != rdma.OK || c.Op == rdma.OpReceive && int(c.Len) != header+size:
 			t.Fatalf("after %d messages: %+v", received, c)
 		case c.Op == rdma.OpSend:
 			sent++

@@ -42,7 +42,7 @@ func newWireSide(t *testing.T, d *rdma.Device) (wireSide, string) {
 	// An emulated guest can be slow to answer.
 	s := wireSide{newWireEnd(t, d, rdma.QPConfig{Timeout: 4 * time.Second}), newWireEnd(t, d, rdma.QPConfig{Transport: rdma.UD, QKey: 0x1111})}
 	s.rc.postReceives()
-	_, err := s.ud.qp.PostRecv([]rdma.Recv{{SGEs: s.ud.span(0, 2048)}})
+	_, err := s.ud.qp.PostReceive([]rdma.Receive{{SGEs: s.ud.span(0, 2048)}})
 	own := wireEndpoints{s.rc.qp.Endpoint(), s.ud.qp.Endpoint()}
 	own.RC.Memory = s.rc.mr.Remote()
 	text, encodeErr := json.Marshal(own)
@@ -139,7 +139,7 @@ func TestRDS(t *testing.T) {
 	local := uint64(shm.Addr(results))
 	open := func(port uint16, transport rds.Transport) (*rds.Conn, netip.AddrPort) {
 		address := netip.AddrPortFrom(netip.MustParseAddr("192.0.2.2"), port)
-		c, err := rds.Listen(address, transport)
+		c, err := rds.Listen(address, rds.Config{Transport: transport})
 		testenv.Must(t, err)
 		t.Cleanup(func() { testenv.Must(t, c.Close()) })
 		testenv.Must(t, c.SetDeadline(time.Now().Add(testenv.Patience)))

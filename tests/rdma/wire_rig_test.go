@@ -107,7 +107,7 @@ type wireEnd struct {
 func newWireEnd(t *testing.T, d *rdma.Device, config rdma.QPConfig) (e wireEnd) {
 	pd, err := d.NewPD()
 	testenv.Must(t, err)
-	mr, err := pd.Alloc(1<<20, rdma.FullAccess)
+	mr, err := pd.Alloc(1<<20, rdma.MRConfig{Access: rdma.FullAccess})
 	testenv.Must(t, err)
 	return wireEnd{t: t, pd: pd, mr: mr}.withQP(config)
 }
@@ -115,7 +115,7 @@ func newWireEnd(t *testing.T, d *rdma.Device, config rdma.QPConfig) (e wireEnd) 
 // withQP returns an end with the same memory and a new queue pair.
 func (e wireEnd) withQP(config rdma.QPConfig) wireEnd {
 	var err error
-	e.cq, err = e.pd.Device().NewCQ(0)
+	e.cq, err = e.pd.Device().NewCQ(rdma.CQConfig{})
 	testenv.Must(e.t, err)
 	config.SendCQ = e.cq
 	e.qp, err = e.pd.NewQP(config)

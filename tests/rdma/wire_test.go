@@ -41,7 +41,7 @@ func wirePattern(round int) []byte {
 
 func (e wireEnd) postReceives() {
 	for round := range wireRounds {
-		_, err := e.qp.PostRecv([]rdma.Recv{{ID: uint64(round), SGEs: e.span((4*round+2)*wireStride, wireStride)}})
+		_, err := e.qp.PostReceive([]rdma.Receive{{ID: uint64(round), SGEs: e.span((4*round+2)*wireStride, wireStride)}})
 		testenv.Must(e.t, err)
 	}
 }
@@ -76,7 +76,7 @@ func (e wireEnd) exercise(peer rdma.Remote) {
 func (e wireEnd) checkExercised() {
 	for round, c := range e.await(wireRounds) {
 		pattern := wirePattern(round)
-		if c.Status != rdma.OK || c.Op != rdma.OpRecvImm || c.Imm != 0x01020300+uint32(round) || int(c.Len) != len(pattern) ||
+		if c.Status != rdma.OK || c.Op != rdma.OpReceiveImm || c.Imm != 0x01020300+uint32(round) || int(c.Len) != len(pattern) ||
 			!bytes.HasPrefix(e.mr.Bytes()[(4*round+2)*wireStride:], pattern) {
 			e.t.Errorf("message %d is wrong: %+v", round, c)
 		}

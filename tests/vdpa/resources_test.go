@@ -50,7 +50,7 @@ func TestIdleRelaysSleep(t *testing.T) {
 				before := sleepingRelays()
 				f.call.Clear()
 				for range 100 {
-					_, err := r.device.Counters()
+					_, err := r.device.Stats()
 					must(t, err)
 				}
 				return len(before) == 2 && maps.Equal(before, sleepingRelays()) && !f.call.Clear()

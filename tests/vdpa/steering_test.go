@@ -108,8 +108,8 @@ func TestDisabledReceiveRingLeavesItsFlowsToTheOther(t *testing.T) {
 				t.Errorf("with ring %d back, flows went to %v, not %v", ring, again, both)
 			}
 		}
-		c, err := r.device.Counters()
-		if must(t, err); c[0].Completed != uint64(f.used(0)) || c[2].Completed != uint64(f.used(2)) || f.used(0)+f.used(2) != 5*flows {
+		c := r.queueStats(t)
+		if c[0].Rx.Completed != uint64(f.used(0)) || c[1].Rx.Completed != uint64(f.used(2)) || f.used(0)+f.used(2) != 5*flows {
 			t.Errorf("the rings used %d and %d buffers, and counted %+v", f.used(0), f.used(2), c)
 		}
 	})

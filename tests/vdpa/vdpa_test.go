@@ -89,8 +89,8 @@ func TestBadDescriptorStopsTheRings(t *testing.T) {
 	f.rings[1].AvailRing[0] = 0xffff
 	f.connect(r)
 	testenv.Eventually(t, "the rings to stop", func() bool { return r.device.Err() != nil })
-	c, err := r.device.Counters()
-	if must(t, err); c[1].BadDescriptors != 1 || len(r.Errors()) != 1 {
+	c, err := r.device.Stats()
+	if must(t, err); c.Tx.BadDescriptors != 1 || len(r.Errors()) != 1 {
 		t.Errorf("counters: %+v", c)
 	}
 	f.leave(r)
@@ -164,10 +164,28 @@ func TestVirtioUser(t *testing.T) {
 	for goal := frames / 10; goal <= frames; goal += frames / 10 {
 		testenv.Eventually(t, "frames return", func() bool { return returned.Load() >= goal })
 	}
-	c, err := r.device.Counters()
-	if must(t, err); wrong.Load() != 0 || c[1].Completed+c[3].Completed != uint64(frames) || min(c[1].Completed, c[3].Completed) < uint64(frames/4) {
+	c := r.queueStats(t)
+	if wrong.Load() != 0 || c[0].Tx.Completed+c[1].Tx.Completed != uint64(frames) || min(c[0].Tx.Completed, c[1].Tx.Completed) < uint64(frames/4) {
 		t.Errorf("%d frames were damaged or repeated, and the counters are %+v", wrong.Load(), c)
 	}
+	total, err := r.device.Stats()
+	if must(t, err); total.Tx.Completed != uint64(frames) {
+		t.Errorf("the sum of %+v is %+v", c, total)
+	}
+	must(t, r.device.ResetStats())
+	if c := r.queueStats(t); c[0].Tx != (vdpa.RingStats{}) || c[1].Tx != (vdpa.RingStats{}) {
+		t.Errorf("after a reset, the counters are %+v", c)
+	}
+}
+
+func (r *rig) queueStats(t testing.TB) (all []vdpa.Stats) {
+	t.Helper()
+	for i := range r.device.QueueCount() {
+		stats, err := r.device.QueueStats(i)
+		must(t, err)
+		all = append(all, stats)
+	}
+	return all
 }
 
 const maxNumbered = 64 + 250

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/simfs"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/sim"
 )
@@ -13,7 +14,7 @@ import (
 func TestRemedies(t *testing.T) {
 	needDevices(t)
 	deny := func(path string, errno unix.Errno) func(*sim.Host) {
-		return func(h *sim.Host) { h.SetNode(path, func() (sim.FileOps, error) { return sim.FileOps{}, errno }) }
+		return func(h *sim.Host) { simfs.Of(h).SetNode(path, func() (simfs.Ops, error) { return simfs.Ops{}, errno }) }
 	}
 	for _, c := range []struct {
 		config sim.Config

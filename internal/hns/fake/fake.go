@@ -44,7 +44,7 @@ type Config struct {
 
 // Shape returns how the queue pair's buffer is divided.
 func (c Config) Shape() hns.Shape {
-	wish := hns.Wish{UD: c.Transport == rdma.UD, SendDepth: c.Depth, RecvDepth: c.Depth, SendSGEs: c.SGEs, RecvSGEs: c.SGEs, Inline: c.Inline}
+	wish := hns.Wish{UD: c.Transport == rdma.UD, SendDepth: c.Depth, ReceiveDepth: c.Depth, SendSGEs: c.SGEs, ReceiveSGEs: c.SGEs, Inline: c.Inline}
 	return hns.ShapeOf(wish, c.Version, context)
 }
 
@@ -106,11 +106,11 @@ func (d *Device) open() (err error) {
 		return err
 	}
 	c := d.config
-	if d.CQ, err = device.NewCQ(2 * c.Depth); err != nil {
+	if d.CQ, err = device.NewCQ(rdma.CQConfig{Depth: 2 * c.Depth}); err != nil {
 		return err
 	}
 	if d.QP, err = pd.NewQP(rdma.QPConfig{
-		Transport: c.Transport, SendCQ: d.CQ, SendDepth: c.Depth, RecvDepth: c.Depth, SendSGEs: c.SGEs, RecvSGEs: c.SGEs, Inline: c.Inline, QKey: qkey, Route: route,
+		Transport: c.Transport, SendCQ: d.CQ, SendDepth: c.Depth, ReceiveDepth: c.Depth, SendSGEs: c.SGEs, ReceiveSGEs: c.SGEs, Inline: c.Inline, QKey: qkey, Route: route,
 	}); err != nil {
 		return err
 	}

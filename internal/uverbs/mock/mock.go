@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/simfs"
 	"github.com/gopmd/gopmd/internal/uverbs"
 	"github.com/gopmd/gopmd/sim"
 )
@@ -18,7 +19,7 @@ import (
 type Driver struct {
 	// Serve answers every call but MethodAllocAsyncEvent, with a unix.Errno.
 	Serve func(*uverbs.Request) error
-	// Mmap and Release are those of sim.FileOps, and may be nil.
+	// Mmap and Release are those of simfs.Ops, and may be nil.
 	Mmap    func(offset int64, length int) (fd int, at int64, err error)
 	Release func()
 }
@@ -35,10 +36,10 @@ func Add(h *sim.Host, device uverbs.Device, id uverbs.DriverID, open func(*Event
 	if device.Netdev != "" {
 		h.SetFile(path.Join(uverbs.DeviceClass, device.Name, "ports/1/gid_attrs/ndevs/0"), device.Netdev+"\n")
 	}
-	h.SetNode(device.Node, func() (sim.FileOps, error) {
+	simfs.Of(h).SetNode(device.Node, func() (simfs.Ops, error) {
 		events := &Events{host: h}
 		driver := open(events)
-		return sim.FileOps{Mmap: driver.Mmap, Release: driver.Release, Ioctl: func(request uint32, arg []byte) (int, error) {
+		return simfs.Ops{Mmap: driver.Mmap, Release: driver.Release, Ioctl: func(request uint32, arg []byte) (int, error) {
 			r, err := uverbs.ParseRequest(request, arg)
 			switch {
 			case err != nil:
@@ -58,7 +59,7 @@ type Events struct {
 	host *sim.Host
 
 	mu      sync.Mutex
-	file    *sim.File
+	file    *simfs.File
 	pending []uverbs.AsyncEvent
 }
 
@@ -68,7 +69,7 @@ func (e *Events) open(r *uverbs.Request) (err error) {
 	if e.file != nil || !r.Has(uverbs.AttrAsyncEventFD) {
 		return unix.EINVAL
 	}
-	if e.file, err = e.host.NewFile("[infinibandevent]", sim.FileOps{Read: e.read}); err == nil {
+	if e.file, err = simfs.Of(e.host).NewFile("[infinibandevent]", simfs.Ops{Read: e.read}); err == nil {
 		r.SetObject(uverbs.AttrAsyncEventFD, uverbs.Handle(e.file.Fd()))
 	}
 	return err

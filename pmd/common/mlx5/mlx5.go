@@ -1,6 +1,6 @@
 // Package mlx5 reports what a ConnectX or BlueField adapter can do, so that a
-// program can choose its offloads. docs/mlx5.md describes the drivers, whose
-// common layer is internal/mlx5.
+// program can choose its offloads. [Query] returns its [Capabilities]. The drivers
+// are packages of their own, such as pmd/net/mlx5net; see docs/mlx5.md.
 package mlx5
 
 import (
@@ -10,11 +10,6 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/mlx5"
 )
-
-// Capabilities are what firmware offers: General and Ordering, and Atomic, Crypto,
-// Regex, Virtio and VectorCalc, each of which is nil if the adapter lacks it. Its
-// String method gives a line for each.
-type Capabilities = mlx5.Capabilities
 
 // Adapter describes one PCI function.
 type Adapter struct {
@@ -33,5 +28,27 @@ func Query(rt *eal.Runtime, address string) (Adapter, error) {
 	if err != nil {
 		return Adapter{}, err
 	}
-	return Adapter{d.PCI(), d.Firmware(), d.Caps().Clone()}, d.Close()
+	return Adapter{d.PCI(), d.Firmware(), capabilitiesOf(d.Caps())}, d.Close()
+}
+
+func capabilitiesOf(c *mlx5.Capabilities) Capabilities {
+	all := Capabilities{
+		General: GeneralCaps(c.General), Ordering: OrderingCaps(c.Ordering),
+		Atomic: clone((*AtomicCaps)(c.Atomic)), Crypto: clone((*CryptoCaps)(c.Crypto)),
+		Regex: clone((*RegexCaps)(c.Regex)), Virtio: clone((*VirtioCaps)(c.Virtio)),
+	}
+	if v := c.VectorCalc; v != nil {
+		all.VectorCalc = &VectorCalcCaps{Matrix: v.Matrix, MaxVectors: v.MaxVectors, MaxChunkSize: v.MaxChunkSize}
+		for i, ops := range v.Calc {
+			all.VectorCalc.Calc[i] = CalcOps(ops)
+		}
+	}
+	return all
+}
+
+func clone[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
 }

@@ -91,21 +91,21 @@ func offered(yes map[int]bool) (sizes []int) {
 	return sizes
 }
 
-func (d *device) Capabilities() (all []cryptodev.Capability) {
+func (d *device) Capabilities() (all cryptodev.Capabilities) {
 	for _, c := range []*cryptodev.Capability{d.xts, d.gcm} {
 		if c != nil {
-			all = append(all, *c)
+			all.Algorithms = append(all.Algorithms, *c)
 		}
 	}
 	return all
 }
 
-func (d *device) Engine(queue int) cryptodev.Engine { return d.engines[queue] }
+func (d *device) Queue(index int) cryptodev.QueueBackend { return d.engines[index] }
 
 func (d *device) Stop() (err error) {
 	for _, e := range d.engines {
 		for _, l := range e.lanes {
-			err = errors.Join(err, l.stop())
+			err = errors.Join(err, l.Stop())
 		}
 	}
 	return err

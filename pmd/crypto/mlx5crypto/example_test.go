@@ -22,7 +22,7 @@ func ExampleOpen() {
 		log.Fatal(err)
 	}
 	defer rt.Close()
-	for _, c := range device.Capabilities() {
+	for _, c := range device.Capabilities().Algorithms {
 		fmt.Println(c.Algorithm, c.KeySizes, c.DataUnits, c.TagSizes)
 	}
 	// Output:

@@ -63,10 +63,10 @@ func (d *device) newGCMLane(uar *mlx5.UAR, depth int) (*lane, error) {
 	d.parts.Push(key)
 	g := &gcm{lane: l, memory: memory.Ring, memoryKey: key.Value}
 	l.codec = g
-	if g.engine, err = d.addQP(l, 1, mlx5.QPConfig{UAR: uar, MMO: true, Edit: createWith(prm.QpcCdSlaveSend)}); err != nil {
+	if g.engine, err = l.addQP(1, mlx5.QPConfig{UAR: uar, MMO: true, Edit: createWith(prm.QpcCdSlaveSend)}); err != nil {
 		return nil, err
 	}
-	g.joiner, err = d.addQP(l, blocks, mlx5.QPConfig{UAR: uar, Edit: createWith(prm.QpcCdMaster)})
+	g.joiner, err = l.addQP(blocks, mlx5.QPConfig{UAR: uar, Edit: createWith(prm.QpcCdMaster)})
 	return l, err
 }
 

@@ -1,13 +1,7 @@
 package mlx5crypto
 
 import (
-	"errors"
-	"fmt"
 	"math/bits"
-	"sync"
-	"time"
-
-	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/internal/mlx5"
@@ -40,10 +34,9 @@ type job struct {
 // lane carries one algorithm's operations through the adapter, in order. Each
 // job has a slot, with an indirect key to itself.
 type lane struct {
+	*mlx5.EngineQueue
 	codec codec
-	cq    *mlx5.CQ
-	qps   []*mlx5.QP // jobs complete on the first
-	keys  []uint32   // by slot
+	keys  []uint32 // by slot
 	pools mlx5.KeyCache
 	list  []mlx5.Entry // being built
 
@@ -54,13 +47,6 @@ type lane struct {
 	jobs         []job  // a ring, by slot
 	done, posted uint32 // those between are in flight
 	start        uint16 // the send ring's head before the oldest of them
-
-	hca    *mlx5.Device
-	log    zerolog.Logger
-	broken bool // for good
-
-	mu      sync.Mutex // orders the queue pairs' transitions with Stop's
-	stopped bool
 }
 
 // newLane makes the completion queue and keys for jobs that take up to so many
@@ -71,8 +57,8 @@ func (d *device) newLane(uar *mlx5.UAR, depth, jobBlocks int, key mlx5.IndirectK
 	slots := int(min(general.MaxQPEntries/uint64(jobBlocks), general.MaxCQEntries/mostRequests, maxSlots))
 	slots = 1 << (bits.Len(uint(max(1, min(slots, depth)))) - 1)
 	l = &lane{
-		hca: d.hca, log: d.log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Second}), pools: d.hca.NewKeyCache(),
-		ops: make([]*cryptodev.Op, depth), jobs: make([]job, slots), list: make([]mlx5.Entry, 0, 2*key.Capacity),
+		pools: d.hca.NewKeyCache(),
+		ops:   make([]*cryptodev.Op, depth), jobs: make([]job, slots), list: make([]mlx5.Entry, 0, 2*key.Capacity),
 	}
 	for range slots {
 		k, err := d.hca.NewIndirectKey(key)
@@ -82,24 +68,17 @@ func (d *device) newLane(uar *mlx5.UAR, depth, jobBlocks int, key mlx5.IndirectK
 		d.parts.Push(k)
 		l.keys = append(l.keys, k.Value)
 	}
-	if l.cq, err = d.hca.NewCQ(mlx5.CQConfig{Entries: slots * mostRequests, UAR: uar}); err != nil {
+	if l.EngineQueue, err = d.hca.NewEngineQueue(mlx5.CQConfig{Entries: slots * mostRequests, UAR: uar}, d.log, &d.parts); err != nil {
 		return nil, err
 	}
-	d.parts.Push(l.cq)
 	return l, nil
 }
 
 // addQP gives a lane a queue pair that is connected to itself, with room for so
 // many blocks in each slot.
-func (d *device) addQP(l *lane, blocks int, config mlx5.QPConfig) (*mlx5.QP, error) {
-	config.SendBlocks, config.SendCQ = blocks*len(l.jobs), l.cq
-	qp, err := d.hca.NewQP(config)
-	if err != nil {
-		return nil, err
-	}
-	d.parts.Push(qp)
-	l.qps = append(l.qps, qp)
-	return qp, qp.ConnectLoopback(qp.Number())
+func (l *lane) addQP(blocks int, config mlx5.QPConfig) (*mlx5.QP, error) {
+	config.SendBlocks = blocks * len(l.jobs)
+	return l.AddQP(config)
 }
 
 func (l *lane) op(i uint32) **cryptodev.Op { return &l.ops[i&uint32(len(l.ops)-1)] }
@@ -124,7 +103,7 @@ func (l *lane) gather(b mbuf.Buf, offset, length int) bool {
 	for p := range span.Pieces(b, offset, length) {
 		key, err := l.pools.Lookup(p.Segment)
 		if err != nil {
-			l.log.Error().Err(err).Msg("the adapter cannot reach a buffer's pool")
+			l.Log.Error().Err(err).Msg("the adapter cannot reach a buffer's pool")
 			return false
 		}
 		l.list = append(l.list, mlx5.Entry{Key: key, Addr: uint64(p.Segment.Addr()) + uint64(p.Offset), Len: uint64(p.Length)})
@@ -135,10 +114,10 @@ func (l *lane) gather(b mbuf.Buf, offset, length int) bool {
 // fill posts waiting operations while there are slots, with one doorbell and one
 // completion for them all.
 func (l *lane) fill() {
-	before, send := l.posted, &l.qps[0].Send
+	before, send := l.posted, &l.QPs[0].Send
 	for l.next != l.added && int(l.posted-l.done) < len(l.jobs) {
 		op, status := *l.op(l.next), cryptodev.DeviceError
-		if op != nil && !l.broken {
+		if op != nil && !l.Broken {
 			l.at, status = l.codec.post(op, l.at, l.slot(l.posted))
 		}
 		if status == cryptodev.Pending {
@@ -162,30 +141,26 @@ func (l *lane) poll() {
 	if l.done == l.posted {
 		return
 	}
-	c := l.cq.Next()
+	c := l.CQ.Next()
 	if c == nil {
-		if err := l.hca.Err(); err != nil {
+		if err := l.Err(); err != nil {
 			l.failAll(err)
 		}
 		return
 	}
 	for c != nil && l.complete(c) {
-		c = l.cq.Next()
+		c = l.CQ.Next()
 	}
-	l.cq.Release()
+	l.CQ.Release()
 	l.fill()
 }
 
 // complete finishes the jobs up to a completion's, and reports whether the lane
 // went on without a restart.
 func (l *lane) complete(c *prm.CQE) bool {
-	counter, failed, qp := c.WQECounter.Get(), c.Failed(), l.qps[0]
-	if c.QPN() != qp.Number() || counter-l.start >= qp.Send.Head()-l.start {
-		if failed {
-			l.failAll(mlx5.CompletionError(c))
-		} else {
-			l.failAll(fmt.Errorf("the adapter completed request %d of queue %#x, which is not in flight", counter, c.QPN()))
-		}
+	counter, failed := c.WQECounter.Get(), c.Failed()
+	if !l.InFlight(c, l.start) {
+		l.failAll(mlx5.StrayError(c))
 		return false
 	}
 	for {
@@ -216,7 +191,7 @@ func (l *lane) recoverFrom(c prm.CQE) {
 	}
 	status := l.codec.finish(*l.op(failed), slot, true)
 	if status == cryptodev.DeviceError {
-		l.log.Error().Err(mlx5.CompletionError(new(c))).Msg("an operation failed; the queue was restarted")
+		l.Log.Error().Err(mlx5.CompletionError(new(c))).Msg("an operation failed; the queue was restarted")
 	}
 	l.end(failed, status)
 	l.next, l.at = failed+1, 0
@@ -230,7 +205,7 @@ func (l *lane) failAll(cause error) {
 	if !l.restart() {
 		return
 	}
-	l.log.Error().Err(cause).Msg("the operations in flight failed")
+	l.Log.Error().Err(cause).Msg("the operations in flight failed")
 	if !idle {
 		for i := oldest; i != newest+1; i++ {
 			l.end(i, cryptodev.DeviceError)
@@ -248,42 +223,11 @@ func (l *lane) abort() {
 	l.done, l.next, l.at = l.posted, l.added, 0
 }
 
-// restart takes every job back from the adapter and makes the queue pairs ready
-// again, or else breaks the lane. It waits for firmware. It reports false, and
-// does nothing, once the device is stopped.
+// restart is Restart, after which no job is in flight.
 func (l *lane) restart() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.stopped {
+	if !l.Restart() {
 		return false
 	}
-	err := l.hca.Err()
-	for _, qp := range l.qps {
-		err = errors.Join(err, qp.Reset())
-	}
-	l.cq.Drain()
 	l.done, l.start = l.posted, 0
-	for _, qp := range l.qps {
-		if err == nil {
-			err = qp.ConnectLoopback(qp.Number())
-		}
-	}
-	if l.broken = err != nil; l.broken {
-		l.log.Error().Err(err).Msg("cannot restart a queue; close the device and open it again")
-	}
 	return true
-}
-
-// stop ends DMA from any goroutine, leaving the rings to the one that uses them.
-func (l *lane) stop() (err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.stopped = true
-	for _, qp := range l.qps {
-		err = errors.Join(err, qp.Modify(prm.OpToResetQP, nil))
-	}
-	if l.hca.Err() != nil {
-		return nil // a failed adapter does no DMA
-	}
-	return err
 }

@@ -19,7 +19,7 @@ func ExampleOpen() {
 		log.Fatal(err)
 	}
 	defer rt.Close()
-	for _, c := range device.Capabilities() {
+	for _, c := range device.Capabilities().Algorithms {
 		fmt.Println(device.Name(), c.Algorithm, c.KeySizes)
 	}
 	// Output:

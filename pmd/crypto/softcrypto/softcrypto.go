@@ -61,17 +61,17 @@ type device struct {
 	engines []*engine
 }
 
-func (d *device) Capabilities() []cryptodev.Capability {
+func (d *device) Capabilities() cryptodev.Capabilities {
 	xts := cryptodev.Capability{Algorithm: cryptodev.AESXTS, KeySizes: []int{32, 64}, MaxLength: maxLength}
 	gcm := cryptodev.Capability{Algorithm: cryptodev.AESGCM, KeySizes: []int{16, 24, 32},
 		TagSizes: []int{12, 13, 14, 15, 16}, MaxAAD: maxLength, MaxLength: maxLength}
 	if len(d.kek) > 0 {
 		xts.WrappedKeySizes, gcm.WrappedKeySizes = []int{40, 48, 72, 80}, []int{24, 32, 40}
 	}
-	return []cryptodev.Capability{xts, gcm}
+	return cryptodev.Capabilities{Algorithms: []cryptodev.Capability{xts, gcm}}
 }
 
-func (d *device) Engine(int) cryptodev.Engine {
+func (d *device) Queue(int) cryptodev.QueueBackend {
 	e := &engine{scratch: make([]byte, initialScratch)}
 	d.engines = append(d.engines, e)
 	return e

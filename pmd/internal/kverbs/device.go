@@ -110,8 +110,8 @@ type PD struct {
 func (pd PD) Close() error { return pd.Device.DeallocPD(pd.Handle) }
 
 // Register registers memory at its virtual address.
-func (pd PD) Register(memory []byte, access rdma.Access) (lkey, rkey uint32, _ io.Closer, _ error) {
-	mr, err := pd.Device.RegMR(pd.Handle, memory, uverbs.Address(memory), uverbs.Access(access), uverbs.Private{}) // the bits are the same
+func (pd PD) Register(memory []byte, config rdma.MRConfig) (lkey, rkey uint32, _ io.Closer, _ error) {
+	mr, err := pd.Device.RegMR(pd.Handle, memory, uverbs.Address(memory), uverbs.Access(config.Access), uverbs.Private{}) // the bits are the same
 	return mr.LKey, mr.RKey, Closer(func() error { return pd.Device.DeregMR(mr.Handle) }), err
 }
 

@@ -33,7 +33,7 @@ func TestConformanceOnModel(t *testing.T) {
 				host := sim.New(sim.Config{})
 				t.Cleanup(func() { testenv.Must(t, host.Close()) })
 				models := [2]*virtionet.Model{newModel(t, c.model), newModel(t, c.model)}
-				virtionet.Join(models[0], models[1])
+				models[0].Join(models[1])
 				for i, model := range models {
 					var err error
 					devices[i], err = host.Attach(model, sim.Slot{})

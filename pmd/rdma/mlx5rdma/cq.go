@@ -17,14 +17,14 @@ type cq struct {
 	mlx5.Closers
 }
 
-func (d *device) NewCQ(depth int) (_ rdma.CQBackend, err error) {
+func (d *device) NewCQ(config rdma.CQConfig) (_ rdma.CQBackend, err error) {
 	c := &cq{hca: d.hca, qps: map[uint32]*qp{}}
 	defer c.CloseIfFailed(&err)
 	if c.uar, err = d.hca.NewUAR(); err != nil {
 		return nil, err
 	}
 	c.Push(c.uar)
-	if c.queue, err = d.hca.NewCQ(mlx5.CQConfig{Entries: depth, UAR: c.uar}); err != nil {
+	if c.queue, err = d.hca.NewCQ(mlx5.CQConfig{Entries: config.Depth, UAR: c.uar}); err != nil {
 		return nil, err
 	}
 	c.Push(c.queue)
@@ -60,7 +60,7 @@ func (c *cq) decode(entry *prm.CQE, out *rdma.Completion) bool {
 		}
 	}
 	q := c.last
-	*out = rdma.Completion{QPN: number, Len: entry.ByteCount.Get(), Op: rdma.OpRecv}
+	*out = rdma.Completion{QPN: number, Len: entry.ByteCount.Get(), Op: rdma.OpReceive}
 	if entry.Failed() {
 		out.Len, out.Status = 0, statusOf(entry.Syndrome())
 	}
@@ -74,9 +74,9 @@ func (c *cq) decode(entry *prm.CQE, out *rdma.Completion) bool {
 		out.Op, out.ID, q.finished = rdma.OpSend, uint64(ordinal), ordinal+1
 		return true
 	case prm.CQEResponseSendImm:
-		out.Op, out.Imm = rdma.OpRecvImm, entry.Immediate.Get()
+		out.Op, out.Imm = rdma.OpReceiveImm, entry.Immediate.Get()
 	case prm.CQEResponseWriteImm:
-		out.Op, out.Imm = rdma.OpRecvWriteImm, entry.Immediate.Get()
+		out.Op, out.Imm = rdma.OpReceiveWriteImm, entry.Immediate.Get()
 	}
 	return c.takeReceive(q)
 }
@@ -97,7 +97,7 @@ func (c *cq) abandon(completions []rdma.Completion) (n int) {
 			q.finished++
 		}
 		for ; n < len(completions) && c.takeReceive(q); n++ {
-			completions[n] = rdma.Completion{QPN: number, Op: rdma.OpRecv, Status: rdma.DeviceError}
+			completions[n] = rdma.Completion{QPN: number, Op: rdma.OpReceive, Status: rdma.DeviceError}
 		}
 	}
 	return n

@@ -89,8 +89,8 @@ func (d *device) NewPD() (rdma.PDBackend, error) {
 	return &domain{d, hca, pd}, nil
 }
 
-func (d *domain) Register(memory []byte, access rdma.Access) (lkey, rkey uint32, mr io.Closer, err error) {
-	key, err := d.hca.Register(memory, mlx5.Access(access)) // both have verbs' values
+func (d *domain) Register(memory []byte, config rdma.MRConfig) (lkey, rkey uint32, mr io.Closer, err error) {
+	key, err := d.hca.Register(memory, mlx5.Access(config.Access)) // both have verbs' values
 	if err != nil {
 		return 0, 0, nil, err
 	}

@@ -29,8 +29,8 @@ func Example() {
 	defer rt.Close()
 
 	device := must(mlx5rdma.Open(rt, mlx5rdma.Options{Address: address}, rdma.Config{}))
-	pd, cq := must(device.NewPD()), must(device.NewCQ(0))
-	mr, qp := must(pd.Alloc(16, rdma.FullAccess)), must(pd.NewQP(rdma.QPConfig{SendCQ: cq}))
+	pd, cq := must(device.NewPD()), must(device.NewCQ(rdma.CQConfig{}))
+	mr, qp := must(pd.Alloc(16, rdma.MRConfig{Access: rdma.FullAccess})), must(pd.NewQP(rdma.QPConfig{SendCQ: cq}))
 	if err := qp.Connect(qp.Endpoint()); err != nil {
 		panic(err)
 	}

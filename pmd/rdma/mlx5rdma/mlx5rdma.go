@@ -51,5 +51,7 @@ func Open(rt *eal.Runtime, o Options, config rdma.Config) (*rdma.Device, error) 
 		return nil, err
 	}
 	o.Address = address.String()
-	return rdma.NewDevice(rt, driverName, o.Address, config, func() (rdma.Backend, error) { return newDevice(rt, o, config.Addr.Unmap()) })
+	return rdma.NewDevice(rt, driverName, o.Address, config, func(s rdma.Setup) (rdma.Backend, error) {
+		return newDevice(rt, o, s.Addr.Unmap())
+	})
 }

@@ -106,7 +106,7 @@ func (q *qp) putOperands(r *rdma.Send) (next int, opmod uint8) {
 	return next, prm.OpmodMasked64
 }
 
-func (q *qp) PostRecv(requests []rdma.Recv) {
+func (q *qp) PostReceive(requests []rdma.Receive) {
 	for i := range requests {
 		list := q.scatter[:0]
 		for _, sge := range requests[i].SGEs {

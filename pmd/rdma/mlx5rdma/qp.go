@@ -31,13 +31,13 @@ type qp struct {
 }
 
 func (d *domain) NewQP(config rdma.QPConfig, send, recv rdma.CQBackend) (_ rdma.QPBackend, err error) {
-	q := &qp{device: d.device, config: config, sendCQ: send.(*cq), recvCQ: recv.(*cq), scatter: make([]mlx5.Entry, 0, config.RecvSGEs)}
+	q := &qp{device: d.device, config: config, sendCQ: send.(*cq), recvCQ: recv.(*cq), scatter: make([]mlx5.Entry, 0, config.ReceiveSGEs)}
 	blocks := mlx5.Blocks(max(atomicSegments, headerSegments+max(config.SendSGEs, inlineSegments(config.Inline))))
 	if most := d.device.limits.MaxDepth * mlx5.Blocks(atomicSegments) / blocks; config.SendDepth > most {
 		return nil, fmt.Errorf("a send queue holds %d requests of that size: lower SendDepth, SendSGEs or Inline", most)
 	}
 	q.QP, err = d.hca.NewQP(mlx5.QPConfig{
-		SendBlocks: config.SendDepth * blocks, ReceiveEntries: config.RecvDepth, ReceiveSegments: config.RecvSGEs,
+		SendBlocks: config.SendDepth * blocks, ReceiveEntries: config.ReceiveDepth, ReceiveSegments: config.ReceiveSGEs,
 		SendCQ: q.sendCQ.queue, ReceiveCQ: q.recvCQ.queue, UAR: q.sendCQ.uar,
 	})
 	if err != nil {

@@ -49,7 +49,7 @@ func (q *queue) post(op *regexdev.Op, s *slot) regexdev.Status {
 	}
 	input, flags, err := q.input(op, s)
 	if err != nil {
-		q.log.Error().Err(err).Msg("the adapter cannot reach a buffer's pool")
+		q.Log.Error().Err(err).Msg("the adapter cannot reach a buffer's pool")
 		return regexdev.BadBuffer
 	}
 	first, second := prm.RegexSubsets[0].With(0, 1), uint32(0)
@@ -113,7 +113,7 @@ func (q *queue) decode(op *regexdev.Op, s *slot) regexdev.Status {
 		tuple := s.output[i*prm.RegexMatch.Size:]
 		m := regexdev.Match{Rule: prm.RegexMatchRule.Get(tuple), Start: int(prm.RegexMatchStart.Get(tuple)), Length: int(prm.RegexMatchLength.Get(tuple))}
 		if m.Start+m.Length > s.length {
-			q.log.Error().Int("start", m.Start).Int("length", m.Length).Int("input", s.length).Msg("the adapter reported a match outside its input")
+			q.Log.Error().Int("start", m.Start).Int("length", m.Length).Int("input", s.length).Msg("the adapter reported a match outside its input")
 			op.Matches = op.Matches[:0]
 			return regexdev.DeviceError
 		}

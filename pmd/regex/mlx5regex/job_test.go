@@ -6,6 +6,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/regexdev"
 )
 
@@ -19,7 +20,7 @@ func TestDecode(t *testing.T) {
 		{"\xff\x00\x00\x00", "", "ok true [{0 0 0} {0 0 0}]"},
 		{"\x01\x01\x00\x00", "\x00\x04\x01\x00", "device error false []"},
 	} {
-		q, op := &queue{slots: make([]slot, 1), maxMatches: 2, log: zerolog.Nop()}, new(regexdev.Op)
+		q, op := &queue{slots: make([]slot, 1), maxMatches: 2, EngineQueue: &mlx5.EngineQueue{Log: zerolog.Nop()}}, new(regexdev.Op)
 		carve(q.slots, make([]byte, slotSize))
 		s := &q.slots[0]
 		s.length = 259

@@ -88,11 +88,11 @@ func newDevice(rt *eal.Runtime, s regexdev.Setup) (_ *device, err error) {
 
 func (d *device) Capabilities() regexdev.Capabilities { return d.capabilities }
 
-func (d *device) Engine(queue int) regexdev.Engine { return d.queues[queue] }
+func (d *device) Queue(index int) regexdev.QueueBackend { return d.queues[index] }
 
 func (d *device) Stop() (err error) {
 	for _, q := range d.queues {
-		err = errors.Join(err, q.stop())
+		err = errors.Join(err, q.Stop())
 	}
 	return err
 }

@@ -1,14 +1,6 @@
 package mlx5regex
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"sync"
-	"time"
-
-	"github.com/rs/zerolog"
-
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/regexdev"
@@ -19,6 +11,9 @@ const maxSlots = 1024
 
 // queue carries operations through one of the adapter's queue pairs, in order.
 type queue struct {
+	*mlx5.EngineQueue
+	qp *mlx5.QP // its only one
+
 	// ops is a ring, with nil for one that ended without a job. Those from done to
 	// posted have slots, by the same count, and those from there to added wait.
 	ops                 []*regexdev.Op
@@ -29,15 +24,6 @@ type queue struct {
 	slotKey    uint32 // of their memory
 	pools      mlx5.KeyCache
 	maxMatches int
-
-	hca    *mlx5.Device
-	qp     *mlx5.QP
-	cq     *mlx5.CQ
-	log    zerolog.Logger
-	broken bool // for good
-
-	mu      sync.Mutex // orders a restart with stop
-	stopped bool
 }
 
 // newQueue leaves what it makes in d.parts, even if it fails.
@@ -47,7 +33,6 @@ func (d *device) newQueue(s regexdev.Setup) (*queue, error) {
 	slots := int(max(1, min(uint64(s.Depth), maxSlots, caps.General.MaxQPEntries/slotBlocks, caps.General.MaxCQEntries/slotRequests)))
 	q := &queue{
 		ops: make([]*regexdev.Op, s.Depth), slots: make([]slot, slots), pools: d.hca.NewKeyCache(), maxMatches: d.capabilities.MaxMatches,
-		hca: d.hca, log: s.Log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Second}),
 	}
 	memory, err := d.hca.NewQueueMemory(slots * slotSize)
 	if err != nil {
@@ -74,15 +59,11 @@ func (d *device) newQueue(s regexdev.Setup) (*queue, error) {
 		return nil, err
 	}
 	d.parts.Push(uar)
-	if q.cq, err = d.hca.NewCQ(mlx5.CQConfig{Entries: slots * slotRequests, UAR: uar}); err != nil {
+	if q.EngineQueue, err = d.hca.NewEngineQueue(mlx5.CQConfig{Entries: slots * slotRequests, UAR: uar}, s.Log, &d.parts); err != nil {
 		return nil, err
 	}
-	d.parts.Push(q.cq)
-	if q.qp, err = d.hca.NewQP(mlx5.QPConfig{SendBlocks: slots * slotBlocks, SendCQ: q.cq, UAR: uar, MMO: caps.Regex.OnQP}); err != nil {
-		return nil, err
-	}
-	d.parts.Push(q.qp)
-	return q, q.qp.ConnectLoopback(q.qp.Number())
+	q.qp, err = q.AddQP(mlx5.QPConfig{SendBlocks: slots * slotBlocks, UAR: uar, MMO: caps.Regex.OnQP})
+	return q, err
 }
 
 func (q *queue) at(i uint32) (**regexdev.Op, *slot) {
@@ -108,7 +89,7 @@ func (q *queue) fill() {
 		op, s := q.at(q.posted)
 		if *op != nil {
 			status := regexdev.DeviceError
-			if !q.broken {
+			if !q.Broken {
 				status = q.post(*op, s)
 			}
 			if status == regexdev.Pending {
@@ -142,26 +123,26 @@ func (q *queue) Poll() {
 	if q.done == q.posted {
 		return
 	}
-	c := q.cq.Next()
+	c := q.CQ.Next()
 	if c == nil {
-		if err := q.hca.Err(); err != nil {
+		if err := q.Err(); err != nil {
 			q.recoverFrom(err, true)
 			q.fill()
 		}
 		return
 	}
-	for ; c != nil; c = q.cq.Next() {
+	for ; c != nil; c = q.CQ.Next() {
 		q.complete(c)
 	}
-	q.cq.Release()
+	q.CQ.Release()
 	q.fill()
 }
 
 // complete finishes the jobs up to a completion's.
 func (q *queue) complete(c *prm.CQE) {
 	counter, failed := c.WQECounter.Get(), c.Failed()
-	if c.QPN() != q.qp.Number() || counter-q.start >= q.qp.Send.Head()-q.start {
-		q.recoverFrom(fmt.Errorf("the adapter completed request %d of queue %#x, which is not in flight", counter, c.QPN()), true)
+	if !q.InFlight(c, q.start) {
+		q.recoverFrom(mlx5.StrayError(c), true)
 		return
 	}
 	for reached := false; !reached; {
@@ -177,10 +158,10 @@ func (q *queue) complete(c *prm.CQE) {
 // recoverFrom fails the oldest job, or all. A scan changes nothing, so the rest
 // wait to be posted again.
 func (q *queue) recoverFrom(cause error, all bool) {
-	if !q.restart() {
+	if !q.Restart() {
 		return
 	}
-	q.log.Error().Err(cause).Msg("a scan failed")
+	q.Log.Error().Err(cause).Msg("a scan failed")
 	for more := true; more && q.done != q.posted; more = all {
 		q.finish(regexdev.DeviceError)
 	}
@@ -188,39 +169,9 @@ func (q *queue) recoverFrom(cause error, all bool) {
 }
 
 func (q *queue) Abort() {
-	if q.done != q.posted && q.restart() {
+	if q.done != q.posted && q.Restart() {
 		q.start = 0
 	}
 	clear(q.ops)
 	q.done, q.posted = q.added, q.added
-}
-
-// restart takes every job back from the adapter and makes the queue pair ready
-// again, or else breaks the queue. It waits for firmware. Once the device is
-// stopped it does nothing, and reports false.
-func (q *queue) restart() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.stopped {
-		return false
-	}
-	err := cmp.Or(q.hca.Err(), q.qp.Reset())
-	if q.cq.Drain(); err == nil {
-		err = q.qp.ConnectLoopback(q.qp.Number())
-	}
-	if q.broken = err != nil; q.broken {
-		q.log.Error().Err(err).Msg("cannot restart a queue; close the device and open it again")
-	}
-	return true
-}
-
-// stop ends DMA from any goroutine, leaving the rings to the one that uses them.
-func (q *queue) stop() error {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.stopped = true
-	if err := q.qp.Modify(prm.OpToResetQP, nil); !errors.Is(err, mlx5.ErrFailed) { // a failed adapter does no DMA
-		return err
-	}
-	return nil
 }

@@ -51,7 +51,7 @@ func (d *device) Capabilities() regexdev.Capabilities {
 	return regexdev.Capabilities{MaxLength: multiregex.MaxLength, MaxMatches: d.maxMatches}
 }
 
-func (d *device) Engine(int) regexdev.Engine {
+func (d *device) Queue(int) regexdev.QueueBackend {
 	e := &engine{maxMatches: d.maxMatches}
 	d.engines = append(d.engines, e)
 	return e

@@ -1,5 +1,5 @@
-// Package mlx5vdpa is the vDPA driver of ConnectX-6 and later and of BlueField,
-// vdpa_mlx5. Import it for its side effect, and call [vdpa.Open].
+// Package mlx5vdpa is the vdpa_mlx5 driver, for ConnectX-6 and later and for
+// BlueField. A device is named by its PCI address, and has no keys.
 //
 // It has run against a model only. docs/vdpa.md lists what is unconfirmed.
 package mlx5vdpa
@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/vhostuser"
@@ -17,7 +18,38 @@ import (
 	"github.com/gopmd/gopmd/pmd/vdpa"
 )
 
-func init() { vdpa.Register(vdpa.Driver{Name: "vdpa_mlx5", PCI: mlx5.IDs(), Open: open}) }
+const driverName = "vdpa_mlx5"
+
+// Options describes a device.
+type Options struct {
+	Address string // such as "03:00.2"
+}
+
+func init() { vdpa.Register(vdpa.Driver{Name: driverName, PCI: mlx5.IDs(), Open: openNamed}) }
+
+func openNamed(rt *eal.Runtime, args *eal.DeviceArgs, config vdpa.Config) (*vdpa.Device, error) {
+	if err := args.Err(); err != nil {
+		return nil, err
+	}
+	return Open(rt, Options{Address: args.Name()}, config)
+}
+
+// Open starts serving with a PCI function. If that cannot emulate virtio, the
+// error wraps [errors.ErrUnsupported].
+func Open(rt *eal.Runtime, o Options, config vdpa.Config) (*vdpa.Device, error) {
+	address, err := pci.ParseAddress(o.Address)
+	if err != nil {
+		return nil, err
+	}
+	return vdpa.NewDevice(rt, driverName, address.String(), config, func(s vdpa.Setup) (vdpa.Backend, error) {
+		return newDevice(rt, s.Name)
+	})
+}
+
+var _ interface {
+	vdpa.DirtyLogger
+	vdpa.RingCounter
+} = (*device)(nil)
 
 // device is a vdpa.Backend.
 type device struct {
@@ -32,23 +64,20 @@ type device struct {
 	memory   guestMemory
 	log      *mlx5.Key
 	steering steering
-	queues   []*queue        // by index; nil unless running
-	totals   []vdpa.Counters // of the runs that have ended
-	ownMTU   int             // the port's, if a guest's has replaced it
+	queues   []*queue         // by index; nil unless running
+	totals   []vdpa.RingStats // of the runs that have ended
+	ownMTU   int              // the port's, if a guest's has replaced it
 }
 
-func open(rt *eal.Runtime, args *eal.DeviceArgs) (_ vdpa.Backend, err error) {
-	if err := args.Err(); err != nil {
-		return nil, err
-	}
-	adapter, err := mlx5.Open(rt, args.Name(), mlx5.ClassVDPA)
+func newDevice(rt *eal.Runtime, address string) (_ *device, err error) {
+	adapter, err := mlx5.Open(rt, address, mlx5.ClassVDPA)
 	if err != nil {
 		return nil, err
 	}
 	d := &device{adapter: adapter, caps: adapter.Caps().Virtio, parts: mlx5.Closers{adapter}}
 	defer d.parts.CloseIfFailed(&err)
 	if err := d.prepare(); err != nil {
-		return nil, fmt.Errorf("%s: %w", args.Name(), err)
+		return nil, err
 	}
 	return d, nil
 }
@@ -57,7 +86,7 @@ func (d *device) prepare() (err error) {
 	if d.caps == nil || !d.caps.Split || d.caps.MaxQueues < 2 {
 		return fmt.Errorf("virtio emulation: %w by this function; use a ConnectX-6 or later, or a BlueField", errors.ErrUnsupported)
 	}
-	d.queues, d.totals = make([]*queue, 2*d.MaxQueues()), make([]vdpa.Counters, 2*d.MaxQueues())
+	d.queues, d.totals = make([]*queue, 2*d.maxQueues()), make([]vdpa.RingStats, 2*d.maxQueues())
 	if d.nullKey, err = d.adapter.NullKey(); err != nil {
 		return err
 	}
@@ -94,8 +123,8 @@ func (d *device) create(parts *mlx5.Closers, in []byte) (mlx5.Object, error) {
 	return object, err
 }
 
-func (d *device) Features() uint64 {
-	features := virtio.AnyLayout | virtio.OrderPlatform | virtio.NetMultiQueue | virtio.NetGuestAnnounce | virtio.NetMTU | vhostuser.FeatureLogAll
+func (d *device) Capabilities() vdpa.Capabilities {
+	features := virtio.AnyLayout | virtio.OrderPlatform | virtio.NetMultiQueue | virtio.NetGuestAnnounce | virtio.NetMTU
 	for feature, offered := range map[virtio.Features]bool{
 		virtio.Version1: d.caps.Version1, virtio.NetChecksum: d.caps.TxChecksum, virtio.NetGuestChecksum: d.caps.RxChecksum,
 		virtio.NetHostTSO4: d.caps.TSOv4 && d.caps.TxChecksum, virtio.NetHostTSO6: d.caps.TSOv6 && d.caps.TxChecksum,
@@ -104,10 +133,10 @@ func (d *device) Features() uint64 {
 			features |= feature
 		}
 	}
-	return uint64(features)
+	return vdpa.Capabilities{Features: uint64(features), MaxQueues: d.maxQueues()}
 }
 
-func (d *device) MaxQueues() int { return min(d.caps.MaxQueues, vhostuser.MaxRings) / 2 }
+func (d *device) maxQueues() int { return min(d.caps.MaxQueues, vhostuser.MaxRings) / 2 }
 
 // admitMTU raises the port's MTU to the guest's, until Close.
 func (d *device) admitMTU(mtu int) error {

@@ -177,7 +177,7 @@ func (q *queue) suspend() (used uint16, err error) {
 	return uint16(prm.NetQUsedIndex.Get(netq)), errors.Join(refusal, err)
 }
 
-func (d *device) Counters(index int) (total vdpa.Counters, err error) {
+func (d *device) RingStats(index int) (total vdpa.RingStats, err error) {
 	total = d.totals[index]
 	if q := d.queues[index]; q != nil {
 		err = q.addCounters(&total)
@@ -185,7 +185,7 @@ func (d *device) Counters(index int) (total vdpa.Counters, err error) {
 	return total, err
 }
 
-func (q *queue) addCounters(total *vdpa.Counters) error {
+func (q *queue) addCounters(total *vdpa.RingStats) error {
 	if q.counters == nil {
 		return nil
 	}
@@ -193,7 +193,7 @@ func (q *queue) addCounters(total *vdpa.Counters) error {
 	if err != nil {
 		return err
 	}
-	total.Received += prm.VirtqReceived.Get(c)
+	total.Taken += prm.VirtqReceived.Get(c)
 	total.Completed += prm.VirtqCompleted.Get(c)
 	total.BadDescriptors += uint64(prm.VirtqBadDescriptors.Get(c))
 	total.LongChains += uint64(prm.VirtqLongChains.Get(c))

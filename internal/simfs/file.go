@@ -1,4 +1,4 @@
-package sim
+package simfs
 
 import (
 	"fmt"
@@ -10,11 +10,10 @@ import (
 	"github.com/gopmd/gopmd/internal/eventfd"
 )
 
-// FileOps is the kernel's side of an open file, for a model that has device
+// Ops is the kernel's side of an open file, for a model that has device
 // nodes of its own. A nil function fails as it would in Linux. The functions
 // return a unix.Errno, and may be called from several goroutines at once.
-// [UserMemory] follows an address inside an argument.
-type FileOps struct {
+type Ops struct {
 	Ioctl      func(request uint32, arg []byte) (int, error)
 	IoctlValue func(request uint32, value uintptr) (int, error)
 	// Read must not block; see [File.SetReadable].
@@ -25,15 +24,17 @@ type FileOps struct {
 	// Release is called once the file is closed and no longer mapped.
 	Release func()
 
-	isRegister func(offset int64) bool // such accesses are beyond FailCall
-	container  *container
+	// IsRegister, unless nil, picks out the accesses that are beyond FailCall.
+	IsRegister func(offset int64) bool
+	// Private is for a call that is given this file's descriptor; see [Private].
+	Private any
 }
 
-// File is an open file of a Host, and a host.File.
+// File is an open file of an FS, and a host.File.
 type File struct {
-	host   *Host
+	fs     *FS
 	name   string
-	ops    FileOps
+	ops    Ops
 	fd     eventfd.FD // gives the file a number, and something to poll
 	closed atomic.Bool
 	refs   atomic.Int32
@@ -41,39 +42,47 @@ type File struct {
 
 // NewFile makes an open file whose descriptor a call can return to the program,
 // which adopts it. The name is for reports. On failure it calls ops.Release.
-func (h *Host) NewFile(name string, ops FileOps) (*File, error) {
-	f := &File{host: h, name: name, ops: ops}
+func (s *FS) NewFile(name string, ops Ops) (*File, error) {
+	f := &File{fs: s, name: name, ops: ops}
 	f.refs.Store(1)
 	var err error
 	if f.fd, err = eventfd.New(); err != nil {
 		f.unref()
 		return nil, err
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.files[f.Fd()] = f
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.files[f.Fd()] = f
 	return f, nil
 }
 
 // Adopt implements host.Host. A descriptor that is not from NewFile, such as a
 // pipe that a model made, is used as it is.
-func (h *Host) Adopt(fd int) host.File {
-	if f := h.file(fd); f != nil {
+func (s *FS) Adopt(fd int) host.File {
+	if f := s.file(fd); f != nil {
 		return f
 	}
 	return host.Linux{}.Adopt(fd)
 }
 
-func (h *Host) file(fd int) *File {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.files[fd]
+// Private returns the Ops.Private of an open file, if it is a T.
+func Private[T any](s *FS, fd int) (private T, ok bool) {
+	if f := s.file(fd); f != nil {
+		private, ok = f.ops.Private.(T)
+	}
+	return private, ok
+}
+
+func (s *FS) file(fd int) *File {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.files[fd]
 }
 
 // SetReadable sets what poll says of the descriptor.
 func (f *File) SetReadable(readable bool) {
-	f.host.mu.Lock()
-	defer f.host.mu.Unlock()
+	f.fs.mu.Lock()
+	defer f.fs.mu.Unlock()
 	switch {
 	case f.closed.Load():
 	case readable:
@@ -94,7 +103,7 @@ func (f *File) enter(call string, implemented bool, missing unix.Errno) error {
 	case !implemented:
 		return missing
 	}
-	return f.host.enter(call, f.name)
+	return f.fs.enter(call, f.name)
 }
 
 // Ioctl implements host.File.
@@ -105,7 +114,7 @@ func (f *File) Ioctl(request uint32, arg []byte) (int, error) {
 	return f.ops.Ioctl(request, arg)
 }
 
-// IoctlValue implements host.File. Without FileOps.IoctlValue, it is an Ioctl
+// IoctlValue implements host.File. Without Ops.IoctlValue, it is an Ioctl
 // with no argument.
 func (f *File) IoctlValue(request uint32, value uintptr) (int, error) {
 	if f.ops.IoctlValue == nil {
@@ -141,7 +150,7 @@ func (f *File) Pwrite(p []byte, offset int64) (int, error) {
 }
 
 func (f *File) seek(call string, op func([]byte, int64) (int, error), p []byte, offset int64) (int, error) {
-	if f.ops.isRegister == nil || !f.ops.isRegister(offset) || f.closed.Load() {
+	if f.ops.IsRegister == nil || !f.ops.IsRegister(offset) || f.closed.Load() {
 		if err := f.enter(call, op != nil && offset >= 0, unix.EINVAL); err != nil {
 			return 0, err
 		}
@@ -163,9 +172,9 @@ func (f *File) Mmap(offset int64, length, prot int) ([]byte, error) {
 		return nil, err
 	}
 	f.refs.Add(1)
-	f.host.mu.Lock()
-	defer f.host.mu.Unlock()
-	f.host.mmaps[&mapped[0]] = f
+	f.fs.mu.Lock()
+	defer f.fs.mu.Unlock()
+	f.fs.mmaps[&mapped[0]] = f
 	return mapped, nil
 }
 
@@ -175,14 +184,14 @@ func (f *File) Munmap(mapped []byte) error {
 		return unix.EINVAL
 	}
 	first := &mapped[0]
-	f.host.mu.Lock()
-	owner, err := f.host.mmaps[first], error(unix.EINVAL)
+	f.fs.mu.Lock()
+	owner, err := f.fs.mmaps[first], error(unix.EINVAL)
 	if owner != nil {
 		if err = unix.Munmap(mapped); err == nil {
-			delete(f.host.mmaps, first)
+			delete(f.fs.mmaps, first)
 		}
 	}
-	f.host.mu.Unlock()
+	f.fs.mu.Unlock()
 	if err == nil {
 		owner.unref()
 	}
@@ -194,10 +203,10 @@ func (f *File) Close() error {
 	if f.closed.Swap(true) {
 		return unix.EBADF
 	}
-	f.host.mu.Lock()
-	delete(f.host.files, f.Fd())
+	f.fs.mu.Lock()
+	delete(f.fs.files, f.Fd())
 	f.fd.Close()
-	f.host.mu.Unlock()
+	f.fs.mu.Unlock()
 	f.unref()
 	return nil
 }

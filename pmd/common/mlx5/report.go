@@ -6,29 +6,12 @@ import (
 	"strings"
 )
 
-// Clone returns a copy that the caller may change.
-func (c *Capabilities) Clone() Capabilities {
-	return Capabilities{
-		General: c.General, Ordering: c.Ordering, Atomic: clone(c.Atomic), Crypto: clone(c.Crypto),
-		Regex: clone(c.Regex), Virtio: clone(c.Virtio), VectorCalc: clone(c.VectorCalc),
-	}
-}
-
-func clone[T any](p *T) *T {
-	if p == nil {
-		return nil
-	}
-	return new(*p)
-}
-
 // String returns a line for each group, under the names that JSON has. A flag
 // appears only if it is set.
 func (c Capabilities) String() string {
 	var text strings.Builder
 	for field, group := range reflect.ValueOf(c).Fields() {
-		if field.IsExported() {
-			fmt.Fprintf(&text, "%-13s%s\n", field.Tag.Get("json"), describe(reflect.Indirect(group)))
-		}
+		fmt.Fprintf(&text, "%-13s%s\n", field.Tag.Get("json"), describe(reflect.Indirect(group)))
 	}
 	return text.String()
 }

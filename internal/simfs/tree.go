@@ -1,4 +1,4 @@
-package sim
+package simfs
 
 import (
 	"io/fs"
@@ -17,48 +17,57 @@ type entry struct {
 	link  string
 	text  *string
 	store func(text string) error
-	open  func() (FileOps, error)
+	open  func() (Ops, error)
 }
 
 func (e entry) isDir() bool { return e.link == "" && e.text == nil && e.store == nil && e.open == nil }
 
 // SetFile makes or replaces a read-only file, and the directories above it.
-func (h *Host) SetFile(name, text string) { h.set(name, entry{text: &text}) }
+func (s *FS) SetFile(name, text string) { s.set(name, entry{text: &text}) }
+
+// SetDir makes a directory, and those above it.
+func (s *FS) SetDir(name string) { s.set(name, entry{}) }
+
+// SetAttribute makes or replaces a file whose writes go to store, without their
+// last newline. If text is nil it cannot be read.
+func (s *FS) SetAttribute(name string, text *string, store func(text string) error) {
+	s.set(name, entry{text: text, store: store})
+}
 
 // SetLink makes or replaces a symbolic link.
-func (h *Host) SetLink(name, target string) { h.set(name, entry{link: target}) }
+func (s *FS) SetLink(name, target string) { s.set(name, entry{link: target}) }
 
 // SetNode makes or replaces a device node. Each time that a program opens it,
 // open returns the behaviour of the new file, or an errno.
-func (h *Host) SetNode(name string, open func() (FileOps, error)) { h.set(name, entry{open: open}) }
+func (s *FS) SetNode(name string, open func() (Ops, error)) { s.set(name, entry{open: open}) }
 
-func (h *Host) set(name string, e entry) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	name = h.resolve(name, false)
-	h.tree[name] = e
+func (s *FS) set(name string, e entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	name = s.resolve(name, false)
+	s.tree[name] = e
 	for name != "/" {
 		name = path.Dir(name)
-		h.tree[name] = entry{}
+		s.tree[name] = entry{}
 	}
 }
 
 // Delete removes a name and everything below it. Open files stay open.
-func (h *Host) Delete(name string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	name = h.resolve(name, false)
-	maps.DeleteFunc(h.tree, func(other string, _ entry) bool { return other == name || strings.HasPrefix(other, name+"/") })
+func (s *FS) Delete(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	name = s.resolve(name, false)
+	maps.DeleteFunc(s.tree, func(other string, _ entry) bool { return other == name || strings.HasPrefix(other, name+"/") })
 }
 
 // resolve follows the links in a name; in its last element, only if asked. It
 // gives up on a loop after as many links as Linux does.
-func (h *Host) resolve(name string, last bool) string {
+func (s *FS) resolve(name string, last bool) string {
 	at, rest := "/", strings.Split(path.Clean(name), "/")
 	for links := 0; len(rest) > 0; {
 		next := path.Join(at, rest[0])
 		rest = rest[1:]
-		target := h.tree[next].link
+		target := s.tree[next].link
 		if target == "" || len(rest) == 0 && !last || links == 40 {
 			at = next
 			continue
@@ -72,12 +81,12 @@ func (h *Host) resolve(name string, last bool) string {
 }
 
 // withEntry is one system call on a name. It calls f without a lock.
-func withEntry[T any](h *Host, call, name string, f func(resolved string, e entry) (T, error)) (result T, err error) {
-	if err = h.enter(call, name); err == nil {
-		h.mu.Lock()
-		resolved := h.resolve(name, call != "readlink")
-		e, found := h.tree[resolved]
-		h.mu.Unlock()
+func withEntry[T any](s *FS, call, name string, f func(resolved string, e entry) (T, error)) (result T, err error) {
+	if err = s.enter(call, name); err == nil {
+		s.mu.Lock()
+		resolved := s.resolve(name, call != "readlink")
+		e, found := s.tree[resolved]
+		s.mu.Unlock()
 		if err = unix.ENOENT; found {
 			result, err = f(resolved, e)
 		}
@@ -89,8 +98,8 @@ func withEntry[T any](h *Host, call, name string, f func(resolved string, e entr
 }
 
 // ReadFile implements host.Host.
-func (h *Host) ReadFile(name string) ([]byte, error) {
-	return withEntry(h, "read", name, func(_ string, e entry) ([]byte, error) {
+func (s *FS) ReadFile(name string) ([]byte, error) {
+	return withEntry(s, "read", name, func(_ string, e entry) ([]byte, error) {
 		switch {
 		case e.isDir():
 			return nil, unix.EISDIR
@@ -102,27 +111,25 @@ func (h *Host) ReadFile(name string) ([]byte, error) {
 }
 
 // WriteFile implements host.Host.
-func (h *Host) WriteFile(name string, data []byte) error {
-	_, err := withEntry(h, "write", name, func(_ string, e entry) (int, error) {
+func (s *FS) WriteFile(name string, data []byte) error {
+	_, err := withEntry(s, "write", name, func(_ string, e entry) (int, error) {
 		if e.store == nil {
 			return 0, unix.EACCES
 		}
-		h.kernel.Lock()
-		defer h.kernel.Unlock()
 		return len(data), e.store(strings.TrimSuffix(string(data), "\n"))
 	})
 	return err
 }
 
 // ReadDir implements host.Host.
-func (h *Host) ReadDir(name string) ([]string, error) {
-	return withEntry(h, "readdir", name, func(dir string, e entry) (names []string, err error) {
+func (s *FS) ReadDir(name string) ([]string, error) {
+	return withEntry(s, "readdir", name, func(dir string, e entry) (names []string, err error) {
 		if !e.isDir() {
 			return nil, unix.ENOTDIR
 		}
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		for other := range h.tree {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for other := range s.tree {
 			if other != dir && path.Dir(other) == dir {
 				names = append(names, path.Base(other))
 			}
@@ -133,8 +140,8 @@ func (h *Host) ReadDir(name string) ([]string, error) {
 }
 
 // Readlink implements host.Host.
-func (h *Host) Readlink(name string) (string, error) {
-	return withEntry(h, "readlink", name, func(_ string, e entry) (string, error) {
+func (s *FS) Readlink(name string) (string, error) {
+	return withEntry(s, "readlink", name, func(_ string, e entry) (string, error) {
 		if e.link == "" {
 			return "", unix.EINVAL
 		}
@@ -143,8 +150,8 @@ func (h *Host) Readlink(name string) (string, error) {
 }
 
 // Open implements host.Host.
-func (h *Host) Open(name string) (host.File, error) {
-	return withEntry(h, "open", name, func(_ string, e entry) (host.File, error) {
+func (s *FS) Open(name string) (host.File, error) {
+	return withEntry(s, "open", name, func(_ string, e entry) (host.File, error) {
 		if e.open == nil {
 			return nil, unix.EACCES
 		}
@@ -152,7 +159,7 @@ func (h *Host) Open(name string) (host.File, error) {
 		if err != nil {
 			return nil, err
 		}
-		f, err := h.NewFile(name, ops)
+		f, err := s.NewFile(name, ops)
 		if err != nil {
 			return nil, err
 		}
