@@ -147,7 +147,6 @@ func (r *Report) String() string {
 	m := r.Machine
 	fmt.Fprintf(&w, "gopmd self-test, report format %d\n\n", r.Format)
 	field(&w, "Version", r.Version)
-	field(&w, "Built with", m.Go+" for "+m.Arch)
 	field(&w, "Kernel", m.Kernel)
 	field(&w, "CPU", fmt.Sprintf("%d of %s", m.CPUs, m.CPU))
 	field(&w, "Page size", fmt.Sprint(m.PageSize))

@@ -104,6 +104,9 @@ func (r *runner) findTargets() error {
 
 func (r *runner) test(t *target) {
 	for _, class := range t.Classes {
+		if r.mistake != nil {
+			return
+		}
 		switch class {
 		case classEth:
 			ethSuite.run(r, t)

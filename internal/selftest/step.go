@@ -63,6 +63,13 @@ type step struct {
 // note adds a line to the step's entry in the report.
 func (s *step) note(format string, args ...any) { fmt.Fprintf(s.notes, format, args...) }
 
+// quiet returns a step whose notes are dropped, for work that has been described.
+func (s *step) quiet() *step {
+	quiet := *s
+	quiet.notes = new(lines)
+	return &quiet
+}
+
 // newRuntime returns a runtime that logs to the step. With --sim it has new models.
 func (s *step) newRuntime() (*eal.Runtime, error) {
 	logger := zerolog.New(s.log).Level(zerolog.DebugLevel)

@@ -69,8 +69,13 @@ func (u suite[D]) run(r *runner, t *target) {
 		mine := n
 		var mistake error
 		result, finished := r.execute(t, id, c.name, &mine.log, func(s *step) error {
-			if err := mine.start(s, u.open); err != nil {
-				if i == 0 && usage.Is(err) {
+			opener := s
+			if i > 0 {
+				opener = s.quiet()
+			}
+			if err := mine.start(opener, u.open); err != nil {
+				// With a bare address, a refused setting is the test's own, and belongs in the report.
+				if i == 0 && usage.Is(err) && (t.Kind == kindVirtual || t.keys != "") {
 					mistake = err
 				}
 				return err
@@ -116,16 +121,14 @@ func (u suite[D]) reopen(s *step, n *session[D]) error {
 	if err != nil {
 		return err
 	}
-	quiet := *s
-	quiet.notes = new(lines)
-	if err := n.start(&quiet, u.open); err != nil {
+	if err := n.start(s.quiet(), u.open); err != nil {
 		return fmt.Errorf("opening again: %w", err)
 	}
 	rt := n.rt.Load()
 	if err := n.device.Close(); err != nil || rt == nil {
 		return errors.Join(err, s.ctx.Err())
 	}
-	device, err := u.open(&quiet, rt)
+	device, err := u.open(s.quiet(), rt)
 	if err != nil {
 		return fmt.Errorf("opening again in the same runtime: %w", err)
 	}

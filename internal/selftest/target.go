@@ -166,7 +166,10 @@ func (t *target) describePCI(rt *eal.Runtime) (classes []string, err error) {
 	}
 	h, dir := rt.Config().Host, device.Address.Path()
 	t.ID, t.Subsystem, t.KernelDriver, t.Path = device.ID.String(), device.Subsystem.String(), device.Driver, pathOf(device)
-	t.Revision, t.IOMMU, t.interfaces = readText(h, dir+"/revision"), iommuMode(h, device), device.Interfaces
+	t.Revision, t.IOMMU = readText(h, dir+"/revision"), iommuMode(h, device)
+	if t.Path == pathUverbs { // VFIO does not open a device that Linux drives
+		t.interfaces = device.Interfaces
+	}
 	if speed := readText(h, dir+"/current_link_speed"); speed != "" {
 		t.PCIe = speed + " x" + readText(h, dir+"/current_link_width")
 	}
