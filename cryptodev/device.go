@@ -16,6 +16,8 @@ type Config struct {
 	// Depth is how many operations each can have in flight: 256 by default, at
 	// most 32768. It is rounded up to a power of two.
 	Depth int
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // Device is an open crypto device.

@@ -31,6 +31,8 @@ type AHConfig struct {
 	Addr     netip.Addr // of the destination
 	Route    Route
 	Loopback Loopback
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // AH is an address handle: the way to a host, for datagrams.

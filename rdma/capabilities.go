@@ -35,6 +35,8 @@ type Capabilities struct {
 	MaxSGEs    int `json:"max_sges"`
 	MaxInline  int `json:"max_inline"`
 	MaxReads   int `json:"max_reads"` // reads and atomics in flight on a queue pair
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 func inRange(what string, value, lowest, highest int) error {

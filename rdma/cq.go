@@ -12,6 +12,8 @@ type CQConfig struct {
 	// queue can never overflow, it must be at least the sum of the depths of the
 	// send and receive queues that will use it.
 	Depth int
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // CQ is a completion queue.

@@ -29,6 +29,8 @@ type Config struct {
 	Addr netip.Addr
 	// Loopback is the default of the device's address handles.
 	Loopback Loopback
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // Device is an open RDMA device.

@@ -54,6 +54,8 @@ const (
 // MRConfig describes a memory region. The zero value lets the device only read it.
 type MRConfig struct {
 	Access Access
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // SGE is a piece of registered memory in a scatter-gather list; see [MR.SGE].

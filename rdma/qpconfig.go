@@ -48,6 +48,8 @@ type QPConfig struct {
 	// RNRRetries is how often a message is sent again while the peer has no receive
 	// posted: 1 to 6 times, or by default 7, which is without end.
 	RNRRetries int
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 func (c *QPConfig) settle(d *Device) error {

@@ -34,6 +34,8 @@ type Capabilities struct {
 	MaxLength   int `json:"max_length"`
 	MaxSegments int `json:"max_segments"` // 0 if there is no limit
 	MaxMatches  int `json:"max_matches"`
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // Device is an open regex device.

@@ -27,6 +27,8 @@ type Slot struct {
 	GroupWith *Device
 	// Node is its NUMA node.
 	Node int
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // Device is a model attached to a Host. Any goroutine may use it, but the

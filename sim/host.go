@@ -35,6 +35,8 @@ type Config struct {
 	LockedMemory int64
 	// NoInterruptRemapping makes VFIO refuse the IOMMU as unsafe.
 	NoInterruptRemapping bool
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // Host is a mock machine, and a host.Host. Any goroutine may use it.

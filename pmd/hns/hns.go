@@ -39,6 +39,8 @@ type Options struct {
 	// Device is a PCI address, a name in the kernel such as "hns_0", or the name
 	// of the adapter's network interface.
 	Device string
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 func init() { rdma.Register(rdma.Driver{Name: driverName, PCI: hw.IDs(), Open: openNamed}) }

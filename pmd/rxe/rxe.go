@@ -33,6 +33,8 @@ const (
 type Options struct {
 	// Device is a name in the kernel, such as "rxe0", or that of its network interface.
 	Device string
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 func init() { rdma.Register(rdma.Driver{Name: driverName, Open: openNamed}) }

@@ -35,6 +35,8 @@ type Config struct {
 	// Queues is the most pairs of rings that the front end may use. The default is
 	// all that the device has.
 	Queues int
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // Capabilities are what a device can do.
@@ -43,6 +45,8 @@ type Capabilities struct {
 	// VHOST_F_LOG_ALL, and withholds VIRTIO_F_RING_PACKED.
 	Features  uint64 `json:"features"`
 	MaxQueues int    `json:"max_queues"` // pairs of rings
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // Device serves one front end at a time, and awaits the next when that leaves.

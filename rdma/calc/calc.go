@@ -42,7 +42,9 @@ type Calculator struct {
 }
 
 // Config is for the settings of a calculator, of which there are none so far.
-type Config struct{}
+type Config struct {
+	_ [0]func() // not comparable, so that it can gain a list
+}
 
 // Open uses the adapter at a PCI address, which other drivers may have open too.
 // One that cannot calculate is no error: see [Calculator.Offload]. Close the

@@ -38,6 +38,8 @@ type Conn struct {
 // Config describes a socket. The zero value works.
 type Config struct {
 	Transport Transport
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // Listen binds a socket to an address of this host.

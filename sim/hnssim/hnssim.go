@@ -41,6 +41,8 @@ type Config struct {
 	// Port is the cable. The model leases its first queues, and takes its address
 	// and MTU, until the host is closed.
 	Port *ethdev.Port
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // Model is an attached adapter. Any goroutine may use it.

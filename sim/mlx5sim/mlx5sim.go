@@ -22,6 +22,8 @@ type Config struct {
 	MAC packet.MAC
 	// WrappedKeys makes the AES-XTS engine take only wrapped keys; see docs/crypto.md.
 	WrappedKeys bool
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // Model is a sim.Model with one Ethernet port. Any goroutine may use the

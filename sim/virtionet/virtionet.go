@@ -46,6 +46,8 @@ type Config struct {
 
 	// These withhold features. NoControl takes with it several queues, RSS and the filter.
 	NoPacked, NoInOrder, NoMergeable, NoOffloads, NoControl, NoRSS, NoMSIX bool
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 // Model is a [sim.Model]. Any goroutine may call the methods that are not that

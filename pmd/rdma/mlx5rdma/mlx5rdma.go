@@ -27,6 +27,8 @@ type Options struct {
 	// EmulateMasked runs masked atomics as loops of compare-swaps. It is for peers
 	// that are not ConnectX adapters, since the native ones are in no standard.
 	EmulateMasked bool
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 func init() {

@@ -26,6 +26,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Printf("%s %+v\n", device.Driver(), device.Capabilities())
-	// Output: regex_mlx5 {MaxLength:16384 MaxSegments:128 MaxMatches:254}
+	c := device.Capabilities()
+	fmt.Printf("%s scans %d bytes in %d segments for %d matches\n", device.Driver(), c.MaxLength, c.MaxSegments, c.MaxMatches)
+	// Output: regex_mlx5 scans 16384 bytes in 128 segments for 254 matches
 }

@@ -26,6 +26,8 @@ const driverName = "regex_mlx5"
 // Options describes a device.
 type Options struct {
 	Address string // such as "03:00.0"
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 func init() {

@@ -24,6 +24,8 @@ const driverName = "regex_soft"
 // Options describes a software device. The zero value works.
 type Options struct {
 	Name string // of the device; made up if empty
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 func init() {

@@ -23,6 +23,8 @@ const driverName = "vdpa_mlx5"
 // Options describes a device.
 type Options struct {
 	Address string // such as "03:00.2"
+
+	_ [0]func() // not comparable, so that it can gain a list
 }
 
 func init() { vdpa.Register(vdpa.Driver{Name: driverName, PCI: mlx5.IDs(), Open: openNamed}) }
