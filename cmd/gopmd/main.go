@@ -28,7 +28,8 @@ const (
 	exitUsage   = 2
 )
 
-func main() {
+func rootCommand() *cobra.Command {
+	var version, asJSON bool
 	root := &cobra.Command{
 		Use:               "gopmd",
 		Short:             "Forward, generate and count packets on poll-mode ports",
@@ -36,13 +37,24 @@ func main() {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if version {
+				return writeVersion(cmd.OutOrStdout(), asJSON)
+			}
 			cmd.PrintErrln(cmd.UsageString())
 			return errors.New("name a command")
 		},
 	}
-	root.AddCommand(demoCommand(), fwdCommand(), infoCommand(), topCommand(), captureCommand())
+	root.AddCommand(demoCommand(), fwdCommand(), infoCommand(), topCommand(), captureCommand(), selftestCommand())
 	root.AddCommand(devicesCommand(host.Linux{}, interfaceInUse), doctorCommand(host.Linux{}), hugepagesCommand(host.Linux{}))
+	root.AddCommand(versionCommand(), completionCommand())
+	root.Flags().BoolVar(&version, "version", false, "print the version")
+	root.Flags().BoolVar(&asJSON, "json", false, "with --version, print one JSON object")
+	addCompletions(root)
+	return root
+}
 
+func main() {
+	root := rootCommand()
 	cmd, err := root.ExecuteContextC(untilSignal())
 	if err == nil {
 		return
