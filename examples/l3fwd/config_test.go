@@ -41,6 +41,9 @@ func TestConfigErrors(t *testing.T) {
 	} {
 		testenv.WantError(t, r.loadText(rigConfig+line), r.file+":6: ", want)
 	}
+	// The narrowest network that holds the gateway is not that of the port that has the address.
+	const overlapping = "address 0 10.0.0.1/16\naddress 1 10.0.0.2/8\nroute 11.0.0.0/24 via 10.0.0.2"
+	testenv.WantError(t, r.loadText(overlapping), ":3: ", "own or broadcast")
 	testenv.WantError(t, r.loadText("# nothing\n"), "has no address")
 }
 

@@ -98,9 +98,10 @@ func newFIB(c *config, ports []*ethdev.Port) (*fib, error) {
 
 // locate finds the port whose network holds a gateway most narrowly.
 func (f *fib) locate(via netip.Addr) (host, error) {
-	gateway, narrowest := host{-1, via.WithZone("")}, netip.Prefix{}
+	gateway, narrowest, reserved := host{-1, via.WithZone("")}, netip.Prefix{}, false
 	for port, l := range f.links {
 		for _, network := range l.addresses {
+			reserved = reserved || via == network.Addr() || via == broadcast(network)
 			if network.Contains(via) && network.Bits() > narrowest.Bits() {
 				gateway.port, narrowest = port, network
 			}
@@ -112,7 +113,7 @@ func (f *fib) locate(via netip.Addr) (host, error) {
 	switch {
 	case gateway.port < 0:
 		return host{}, errors.New(`is on no connected network: correct it, or add an "address" line for its network`)
-	case f.links[gateway.port].owns(gateway.addr) || via == broadcast(narrowest):
+	case reserved || f.links[gateway.port].owns(gateway.addr):
 		return host{}, errors.New("is this router's own or broadcast address: name the next router")
 	}
 	return gateway, nil
