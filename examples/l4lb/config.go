@@ -44,10 +44,11 @@ func parseConfig(r io.Reader) (*config, error) {
 			return nil, fmt.Errorf("line %d: %w", number, err)
 		}
 	}
-	if err := lines.Err(); err != nil {
+	switch err := lines.Err(); {
+	case errors.Is(err, bufio.ErrTooLong):
+		return nil, fmt.Errorf("line %d is over 64 KiB: write one statement a line", number)
+	case err != nil:
 		return nil, fmt.Errorf("line %d: %w", number, err)
-	}
-	switch {
 	case !c.service.IsValid():
 		return nil, errors.New(`add a line "service ADDRESS:PORT"`)
 	case !c.gateway.IsValid():
@@ -103,7 +104,7 @@ func (c *config) parseLine(line string) error {
 // checkAddr wants a host's address, of the same IP version as those before it.
 func (c *config) checkAddr(addr netip.Addr) error {
 	if !addr.IsGlobalUnicast() && !addr.IsLinkLocalUnicast() || addr.Is4In6() || addr.Zone() != "" {
-		return fmt.Errorf("%q is not a plain unicast address", addr)
+		return fmt.Errorf("%.80q is not a plain unicast address", addr)
 	}
 	earlier := []netip.Addr{c.service.Addr(), c.gateway}
 	if len(c.backends) > 0 {

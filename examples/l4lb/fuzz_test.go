@@ -22,7 +22,8 @@ func (c *config) statements() string {
 func FuzzConfig(f *testing.F) {
 	f.Add(head + "backend [2001:db8:1::2]:8000\nbackend [fe80::2]:1")
 	f.Add("\ufeffBackend 198.51.100.2:80 # one\r\n\r\ngateway\t198.51.100.1\r\nservice 192.0.2.1:80\r\n")
-	f.Add("gateway fe80::1%eth0")
+	longZone := "gateway fe80::1%" + strings.Repeat("x", 2000)
+	f.Add(longZone)
 	f.Fuzz(func(t *testing.T, text string) {
 		c, err := parseConfig(strings.NewReader(text))
 		if err != nil {

@@ -43,7 +43,7 @@ func TestBadConfigs(t *testing.T) {
 		"gateway 192.0.2.1/24":              "line 1: \"192.0.2.1/24\" is not an address",
 		"backend 224.0.0.1:80":              "line 1: \"224.0.0.1\" is not a plain unicast",
 		"# one\rgateway 192.0.2.1\r":        "save the file as UTF-8",
-		head + strings.Repeat("x", 100_000): "line 3: bufio.Scanner: token too long",
+		head + strings.Repeat("x", 100_000): "line 3 is over 64 KiB",
 		many:                                "line 1027: there can be at most 1024",
 		strings.Repeat("backend 192.0.2.1:80\n", 2): "line 2: 192.0.2.1:80 is listed twice",
 	} {
