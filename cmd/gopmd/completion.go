@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strconv"
@@ -31,7 +32,7 @@ func completionCommand() *cobra.Command {
 			case "zsh":
 				return cmd.Root().GenZshCompletion(cmd.OutOrStdout())
 			case "fish":
-				return cmd.Root().GenFishCompletion(cmd.OutOrStdout(), true)
+				return writeFishScript(cmd.OutOrStdout(), cmd.Root())
 			default:
 				return usage.Mark(fmt.Errorf("name one shell, of bash, zsh and fish, not %.80q", shell))
 			}
@@ -39,6 +40,17 @@ func completionCommand() *cobra.Command {
 	}
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usage.Mark(err) })
 	return cmd
+}
+
+// writeFishScript mends cobra's script, which gives a word such as
+// --vdev=net_null0 to "string split" as if it were an option.
+func writeFishScript(w io.Writer, root *cobra.Command) error {
+	var script strings.Builder
+	if err := root.GenFishCompletion(&script, true); err != nil {
+		return err
+	}
+	_, err := io.WriteString(w, strings.Replace(script.String(), `string split --max 1 \t`, `string split --max 1 -- \t`, 1))
+	return err
 }
 
 // addCompletions has cmd and those below it complete the values of their options.

@@ -50,7 +50,7 @@ func goTool(t *testing.T, goarch string, args ...string) string {
 	cmd := exec.CommandContext(t.Context(), "go", args...)
 	cmd.Dir = testenv.ModuleRoot()
 	// Tests under emulation may skip what qemu-user lacks, whatever this run requires.
-	cmd.Env = append(os.Environ(), "GOARCH="+goarch, "CGO_ENABLED=0", "GOARM=7", "GOFLAGS=-buildvcs=false -gcflags=all=-dwarf=false", "GOPMD_REQUIRE=")
+	cmd.Env = append(os.Environ(), "GOARCH="+goarch, "CGO_ENABLED=0", "GOARM=7", "GOFLAGS=-buildvcs=false -trimpath -gcflags=all=-dwarf=false", "GOPMD_REQUIRE=")
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("GOARCH=%s go %q: %v\n%s", goarch, args, err, out)
