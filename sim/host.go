@@ -41,9 +41,9 @@ type Config struct {
 
 // Host is a mock machine, and a host.Host. Any goroutine may use it.
 type Host struct {
-	annexed
-	config Config
-	fs     *simfs.FS
+	annexed //nolint:unused // simfs.Of reaches it
+	config  Config
+	fs      *simfs.FS
 
 	// kernel guards devices, groups and containers. It is taken before a
 	// Device's lock, and that before the file system's.
@@ -54,7 +54,8 @@ type Host struct {
 	closed     bool
 }
 
-type annexed = annex.Values
+// annexed keeps the embedded field out of the API.
+type annexed = annex.Values //nolint:unused // as the field is
 
 // New returns a machine with vfio-pci loaded and no devices.
 func New(config Config) *Host {
