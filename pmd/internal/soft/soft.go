@@ -1,5 +1,6 @@
-// Package soft has the settings of devices that exist only in software, for
-// drivers to embed, and the segmentation that their peers may lack.
+// Package soft has what devices that exist only in software share: settings and
+// link state for drivers to embed, the bookkeeping of bursts that are copied,
+// and the segmentation that their peers may lack.
 package soft
 
 import (

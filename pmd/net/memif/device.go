@@ -17,6 +17,7 @@ import (
 // their own, and reach the queues through each one's inbox.
 type device struct {
 	soft.Settings
+	soft.LinkState
 	options   Options
 	setup     ethdev.Setup
 	memory    *hugepage.Memory
@@ -28,9 +29,6 @@ type device struct {
 	cancel   context.CancelCauseFunc
 	sessions sync.WaitGroup
 	missed   atomic.Uint64 // frames in rings that no queue came to
-
-	mu   sync.Mutex
-	link ethdev.Link
 }
 
 var errStopped = errors.New("the port was closed")
@@ -41,8 +39,8 @@ func newDevice(rt *eal.Runtime, o Options, setup ethdev.Setup) (_ ethdev.Backend
 		options:  o,
 		setup:    setup,
 		memory:   rt.Memory(),
-		link:     ethdev.Link{Reason: "waiting for a peer on " + o.Socket},
 	}
+	d.Record(ethdev.Link{Reason: "waiting for a peer on " + o.Socket}, setup.Log, true)
 	d.ctx, d.cancel = context.WithCancelCause(context.Background())
 	defer func() {
 		if err != nil {
@@ -71,25 +69,13 @@ func newDevice(rt *eal.Runtime, o Options, setup ethdev.Setup) (_ ethdev.Backend
 func (d *device) Receiver(i int) ethdev.Receiver { return d.receivers[i] }
 func (d *device) Sender(i int) ethdev.Sender     { return d.senders[i] }
 
-func (d *device) Link() ethdev.Link {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.link
-}
-
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed.Load()}
 }
 
 // setDown records why there is no link, and logs it if that is news.
 func (d *device) setDown(cause error) {
-	link := ethdev.Link{Reason: cause.Error()}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if link != d.link && d.ctx.Err() == nil {
-		d.setup.Log.Info().Str("reason", link.Reason).Msg("link down")
-	}
-	d.link = link
+	d.Record(ethdev.Link{Reason: cause.Error()}, d.setup.Log, d.ctx.Err() != nil)
 }
 
 // serve hands a session's rings to the queues, and returns when it has ended.
@@ -107,10 +93,7 @@ func (d *device) serve(s *session, c channel, peer string) error {
 			unseen.session.release()
 		}
 	}
-	d.mu.Lock()
-	d.link = ethdev.Link{Up: true}
-	d.mu.Unlock()
-	d.setup.Log.Info().Str("peer", peer).Msg("link up")
+	d.Record(ethdev.Link{Up: true}, d.setup.Log.With().Str("peer", peer).Logger(), false)
 	if len(s.rx) < len(d.receivers) || len(s.tx) < len(d.senders) {
 		d.setup.Log.Warn().Int("rx_queues", len(s.rx)).Int("tx_queues", len(s.tx)).
 			Msg("the peer has fewer queues, so the rest stay down: give both ends the same number")

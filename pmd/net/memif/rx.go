@@ -9,6 +9,7 @@ import (
 	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/shm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/internal/soft"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 
@@ -20,10 +21,8 @@ type receiver struct {
 	dataRoom  int
 	connected eventfd.FD // wakes a sleeper when a ring is delivered
 
-	// The burst in hand, kept here so that a fault loses no buffer: its first
-	// done packets are whole, and held more buffers follow them.
-	done, bytes, held int
-	moves             [chunk]bulk.Move
+	burst soft.Incoming
+	moves [chunk]bulk.Move
 }
 
 func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
@@ -38,12 +37,12 @@ func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	}
 	// What the peer sent before it left is still delivered, up to one lap.
 	ended, start := r.session.ended.Load(), r.next
-	rx.done, rx.bytes = 0, 0
+	rx.burst.Begin()
 	err := shm.ErrFault
 	shm.Guard(func() { err = rx.receive(q, r, bufs) })
 	r.session.loan.leave()
 	if err != nil {
-		rx.freeHeld(q, bufs)
+		rx.burst.FreeHeld(q, bufs)
 		q.Count(ethdev.RxError, 1)
 		rx.fail(err)
 	} else if ended {
@@ -51,14 +50,7 @@ func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 			rx.retire()
 		}
 	}
-	return rx.done, rx.bytes
-}
-
-func (rx *receiver) freeHeld(q *ethdev.Queue, bufs []mbuf.Buf) {
-	if rx.held > 0 {
-		q.Cache().Free(bufs[rx.done:][:rx.held]...)
-		rx.held = 0
-	}
+	return rx.burst.Done, rx.burst.Bytes
 }
 
 func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
@@ -69,7 +61,7 @@ func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 	if n == 0 {
 		return err
 	}
-	for r.next != r.limit && rx.done < len(bufs) && err == nil {
+	for r.next != r.limit && rx.burst.Done < len(bufs) && err == nil {
 		before := r.next
 		if !rx.copyRun(q, r, bufs) {
 			err = rx.copyFrame(q, r, bufs)
@@ -90,15 +82,14 @@ func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 // copyRun receives frames that each fill one slot and fit one buffer, and
 // reports whether there was any.
 func (rx *receiver) copyRun(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) bool {
-	slots := r.run(min(int(r.limit-r.next), len(bufs)-rx.done, chunk))
-	fresh := bufs[rx.done:][:len(slots)]
+	slots := r.run(min(int(r.limit-r.next), len(bufs)-rx.burst.Done, chunk))
 	bulk.Prefetch(shm.AddrOf(&slots[0]), len(slots)*wire.DescriptorSize)
-	rx.held = q.Cache().AllocPackets(fresh, rx.port, 0)
-	n, bytes := planReceive(rx.moves[:], fresh[:rx.held], slots, r.regions, uint32(min(rx.dataRoom, q.MaxFrame())))
+	fresh := rx.burst.Hold(q, bufs, len(slots), rx.port)
+	n, bytes := planReceive(rx.moves[:], fresh, slots, r.regions, uint32(min(rx.dataRoom, q.MaxFrame())))
 	bulk.CopyIn(rx.moves[:n])
 	r.next += uint16(n)
-	rx.done, rx.held, rx.bytes = rx.done+n, rx.held-n, rx.bytes+bytes
-	rx.freeHeld(q, bufs)
+	rx.burst.Keep(n, bytes)
+	rx.burst.FreeHeld(q, bufs)
 	return n > 0
 }
 
@@ -119,10 +110,10 @@ func planReceive(moves []bulk.Move, bufs []mbuf.Buf, slots []wire.Slot, regions 
 
 // copyFrame receives or drops any one frame. Without buffers, it leaves it in the ring.
 func (rx *receiver) copyFrame(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
-	if rx.held = q.Cache().AllocPackets(bufs[rx.done:][:1], rx.port, 0); rx.held == 0 {
+	if len(rx.burst.Hold(q, bufs, 1, rx.port)) == 0 {
 		return nil
 	}
-	b, index, length := bufs[rx.done], r.next, uint64(0)
+	b, index, length := bufs[rx.burst.Done], r.next, uint64(0)
 	for more := true; more; index++ {
 		if index == r.limit {
 			return errUnfinishedFrame
@@ -134,7 +125,7 @@ func (rx *receiver) copyFrame(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 		}
 		more = d.Flags&wire.Next != 0
 		if length += uint64(d.Length); length <= uint64(q.MaxFrame()) && !q.Cache().Write(b, shm.Bytes(src, int(d.Length))) {
-			rx.freeHeld(q, bufs)
+			rx.burst.FreeHeld(q, bufs)
 			return nil
 		}
 	}
@@ -149,10 +140,10 @@ func (rx *receiver) copyFrame(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 func (rx *receiver) accept(q *ethdev.Queue, bufs []mbuf.Buf, length uint64) {
 	if length > uint64(q.MaxFrame()) {
 		q.Count(ethdev.RxTooLong, 1)
-		rx.freeHeld(q, bufs)
+		rx.burst.FreeHeld(q, bufs)
 		return
 	}
-	rx.done, rx.held, rx.bytes = rx.done+1, 0, rx.bytes+int(length)
+	rx.burst.Keep(1, int(length))
 }
 
 // offerOwnBuffers gives the server every slot that a copying client has read.

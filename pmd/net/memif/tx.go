@@ -8,6 +8,7 @@ import (
 	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/shm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/internal/soft"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 
@@ -22,9 +23,8 @@ type sender struct {
 	pool    *mbuf.Pool
 	staging *mbuf.Cache // of pool, for a zero-copy client's copies of other pools' packets
 
-	// The burst in hand: how many packets are taken, and how many of those need no freeing.
-	taken, settled int
-	moves          [chunk]bulk.Move
+	burst soft.Outgoing
+	moves [chunk]bulk.Move
 }
 
 func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
@@ -43,16 +43,16 @@ func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		q.Refuse(ethdev.TxLinkDown)
 		return 0
 	}
-	tx.taken, tx.settled = 0, 0
+	tx.burst.Begin()
 	err := shm.ErrFault
 	shm.Guard(func() { err = tx.send(q, r, bufs) })
 	r.session.loan.leave()
-	q.Cache().Free(bufs[tx.settled:tx.taken]...)
+	q.Cache().Free(tx.burst.Copied(bufs)...)
 	if err != nil {
 		q.Refuse(ethdev.TxLinkDown)
 		tx.fail(err)
 	}
-	return tx.taken
+	return tx.burst.Taken
 }
 
 func (tx *sender) send(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (err error) {
@@ -76,30 +76,22 @@ func (tx *sender) sendCopies(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 	if _, err := r.usable(len(bufs)); err != nil {
 		return err
 	}
-	for tx.taken < len(bufs) && r.next != r.limit {
-		if tx.copyRun(r, bufs[tx.taken:]) {
+	for tx.burst.Taken < len(bufs) && r.next != r.limit {
+		if tx.copyRun(r, bufs[tx.burst.Taken:]) {
 			continue
 		}
-		switch err := r.copyFrame(bufs[tx.taken]); {
+		switch err := r.copyFrame(bufs[tx.burst.Taken]); {
 		case err == nil:
-			tx.taken++
+			tx.burst.Taken++
 		case errors.Is(err, errRingFull):
 			return nil
 		case errors.Is(err, errNeverFits):
-			tx.discard(q, ethdev.TxTooLong, bufs)
+			tx.burst.Discard(q, ethdev.TxTooLong, bufs)
 		default:
 			return err
 		}
 	}
 	return nil
-}
-
-// discard drops the next packet of the burst.
-func (tx *sender) discard(q *ethdev.Queue, reason ethdev.DropReason, bufs []mbuf.Buf) {
-	q.Cache().Free(bufs[tx.settled:tx.taken]...)
-	q.Discard(reason, bufs[tx.taken])
-	tx.taken++
-	tx.settled = tx.taken
 }
 
 // copyRun sends packets of one segment that each fit one slot, and reports
@@ -115,7 +107,7 @@ func (tx *sender) copyRun(r *ring, bufs []mbuf.Buf) bool {
 	}
 	bulk.CopyOut(tx.moves[:n])
 	r.next += uint16(n)
-	tx.taken += n
+	tx.burst.Taken += n
 	return n > 0
 }
 

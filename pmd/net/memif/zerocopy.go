@@ -24,7 +24,7 @@ func (rx *receiver) receiveInPlace(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) er
 	if err != nil || n > int(r.offered-r.next) {
 		return errBadIndex
 	}
-	for r.next != r.limit && rx.done < len(bufs) {
+	for r.next != r.limit && rx.burst.Done < len(bufs) {
 		for more := true; more; r.next++ {
 			if r.next == r.limit {
 				return errUnfinishedFrame
@@ -33,14 +33,14 @@ func (rx *receiver) receiveInPlace(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) er
 			if d.Length > uint32(rx.dataRoom) {
 				return badDescriptor(d)
 			}
-			if lent.SetLen(int(d.Length)); rx.held == 0 {
-				bufs[rx.done], rx.held = *lent, 1
+			if lent.SetLen(int(d.Length)); rx.burst.Held == 0 {
+				bufs[rx.burst.Done], rx.burst.Held = *lent, 1
 			} else {
-				bufs[rx.done].Chain(*lent)
+				bufs[rx.burst.Done].Chain(*lent)
 			}
 			*lent, more = mbuf.Buf{}, d.Flags&wire.Next != 0
 		}
-		rx.accept(q, bufs, uint64(bufs[rx.done].Len()))
+		rx.accept(q, bufs, uint64(bufs[rx.burst.Done].Len()))
 	}
 	rx.offerPoolBuffers(q, r)
 	return nil
@@ -74,15 +74,15 @@ func (tx *sender) sendInPlace(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 		return err
 	}
 	r.takeBack(q.Cache())
-	for tx.taken < len(bufs) {
-		b := bufs[tx.taken]
+	for tx.burst.Taken < len(bufs) {
+		b := bufs[tx.burst.Taken]
 		count, shared := r.slotsFor(b)
 		if !shared || count > len(r.slots) {
 			count = (b.Len() + tx.pool.DataRoom() - 1) / tx.pool.DataRoom()
 			shared = false
 		}
 		if count > len(r.slots) {
-			tx.discard(q, ethdev.TxTooLong, bufs)
+			tx.burst.Discard(q, ethdev.TxTooLong, bufs)
 			continue
 		}
 		if count > int(r.limit-r.next) {
@@ -98,8 +98,7 @@ func (tx *sender) sendInPlace(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 			b = duplicate
 		}
 		r.lent[r.place(r.next+uint16(count-1))] = b
-		tx.taken++
-		tx.settled = tx.taken
+		tx.burst.Lend()
 		r.lend(b, count)
 	}
 	return nil

@@ -2,7 +2,6 @@ package vhost
 
 import (
 	"errors"
-	"sync"
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/vhostuser"
@@ -26,13 +25,11 @@ const (
 // device is a port's control side.
 type device struct {
 	soft.Settings
+	soft.LinkState
 	setup     ethdev.Setup
 	server    *vhostuser.Server
 	receivers []*receiver
 	senders   []*sender
-
-	mu   sync.Mutex
-	link ethdev.Link
 }
 
 func newDevice(o Options, setup ethdev.Setup) (_ ethdev.Backend, err error) {
@@ -65,12 +62,6 @@ func newDevice(o Options, setup ethdev.Setup) (_ ethdev.Backend, err error) {
 
 func (d *device) Receiver(i int) ethdev.Receiver { return d.receivers[i] }
 func (d *device) Sender(i int) ethdev.Sender     { return d.senders[i] }
-
-func (d *device) Link() ethdev.Link {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.link
-}
 
 func (d *device) Stop() error { return d.server.Close() }
 
@@ -139,15 +130,5 @@ func (h *handler) Link(down error) {
 	if down != nil {
 		link.Reason = down.Error()
 	}
-	d.mu.Lock()
-	before := d.link
-	d.link = link
-	d.mu.Unlock()
-	switch {
-	case link == before || before == ethdev.Link{}:
-	case link.Up:
-		d.setup.Log.Info().Msg("link up")
-	default:
-		d.setup.Log.Info().Str("reason", link.Reason).Msg("link down")
-	}
+	d.Record(link, d.setup.Log, d.Link() == ethdev.Link{})
 }

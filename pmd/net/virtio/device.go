@@ -13,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/soft"
 )
 
 // transport is the way to a device, for one session. Its methods are called in this order.
@@ -29,6 +30,7 @@ type transport interface {
 
 // device is what the control side has in common on both transports.
 type device struct {
+	soft.LinkState
 	setup     ethdev.Setup
 	rings     Rings
 	memory    *hugepage.Memory
@@ -40,9 +42,6 @@ type device struct {
 	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
 	missed  atomic.Uint64 // frames in rings that no queue came to
-
-	mu   sync.Mutex
-	link ethdev.Link
 }
 
 var errStopped = errors.New("the port was closed")
@@ -184,25 +183,8 @@ func (d *device) report(err error) {
 	}
 }
 
-func (d *device) Link() ethdev.Link {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.link
-}
-
 // setLink records the link's state, and logs it if that is news.
-func (d *device) setLink(link ethdev.Link) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	switch {
-	case link == d.link || d.ctx.Err() != nil:
-	case link.Up:
-		d.setup.Log.Info().Msg("link up")
-	default:
-		d.setup.Log.Info().Str("reason", link.Reason).Msg("link down")
-	}
-	d.link = link
-}
+func (d *device) setLink(link ethdev.Link) { d.Record(link, d.setup.Log, d.ctx.Err() != nil) }
 
 // halt ends the session, and waits until its device has been stopped.
 func (d *device) halt() {

@@ -130,7 +130,7 @@ func (u *userDevice) open() (err error) {
 			return err
 		}
 	}
-	u.link.Reason = fmt.Sprintf("waiting for a back end on %q", u.options.Socket)
+	u.Record(ethdev.Link{Reason: fmt.Sprintf("waiting for a back end on %q", u.options.Socket)}, u.setup.Log, true)
 	u.running.Go(u.keepConnected)
 	return nil
 }
