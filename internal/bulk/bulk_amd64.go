@@ -28,6 +28,16 @@ func Prefetch(addr uintptr, n int)
 // PrefetchWrite asks for the n bytes at addr, to write them.
 func PrefetchWrite(addr uintptr, n int)
 
+// PrefetchEach asks for the cache line at each address, to read it.
+//
+//go:noescape
+func PrefetchEach(addrs []uintptr)
+
+// PrefetchWriteEach asks for the cache line at each address, to write it.
+//
+//go:noescape
+func PrefetchWriteEach(addrs []uintptr)
+
 //go:noescape
 func prefetchSources(moves []Move)
 

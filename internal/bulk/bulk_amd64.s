@@ -25,6 +25,17 @@ test:                          \
 	DECQ CX                    \
 	JGE  move
 
+// EACH_ADDRESS runs op with SI at each of the CX addresses at BX.
+#define EACH_ADDRESS(op) \
+	JMP  test            \
+next:                    \
+	MOVQ (BX), SI        \
+	op                   \
+	ADDQ $8, BX          \
+test:                    \
+	DECQ CX              \
+	JGE  next
+
 TEXT ·Prefetch(SB), NOSPLIT, $0-16
 	MOVQ addr+0(FP), SI
 	MOVQ n+8(FP), DX
@@ -35,6 +46,18 @@ TEXT ·PrefetchWrite(SB), NOSPLIT, $0-16
 	MOVQ addr+0(FP), SI
 	MOVQ n+8(FP), DX
 	EACH_LINE(PREFETCHW_SI)
+	RET
+
+TEXT ·PrefetchEach(SB), NOSPLIT, $0-24
+	MOVQ addrs_base+0(FP), BX
+	MOVQ addrs_len+8(FP), CX
+	EACH_ADDRESS(PREFETCHT0 (SI))
+	RET
+
+TEXT ·PrefetchWriteEach(SB), NOSPLIT, $0-24
+	MOVQ addrs_base+0(FP), BX
+	MOVQ addrs_len+8(FP), CX
+	EACH_ADDRESS(PREFETCHW_SI)
 	RET
 
 TEXT ·prefetchSources(SB), NOSPLIT, $0-24

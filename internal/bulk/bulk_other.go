@@ -13,3 +13,9 @@ func Prefetch(addr uintptr, n int) {}
 
 // PrefetchWrite asks for the n bytes at addr, to write them.
 func PrefetchWrite(addr uintptr, n int) {}
+
+// PrefetchEach asks for the cache line at each address, to read it.
+func PrefetchEach(addrs []uintptr) {}
+
+// PrefetchWriteEach asks for the cache line at each address, to write it.
+func PrefetchWriteEach(addrs []uintptr) {}

@@ -57,7 +57,8 @@ func TestCopiesTouchExactlyTheirBytes(t *testing.T) {
 func TestFaultsReachGuard(t *testing.T) {
 	area := shm.Addr(newArea(t, 1))
 	gone := area + areaSize
-	if !shm.Guard(func() { Prefetch(gone, 1000); PrefetchWrite(gone, 1000) }) {
+	each := []uintptr{gone, 0}
+	if !shm.Guard(func() { Prefetch(gone, 1000); PrefetchWrite(gone, 1000); PrefetchEach(each); PrefetchWriteEach(each) }) {
 		t.Error("a prefetch faults")
 	}
 	for name, copier := range copiers {

@@ -99,6 +99,10 @@ type Split struct {
 	Used       *SplitHeader // the device writes these three
 	UsedRing   []UsedElem
 	AvailEvent *uint16
+
+	// Store the indices through these. Go checks a header for nil by loading from
+	// it, which waits for the cache line that the other side has been polling.
+	AvailIndex, UsedIndex *uint16
 }
 
 // NewSplit views three areas of shared memory as a ring of size descriptors.
@@ -118,6 +122,7 @@ func NewSplit(size int, desc, driver, device []byte) (Split, error) {
 	if r.Desc == nil || r.UsedEvent == nil || r.UsedRing == nil || r.AvailEvent == nil {
 		return Split{}, errArea
 	}
+	r.AvailIndex, r.UsedIndex = &r.Avail.Index, &r.Used.Index
 	return r, nil
 }
 

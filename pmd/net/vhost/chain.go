@@ -213,6 +213,7 @@ func (c *cursor) next(n int) []byte {
 // completeChains returns r.chains to the guest, filled in order with so many
 // bytes. The first goes last, so that a frame appears whole.
 func (r *ring) completeChains(written uint64) {
+	r.ahead, r.wasOdd = nil, true
 	for i := range r.chains {
 		c := &r.chains[i]
 		c.size = min(c.size, written)

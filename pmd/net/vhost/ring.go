@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/shm"
 	"github.com/gopmd/gopmd/internal/vhostuser"
@@ -13,8 +14,13 @@ import (
 	"github.com/gopmd/gopmd/internal/vnet"
 )
 
-// chunk is how many packets are copied in one go.
-const chunk = 64
+const (
+	// chunk is how many packets are copied in one go.
+	chunk = 64
+	// lookahead is how many waiting buffers have their cache misses overlapped,
+	// however short the bursts that use them.
+	lookahead = 32
+)
 
 // ring is the device's end of a virtqueue. Whoever is inside its gate uses it.
 //
@@ -30,6 +36,7 @@ type ring struct {
 	isPacked  bool
 	writes    bool // the guest receives on it
 	failed    bool
+	wasOdd    bool // the last frame was walked, as the next is likely to be
 	headerLen uint32
 	features  virtio.Features
 	recent    window // the region that the last chain was in
@@ -39,6 +46,9 @@ type ring struct {
 	memory     vhostuser.Memory
 	kick, call eventfd.FD
 	report     func(error)
+
+	ahead    []buffer // checked but not completed, from next on; part of gathered
+	gathered [chunk]buffer
 
 	// What walk has found of the frame in hand.
 	chains []chain
@@ -134,6 +144,9 @@ func (r *ring) direction() uint16 {
 
 // available reports whether the guest has offered a chain at a position.
 func (r *ring) available(at uint16) (bool, error) {
+	if at == r.next && len(r.ahead) > 0 {
+		return true, nil
+	}
 	if r.isPacked {
 		return r.packedAvailable(at), nil
 	}
@@ -141,14 +154,48 @@ func (r *ring) available(at uint16) (bool, error) {
 	return n > 0, err
 }
 
-// gather stores the simple buffers from next on in a prefix of buffers, and
-// returns that. Whatever is odd or wrong ends it, and is left to walk. A chain
-// must be available.
-func (r *ring) gather(buffers []buffer) []buffer {
-	if r.isPacked {
-		return buffers[:r.gatherPacked(buffers)]
+// gather returns up to n simple buffers from next on, for n up to chunk.
+// Whatever is odd or wrong ends them, and is left to walk. A chain must be
+// available.
+func (r *ring) gather(n int) []buffer {
+	if len(r.ahead) < n {
+		r.readAhead(n)
 	}
-	return buffers[:r.gatherSplit(buffers)]
+	return r.ahead[:min(n, len(r.ahead))]
+}
+
+// readAhead reads n descriptors afresh, and those of the next short bursts if
+// the guest has offered them already.
+func (r *ring) readAhead(n int) {
+	buffers := r.gathered[:max(n, lookahead)]
+	if r.wasOdd {
+		buffers = buffers[:n]
+	}
+	if r.isPacked {
+		r.ahead = buffers[:r.gatherPacked(buffers)]
+	} else {
+		r.ahead = buffers[:r.gatherSplit(buffers, n)]
+	}
+	if len(r.ahead) > n {
+		r.prefetchAhead()
+	}
+}
+
+// prefetchAhead asks for each header and the start of each frame, which drivers
+// often put on two cache lines. There must be no more than lookahead.
+func (r *ring) prefetchAhead() {
+	var headers, frames [lookahead]uintptr
+	n := len(r.ahead)
+	for i := range headers[:n] {
+		addr := r.ahead[i].addr
+		headers[i], frames[i] = addr, addr+uintptr(r.headerLen)
+	}
+	bulk.PrefetchEach(headers[:n])
+	if r.writes {
+		bulk.PrefetchWriteEach(frames[:n])
+	} else {
+		bulk.PrefetchEach(frames[:n])
+	}
 }
 
 // complete returns a prefix, not empty, of what gather found to the guest.
@@ -159,6 +206,7 @@ func (r *ring) complete(buffers []buffer) {
 		r.completeSplit(buffers)
 	}
 	r.advance(len(buffers))
+	r.ahead, r.wasOdd = r.ahead[len(buffers):], false
 }
 
 func (r *ring) advance(n int) {
@@ -182,7 +230,7 @@ func (r *ring) publish() {
 	}
 	r.moved = 0
 	if !r.isPacked {
-		barrier.StoreRelease16(&r.split.Used.Index, virtio.LE16(r.next))
+		barrier.StoreRelease16(r.split.UsedIndex, virtio.LE16(r.next))
 	}
 	if r.call < 0 {
 		return

@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/internal/vnet"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/soft"
 )
 
 // maxUncut is the longest TCP packet that a guest can describe: IPv6, with two VLAN tags.
@@ -27,11 +28,8 @@ type receiver struct {
 	port     uint16
 	dataRoom int
 
-	// The burst in hand, kept here so that a fault loses no buffer: its first
-	// done packets are whole, and held more buffers follow them.
-	done, bytes, held int
-	buffers           [chunk]buffer
-	moves             [chunk]bulk.Move
+	burst soft.Incoming
+	moves [chunk]bulk.Move
 }
 
 func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
@@ -39,27 +37,20 @@ func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	if r == nil {
 		return 0, 0
 	}
-	rx.done, rx.bytes = 0, 0
+	rx.burst.Begin()
 	err := shm.ErrFault
 	shm.Guard(func() {
 		cause := rx.receive(q, r, bufs)
 		r.publish()
 		err = cause
 	})
-	rx.freeHeld(q, bufs)
+	rx.burst.FreeHeld(q, bufs)
 	if err != nil && !errors.Is(err, errStalled) {
 		q.Count(ethdev.RxError, 1)
 		r.fail(err)
 	}
 	rx.leave()
-	return rx.done, rx.bytes
-}
-
-func (rx *receiver) freeHeld(q *ethdev.Queue, bufs []mbuf.Buf) {
-	if rx.held > 0 {
-		q.Cache().Free(bufs[rx.done:][:rx.held]...)
-		rx.held = 0
-	}
+	return rx.burst.Done, rx.burst.Bytes
 }
 
 // receive takes no more frames than bufs has room for, those that it drops included.
@@ -83,22 +74,21 @@ func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 // copyRun receives up to limit frames that each have one descriptor, ask for no
 // offload and fit one buffer. It returns their number.
 func (rx *receiver) copyRun(q *ethdev.Queue, r *ring, bufs []mbuf.Buf, limit int) int {
-	buffers := r.gather(rx.buffers[:limit])
+	buffers := r.gather(limit)
 	if r.features.Has(virtio.NetChecksum) {
 		buffers = withoutOffloads(buffers)
 	}
 	if len(buffers) == 0 {
 		return 0
 	}
-	fresh := bufs[rx.done:][:len(buffers)]
-	rx.held = q.Cache().AllocPackets(fresh, rx.port, 0)
-	n, bytes := planReceive(rx.moves[:], fresh[:rx.held], buffers, r.headerLen, uint32(min(rx.dataRoom, q.MaxFrame())))
+	fresh := rx.burst.Hold(q, bufs, len(buffers), rx.port)
+	n, bytes := planReceive(rx.moves[:], fresh, buffers, r.headerLen, uint32(min(rx.dataRoom, q.MaxFrame())))
 	if n > 0 {
 		bulk.CopyIn(rx.moves[:n])
 		r.complete(buffers[:n])
 	}
-	rx.done, rx.held, rx.bytes = rx.done+n, rx.held-n, rx.bytes+bytes
-	rx.freeHeld(q, bufs)
+	rx.burst.Keep(n, bytes)
+	rx.burst.FreeHeld(q, bufs)
 	return n
 }
 
@@ -160,14 +150,14 @@ func (rx *receiver) copyFrame(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 	case !rx.fill(q, bufs, from, int(length)):
 		q.Count(ethdev.RxNoBuffer, 1)
 		return errStalled
-	case header.Decode(bufs[rx.done]):
-		if b := bufs[rx.done]; b.Checksum() == mbuf.ChecksumGood {
+	case header.Decode(bufs[rx.burst.Done]):
+		if b := bufs[rx.burst.Done]; b.Checksum() == mbuf.ChecksumGood {
 			b.SetChecksum(mbuf.ChecksumUnknown) // only a device may vouch for it
 		}
-		rx.done, rx.held, rx.bytes = rx.done+1, 0, rx.bytes+int(length)
+		rx.burst.Keep(1, int(length))
 	case large: // a guest in good faith can ask for more frames than packet.Segment cuts
 		q.Count(ethdev.RxError, 1)
-		rx.freeHeld(q, bufs)
+		rx.burst.FreeHeld(q, bufs)
 	default:
 		return fmt.Errorf("a virtio-net header, %x, puts the checksum outside its frame of %d bytes", [vnet.Len]byte(header), length)
 	}
@@ -177,10 +167,10 @@ func (rx *receiver) copyFrame(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 
 // fill holds a new packet with a copy of the frame, unless the pool runs out.
 func (rx *receiver) fill(q *ethdev.Queue, bufs []mbuf.Buf, from cursor, length int) bool {
-	if rx.held = q.Cache().AllocPackets(bufs[rx.done:][:1], rx.port, 0); rx.held == 0 {
+	if len(rx.burst.Hold(q, bufs, 1, rx.port)) == 0 {
 		return false
 	}
-	for b := bufs[rx.done]; b.Len() < length; {
+	for b := bufs[rx.burst.Done]; b.Len() < length; {
 		if !q.Cache().Write(b, from.next(length)) {
 			return false
 		}

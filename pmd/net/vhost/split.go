@@ -29,8 +29,8 @@ func (r *ring) splitAvailable(at uint16, wanted int) (int, error) {
 	return int(r.limit - at), nil
 }
 
-func (r *ring) gatherSplit(buffers []buffer) int {
-	_, _ = r.splitAvailable(r.next, len(buffers)) // a bad index is met again once the good ones are used
+func (r *ring) gatherSplit(buffers []buffer, wanted int) int {
+	_, _ = r.splitAvailable(r.next, wanted) // a bad index is met again once the good ones are used
 	heads := r.split.AvailRing[int(r.next)&(len(r.descs)-1):]
 	heads = heads[:min(int(r.limit-r.next), len(buffers), len(heads))]
 	// Most drivers use descriptors in turn. Guessing so overlaps their cache

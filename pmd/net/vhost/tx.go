@@ -25,11 +25,9 @@ var (
 type sender struct {
 	gate
 
-	// The burst in hand: how many packets are taken, and how many of those need no freeing.
-	taken, settled int
-	frame          mbuf.Buf // cut from a large packet, and kept here so that a fault does not lose it
-	buffers        [chunk]buffer
-	moves          [chunk]bulk.Move
+	burst soft.Outgoing
+	frame mbuf.Buf // cut from a large packet, and kept here so that a fault does not lose it
+	moves [chunk]bulk.Move
 }
 
 func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
@@ -41,7 +39,7 @@ func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		q.Refuse(ethdev.TxLinkDown)
 		return 0
 	}
-	tx.taken, tx.settled = 0, 0
+	tx.burst.Begin()
 	err := shm.ErrFault
 	shm.Guard(func() {
 		cause := tx.send(q, r, bufs)
@@ -54,30 +52,30 @@ func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		r.fail(err)
 	}
 	tx.leave()
-	q.Cache().Free(bufs[tx.settled:tx.taken]...)
-	return tx.taken
+	q.Cache().Free(tx.burst.Copied(bufs)...)
+	return tx.burst.Taken
 }
 
 func (tx *sender) send(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
-	for reach := chunk; tx.taken < len(bufs); {
+	for reach := chunk; tx.burst.Taken < len(bufs); {
 		if available, err := r.available(r.next); !available {
 			return err
 		}
-		if rest := bufs[tx.taken:]; tx.copyRun(r, rest[:min(len(rest), reach)]) {
+		if rest := bufs[tx.burst.Taken:]; tx.copyRun(r, rest[:min(len(rest), reach)]) {
 			reach = chunk
 			continue
 		}
 		reach = 1 // the next is likely to be as odd
 
-		switch err := tx.sendPacket(q, r, &bufs[tx.taken]); {
+		switch err := tx.sendPacket(q, r, &bufs[tx.burst.Taken]); {
 		case err == nil:
-			tx.taken++
+			tx.burst.Taken++
 		case errors.Is(err, errNeverFits):
-			tx.discard(q, ethdev.TxTooLong, bufs)
+			tx.burst.Discard(q, ethdev.TxTooLong, bufs)
 		case errors.Is(err, errMalformed):
-			tx.discard(q, ethdev.TxMalformed, bufs)
+			tx.burst.Discard(q, ethdev.TxMalformed, bufs)
 		case errors.Is(err, errNoBuffer):
-			tx.discard(q, ethdev.TxNoBuffer, bufs)
+			tx.burst.Discard(q, ethdev.TxNoBuffer, bufs)
 		default:
 			return err
 		}
@@ -85,18 +83,10 @@ func (tx *sender) send(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 	return nil
 }
 
-// discard drops the next packet of the burst.
-func (tx *sender) discard(q *ethdev.Queue, reason ethdev.DropReason, bufs []mbuf.Buf) {
-	q.Cache().Free(bufs[tx.settled:tx.taken]...)
-	q.Discard(reason, bufs[tx.taken])
-	tx.taken++
-	tx.settled = tx.taken
-}
-
 // copyRun sends packets of one segment that need no offload and each fit one
 // descriptor, and reports whether there was any.
 func (tx *sender) copyRun(r *ring, bufs []mbuf.Buf) bool {
-	buffers := r.gather(tx.buffers[:len(bufs)])
+	buffers := r.gather(len(bufs))
 	n := planSend(tx.moves[:], bufs, buffers, r.headerLen)
 	if n == 0 {
 		return false
@@ -104,7 +94,7 @@ func (tx *sender) copyRun(r *ring, bufs []mbuf.Buf) bool {
 	bulk.CopyOut(tx.moves[:n])
 	writePlainHeaders(buffers[:n], r.headerLen)
 	r.complete(buffers[:n])
-	tx.taken += n
+	tx.burst.Taken += n
 	return true
 }
 

@@ -35,10 +35,14 @@ type ring struct {
 	// offered counts the chains of a split ring. used counts those too, or the
 	// descriptors of a packed ring.
 	offered, used uint16
+	usedLimit     uint16 // split: the device's index, as last read
 	mask          uint16
+	// unannounced is how many of the newest descriptors the device may yet want a kick for.
+	unannounced int
 
 	isPacked, inOrder bool
 	platform          bool // VIRTIO_F_ORDER_PLATFORM: the device is not another CPU
+	eventIndex        bool // VIRTIO_F_EVENT_IDX, on a split ring
 	virtual           bool // the device takes virtual addresses, not IOVAs
 	// relisted says that the available ring no longer holds 0, 1, 2 and so on.
 	relisted bool
@@ -209,8 +213,9 @@ func (r *ring) publish() bool {
 		first := &r.packed.Desc[r.published&r.mask].Flags
 		barrier.StoreRelease16(first, *first^virtio.LE16(virtio.DescAvail))
 	} else {
-		barrier.StoreRelease16(&r.split.Avail.Index, virtio.LE16(r.offered))
+		barrier.StoreRelease16(r.split.AvailIndex, virtio.LE16(r.offered))
 	}
+	r.unannounced = min(r.unannounced+int(r.next-r.published), r.size())
 	r.published = r.next
 	return true
 }
@@ -224,6 +229,8 @@ func (r *ring) wantsKick() bool {
 		return true // its request cannot be read safely, and a spare kick is allowed
 	case r.isPacked:
 		return virtio.LE16(barrier.LoadAcquire16(&r.packed.Device.Flags)) != virtio.EventDisable
+	case r.eventIndex:
+		return virtio.NeedEvent(virtio.LE16(barrier.LoadAcquire16(r.split.AvailEvent)), r.offered, r.offered-uint16(r.unannounced))
 	}
 	return virtio.LE16(barrier.LoadAcquire16(&r.split.Used.Flags))&virtio.SplitSuppress == 0
 }
@@ -231,26 +238,39 @@ func (r *ring) wantsKick() bool {
 // notify follows publish, and wakes a device that is not polling.
 func (r *ring) notify() {
 	barrier.Full() // either the device sees what was published, or we see its request
+	r.kickIfWanted()
+	r.unannounced = 0
+}
+
+// kickIfWanted is notify without the fence, so it can miss a request that is
+// being made. Then unannounced stays above zero.
+func (r *ring) kickIfWanted() {
 	if r.wantsKick() {
 		r.kick()
+		r.unannounced = 0
 	}
 }
 
-// setInterrupts asks the device for an interrupt whenever it uses a chain, or for none.
+// setInterrupts asks the device for an interrupt when it next uses a chain, or for none.
 func (r *ring) setInterrupts(on bool) {
-	var flags uint16
+	flags, event := uint16(0), r.used
 	if !on {
 		flags = virtio.SplitSuppress // and virtio.EventDisable
+		event--                      // just passed, so the furthest away
 	}
-	if r.isPacked {
+	switch {
+	case r.isPacked:
 		barrier.StoreRelease16(&r.packed.Driver.Flags, virtio.LE16(flags))
-	} else {
+	case r.eventIndex:
+		barrier.StoreRelease16(r.split.UsedEvent, virtio.LE16(event))
+	default:
 		barrier.StoreRelease16(&r.split.Avail.Flags, virtio.LE16(flags))
 	}
 }
 
 // finished returns how many used entries wait, of a packed ring at most limit
-// and none past its end. Their contents may be read afterwards.
+// and none past its end. Their contents may be read afterwards. A split ring's
+// index is read only if the last reading has fewer than limit left.
 func (r *ring) finished(limit int) (n int, err error) {
 	if r.isPacked {
 		slot, count := r.run(r.used, min(limit, int(r.published-r.used)))
@@ -258,8 +278,11 @@ func (r *ring) finished(limit int) (n int, err error) {
 		for n < len(descs) && barrier.LoadAcquire16(&descs[n].Flags)&virtio.LE16(wrapFlags) == want {
 			n++
 		}
-	} else if n = int(virtio.LE16(barrier.LoadAcquire16(&r.split.Used.Index)) - r.used); n > int(r.offered-r.used) {
-		return 0, fmt.Errorf("the device claims to have used %d buffers of ring %d, but held %d", n, r.index, r.offered-r.used)
+	} else if n = int(r.usedLimit - r.used); n < limit {
+		if n = int(virtio.LE16(barrier.LoadAcquire16(r.split.UsedIndex)) - r.used); n > int(r.offered-r.used) {
+			return 0, fmt.Errorf("the device claims to have used %d buffers of ring %d, but held %d", n, r.index, r.offered-r.used)
+		}
+		r.usedLimit = r.used + uint16(n)
 	}
 	if r.platform && n > 0 {
 		barrier.FromDevice()

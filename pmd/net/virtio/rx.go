@@ -34,10 +34,7 @@ type receiver struct {
 	// interrupt is signalled by the device, and when a session starts or ends.
 	// It is the transport's, and -1 if that has none to spare.
 	interrupt eventfd.FD
-	// kickInDoubt says that the device may have asked for a kick as the last
-	// refill was published. Finding out takes a fence, which can wait for a lull.
-	kickInDoubt bool
-	run         frames
+	run       frames
 
 	// A packet that lacks some of its buffers, and its header.
 	partial mbuf.Buf
@@ -120,13 +117,12 @@ func (rx *receiver) refill(q *ethdev.Queue, r *ring, idle bool) {
 			q.Count(ethdev.RxNoBuffer, 1)
 		}
 		if r.publish() {
-			if rx.kickInDoubt = !r.wantsKick(); !rx.kickInDoubt {
-				r.kick()
-			}
+			r.kickIfWanted()
 		}
 	}
-	if idle && rx.kickInDoubt {
-		rx.kickInDoubt = false
+	// The device may have asked for a kick as a refill was published. Finding out
+	// takes a fence, which can wait for a lull.
+	if idle && r.unannounced > 0 {
 		r.notify()
 	}
 }

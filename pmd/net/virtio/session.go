@@ -96,16 +96,17 @@ func (s *session) newRing(index, size, start int, layout [5]int, virtual bool) (
 		return s.block.IOVA(start + layout[i])
 	}
 	r = &ring{
-		mask:     uint16(size - 1),
-		isPacked: s.features.Has(virtio.RingPacked),
-		inOrder:  s.features.Has(virtio.InOrder),
-		platform: s.features.Has(virtio.OrderPlatform),
-		virtual:  virtual,
-		bufs:     make([]mbuf.Buf, size),
-		state:    make([]uint16, size),
-		index:    index,
-		areas:    [3]uint64{addr(0), addr(1), addr(2)},
-		scratch:  area(3), scratchAddr: addr(3),
+		mask:       uint16(size - 1),
+		isPacked:   s.features.Has(virtio.RingPacked),
+		inOrder:    s.features.Has(virtio.InOrder),
+		platform:   s.features.Has(virtio.OrderPlatform),
+		eventIndex: s.features.Has(virtio.EventIndex),
+		virtual:    virtual,
+		bufs:       make([]mbuf.Buf, size),
+		state:      make([]uint16, size),
+		index:      index,
+		areas:      [3]uint64{addr(0), addr(1), addr(2)},
+		scratch:    area(3), scratchAddr: addr(3),
 		session: s,
 	}
 	if r.isPacked {

@@ -85,6 +85,11 @@ func (t *socket) negotiate(choose func(virtio.Features) (virtio.Features, error)
 	if t.err == nil {
 		p.features, t.err = choose(offered)
 	}
+	if !p.features.Has(virtio.RingPacked) {
+		// Without it, each side's requests share a cache line with its index, so
+		// every burst would fetch that line from the other CPU.
+		p.features |= offered & virtio.EventIndex
+	}
 	if p.pairs > 1 {
 		p.features |= virtio.NetMultiQueue
 	}

@@ -12,8 +12,13 @@ import (
 	"github.com/gopmd/gopmd/pmd/internal/soft"
 )
 
-// maxChain is the most descriptors that DPDK's back end follows.
-const maxChain = 256
+const (
+	// maxChain is the most descriptors that DPDK's back end follows.
+	maxChain = 256
+	// reclaimBatch is how many packets are sent between looks at what the device
+	// has finished, each of which takes a cache line from it.
+	reclaimBatch = 32
+)
 
 // outcome is what became of a packet: the ethdev.DropReason for which it can
 // never be sent, or one of these.
@@ -32,6 +37,7 @@ type sender struct {
 	// The pool's data, which is all that the device is known to reach.
 	base, extent uintptr
 	staging      *mbuf.Cache // of pool, for copies when the queue's cache is of another
+	unreclaimed  int         // packets taken since reclaim
 	pieces       [maxChain]piece
 	_            cpu.CacheLinePad
 }
@@ -65,8 +71,10 @@ func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (n int) {
 	if r.publish() {
 		r.notify()
 	}
-	// Now is the cheap time: a split ring's index is in the line that notify read.
-	if tx.reclaim(q, r); tx.faulted {
+	if tx.unreclaimed += n; tx.unreclaimed >= reclaimBatch || n < len(bufs) || n == 0 {
+		tx.reclaim(q, r)
+	}
+	if tx.faulted {
 		q.Refuse(ethdev.TxLinkDown)
 	}
 	return n
@@ -224,6 +232,7 @@ func (tx *sender) reclaim(q *ethdev.Queue, r *ring) {
 	if r.outstanding() == 0 || tx.faulted {
 		return
 	}
+	tx.unreclaimed = 0
 	slots, err := r.completed()
 	if r.retire(slots, q.Cache().Free); err != nil {
 		tx.fault(err)
