@@ -52,7 +52,7 @@ func soakLength(t *testing.T) time.Duration {
 	if err != nil || length <= 0 {
 		t.Fatalf("GOPMD_SOAK is %q: give a time, such as 10m", text)
 	}
-	if deadline, ok := t.Deadline(); ok && time.Until(deadline) < length+overtime/2 {
+	if deadline, ok := t.Deadline(); ok && time.Until(deadline) < length+overtime-5*time.Second {
 		t.Fatalf("go test would end a soak of %v early: add -timeout 0", length)
 	}
 	return length
