@@ -25,7 +25,7 @@ const maxDeviceArgs = 64 << 10
 // Errors match [ErrUsage]. They quote no word or value of more than 24 bytes, as it
 // may be a secret.
 type DeviceArgs struct {
-	annexed // the keys that its --sim model takes
+	annexed //nolint:unused // package annex keeps the keys of its --sim model here
 
 	name     string
 	settings []setting

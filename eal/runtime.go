@@ -20,7 +20,7 @@ var ErrClosed = errors.New("eal: the runtime is closed")
 
 // Runtime owns memory, workers and open devices. It is safe for concurrent use.
 type Runtime struct {
-	annexed // see Shared
+	annexed //nolint:unused // package annex keeps the values of Shared here
 
 	config    Config
 	memory    *hugepage.Memory

@@ -10,4 +10,4 @@ import (
 // own, with its own lock.
 func Shared[T any](rt *Runtime) *T { return annex.Of[T](rt) }
 
-type annexed = annex.Values
+type annexed = annex.Values //nolint:unused // embedded for its method, which only package annex can call

@@ -20,12 +20,12 @@ var (
 	ErrClosed = errors.New("memory is closed")
 )
 
-type annexed = annex.Values
+type annexed = annex.Values //nolint:unused // embedded for its method, which only package annex can call
 
 // Memory is an allocator. It is safe for concurrent use, but takes a lock and
 // makes system calls: allocate at set-up, not on the packet path.
 type Memory struct {
-	annexed // what other packages have made of this memory
+	annexed //nolint:unused // package annex keeps the list of pools here
 
 	cfg       Config
 	host      host
