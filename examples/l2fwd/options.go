@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -26,7 +27,7 @@ type options struct {
 
 func parse(args []string) (o options, err error) {
 	o.period = 10 * time.Second
-	flags := pflag.NewFlagSet("l2fwd", pflag.ExitOnError)
+	flags := pflag.NewFlagSet("l2fwd", pflag.ContinueOnError)
 	flags.FuncP("portmask", "p", "use the ports in a hexadecimal `PORTMASK` (default all)", func(text string) (err error) {
 		if o.mask, err = strconv.ParseUint(strings.TrimPrefix(strings.ToLower(text), "0x"), 16, 64); err != nil || o.mask == 0 {
 			return errors.New("give a hexadecimal mask with a bit for each port, such as 0x3")
@@ -54,11 +55,17 @@ func parse(args []string) (o options, err error) {
 		o.updateMACs = !off
 		return err
 	})
-	flags.Usage = func() { fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage()) }
-	if err = flags.Parse(args); err == nil && flags.NArg() > 0 {
-		err = fmt.Errorf("%q is not an option\n%w: %s", flags.Arg(0), eal.ErrUsage, synopsis)
+	flags.Usage = func() {
+		fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage())
+		os.Exit(0)
 	}
-	return o, err
+	if err = flags.Parse(args); err == nil && flags.NArg() > 0 {
+		err = fmt.Errorf("%q is not an option", flags.Arg(0))
+	}
+	if err != nil {
+		return o, fmt.Errorf("%w\n%w: %s", err, eal.ErrUsage, synopsis)
+	}
+	return o, nil
 }
 
 var pairPattern = regexp.MustCompile(`\(\s*(\d{1,5})\s*,\s*(\d{1,5})\s*\)`)

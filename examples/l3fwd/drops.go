@@ -4,8 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-
-	"github.com/gopmd/gopmd/ethdev"
+	"sync/atomic"
 )
 
 // reason says why the router dropped a packet.
@@ -58,11 +57,29 @@ var reasonNames = [...]string{
 	dropUnsentAtExit:       "unsent_at_exit",
 }
 
+// drops are one worker's, since it last added them to the totals.
 type drops [len(reasonNames)]uint64
 
-// report prints the counters of the ports, and the sum of the workers'.
-func report(ports []*ethdev.Port, workers []drops) {
-	for i, port := range ports {
+type totals [len(reasonNames)]atomic.Uint64
+
+func (t *totals) take(d *drops) {
+	for why, n := range d {
+		t[why].Add(n)
+	}
+	*d = drops{}
+}
+
+func (t *totals) byName() map[string]uint64 {
+	counts := map[string]uint64{}
+	for why := keep + 1; int(why) < len(t); why++ {
+		counts[reasonNames[why]] = t[why].Load()
+	}
+	return counts
+}
+
+// report prints the counters of the ports, and the router's own.
+func (r *router) report() {
+	for i, port := range r.ports {
 		stats := port.Stats()
 		fmt.Printf("port %d (%s): received %d, sent %d\n", i, port.Name(), stats.RxPackets, stats.TxPackets)
 		for _, why := range slices.Sorted(maps.Keys(stats.Drops)) {
@@ -70,12 +87,8 @@ func report(ports []*ethdev.Port, workers []drops) {
 		}
 	}
 	for why, name := range reasonNames {
-		var total uint64
-		for _, counts := range workers {
-			total += counts[why]
-		}
-		if total > 0 {
-			fmt.Printf("dropped %d: %s\n", total, name)
+		if n := r.totals[why].Load(); n > 0 {
+			fmt.Printf("dropped %d: %s\n", n, name)
 		}
 	}
 }

@@ -117,9 +117,10 @@ func FuzzPackets(f *testing.F) {
 			drops, held := r.drops, r.neighbours.held
 			r.classify(port, pooltest.Packet(t, r.cache, frame))
 			r.routeBatches()
+			dropped := r.drops != drops
 			r.pass(errorInterval)
 			_, discovery := packet.ParseNeighbourMessage(frame)
-			if r.checkSent() == 0 && r.drops == drops && r.neighbours.held == held && !discovery {
+			if r.checkSent() == 0 && !dropped && r.neighbours.held == held && !discovery {
 				t.Fatalf("%x vanished on port %d", []byte(frame), port)
 			}
 		}

@@ -8,8 +8,17 @@ import (
 	"github.com/gopmd/gopmd/packet"
 )
 
-// Each worker sends an error every errorInterval, after a first errorBurst.
+// A budget allows an error every errorInterval, after a first errorBurst.
+type budget struct{ paidUntil time.Time }
+
 const errorInterval, errorBurst = time.Millisecond, 100
+
+func (b *budget) spent(now time.Time) bool {
+	if b.paidUntil.Before(now) {
+		b.paidUntil = now
+	}
+	return b.paidUntil.Sub(now) >= errorBurst*errorInterval
+}
 
 var allNodes, allRouters = netip.IPv6LinkLocalAllNodes(), netip.IPv6LinkLocalAllRouters()
 
@@ -53,10 +62,11 @@ func (w *worker) deliverLinkLocal(port int, b mbuf.Buf, destination netip.Addr) 
 // reject drops a packet and tells its sender, if the rules and the rate allow.
 func (w *worker) reject(b mbuf.Buf, why reason, e packet.ICMPError) {
 	defer w.drop(b, why)
-	if w.errorsPaidUntil.Before(w.now) {
-		w.errorsPaidUntil = w.now
+	budget := &w.errors
+	if e.Problem == packet.TooBig {
+		budget = &w.tooBigErrors
 	}
-	if w.errorsPaidUntil.Sub(w.now) >= errorBurst*errorInterval {
+	if budget.spent(w.now) {
 		return
 	}
 	frame, port := packet.Ethernet(b.Bytes()), int(b.Port())
@@ -68,7 +78,7 @@ func (w *worker) reject(b mbuf.Buf, why reason, e packet.ICMPError) {
 		e.Source = w.source(port, sender)
 	}
 	if message := e.AppendFrame(w.scratch[:0], frame); len(message) > 0 {
-		w.errorsPaidUntil = w.errorsPaidUntil.Add(errorInterval)
+		budget.paidUntil = budget.paidUntil.Add(errorInterval)
 		w.send(port, message)
 	}
 }

@@ -5,7 +5,6 @@ package main
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -13,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/spf13/pflag"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -22,6 +23,8 @@ import (
 	"github.com/gopmd/gopmd/telemetry/capture"
 )
 
+const synopsis = "l3fwd [EAL options] -- --config FILE [--fix-checksums]"
+
 // router is what the workers share.
 type router struct {
 	file         string
@@ -29,6 +32,7 @@ type router struct {
 	ports        []*ethdev.Port
 	current      atomic.Pointer[fib]
 	neighbours   neighbours
+	totals       totals
 }
 
 func main() {
@@ -42,11 +46,18 @@ func main() {
 
 func run(ctx context.Context, rt *eal.Runtime, args []string) (err error) {
 	var r router
-	flags := flag.NewFlagSet("l3fwd [EAL options] --", flag.ExitOnError)
-	flags.StringVar(&r.file, "config", "", "the `FILE` of addresses and routes")
+	flags := pflag.NewFlagSet("l3fwd", pflag.ContinueOnError)
+	flags.StringVar(&r.file, "config", "", "read addresses and routes from `FILE`, and again at SIGHUP")
 	flags.BoolVar(&r.fixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, as AF_XDP on a veth needs")
-	if flags.Parse(args) != nil || r.file == "" || flags.NArg() > 0 {
-		return fmt.Errorf("%w: l3fwd [EAL options] -- --config FILE [--fix-checksums]", eal.ErrUsage)
+	flags.Usage = func() {
+		fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage())
+		os.Exit(0)
+	}
+	if err := flags.Parse(args); err != nil {
+		return fmt.Errorf("%w\n%w: %s", err, eal.ErrUsage, synopsis)
+	}
+	if r.file == "" || flags.NArg() > 0 {
+		return fmt.Errorf("%w: %s", eal.ErrUsage, synopsis)
 	}
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -54,25 +65,33 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) (err error) {
 	if r.ports, err = openPorts(rt); err != nil {
 		return err
 	}
+	if err := r.serve(rt); err != nil {
+		log.Print("running without telemetry or capture: ", err)
+	}
 	if err := r.load(rt); err != nil {
 		return err
-	}
-	_, err = telemetry.Serve(rt, telemetry.Config{})
-	_, captureErr := capture.Serve(rt, capture.Config{})
-	if err = errors.Join(err, captureErr); err != nil {
-		log.Print("running without telemetry or capture: ", err)
 	}
 	ctx, stop := context.WithCancel(ctx)
 	var reloads sync.WaitGroup
 	reloads.Go(func() { r.reload(ctx, rt, hangups) })
 
-	counts := make([]drops, rt.Workers())
-	err = rt.Run(ctx, func(w *eal.Worker) error { return r.work(w, &counts[w.Index()]) })
+	err = rt.Run(ctx, r.work)
 	stop()
 	reloads.Wait()
-	counts[0][dropUnsentAtExit] += r.neighbours.close()
-	report(r.ports, counts)
+	r.totals.take(&drops{dropUnsentAtExit: r.neighbours.close()})
+	r.report()
 	return errors.Join(err, r.current.Load().close())
+}
+
+// serve lets gopmd top, gopmd capture and dpdk-telemetry.py watch.
+func (r *router) serve(rt *eal.Runtime) error {
+	server, err := telemetry.Serve(rt, telemetry.Config{})
+	if err == nil {
+		err = telemetry.Handle(server, "/l3fwd/drops", "Returns the router's own drops by reason. Takes no parameters",
+			func(string) (map[string]uint64, error) { return r.totals.byName(), nil })
+	}
+	_, captureErr := capture.Serve(rt, capture.Config{})
+	return errors.Join(err, captureErr)
 }
 
 // openPorts gives each worker a queue of every port, or else only the first worker.

@@ -163,6 +163,27 @@ func TestErrorsAreLimited(t *testing.T) {
 	}
 }
 
+func TestOtherErrorsLeaveRoomForTooBig(t *testing.T) {
+	r := newRig(t)
+	for range 2 * errorBurst {
+		r.inject(0, r.datagram("192.0.2.2", "10.0.0.1"))
+	}
+	r.expect(0, errorBurst, "errors")
+	r.links[1].mtu = packet.IPv6Len
+	r.inject(0, r.datagram("2001:db8::2", "2001:db8:1::2"))
+	r.expect(0, 1, "too big")
+}
+
+func TestDropsAreTotalledAsItRuns(t *testing.T) {
+	r := newRig(t)
+	for want := uint64(1); want <= 2; want++ {
+		r.inject(0, r.datagram("192.0.2.2", "10.0.0.1"))
+		if r.pass(2 * ageingInterval); r.totals.byName()["no_route"] != want {
+			t.Errorf("got %v, want %d without a route", r.totals.byName(), want)
+		}
+	}
+}
+
 func TestNeighbourLife(t *testing.T) {
 	for from, to := range map[string]string{"192.0.2.2": "198.51.100.2", "2001:db8::2": "2001:db8:1::2"} {
 		r, moved := newRig(t), packet.MAC{2, 0, 0, 0, 0, 10}

@@ -24,8 +24,9 @@ type worker struct {
 	*fib
 	now time.Time
 
-	nextAgeing, errorsPaidUntil time.Time
-	removalsSeen                uint64
+	errors, tooBigErrors budget // apart, so that a scan cannot break path MTU discovery
+	nextAgeing           time.Time
+	removalsSeen         uint64
 
 	burst   [burstSize]mbuf.Buf
 	batch4  batch[[4]byte]
@@ -33,7 +34,7 @@ type worker struct {
 	scratch [1500]byte
 }
 
-func (r *router) work(ew *eal.Worker, counts *drops) error {
+func (r *router) work(ew *eal.Worker) error {
 	if queues, _ := r.ports[0].QueueCounts(); ew.Index() >= queues {
 		return nil
 	}
@@ -50,10 +51,10 @@ func (r *router) work(ew *eal.Worker, counts *drops) error {
 		return err
 	}
 	defer sleeper.Close()
+	defer r.totals.take(&w.drops)
 	for ew.Running() {
 		sleeper.Polled(w.turn(time.Now()))
 	}
-	*counts = w.drops
 	return nil
 }
 
@@ -71,6 +72,7 @@ func (w *worker) turn(now time.Time) (received int) {
 	}
 	if now.After(w.nextAgeing) {
 		w.age()
+		w.totals.take(&w.drops)
 	}
 	for _, tx := range w.tx {
 		tx.Flush()

@@ -18,11 +18,11 @@ func newBackend(addr netip.AddrPort) *backend { return &backend{addr: addr, hash
 
 // choose is rendezvous hashing: the client ranks the back ends and takes the
 // best. So only the clients of a back end that comes or goes ever choose anew.
-// It returns nil if none has answered.
-func choose(backends []*backend, client netip.AddrPort) (best *backend) {
+// Those that have not answered stand only if silentToo, so it may return nil.
+func choose(backends []*backend, client netip.AddrPort, silentToo bool) (best *backend) {
 	clientHash, highest := hash(client), uint64(0)
 	for _, b := range backends {
-		if rank := mix(clientHash ^ b.hash); rank >= highest && b.mac.Load() != nil {
+		if rank := mix(clientHash ^ b.hash); rank >= highest && (silentToo || b.mac.Load() != nil) {
 			best, highest = b, rank
 		}
 	}

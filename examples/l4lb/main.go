@@ -4,7 +4,7 @@ package main
 
 import (
 	"context"
-	"flag"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/spf13/pflag"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -21,7 +23,10 @@ import (
 	"github.com/gopmd/gopmd/ring"
 	_ "github.com/gopmd/gopmd/sim/all" // links the models, for --sim
 	"github.com/gopmd/gopmd/telemetry"
+	"github.com/gopmd/gopmd/telemetry/capture"
 )
+
+const synopsis = "l4lb [EAL options] -- --config FILE [--connections N] [--fix-checksums]"
 
 // The ports.
 const (
@@ -49,50 +54,71 @@ func main() {
 
 func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	var lb balancer
-	flags := flag.NewFlagSet("l4lb [EAL options] --", flag.ExitOnError)
-	path := flags.String("config", "", "the `file` that names the service and its back ends; SIGHUP reads it again")
-	flags.IntVar(&lb.connections, "connections", 1<<18, "how many connections each worker can track")
+	flags := pflag.NewFlagSet("l4lb", pflag.ContinueOnError)
+	path := flags.String("config", "", "read the service and its back ends from `FILE`, and again at SIGHUP")
+	flags.IntVar(&lb.connections, "connections", 1<<18, "let each worker track `N` connections")
 	flags.BoolVar(&lb.fixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, as AF_XDP on veth needs")
-	_ = flags.Parse(args) // exits on an error
+	flags.Usage = func() {
+		fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage())
+		os.Exit(0)
+	}
+	if err := flags.Parse(args); err != nil {
+		return fmt.Errorf("%w\n%w: %s", err, eal.ErrUsage, synopsis)
+	}
 	if *path == "" || flags.NArg() > 0 || lb.connections < 1 {
-		return fmt.Errorf("%w: l4lb [EAL options] -- --config FILE [--connections 1 or more] [--fix-checksums]", eal.ErrUsage)
+		return fmt.Errorf("%w: %s, where N is 1 or more", eal.ErrUsage, synopsis)
 	}
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
+	defer func() { signal.Stop(hangups); close(hangups) }()
 	first, err := readConfig(*path)
 	if err != nil {
 		return err
 	}
 	lb.config.Store(first)
-	if err := lb.open(rt); err != nil {
+	if lb.ports, err = openPorts(rt); err != nil {
 		return err
 	}
-	if _, err := telemetry.Serve(rt, telemetry.Config{}); err != nil {
-		log.Print("running without telemetry: ", err)
+	if err := lb.setUp(); err != nil {
+		return err
+	}
+	_, err = telemetry.Serve(rt, telemetry.Config{})
+	_, captureErr := capture.Serve(rt, capture.Config{})
+	if err = errors.Join(err, captureErr); err != nil {
+		log.Print("running without telemetry or capture: ", err)
 	}
 
 	go lb.reloadOn(hangups, *path)
-	counts := make([]counts, rt.Workers())
+	counts := make([]counts, len(lb.inboxes))
 	err = rt.Run(ctx, func(w *eal.Worker) (err error) {
-		counts[w.Index()], err = lb.work(w)
+		if w.Index() < len(counts) {
+			counts[w.Index()], err = lb.work(w)
+		}
 		return err
 	})
 	for i, inbox := range lb.inboxes {
-		for b, ok := inbox.Dequeue(); ok; b, ok = inbox.Dequeue() {
-			mbuf.Free(b)
-		}
+		counts[i].atExit = discard(inbox)
 		fmt.Printf("worker %d: %v\n", i, counts[i])
 	}
 	return err
 }
 
-func (lb *balancer) open(rt *eal.Runtime) (err error) {
-	if lb.ports, err = ethdev.OpenAll(rt, ethdev.Config{Queues: rt.Workers()}); err != nil {
-		return err
+// openPorts gives each worker a queue of both ports, or else only the first worker.
+func openPorts(rt *eal.Runtime) ([]*ethdev.Port, error) {
+	if n := len(ethdev.Devices(rt)); n != 2 {
+		return nil, fmt.Errorf("%w: name two ports, not %d: one to the clients, then one to the back ends", eal.ErrUsage, n)
 	}
-	if len(lb.ports) != 2 {
-		return fmt.Errorf("%w: name two ports, not %d: one to the clients, then one to the back ends", eal.ErrUsage, len(lb.ports))
+	ports, err := ethdev.OpenAll(rt, ethdev.Config{Queues: rt.Workers(), ExtraBuffers: rt.Workers() * inboxSize})
+	if refusal := err; err != nil && rt.Workers() > 1 {
+		if ports, err = ethdev.OpenAll(rt, ethdev.Config{}); err == nil {
+			log.Printf("using one worker, not %d: %v", rt.Workers(), refusal)
+		}
 	}
+	return ports, err
+}
+
+// setUp readies the ports, and makes an inbox for each queue.
+func (lb *balancer) setUp() error {
 	for side, port := range lb.ports {
 		lb.macs[side] = port.Info().MAC
 		if lb.config.Load().gateway.Is6() { // solicitations go to multicast groups
@@ -101,13 +127,24 @@ func (lb *balancer) open(rt *eal.Runtime) (err error) {
 			}
 		}
 	}
-	lb.inboxes = make([]*ring.Ring[mbuf.Buf], rt.Workers())
-	for i := range lb.inboxes {
-		if lb.inboxes[i], err = ring.New[mbuf.Buf](ring.Config{Size: 1024, SingleConsumer: true}); err != nil {
+	queues, _ := lb.ports[front].QueueCounts()
+	for range queues {
+		inbox, err := ring.New[mbuf.Buf](ring.Config{Size: inboxSize, SingleConsumer: true})
+		if err != nil {
 			return err
 		}
+		lb.inboxes = append(lb.inboxes, inbox)
 	}
 	return nil
+}
+
+// discard frees the packets that a worker left in its inbox, and counts them.
+func discard(inbox *ring.Ring[mbuf.Buf]) (n uint64) {
+	for b, ok := inbox.Dequeue(); ok; b, ok = inbox.Dequeue() {
+		mbuf.Free(b)
+		n++
+	}
+	return n
 }
 
 // reloadOn replaces the configuration at each signal, if the file is good.
@@ -129,7 +166,7 @@ func (lb *balancer) reloadOn(signals <-chan os.Signal, path string) {
 
 // announce gives the back ends a moment to answer, and says which are in use.
 func announce(c *config) {
-	deadline := time.Now().Add(3 * askEvery)
+	deadline := time.Now().Add(answerTime)
 	var names []string
 	for _, b := range c.backends {
 		for b.mac.Load() == nil && time.Now().Before(deadline) {

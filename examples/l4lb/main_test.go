@@ -80,7 +80,7 @@ func TestChoiceIsEvenAndSteady(t *testing.T) {
 	shares, heirs := map[*backend]int{}, map[*backend]int{}
 	for i := range clients {
 		client := netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, byte(i % 50)}), uint16(32768+i/50))
-		before, after := choose(backends, client), choose(fewer, client)
+		before, after := choose(backends, client, false), choose(fewer, client, false)
 		if shares[before]++; before == gone {
 			heirs[after]++
 		} else if after != before {

@@ -12,65 +12,91 @@ import (
 	"github.com/gopmd/gopmd/table"
 )
 
-// askEvery is how often the back ends are asked for their MACs.
-const askEvery = time.Second
+const (
+	burstSize = 32
+	inboxSize = 1024
 
-type counts struct{ connections, foreign, noBackend, tableFull, inboxFull uint64 }
+	askEvery   = time.Second            // how often each back end is asked for its MAC
+	askGap     = 100 * time.Microsecond // between two questions, or the answers would overflow a queue
+	answerTime = 3 * askEvery           // how long a back end has for its first answer
+)
+
+type counts struct{ connections, foreign, noBackend, tableFull, inboxFull, atExit uint64 }
 
 func (c counts) String() string {
-	return fmt.Sprintf("%d connections; packets dropped: %d not ours, %d no back end, %d table full, %d inbox full",
-		c.connections, c.foreign, c.noBackend, c.tableFull, c.inboxFull)
+	return fmt.Sprintf("%d connections; packets dropped: %d not ours, %d no back end, %d table full, %d inbox full, %d at exit",
+		c.connections, c.foreign, c.noBackend, c.tableFull, c.inboxFull, c.atExit)
 }
 
 // worker owns the connections whose clients hash to it. A port may deliver their
 // packets, and above all the replies, to any queue, so workers pass them on.
 type worker struct {
 	*balancer
+	index    int
 	counts   counts
 	current  *config
-	now      time.Duration
+	now      time.Duration // since the worker started
 	cache    *mbuf.Cache
+	rx       [2]*ethdev.RxQueue
 	tx       [2]*ethdev.TxQueue
 	flows    *table.Flows[table.FlowKey, connection]
 	outboxes [][]mbuf.Buf // one for each inbox
+	burst    [4 * burstSize]mbuf.Buf
+
+	// The first worker asks the back ends in rounds.
+	unasked            []*backend
+	nextAsk, nextRound time.Duration
 }
 
-func (lb *balancer) work(core *eal.Worker) (_ counts, err error) {
-	w := worker{balancer: lb, cache: core.Cache(lb.ports[front].Pool()), outboxes: make([][]mbuf.Buf, len(lb.inboxes))}
-	if w.flows, err = table.NewFlows[table.FlowKey, connection](table.FlowConfig{Capacity: lb.connections, Timeout: udpTimeout}); err != nil {
+func (lb *balancer) newWorker(index int, cache *mbuf.Cache) (*worker, error) {
+	flows, err := table.NewFlows[table.FlowKey, connection](table.FlowConfig{Capacity: lb.connections, Timeout: udpTimeout})
+	if err != nil {
+		return nil, fmt.Errorf("%w: --connections: %w", eal.ErrUsage, err)
+	}
+	return &worker{balancer: lb, index: index, cache: cache, flows: flows, outboxes: make([][]mbuf.Buf, len(lb.inboxes))}, nil
+}
+
+func (lb *balancer) work(core *eal.Worker) (counts, error) {
+	w, err := lb.newWorker(core.Index(), core.Cache(lb.ports[front].Pool()))
+	if err != nil {
 		return counts{}, err
 	}
-	var rx [2]*ethdev.RxQueue
-	for side, port := range lb.ports {
-		if rx[side], w.tx[side], err = port.Queues(core); err != nil {
+	for side, port := range w.ports {
+		if w.rx[side], w.tx[side], err = port.Queues(core); err != nil {
 			return counts{}, err
 		}
 	}
 	var clock table.Clock
-	var asked time.Duration
-	burst := make([]mbuf.Buf, 128)
-	for core.Running() {
-		previous := w.current
-		w.current, w.now = lb.config.Load(), clock.Now()
-		if core.Index() == 0 && (w.current != previous || w.now-asked >= askEvery) {
-			asked = w.now
-			w.askBackends()
-		}
-		for side := range rx {
-			for _, b := range burst[:rx[side].Receive(burst[:32])] {
-				w.sort(b, side)
-			}
-		}
-		w.handOver()
-		for _, b := range burst[:lb.inboxes[core.Index()].DequeueBurst(burst)] {
+	for start := clock.Now(); core.Running(); {
+		if w.turn(clock.Now()-start) > 0 {
 			core.MarkBusy()
-			w.forward(b)
 		}
-		w.tx[front].Flush()
-		w.tx[back].Flush()
-		w.flows.Expire(w.now, 16, nil)
 	}
 	return w.counts, nil
+}
+
+// turn returns how many packets it took from the inbox.
+func (w *worker) turn(now time.Duration) int {
+	if latest := w.config.Load(); latest != w.current {
+		w.current, w.nextRound, w.unasked = latest, now, nil
+	}
+	if w.now = now; w.index == 0 {
+		w.askBackends()
+	}
+	for side, rx := range w.rx {
+		for _, b := range w.burst[:rx.Receive(w.burst[:burstSize])] {
+			w.sort(b, side)
+		}
+	}
+	w.handOver()
+	n := w.inboxes[w.index].DequeueBurst(w.burst[:])
+	for _, b := range w.burst[:n] {
+		w.forward(b)
+	}
+	w.tx[front].Flush()
+	w.tx[back].Flush()
+	w.flows.Expire(now, 16, nil)
+	return n
 }
 
 // sort puts a received packet in the outbox of its connection's worker.
@@ -81,12 +107,12 @@ func (w *worker) sort(b mbuf.Buf, side int) {
 	if side == back {
 		client = key.Destination()
 	}
-	switch {
-	case frame.Type() == packet.EtherTypeVLAN || frame.Type() == packet.EtherTypeQinQ:
+	switch _, tagged := b.VLAN(); {
+	case tagged || frame.Type() == packet.EtherTypeVLAN || frame.Type() == packet.EtherTypeQinQ:
 		w.drop(b, &w.counts.foreign)
 	case key.Protocol() != packet.ProtocolTCP && key.Protocol() != packet.ProtocolUDP:
 		w.hearNeighbour(b, side)
-	case frame.Destination() != w.macs[side] || side == front && key.Destination() != w.current.service:
+	case frame.Destination() != w.macs[side] || frame.Source().IsMulticast() || side == front && key.Destination() != w.current.service:
 		w.drop(b, &w.counts.foreign)
 	default:
 		outbox := &w.outboxes[hash(client)%uint64(len(w.outboxes))]
@@ -160,8 +186,9 @@ func (w *worker) forward(b mbuf.Buf) {
 // connect places a new connection, or drops its packet and returns nil. Any
 // packet may be the first, so connections outlive a restart of the balancer.
 func (w *worker) connect(b mbuf.Buf, key table.FlowKey) *connection {
-	server := choose(w.current.backends, key.Source())
-	if server == nil {
+	// For the same reason, a back end keeps its clients while its first answer may be on the way.
+	server := choose(w.current.backends, key.Source(), w.now < answerTime)
+	if server == nil || server.mac.Load() == nil {
 		w.drop(b, &w.counts.noBackend)
 		return nil
 	}
@@ -198,8 +225,12 @@ func (w *worker) hearNeighbour(b mbuf.Buf, side int) {
 }
 
 func (w *worker) askBackends() {
-	for _, server := range w.current.backends {
-		w.tell(back, packet.NeighbourMessage{SenderAddr: w.current.gateway, SenderMAC: w.macs[back], TargetAddr: server.addr.Addr()})
+	if len(w.unasked) == 0 && w.now >= w.nextRound {
+		w.unasked, w.nextRound = w.current.backends, w.now+askEvery
+	}
+	if len(w.unasked) > 0 && w.now >= w.nextAsk {
+		w.tell(back, packet.NeighbourMessage{SenderAddr: w.current.gateway, SenderMAC: w.macs[back], TargetAddr: w.unasked[0].addr.Addr()})
+		w.unasked, w.nextAsk = w.unasked[1:], w.now+askGap
 	}
 }
 

@@ -24,10 +24,16 @@ func main() {
 }
 
 func run(ctx context.Context, rt *eal.Runtime, args []string) error {
-	flags := pflag.NewFlagSet("mocktest", pflag.ExitOnError)
+	flags := pflag.NewFlagSet("mocktest", pflag.ContinueOnError)
 	block := flags.Uint16("udp-port", 69, "drop IPv4 UDP packets for this `PORT`")
-	flags.Usage = func() { fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage()) }
-	if flags.Parse(args) != nil || flags.NArg() > 0 {
+	flags.Usage = func() {
+		fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage())
+		os.Exit(0)
+	}
+	if err := flags.Parse(args); err != nil {
+		return fmt.Errorf("%w\n%w: %s", err, eal.ErrUsage, synopsis)
+	}
+	if flags.NArg() > 0 {
 		return fmt.Errorf("%w: %s", eal.ErrUsage, synopsis)
 	}
 	f, err := openFilter(rt, *block)

@@ -29,10 +29,16 @@ func main() {
 }
 
 func run(ctx context.Context, rt *eal.Runtime, args []string) error {
-	flags := pflag.NewFlagSet("pipeline", pflag.ExitOnError)
+	flags := pflag.NewFlagSet("pipeline", pflag.ContinueOnError)
 	workers := flags.Int("workers", min(max(rt.Workers()-2, 2), maxWorkers), "run `N` workers between receive and transmit")
-	flags.Usage = func() { fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage()) }
-	if flags.Parse(args) != nil || flags.NArg() > 0 || *workers < 1 || *workers > maxWorkers {
+	flags.Usage = func() {
+		fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage())
+		os.Exit(0)
+	}
+	if err := flags.Parse(args); err != nil {
+		return fmt.Errorf("%w\n%w: %s", err, eal.ErrUsage, synopsis)
+	}
+	if flags.NArg() > 0 || *workers < 1 || *workers > maxWorkers {
 		return fmt.Errorf("%w: %s, where N is 1 to %d", eal.ErrUsage, synopsis, maxWorkers)
 	}
 	ports, err := ethdev.OpenAll(rt, ethdev.Config{ExtraBuffers: *workers * 2 * (ringSize + burstSize)})

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/gopmd/gopmd/barrier"
@@ -69,6 +71,17 @@ func checkEndings(t *testing.T, folder string, endings []ending) {
 	}
 }
 
+func TestForwardersExplainTheirOptions(t *testing.T) {
+	for _, name := range []string{"l2fwd", "l3fwd", "l4lb", "pipeline", "mocktest"} {
+		if help := start(t, nil, "examples/"+name, "--help").Expect(0, "usage: "+name).Stdout(); !strings.Contains(help, "--vdev NAME") {
+			t.Errorf("%s prints no EAL options to standard output:\n%s", name, help)
+		}
+		if output := start(t, nil, "examples/"+name, "-- --confg x").Expect(2, name+": unknown flag: --confg", "usage: "+name).Stdout(); output != "" {
+			t.Errorf("%s buries a mistake under:\n%s", name, output)
+		}
+	}
+}
+
 func firstCPU(t *testing.T) int {
 	rt, err := eal.Init(eal.Config{})
 	testenv.Must(t, err)
@@ -105,4 +118,23 @@ func TestMocktest(t *testing.T) {
 		}
 		start(t, nil, mocktest, "--no-huge --sim virtio --sim virtio").AwaitCount("link up", 2).Await("joining").Stop()
 	})
+}
+
+// TestRoutersCanBeWatched gives each program endless frames that are not for it.
+func TestRoutersCanBeWatched(t *testing.T) {
+	for name, ready := range map[string]string{"l3fwd": "loaded", "l4lb": "balancing"} {
+		t.Run(name, func(t *testing.T) {
+			testenv.RuntimeDirectory(t)
+			config := filepath.Join(testenv.ModuleRoot(), "examples", name, name+".conf")
+			p := start(t, nil, "examples/"+name, lbWorkers(t, 1)+" --no-huge --vdev net_null0 --vdev net_null1 -- --config", config).Await(ready)
+			start(t, nil, "cmd/gopmd", "top --interval 20ms --count 1").Expect(0, "net_null1")
+			start(t, nil, "cmd/gopmd", "capture -c 3 0 -w", filepath.Join(t.TempDir(), "out.pcapng")).Expect(0, "3 captured")
+			if script := telemetryScript(t); name == "l3fwd" {
+				testenv.Eventually(t, "telemetry has the router's drops", func() bool {
+					return regexp.MustCompile(`": [1-9]`).Match(askDPDKScript(t, script, nil, "/l3fwd/drops")[0])
+				})
+			}
+			p.Stop()
+		})
+	}
 }

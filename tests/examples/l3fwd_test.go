@@ -154,6 +154,8 @@ func TestL3fwdLoadsAFullTable(t *testing.T) {
 }
 
 func TestL3fwdUsage(t *testing.T) {
-	start(t, nil, "examples/l3fwd", lbWorkers(t, 2)+" --no-huge --vdev net_ring0").Expect(2, "-config FILE")
-	start(t, nil, "examples/l3fwd", lbWorkers(t, 2)+" --no-huge --no-telemetry --vdev net_ring0 -- --config absent.conf").Expect(1, "absent.conf: no such file")
+	checkEndings(t, "examples/l3fwd", []ending{
+		{"--no-huge --vdev net_ring0", 2, "--config FILE"},
+		{"--no-huge --no-telemetry --vdev net_ring0 -- --config absent.conf", 1, "absent.conf: no such file"},
+	})
 }

@@ -241,3 +241,21 @@ func TestL4lbWithAFullTable(t *testing.T) {
 	l.exchange(100, first)
 	l.balancer.Stop().Expect(0, " 1 connections", " 1 table full")
 }
+
+func TestL4lbUsage(t *testing.T) {
+	sample := " -- --config " + filepath.Join(testenv.ModuleRoot(), "examples/l4lb/l4lb.conf")
+	const one, two = "--no-huge --no-telemetry --vdev net_null0", "--no-huge --no-telemetry --vdev net_null0 --vdev net_null1"
+	checkEndings(t, "examples/l4lb", []ending{
+		{two, 2, "--config FILE"},
+		{one + sample, 2, "name two ports"},
+		{two + sample + " --connections 999999999", 2, "--connections: "},
+		{two + " -- --config absent.conf", 1, "absent.conf: no such file"},
+	})
+}
+
+func TestL4lbOnPortsWithOneQueue(t *testing.T) {
+	l := newLBLab(t, "192.0.2.%d", "198.51.100.%d", "/24", "--vdev net_af_xdp0,iface=left --vdev net_af_xdp1,iface=right")
+	l.start(lbWorkers(t, 2)+" -- --fix-checksums", 2)
+	l.exchange(100, l.dial("tcp"))
+	l.balancer.Stop().Expect(0, "worker 0: 1 connections")
+}
