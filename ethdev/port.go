@@ -11,6 +11,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/internal/registry"
+	"github.com/gopmd/gopmd/internal/steady"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -49,6 +50,7 @@ type Port struct {
 func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
 	p := &Port{name: name, driver: driver, crew: eal.Shared[activity.Crew](rt)}
 	offerMirrors(rt)
+	steady.Offer(rt, (*Port).steadyStats)
 	if err := p.open(rt, config, open); err != nil {
 		if p.name == "" {
 			p.name = driver

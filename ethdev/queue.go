@@ -38,7 +38,10 @@ type Queue struct {
 	leased bool
 	wake   func() // of the Sleeper that watches this queue
 	zero   counters
-	_      cpu.CacheLinePad
+	// The most that steadyStats has given since the last reset.
+	shownPackets, shownBytes uint64
+
+	_ cpu.CacheLinePad
 }
 
 type amount struct{ packets, bytes int }

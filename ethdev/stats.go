@@ -45,7 +45,8 @@ func (r DropReason) MarshalText() ([]byte, error) { return []byte(r.String()), n
 // Stats is a reading of counters. Each packet given to a transmit queue and not
 // handed back is in TxPackets or in TxDropped; one that is cut into frames in
 // software counts once for each. One that the device turns out to have lost
-// moves from the first to the second, so TxPackets and TxBytes can fall.
+// moves from the first to the second, so TxPackets and TxBytes can fall:
+// allow for that when subtracting readings. Telemetry and metrics do.
 type Stats struct {
 	RxPackets uint64 `json:"rx_packets"`
 	RxBytes   uint64 `json:"rx_bytes"`
@@ -92,18 +93,30 @@ type tally struct {
 	drops [dropReasons]uint64
 }
 
-// addQueue adds what q has counted since the last reset.
-func (t *tally) addQueue(q *Queue) {
+// sinceReset returns what q has counted since the last reset. It needs port.mu.
+func (q *Queue) sinceReset() counters {
 	now := q.counters.load()
+	// What was sent before the reset may have been retracted since.
+	now.packets -= min(q.zero.packets, now.packets)
+	now.bytes -= min(q.zero.bytes, now.bytes)
+	for r := range now.drops {
+		now.drops[r] -= q.zero.drops[r]
+	}
+	return now
+}
+
+func (t *tally) addQueue(q *Queue) { t.add(q, q.sinceReset()) }
+
+// add adds a reading of q.
+func (t *tally) add(q *Queue, c counters) {
 	packets, bytes := &t.RxPackets, &t.RxBytes
 	if q.sender != nil {
 		packets, bytes = &t.TxPackets, &t.TxBytes
 	}
-	// What was sent before the reset may have been retracted since.
-	*packets += now.packets - min(q.zero.packets, now.packets)
-	*bytes += now.bytes - min(q.zero.bytes, now.bytes)
-	for r := range now.drops {
-		t.drops[r] += now.drops[r] - q.zero.drops[r]
+	*packets += c.packets
+	*bytes += c.bytes
+	for r, n := range c.drops {
+		t.drops[r] += n
 	}
 }
 
@@ -136,6 +149,29 @@ func (p *Port) Stats() Stats {
 	defer p.mu.Unlock()
 	var t tally
 	p.eachQueue(t.addQueue)
+	return p.withDeviceDrops(t)
+}
+
+// steadyStats is Stats and every QueueStats for monitors; see package steady.
+func (p *Port) steadyStats() (total Stats, queues []Stats) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var whole tally
+	parts := make([]tally, max(len(p.rx), len(p.tx)))
+	p.eachQueue(func(q *Queue) {
+		c := q.sinceReset()
+		c.packets, c.bytes = max(c.packets, q.shownPackets), max(c.bytes, q.shownBytes)
+		q.shownPackets, q.shownBytes = c.packets, c.bytes
+		whole.add(q, c)
+		parts[q.index].add(q, c)
+	})
+	for i := range parts {
+		queues = append(queues, parts[i].stats())
+	}
+	return p.withDeviceDrops(whole), queues
+}
+
+func (p *Port) withDeviceDrops(t tally) Stats {
 	p.readDeviceDrops()
 	for r := range dropReasons {
 		t.drops[r] += p.lost[r] - p.lostAtReset[r]
@@ -161,7 +197,7 @@ func (p *Port) QueueStats(index int) Stats {
 func (p *Port) ResetStats() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.eachQueue(func(q *Queue) { q.zero = q.counters.load() })
+	p.eachQueue(func(q *Queue) { q.zero, q.shownPackets, q.shownBytes = q.counters.load(), 0, 0 })
 	p.readDeviceDrops()
 	p.lostAtReset = p.lost
 }
@@ -169,7 +205,7 @@ func (p *Port) ResetStats() {
 func (p *Port) readDeviceDrops() {
 	if d, ok := p.device.(DropCounter); ok && !p.closed {
 		for r, n := range d.Drops() {
-			p.lost[r] = n
+			p.lost[r] = max(p.lost[r], n) // one below lostAtReset would wrap around
 		}
 	}
 }

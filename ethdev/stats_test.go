@@ -88,3 +88,12 @@ func TestDropReasonNames(t *testing.T) {
 		t.Errorf("got %s and %v", text, err)
 	}
 }
+
+func TestDeviceDropsThatFallDoNotWrapAround(t *testing.T) {
+	device := newAble()
+	port := newHost(t).open(device, ethdev.Config{})
+	device.missed = 7
+	port.ResetStats()
+	device.missed = 0
+	wantStats(t, port.Stats(), ethdev.Stats{})
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/drops"
+	"github.com/gopmd/gopmd/internal/steady"
 )
 
 // portNumber is what strtoul takes of the parameters. DPDK ignores the rest.
@@ -102,12 +103,11 @@ type basicStats struct {
 	QueueRxErrors  [basicQueues]uint64 `json:"q_errors"`
 }
 
-func basicCounters(port *ethdev.Port, _ string) basicStats {
-	s := port.Stats()
-	b := basicStats{RxPackets: s.RxPackets, TxPackets: s.TxPackets, RxBytes: s.RxBytes, TxBytes: s.TxBytes,
-		RxMissed: s.RxMissed, RxErrors: s.RxErrors, TxErrors: s.TxDropped, RxNoBuf: s.RxNoBuf}
-	for i := range basicQueues {
-		q := port.QueueStats(i)
+func (s *Server) basicCounters(port *ethdev.Port, _ string) basicStats {
+	total, queues := steady.Read[ethdev.Stats](s.rt, port)
+	b := basicStats{RxPackets: total.RxPackets, TxPackets: total.TxPackets, RxBytes: total.RxBytes, TxBytes: total.TxBytes,
+		RxMissed: total.RxMissed, RxErrors: total.RxErrors, TxErrors: total.TxDropped, RxNoBuf: total.RxNoBuf}
+	for i, q := range queues[:min(len(queues), basicQueues)] {
 		b.QueueRxPackets[i], b.QueueRxBytes[i], b.QueueRxErrors[i] = q.RxPackets, q.RxBytes, q.RxMissed+q.RxErrors
 		b.QueueTxPackets[i], b.QueueTxBytes[i] = q.TxPackets, q.TxBytes
 	}
@@ -131,20 +131,20 @@ func (list counters) MarshalJSON() ([]byte, error) {
 	return []byte("{" + strings.Join(members, ",") + "}"), nil
 }
 
-func extendedCounters(port *ethdev.Port, options string) counters {
-	s := port.Stats()
+func (s *Server) extendedCounters(port *ethdev.Port, options string) counters {
+	total, queues := steady.Read[ethdev.Stats](s.rt, port)
 	list := counters{
-		{"rx_good_packets", s.RxPackets}, {"tx_good_packets", s.TxPackets},
-		{"rx_good_bytes", s.RxBytes}, {"tx_good_bytes", s.TxBytes},
-		{"rx_missed_errors", s.RxMissed}, {"rx_errors", s.RxErrors},
-		{"tx_errors", s.TxDropped}, {"rx_mbuf_allocation_errors", s.RxNoBuf},
+		{"rx_good_packets", total.RxPackets}, {"tx_good_packets", total.TxPackets},
+		{"rx_good_bytes", total.RxBytes}, {"tx_good_bytes", total.TxBytes},
+		{"rx_missed_errors", total.RxMissed}, {"rx_errors", total.RxErrors},
+		{"tx_errors", total.TxDropped}, {"rx_mbuf_allocation_errors", total.RxNoBuf},
 	}
 	for _, reason := range drops.Reasons() {
-		list = append(list, counter{reason.String() + drops.Suffix, s.Drops[reason]})
+		list = append(list, counter{reason.String() + drops.Suffix, total.Drops[reason]})
 	}
 	rx, tx := port.QueueCounts()
-	for i := range max(rx, tx) {
-		q, in, out := port.QueueStats(i), fmt.Sprint("rx_q", i), fmt.Sprint("tx_q", i)
+	for i, q := range queues {
+		in, out := fmt.Sprint("rx_q", i), fmt.Sprint("tx_q", i)
 		if i < rx {
 			list = append(list, counters{{in + "_packets", q.RxPackets}, {in + "_bytes", q.RxBytes}, {in + "_errors", q.RxMissed + q.RxErrors}}...)
 		}

@@ -128,9 +128,9 @@ func (s *Server) builtIn() map[string]command {
 		"/ethdev/list":        newCommand("Lists the numbers of the ports", s.portList),
 		"/ethdev/info":        portCommand(s, "Describes a port. Parameters: port number", describePort),
 		"/ethdev/link_status": portCommand(s, "Gives the state of a port's link. Parameters: port number", describeLink),
-		"/ethdev/stats":       portCommand(s, "Gives a port's basic counters. Parameters: port number", basicCounters),
+		"/ethdev/stats":       portCommand(s, "Gives a port's basic counters. Parameters: port number", s.basicCounters),
 		"/ethdev/xstats": portCommand(s, "Gives a port's counters, with drops by reason. Parameters: port number[,hide_zero=true]",
-			extendedCounters),
+			s.extendedCounters),
 
 		"/mempool/list": newCommand("Lists the names of the pools", s.poolList),
 		"/mempool/info": newCommand("Describes a pool and counts its free buffers. Parameters: pool name", s.poolInfo),

@@ -20,6 +20,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/internal/drops"
+	"github.com/gopmd/gopmd/internal/steady"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -90,7 +91,7 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
 	for _, port := range ethdev.Ports(c.rt) {
-		collectPort(out, port)
+		c.collectPort(out, port)
 	}
 	for _, pool := range mbuf.Pools(c.rt.Memory()) {
 		out <- poolSize.with(float64(pool.Size()), pool.Name())
@@ -114,9 +115,10 @@ func (c *collector) readUsage() (before, now usage) {
 	return c.older, now
 }
 
-func collectPort(out chan<- prometheus.Metric, port *ethdev.Port) {
+func (c *collector) collectPort(out chan<- prometheus.Metric, port *ethdev.Port) {
 	const bytesPerMegabit = 1e6 / 8
-	name, stats, link := port.Name(), port.Stats(), port.Link()
+	name, link := port.Name(), port.Link()
+	stats, _ := steady.Read[ethdev.Stats](c.rt, port)
 	if !utf8.ValidString(name) {
 		name = strconv.Quote(name) // a label must be UTF-8, and distinct names must stay so
 	}

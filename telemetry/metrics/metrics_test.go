@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
@@ -141,4 +142,41 @@ func TestServerLifetime(t *testing.T) {
 	if _, err := Serve(rt, Config{Address: "0"}); !errors.Is(err, eal.ErrClosed) {
 		t.Errorf("serving a closed runtime: %v", err)
 	}
+}
+
+func TestRuntimeOutlivesARunningScrape(t *testing.T) {
+	rt, entered, closed := porttest.Runtime(t), make(chan struct{}), make(chan struct{})
+	outlived := make(chan bool, 1)
+	slow := prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "slow", Help: "Slow."}, func() float64 {
+		close(entered)
+		select {
+		case <-closed:
+			outlived <- true
+		case <-time.After(500 * time.Millisecond): // a Close that does not wait is done by now
+			outlived <- false
+		}
+		return 0
+	})
+	s, err := Serve(rt, Config{Address: "0", Collectors: []prometheus.Collector{slow}})
+	testenv.Must(t, err)
+	conn, err := net.Dial("tcp", s.Addr().String())
+	testenv.Must(t, err)
+	defer conn.Close()
+	_, err = io.WriteString(conn, "GET /metrics HTTP/1.0\r\n\r\n")
+	testenv.Must(t, err)
+	<-entered
+	testenv.Must(t, rt.Close())
+	if close(closed); <-outlived {
+		t.Error("a collector was still running when the runtime had closed")
+	}
+}
+
+func TestSentCountsFallOnlyAtAReset(t *testing.T) {
+	rt := porttest.Runtime(t)
+	s, err := Serve(rt, Config{Address: "0"})
+	testenv.Must(t, err)
+	porttest.CheckSteadyCounts(t, rt, func(port *ethdev.Port) (packets, bytes uint64) {
+		values := scrape(t, s)
+		return uint64(values["gopmd_port_transmit_packets_total "+port.Name()]), uint64(values["gopmd_port_transmit_bytes_total "+port.Name()])
+	})
 }

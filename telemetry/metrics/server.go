@@ -27,6 +27,7 @@ const (
 	maxConnections = 64
 	maxHeader      = 16 << 10
 	patience       = 10 * time.Second // with a request, and with its reply
+	closePatience  = 5 * time.Second  // with a scrape that is running
 )
 
 // Config describes a Server. Every zero field has a default.
@@ -44,7 +45,8 @@ type Server struct {
 	listener  net.Listener
 	http      *http.Server
 	collector *collector
-	stopped   chan struct{}
+	clients   sync.WaitGroup
+	stopped   chan struct{} // closed once nothing listens and no scrape runs
 
 	mu     sync.Mutex
 	forget func() // undoes Runtime.OnClose
@@ -78,7 +80,8 @@ func serve(rt *eal.Runtime, config Config) (*Server, error) {
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError}))
 	routes.Handle("GET /{$}", http.RedirectHandler("/metrics", http.StatusFound))
-	s.http = &http.Server{Handler: routes, ErrorLog: errorLog, MaxHeaderBytes: maxHeader, ReadTimeout: patience, WriteTimeout: patience}
+	s.http = &http.Server{Handler: routes, ErrorLog: errorLog, MaxHeaderBytes: maxHeader, ReadTimeout: patience, WriteTimeout: patience,
+		ConnState: s.countClients}
 
 	if s.listener, err = net.Listen("tcp", address); errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%w: choose another port, or 0 for a free one", err)
@@ -92,11 +95,24 @@ func serve(rt *eal.Runtime, config Config) (*Server, error) {
 	}
 	go func() {
 		defer close(s.stopped)
+		defer s.clients.Wait()
 		if err := s.http.Serve(netutil.LimitListener(s.listener, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
 			errorLog.Print("no longer serving: ", err)
 		}
 	}()
 	return s, nil
+}
+
+// countClients hears of a new client within Serve, and of a closed one after its
+// handler has returned.
+func (s *Server) countClients(_ net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		s.clients.Add(1)
+	case http.StateClosed:
+		s.clients.Done()
+	default:
+	}
 }
 
 func completeAddress(text string) (string, error) {
@@ -117,15 +133,21 @@ func completeAddress(text string) (string, error) {
 // Addr returns the address that the server listens on.
 func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 
-// Close stops listening and hangs up on every client.
+// Close stops listening and hangs up on every client. It waits for scrapes that
+// are running, so that no collector outlives the runtime's memory, and returns an
+// error if one takes five more seconds.
 func (s *Server) Close() error {
 	s.mu.Lock()
 	s.forget()
 	s.mu.Unlock()
 	err := s.http.Close()
-	<-s.stopped
-	s.collector.meter.Stop()
-	return err
+	defer s.collector.meter.Stop()
+	select {
+	case <-s.stopped:
+		return err
+	case <-time.After(closePatience):
+		return errors.New("metrics: a collector has not returned; it must not block, nor call Close")
+	}
 }
 
 // warnings takes the lines that the HTTP server logs.
