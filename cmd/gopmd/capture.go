@@ -98,8 +98,19 @@ func (o *captureOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if o.file == "-" && isatty.IsTerminal(os.Stdout.Fd()) {
-		return errTerminal
+	var out *os.File // a plain file is left alone until the capture has started
+	switch {
+	case o.file == "":
+		return usage.Mark(errors.New("-w is empty: give a file, or - for standard output"))
+	case o.file == "-":
+		if out = os.Stdout; isatty.IsTerminal(out.Fd()) {
+			return errTerminal
+		}
+	case isNamedPipe(o.file):
+		fmt.Fprintf(cmd.ErrOrStderr(), "waiting for a reader of %q\n", o.file)
+		if out, err = awaitReader(cmd.Context(), o.file); out == nil {
+			return err
+		}
 	}
 	start := time.Now()
 	client, err := capwire.Dial(cmd.Context(), o.prefix, o.instance, request)
@@ -107,8 +118,7 @@ func (o *captureOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer client.Close()
-	out := os.Stdout
-	if o.file != "-" {
+	if out == nil {
 		if out, err = createPrivate(o.file); err != nil {
 			return err
 		}
@@ -129,7 +139,28 @@ func (o *captureOptions) run(cmd *cobra.Command, args []string) error {
 	return errors.Join(err, out.Close())
 }
 
-// createPrivate opens an empty file that only its owner can read, or a pipe or device.
+func isNamedPipe(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().Type() == os.ModeNamedPipe
+}
+
+// awaitReader opens a named pipe once it has a reader, or returns nil and no
+// error if ctx ends first. A blocking open could not be interrupted.
+func awaitReader(ctx context.Context, path string) (*os.File, error) {
+	for {
+		pipe, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+		if !errors.Is(err, syscall.ENXIO) {
+			return pipe, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, nil
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+}
+
+// createPrivate opens an empty file that only its owner can read, or a device.
 func createPrivate(path string) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|syscall.O_NOCTTY, 0o600)
 	if err != nil {

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/gopmd/gopmd/internal/rundir"
@@ -43,6 +45,8 @@ func Dial(ctx context.Context, prefix string, instance int, request Request) (*C
 	switch {
 	case err != nil:
 		err = fmt.Errorf("no answer from the program: %w", err)
+	case strings.ContainsFunc(reply.Error, func(r rune) bool { return !strconv.IsPrint(r) }):
+		err = fmt.Errorf("the program refuses: %q", reply.Error) // its text must not command a terminal
 	case reply.Error != "":
 		err = errors.New(reply.Error)
 	default:

@@ -9,16 +9,21 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/unixsock"
 )
 
 // Dial connects to a socket made by Listen; the first program with a prefix is
 // instance 0. If nothing listens there, the error lists the programs that do.
 func Dial(prefix string, instance int, network, name string) (*net.UnixConn, error) {
 	path := socketPath(prefix, instance, name)
+	if err := unixsock.CheckPath(path); err != nil {
+		return nil, fmt.Errorf("%w, %s", err, shortenRemedy)
+	}
 	conn, err := dial(network, path)
 	switch {
 	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ECONNREFUSED):
-		return nil, fmt.Errorf("no program listens on %q: %s", path, running(network, name))
+		return nil, fmt.Errorf("no program listens on %q: %s", path, advice(network, name))
 	case errors.Is(err, unix.EACCES):
 		return nil, fmt.Errorf("%w: run this as the program's user, or as root", err)
 	case err != nil:
@@ -34,9 +39,19 @@ func dial(network, path string) (*net.UnixConn, error) {
 	return net.DialUnix(network, nil, &net.UnixAddr{Net: network, Name: path})
 }
 
+// advice says what to do when the socket that was asked for is not there.
+func advice(network, name string) string {
+	if options := running(network, name); len(options) > 0 {
+		return "reach those that are running with " + strings.Join(options, ", or ")
+	}
+	if len(running(TelemetryNetwork, TelemetryName)) > 0 {
+		return "the programs that are running serve telemetry, but have not opted in to this"
+	}
+	return "none is running; start one without --no-telemetry, as this user and with the same RUNTIME_DIRECTORY"
+}
+
 // running gives the options that reach each live socket of that name.
-func running(network, name string) string {
-	var options []string
+func running(network, name string) (options []string) {
 	root := filepath.Dir(Dir(""))
 	prefixes, _ := os.ReadDir(root) // what cannot be read cannot be reached
 	for _, prefix := range prefixes {
@@ -58,8 +73,5 @@ func running(network, name string) string {
 			options = append(options, option)
 		}
 	}
-	if len(options) == 0 {
-		return "none is running; start one without --no-telemetry, as this user and with the same RUNTIME_DIRECTORY"
-	}
-	return "reach those that are running with " + strings.Join(options, ", or ")
+	return options
 }

@@ -28,6 +28,7 @@ const (
 	defaultPrefix = "rte"
 	maxInstances  = 256 // programs that share one prefix
 	moveRemedy    = "set RUNTIME_DIRECTORY to a directory of your own"
+	shortenRemedy = "with a shorter --file-prefix or RUNTIME_DIRECTORY"
 )
 
 // Dir returns the directory in which dpdk-telemetry.py looks for a program with
@@ -55,7 +56,7 @@ type Listener struct{ socket *net.UnixListener }
 // running programs have the earlier ones. It replaces a dead program's socket.
 func Listen(prefix, network, name string) (*Listener, error) {
 	if err := unixsock.CheckPath(socketPath(prefix, 0, name)); err != nil {
-		return nil, fmt.Errorf("%w, with a shorter --file-prefix or RUNTIME_DIRECTORY", err)
+		return nil, fmt.Errorf("%w, %s", err, shortenRemedy)
 	}
 	dir := Dir(prefix)
 	if err := makePrivate(dir); err != nil {

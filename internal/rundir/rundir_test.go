@@ -143,3 +143,14 @@ func TestAnotherUserIsTurnedAwayWhateverThePermissions(t *testing.T) {
 		client.Wait()
 	}
 }
+
+func TestDialNamesTheCause(t *testing.T) {
+	testenv.RuntimeDirectory(t)
+	_, err := Dial(strings.Repeat("p", 120), 0, "unix", "s")
+	testenv.WantError(t, err, "shorter --file-prefix")
+	l, err := Listen("", TelemetryNetwork, TelemetryName)
+	testenv.Must(t, err)
+	defer l.Close()
+	_, err = Dial("", 0, "unix", "s")
+	testenv.WantError(t, err, "have not opted in")
+}

@@ -238,3 +238,19 @@ func TestClosingTheServerRemovesItsSocket(t *testing.T) {
 		t.Errorf("the socket is left: %v", err)
 	}
 }
+
+func TestRefusalPassesNoEscapes(t *testing.T) {
+	p := newProgram(t, eal.Config{})
+	l, err := rundir.Listen("odd", capwire.Network, capwire.Socket)
+	testenv.Must(t, err)
+	defer l.Close()
+	go func() {
+		if conn, err := l.AcceptUnix(); err == nil {
+			_, _ = bufio.NewReader(conn).ReadString('\n')
+			fmt.Fprintln(conn, `{"error":"no\u001b[2J"}`)
+			conn.Close()
+		}
+	}()
+	_, err = capwire.Dial(p.Context(), "odd", 0, everything(""))
+	testenv.WantError(t, err, `"no\x1b[2J"`)
+}

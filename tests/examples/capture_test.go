@@ -2,10 +2,12 @@ package examples
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -186,6 +188,26 @@ func TestCaptureEnds(t *testing.T) {
 	p.Expect(0, "0 captured, 0 dropped")
 }
 
+func TestCaptureToANamedPipe(t *testing.T) {
+	r := newCaptureRig(t)
+	testenv.Must(t, syscall.Mkfifo(r.file, 0o600))
+	waiting := r.capture(nil, "-w", r.file).Await("waiting for a reader")
+	r.capture(nil, "--duration", "10ms").Expect(0) // the port is still free
+	waiting.Signal(syscall.SIGINT).Expect(0)
+
+	const frames, size = 200, 1000 // more than a pipe holds
+	p := r.capture(nil, "-w", r.file, "-Q", "in", "-c", strconv.Itoa(frames)).Await("waiting for a reader")
+	in, err := os.Open(r.file)
+	testenv.Must(t, err)
+	defer in.Close()
+	p.Await("capturing on")
+	r.loop(slices.Repeat([]int{size}, frames)...)
+	data, err := io.ReadAll(in)
+	if p.Expect(0, "200 captured, 0 dropped"); err != nil || len(data) < frames*size {
+		t.Errorf("read %d bytes: %v", len(data), err)
+	}
+}
+
 func TestCaptureFailuresKeepTheFile(t *testing.T) {
 	r := newCaptureRig(t)
 	testenv.Must(t, os.WriteFile(r.file, []byte("precious"), 0o600))
@@ -197,6 +219,7 @@ func TestCaptureFailuresKeepTheFile(t *testing.T) {
 	if got, _ := os.ReadFile(r.file); string(got) != "precious" {
 		t.Errorf("the file holds %q", got)
 	}
+	r.capture(nil, "-w", "").Expect(2, "give a file")
 	r.capture(nil, "-w", "/dev/full").Expect(1, "no space")
 
 	terminal, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
