@@ -184,6 +184,26 @@ func TestDropsAreTotalledAsItRuns(t *testing.T) {
 	}
 }
 
+func TestReloadWaitsForAWorkerInTheOldTables(t *testing.T) {
+	r, loaded := newRig(t), make(chan error, 1)
+	testenv.Must(t, r.rt.Run(t.Context(), func(w *eal.Worker) error {
+		if w.Index() > 0 {
+			return nil
+		}
+		old := r.current.Load()
+		go func() { loaded <- r.load(r.rt) }()
+		for r.current.Load() == old && len(loaded) == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(20 * time.Millisecond) // for a hasty reload to close them
+		if old.v4.Len() == 0 {
+			t.Error("the tables were closed in the middle of a turn")
+		}
+		return nil
+	}))
+	testenv.Must(t, <-loaded)
+}
+
 func TestNeighbourLife(t *testing.T) {
 	for from, to := range map[string]string{"192.0.2.2": "198.51.100.2", "2001:db8::2": "2001:db8:1::2"} {
 		r, moved := newRig(t), packet.MAC{2, 0, 0, 0, 0, 10}
