@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/shm"
 	"github.com/gopmd/gopmd/internal/virtio"
 )
@@ -199,6 +200,9 @@ func (s *session) setFile(m *Message) error {
 		return err
 	}
 	if fd >= 0 {
+		if m.Request != SetVringKick && eventfd.FD(fd).Foreign() { // nothing could free a write to it
+			return errors.New("its descriptor is not an eventfd")
+		}
 		if err := unix.SetNonblock(fd, true); err != nil {
 			return err
 		}
@@ -210,9 +214,9 @@ func (s *session) setFile(m *Message) error {
 		replace(&r.kick, fd)
 		r.started = true
 	case SetVringCall:
-		replace(&r.call, fd)
+		s.replaceGuarded(&r.call, fd)
 	case SetVringErr:
-		replace(&r.fault, fd)
+		s.replaceGuarded(&r.fault, fd)
 	}
 	return nil
 }

@@ -68,7 +68,8 @@ type Ring struct {
 	// The ring's areas, as long as virtio.AreaLens says. Like all of Memory,
 	// they can fault: use them under shm.Guard.
 	Desc, Driver, Device []byte
-	// Kick and Call do not block, and are -1 if the other side is to poll.
+	// Kick and Call do not block, and are -1 if the other side is to poll. If the
+	// front end makes a write to Call block, the Server frees it and hangs up.
 	Kick, Call eventfd.FD
 	// Log has a bit for each 4096 bytes of guest addresses, to be set once they
 	// are written. It is nil unless the front end is logging.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,12 +24,14 @@ const replyTimeout = 10 * time.Second
 var (
 	errNotStarted   = errors.New("the front end is connected, but has not started its rings")
 	errDisconnected = errors.New("the front end disconnected")
+	errJammed       = errors.New("the front end filled the counter of an eventfd")
 )
 
 // session is the state of one connection.
 type session struct {
 	config  Config
 	handler Handler
+	guard   eventfd.Guard // has the rings' descriptors that are written to
 
 	mu       sync.Mutex // against fail
 	features virtio.Features
@@ -64,12 +67,16 @@ func newSession(config Config, handler Handler) *session {
 
 // serve answers requests until the connection ends or one of them is bad.
 func (s *session) serve(conn *net.UnixConn) {
+	var jammed atomic.Bool
+	defer s.guard.Watch(func() { jammed.Store(true); conn.Close() })()
 	s.report(errNotStarted)
 	var err error
 	for err == nil {
 		err = s.answer(conn)
 	}
-	if errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE) {
+	if jammed.Load() {
+		err = errJammed
+	} else if errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE) {
 		err = errDisconnected
 	}
 	s.end(err)
@@ -117,8 +124,8 @@ func (s *session) end(cause error) {
 	for i := range s.rings {
 		r := &s.rings[i]
 		replace(&r.kick, -1)
-		replace(&r.call, -1)
-		replace(&r.fault, -1)
+		s.replaceGuarded(&r.call, -1)
+		s.replaceGuarded(&r.fault, -1)
 	}
 	s.dropMemory()
 	s.dropLog()
@@ -133,6 +140,13 @@ func replace(fd *eventfd.FD, with int) {
 		fd.Close()
 	}
 	*fd = eventfd.FD(with)
+}
+
+func (s *session) replaceGuarded(fd *eventfd.FD, with int) {
+	s.guard.Remove(*fd)
+	if replace(fd, with); with >= 0 {
+		s.guard.Add(*fd)
+	}
 }
 
 func (s *session) dropMemory() {
@@ -240,6 +254,6 @@ func (s *session) breakDown(index int, cause error) {
 	s.stopAll()
 	s.broken = fmt.Errorf("ring %d is stopped until the guest resets its device: %w", index, cause)
 	if fd := s.rings[index].fault; fd >= 0 {
-		fd.Signal()
+		fd.SignalShared()
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/vhostuser"
 	"github.com/gopmd/gopmd/internal/virtio"
@@ -195,4 +196,24 @@ func FuzzRings(f *testing.F) {
 		g.connect(h.path)
 		talk(h, g)
 	})
+}
+
+func TestFullEventFDHoldsNoWorker(t *testing.T) {
+	h, g := connected(t, baseFeatures, 8)
+	g.post(100, shape{})
+	porttest.WhileJammed(t, g.rx.call, func() { h.send(frame(1, 60)) })
+	h.waitDown("filled the counter")
+
+	// The test's own signal stands for a queue's that looked just before the counter was filled.
+	g = newGuest(t, baseFeatures, 8)
+	g.connect(h.path)
+	talk(h, g)
+	porttest.WhileJammed(t, g.tx.call, g.tx.call.Signal)
+	h.waitDown("filled the counter")
+}
+
+func TestCallMustBeAnEventFD(t *testing.T) {
+	h, g := connected(t, baseFeatures, 8)
+	g.ask(vhostuser.VringFile(vhostuser.SetVringCall, 0, g.file))
+	h.waitDown("not an eventfd")
 }

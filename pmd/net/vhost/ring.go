@@ -123,7 +123,7 @@ func (r *ring) resume(first bool) error {
 	}
 	r.wantKicks(false)
 	if r.call >= 0 {
-		r.call.Signal() // one may have been lost with the descriptor or back end before
+		r.call.SignalShared() // one may have been lost with the descriptor or back end before
 	}
 	return nil
 }
@@ -237,7 +237,7 @@ func (r *ring) publish() {
 	}
 	barrier.Full() // either the guest sees the buffers, or we see its request
 	if r.isPacked && r.packedWantsCall(moved) || !r.isPacked && r.splitWantsCall(moved) {
-		r.call.Signal()
+		r.call.SignalShared()
 	}
 }
 

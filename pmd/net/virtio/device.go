@@ -139,7 +139,7 @@ func (d *device) connect(t transport) (*session, error) {
 			d.missed.Add(unseen.discardReceived())
 			d.report(unseen.release())
 		}
-		d.receivers[i].interrupt.Signal()
+		d.receivers[i].interrupt.SignalShared()
 	}
 	for i, r := range s.tx[:txCount] {
 		d.report(d.senders[i].deliver(r))
@@ -163,7 +163,7 @@ func (d *device) serve(t transport, s *session) error {
 	}
 	s.ended.Store(true)
 	for _, rx := range d.receivers {
-		rx.interrupt.Signal()
+		rx.interrupt.SignalShared()
 	}
 	spare := s.rx[min(len(d.receivers), len(s.rx)):]
 	d.report(errors.Join(releaseAll(spare), releaseAll(s.tx[min(len(d.senders), len(s.tx)):])))

@@ -20,7 +20,10 @@ const (
 	statusNegotiated = virtio.StatusAcknowledge | virtio.StatusDriver | virtio.StatusFeaturesOK
 )
 
-var errWentAway = errors.New("the back end went away")
+var (
+	errWentAway = errors.New("the back end went away")
+	errJammed   = errors.New("the back end filled the counter of an eventfd")
+)
 
 // socket is the vhost-user transport: one connection to a back end.
 type socket struct {
@@ -100,6 +103,7 @@ func (t *socket) negotiate(choose func(virtio.Features) (virtio.Features, error)
 
 func (t *socket) start(s *session) error {
 	u, rings := t.device, s.rings()
+	u.latest.Store(s)
 	for _, r := range rings { // DPDK learns from these how many rings there are
 		t.set(vhostuser.VringFile(vhostuser.SetVringCall, r.index, int(u.calls[r.index])))
 	}
@@ -113,7 +117,7 @@ func (t *socket) start(s *session) error {
 		t.setRing(vhostuser.SetVringBase, r, base)
 		t.set(vhostuser.New(vhostuser.SetVringAddr, vhostuser.VringAddr{Index: uint32(r.index), Desc: r.areas[0], Avail: r.areas[1], Used: r.areas[2]}))
 		t.set(vhostuser.VringFile(vhostuser.SetVringKick, r.index, int(u.kicks[r.index])))
-		r.kick = u.kicks[r.index].Signal
+		r.kick = u.kicks[r.index].SignalShared
 	}
 	if t.hasProtocol {
 		for _, r := range rings {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
@@ -103,6 +104,8 @@ type userDevice struct {
 	// The events outlive sessions, so that no queue ever uses a closed one.
 	events       []eventfd.FD
 	kicks, calls []eventfd.FD // its halves, by ring
+	unguard      func()
+	latest       atomic.Pointer[session]
 }
 
 func (u *userDevice) open() (err error) {
@@ -122,6 +125,9 @@ func (u *userDevice) open() (err error) {
 		u.events = append(u.events, event)
 	}
 	u.kicks, u.calls = u.events[:rings], u.events[rings:]
+	guard := new(eventfd.Guard)
+	guard.Add(u.events...)
+	u.unguard = guard.Watch(u.jammed)
 	for i, rx := range u.receivers {
 		rx.interrupt = u.calls[virtio.NetRxRing(i)]
 	}
@@ -133,6 +139,12 @@ func (u *userDevice) open() (err error) {
 	u.Record(ethdev.Link{Reason: fmt.Sprintf("waiting for a back end on %q", u.options.Socket)}, u.setup.Log, true)
 	u.running.Go(u.keepConnected)
 	return nil
+}
+
+func (u *userDevice) jammed() {
+	if s := u.latest.Load(); s != nil {
+		s.fail(errJammed)
+	}
 }
 
 func (u *userDevice) keepConnected() {
@@ -187,6 +199,9 @@ func (u *userDevice) Stop() (err error) {
 }
 
 func (u *userDevice) Close() error {
+	if u.unguard != nil {
+		u.unguard()
+	}
 	for _, event := range u.events {
 		event.Close()
 	}

@@ -9,7 +9,10 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/pooltest"
 	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
@@ -115,6 +118,44 @@ func fakeBackEnd(t *testing.T, features wire.Features) (path string, sizes chan 
 		}
 	}()
 	return path, sizes
+}
+
+// idleBackEnd serves no ring, and passes on each that starts.
+type idleBackEnd chan vhostuser.Ring
+
+func (b idleBackEnd) Start(r vhostuser.Ring) error {
+	// The server closes its own descriptor when it drops the front end.
+	kick, err := unix.Dup(int(r.Kick))
+	r.Kick = eventfd.FD(kick)
+	b <- r
+	return err
+}
+func (idleBackEnd) Stop(int) uint16 { return 0 }
+func (idleBackEnd) Link(error)      {}
+
+func TestFullEventFDHoldsNoWorker(t *testing.T) {
+	for name, call := range map[string]func(*end, eventfd.FD){
+		"send": func(e *end, _ eventfd.FD) { e.offer(0, frame(stranger, 0, 64)) },
+		// This stands for a queue that looked just before the counter was filled.
+		"race": func(_ *end, kick eventfd.FD) { kick.Signal() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			path, rings := testenv.SocketPath(t), make(idleBackEnd, 2)
+			server, err := vhostuser.Serve(vhostuser.Config{Path: path, Client: true, Features: wire.Version1, Pairs: 1}, rings)
+			testenv.Must(t, err)
+			defer server.Close()
+			e := openDevice(t, "net_virtio_user0,server=1,path="+path, 1)
+			e.awaitUp()
+			testenv.Must(t, os.Remove(path)) // so that the link stays down
+			for _, r := range [2]vhostuser.Ring{<-rings, <-rings} {
+				defer r.Kick.Close()
+				if r.Index == wire.NetTxRing(0) {
+					porttest.WhileJammed(t, r.Kick, func() { call(e, r.Kick) })
+				}
+			}
+			e.awaitDown("filled the counter")
+		})
+	}
 }
 
 func TestOnlyRingsAndPoolDataAreShared(t *testing.T) {
