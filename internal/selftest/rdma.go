@@ -27,7 +27,7 @@ func openRDMA(s *step, rt *eal.Runtime) (*rdma.Device, error) {
 	}
 	port, err := d.Port()
 	s.note("driver %s, link up %t, MTU %d", d.Driver(), port.Up, port.MTU)
-	s.note("%+v", d.Capabilities())
+	noteLimits(s, d.Capabilities())
 	return d, err
 }
 

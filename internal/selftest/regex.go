@@ -35,7 +35,7 @@ func openRegex(s *step, rt *eal.Runtime) (_ *regexDevice, err error) {
 	if d.Device, err = regexdev.Open(rt, s.target.text(classRegex), regexdev.Config{RuleSet: s.Rules, Depth: 16}); err != nil {
 		return nil, err
 	}
-	s.note("%+v", d.Capabilities())
+	noteLimits(s, d.Capabilities())
 	return d, nil
 }
 

@@ -2,6 +2,7 @@ package selftest
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -15,6 +16,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/rdma"
+	"github.com/gopmd/gopmd/regexdev"
 )
 
 const (
@@ -62,6 +65,12 @@ type step struct {
 
 // note adds a line to the step's entry in the report.
 func (s *step) note(format string, args ...any) { fmt.Fprintf(s.notes, format, args...) }
+
+// noteLimits notes a device's capabilities under their JSON names, which stay the same.
+func noteLimits[T rdma.Capabilities | regexdev.Capabilities](s *step, capabilities T) {
+	text, _ := json.Marshal(capabilities) // plain fields cannot fail
+	s.note("%s", text)
+}
 
 // quiet returns a step whose notes are dropped, for work that has been described.
 func (s *step) quiet() *step {

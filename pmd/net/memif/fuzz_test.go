@@ -78,6 +78,9 @@ func FuzzRings(f *testing.F) {
 		if link := e.Link(); !link.Up && link.Reason == "" {
 			t.Fatal("the link is down without a reason")
 		}
+		if zeroCopy {
+			peer.conn.Close() // or closing waits a second for it
+		}
 		if e.close(); h.pool.Available() != h.pool.Size() {
 			t.Fatalf("%d buffers leaked", h.pool.Size()-h.pool.Available())
 		}
