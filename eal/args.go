@@ -20,8 +20,8 @@ import (
 // ParseArgs reads DPDK's EAL options from a command line without its program
 // name, and returns the arguments that belong to the program.
 //
-// If there is a "--", everything before it must be an EAL option and everything
-// after it is the program's. Otherwise EAL options may stand anywhere.
+// If there is a "--", everything before it must be an EAL option, or --help, and
+// everything after it is the program's. Otherwise EAL options may stand anywhere.
 //
 // If no device is named, those in Kubernetes' PCIDEVICE_* variables are.
 //
@@ -70,6 +70,8 @@ func separate(flags *pflag.FlagSet, args []string) (own, rest []string, err erro
 				}
 				own = append(own, args[i])
 			}
+		case strict && (args[i] == "--help" || args[i] == "-h"):
+			rest = slices.Concat(args[i:i+1], rest)
 		case strict:
 			word := args[i]
 			if len(word) > maxEcho {

@@ -139,3 +139,9 @@ func FuzzParseArgs(f *testing.F) {
 		}
 	})
 }
+
+func TestHelpBeforeTheSeparatorIsThePrograms(t *testing.T) {
+	if _, rest, err := ParseArgs([]string{"--no-huge", "--help", "--", "-p", "3"}); err != nil || !slices.Equal(rest, []string{"--help", "-p", "3"}) {
+		t.Errorf("got %q and %v", rest, err)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/gopmd/gopmd/eal"
@@ -22,8 +23,13 @@ func main() {
 }
 
 func run(ctx context.Context, rt *eal.Runtime, args []string) error {
+	const synopsis = "vdpa {-a DEVICE | --sim mlx5}... [EAL options] -- SOCKET-PREFIX"
+	if slices.Contains(args, "--help") || slices.Contains(args, "-h") {
+		fmt.Printf("usage: %s\n\nEAL options:\n%s", synopsis, eal.Usage())
+		return nil
+	}
 	if len(args) != 1 || strings.HasPrefix(args[0], "-") || len(rt.Config().Devices) == 0 {
-		return fmt.Errorf("%w: vdpa {-a DEVICE | --sim mlx5}... [EAL options] -- SOCKET-PREFIX", eal.ErrUsage)
+		return fmt.Errorf("%w: %s", eal.ErrUsage, synopsis)
 	}
 	var devices []*vdpa.Device
 	for i, name := range rt.Config().Devices {
