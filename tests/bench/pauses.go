@@ -37,6 +37,7 @@ func init() {
 		{name: "quiet", title: "no garbage", quiet: true},
 		{name: "procs", title: "GOMAXPROCS=1", env: []string{"GOMAXPROCS=1"}},
 		{name: "isolated", title: "the worker's CPU isolated", isolated: true},
+		{name: "isolated-procs", title: "isolated, and GOMAXPROCS=1", isolated: true, env: []string{"GOMAXPROCS=1"}},
 		{name: "gogc", title: "GOGC=400", env: []string{"GOGC=400"}},
 		{name: "all", title: "isolated, GOMAXPROCS=1 and GOGC=400", isolated: true, env: []string{"GOMAXPROCS=1", "GOGC=400"}},
 		{name: "async", title: "GODEBUG=asyncpreemptoff=1", env: []string{"GODEBUG=asyncpreemptoff=1"}},
