@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 type faulty struct {
 	t     *testing.T
 	fault string
+	mu    sync.Mutex // for info, as a port that has hung stays open beside the next
 	info  ethdev.Info
 	rss   ethdev.RSS
 	// called runs inside SetMTU.
@@ -69,7 +71,12 @@ func (f *faulty) open(setup ethdev.Setup) (ethdev.Backend, error) {
 	return &faultyPort{faulty: f, setup: setup}, nil
 }
 
-func (p *faultyPort) Info() ethdev.Info { return p.info }
+func (p *faultyPort) Info() ethdev.Info {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.info
+}
+
 func (p *faultyPort) Link() ethdev.Link {
 	return ethdev.Link{Up: p.fault != "link", Reason: "no carrier"}
 }
@@ -87,6 +94,8 @@ func (p *faultyPort) Close() error {
 
 func (p *faultyPort) SetMTU(mtu int) error {
 	err := p.called()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if err == nil && p.fault != "settings" {
 		p.info.MTU = mtu
 	}
@@ -97,6 +106,8 @@ func (p *faultyPort) SetMAC(mac packet.MAC) error {
 	if p.fault == "settings" {
 		return errors.New("refused")
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.info.MAC = mac
 	return nil
 }
