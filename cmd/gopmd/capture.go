@@ -27,8 +27,7 @@ import (
 )
 
 type captureOptions struct {
-	prefix    string
-	instance  int
+	target
 	file      string
 	direction string
 	snapLen   int
@@ -61,8 +60,7 @@ that is too slow loses captured packets, which are counted, never forwarded ones
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usage.Mark(err) })
 	f := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.SortFlags, cmd.Flags().SortFlags = false, false
-	f.StringVar(&o.prefix, "file-prefix", "", "the program's own --file-prefix `NAME`")
-	intFlag(f, &o.instance, "instance", 0, math.MaxUint16, "the `N`th further program with that prefix (default the first, 0)")
+	o.addFlags(f)
 	f.StringVarP(&o.file, "write", "w", "-", "write to `FILE`, or - for standard output")
 	wordFlag(f, &o.direction, "direction", "`WHICH` packets: in, out or inout")
 	intFlag(f, &o.snapLen, "snaplen", 0, capwire.MaxSnapLen, "keep the first `BYTES` of each packet (default all)")

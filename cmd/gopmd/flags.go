@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -83,4 +84,15 @@ func timeFlag(f *pflag.FlagSet, dst *time.Duration, name, help string) {
 		}
 		return nil
 	})
+}
+
+// target names the running program that a command talks to.
+type target struct {
+	prefix   string
+	instance int
+}
+
+func (t *target) addFlags(f *pflag.FlagSet) {
+	f.StringVar(&t.prefix, "file-prefix", "", "the program's own --file-prefix `NAME`")
+	intFlag(f, &t.instance, "instance", 0, math.MaxUint16, "the `N`th further program with that prefix (default the first, 0)")
 }

@@ -22,8 +22,7 @@ const (
 )
 
 type topOptions struct {
-	prefix   string
-	instance int
+	target
 	interval time.Duration
 	count    int // 0 for no end
 }
@@ -56,8 +55,7 @@ follow each other as plain text.`,
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usage.Mark(err) })
 	f := cmd.Flags()
 	f.SortFlags = false
-	f.StringVar(&o.prefix, "file-prefix", "", "the program's own --file-prefix `NAME`")
-	intFlag(f, &o.instance, "instance", 0, math.MaxUint16, "the `N`th further program with that prefix (default the first, 0)")
+	o.addFlags(f)
 	timeFlag(f, &o.interval, "interval", "`TIME` between frames: seconds, or as in 500ms")
 	intFlag(f, &o.count, "count", 1, math.MaxInt32, "print `N` plain frames and end")
 	return cmd
