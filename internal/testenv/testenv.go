@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -61,9 +60,17 @@ func Hugepages(t testing.TB, n int) {
 
 // ModuleRoot returns the directory that holds go.mod.
 func ModuleRoot() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
+	for dir := startDir; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir
+		}
+	}
+	return startDir
 }
+
+// startDir is the package's directory, read before any test can leave it. Unlike
+// a source file's recorded name, it is right under -trimpath too.
+var startDir, _ = os.Getwd()
 
 // Shared returns the path of public test data, which is kept beside the
 // checkout. Without it the test skips, whatever GOPMD_REQUIRE says.
