@@ -19,6 +19,6 @@
 //
 // Those interfaces will not gain methods. Further abilities are optional interfaces,
 // which the Port looks for: [MTUSetter], [MACSetter], [PromiscuousSetter],
-// [RSSSetter], [DropCounter], [Waker] and [Releaser]. Package ethdevtest checks a
+// [RSSSetter], [DropCounter], [SentCounter], [Waker] and [Releaser]. Package ethdevtest checks a
 // driver against the contract. Applications need none of these names.
 package ethdev

@@ -13,7 +13,9 @@ import (
 // A Backend may also be an [MTUSetter], [MACSetter], [PromiscuousSetter],
 // [RSSSetter] or [DropCounter].
 type Backend interface {
+	// Info is read at opening, after a setter and after [Setup.Changed].
 	Info() Info
+	// Link is read whenever a program asks. Neither may change the device.
 	Link() Link
 	// Receiver and Sender are called once for each queue, when the port opens.
 	Receiver(queue int) Receiver
@@ -36,7 +38,7 @@ type Receiver interface {
 }
 
 // Sender is a driver's transmit queue. One goroutine at a time calls it. It may
-// also be a [Releaser].
+// also be a [Releaser] or a [SentCounter].
 type Sender interface {
 	// Send takes a prefix of bufs and returns its length, without blocking. What
 	// it takes must leave without any further call, or go to [Queue.Discard].
@@ -45,6 +47,16 @@ type Sender interface {
 	// may be of any pool, chained (with empty segments) or read-only. An empty
 	// burst is a chance to free buffers that the device has finished with.
 	Send(q *Queue, bufs []mbuf.Buf) int
+}
+
+// SentCounter is a Sender that learns only after Send whether a packet has left.
+// The Port reports its count in place of what Send took, so that a packet that
+// is lost later never counts as sent. Such a loss goes to [Queue.Count].
+type SentCounter interface {
+	// Sent returns the totals that are known to have left. They never fall, and
+	// must come right without another Send. It is called from any goroutine, one at
+	// a time, while the queue may be running, until just before [Backend.Close].
+	Sent() (packets, bytes uint64)
 }
 
 // Releaser is a Receiver or Sender with work to do, such as flushing a file,
@@ -101,4 +113,8 @@ type Setup struct {
 	Name string         // of the port
 	Port uint16         // its number, for received packets
 	Log  zerolog.Logger // labelled with the driver and the port
+	// Changed tells the Port that the device's Info or Link may have changed by
+	// itself. The Port soon reads both again and logs the difference. Any goroutine
+	// may call it, with any lock held; it does not block.
+	Changed func()
 }

@@ -36,13 +36,11 @@ type Link struct {
 	Reason string // why it is down
 }
 
-// Info returns the device's address, MTU and abilities.
+// Info returns the device's address, MTU and abilities. It is a copy that the
+// port keeps current, so it makes no system call and allocates nothing.
 func (p *Port) Info() Info {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.closed {
-		p.refresh()
-	}
 	return p.info
 }
 
@@ -50,6 +48,42 @@ func (p *Port) Info() Info {
 func (p *Port) refresh() {
 	p.info = p.device.Info()
 	p.eachQueue(func(q *Queue) { q.setFrameLimit(p.info.MTU + frameOverhead) })
+}
+
+// changed is Setup.Changed. A goroutine does the work, as the driver may hold a
+// lock that its Info takes. At most one is waiting to start.
+func (p *Port) changed() {
+	if !p.stale.Swap(true) {
+		go p.follow()
+	}
+}
+
+func (p *Port) follow() {
+	p.mu.Lock()
+	p.stale.Store(false)
+	if p.closed || p.device == nil {
+		p.mu.Unlock()
+		return
+	}
+	oldInfo, oldLink := p.info, p.loggedLink
+	p.refresh()
+	p.loggedLink = p.device.Link()
+	info, link := p.info, p.loggedLink
+	p.mu.Unlock() // a log that blocks must not hold up Close
+
+	if info.MTU != oldInfo.MTU {
+		p.log.Info().Int("from", oldInfo.MTU).Int("to", info.MTU).Msg("MTU changed")
+	}
+	if info.MAC != oldInfo.MAC {
+		p.log.Info().Stringer("from", oldInfo.MAC).Stringer("to", info.MAC).Msg("address changed")
+	}
+	switch {
+	case link == oldLink:
+	case link.Up:
+		p.log.Info().Msg("link up")
+	default:
+		p.log.Warn().Str("reason", link.Reason).Msg("link down")
+	}
 }
 
 var closedLink = Link{Reason: ErrClosed.Error()}

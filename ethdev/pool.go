@@ -1,13 +1,70 @@
 package ethdev
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/poolsize"
 	"github.com/gopmd/gopmd/mbuf"
 )
+
+// Needs is what a device asks of its pool. A driver states it in [Driver.Needs].
+type Needs struct {
+	// Queues is the number of queue pairs that the device has. A driver sets it
+	// only if its keys can ask for more than the Config does.
+	Queues int
+	// RingBuffers is how many of the pool's buffers one queue pair keeps in its
+	// rings. It is zero for a driver that copies.
+	RingBuffers int
+	// WithinPage asks for [mbuf.PoolConfig.WithinPage].
+	WithinPage bool
+
+	_ [0]func() // not comparable, so that it can gain a list
+}
+
+const (
+	usualRing     = 2048
+	usualDataRoom = 2048
+	usualBurst    = 32
+	usualCache    = 256
+	// inHand is a burst and what TxQueue.Buffer holds, with room to spare.
+	inHand = 128
+	// spareBuffers is a margin for what no estimate covers.
+	spareBuffers = 1024
+)
+
+// NeedsOf returns what a device, given as [Open] takes it, would ask of its pool.
+// It opens nothing.
+func NeedsOf(rt *eal.Runtime, device string, config Config) (Needs, error) {
+	driver, args, err := drivers.Find(rt, device)
+	if err != nil {
+		return Needs{}, err
+	}
+	needs := Needs{RingBuffers: 2 * max(config.Depth, usualRing)}
+	if driver.Needs != nil {
+		needs = driver.Needs(args, config)
+	}
+	needs.Queues = max(needs.Queues, config.rxQueues(), config.txQueues())
+	return needs, nil
+}
+
+// FitPool returns pool with the layout that the devices need and, if its Size is
+// zero, with enough buffers for their queues, the runtime's workers and
+// config.ExtraBuffers. It is for a program that wants the default pool with
+// one difference, such as a PrivateSize.
+func FitPool(rt *eal.Runtime, pool mbuf.PoolConfig, config Config, devices ...string) mbuf.PoolConfig {
+	longest := math.MaxUint16/max(cmp.Or(pool.DataRoom, usualDataRoom), 1) + 2 // buffers of one received packet
+	size := int64(spareBuffers + rt.Workers()*2*cmp.Or(pool.CacheSize, usualCache) + config.ExtraBuffers)
+	for _, device := range devices {
+		needs, _ := NeedsOf(rt, device, config) // opening the device reports the error
+		size += int64(needs.Queues) * int64(inHand+usualBurst*longest+needs.RingBuffers)
+		pool.WithinPage = pool.WithinPage || needs.WithinPage
+	}
+	pool.Size = cmp.Or(pool.Size, int(min(size, math.MaxInt32)))
+	return pool
+}
 
 // withPool calls open with config, after giving that a pool for the devices if
 // it has none. If open fails, such a pool is closed again.
@@ -18,7 +75,7 @@ func withPool[T any](rt *eal.Runtime, devices []string, config Config, open func
 	if err := config.check(); err != nil {
 		return opened, err
 	}
-	config.Pool, err = mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: config.poolSize(devices, rt.Workers()), DataRoom: poolDataRoom})
+	config.Pool, err = mbuf.NewPool(rt.Memory(), FitPool(rt, mbuf.PoolConfig{}, config, devices...))
 	if err != nil {
 		return opened, fmt.Errorf("making the ports' pool (fewer queues need less, or set Config.Pool): %w", err)
 	}
@@ -26,23 +83,4 @@ func withPool[T any](rt *eal.Runtime, devices []string, config Config, open func
 		err = errors.Join(err, config.Pool.Close())
 	}
 	return opened, err
-}
-
-const (
-	poolDataRoom = 2048
-	usualBurst   = 32
-	// inHand is a burst and what TxQueue.Buffer holds, with room to spare.
-	inHand = 128
-)
-
-// poolSize adds up the buffers that can be out at once.
-func (c Config) poolSize(devices []string, workers int) int {
-	size := poolsize.Spare + workers*poolsize.PerCache + c.ExtraBuffers
-	for _, device := range devices {
-		if args, err := eal.ParseDeviceArgs(device); err == nil { // or else opening it fails
-			queues := max(c.rxQueues(), c.txQueues(), poolsize.Queues(args))
-			size += queues * (inHand + poolsize.PerQueue(args, c.Depth, usualBurst, poolDataRoom))
-		}
-	}
-	return size
 }

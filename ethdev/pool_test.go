@@ -26,6 +26,26 @@ func TestOpenAllMakesOnePoolThatFits(t *testing.T) {
 	}
 }
 
+func init() {
+	ethdev.Register(ethdev.Driver{
+		Name: "net_tapir",
+		Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+			return ethdev.NewPort(rt, "net_tapir", args.Name(), config, func(ethdev.Setup) (ethdev.Backend, error) { return newFake(), nil })
+		},
+		Needs: func(*eal.DeviceArgs, ethdev.Config) ethdev.Needs {
+			return ethdev.Needs{Queues: 2, RingBuffers: 8192, WithinPage: true}
+		},
+	})
+}
+
+func TestAnOutsideDriverGetsThePoolThatItAsksFor(t *testing.T) {
+	port, err := ethdev.Open(newHost(t).rt, "net_tapir0", ethdev.Config{})
+	testenv.Must(t, err)
+	if pool := port.Pool(); pool.Size() <= 2*8192 || !pool.WithinPage() {
+		t.Errorf("%d buffers; within a page: %v", pool.Size(), pool.WithinPage())
+	}
+}
+
 func TestFailedOpenKeepsNoPool(t *testing.T) {
 	rt, err := eal.Init(eal.Config{CPUs: newHost(t).rt.Config().CPUs[:1], Memory: hugepage.Config{Policy: hugepage.Never, Limit: 64 << 20}})
 	testenv.Must(t, err)

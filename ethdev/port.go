@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/internal/registry"
-	"github.com/gopmd/gopmd/internal/steady"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -29,10 +29,12 @@ type Port struct {
 	crew   *activity.Crew
 	log    zerolog.Logger
 	rx, tx []*Queue
+	stale  atomic.Bool // the driver has reported a change that is not yet read
 
 	mu         sync.Mutex
 	device     Backend // nil once closed and no queue is leased
 	info       Info
+	loggedLink Link
 	attachment *registry.Attachment
 	poolLease  *mbuf.Cache // keeps the pool mapped for as long as the device may use it
 	closed     bool
@@ -50,7 +52,6 @@ type Port struct {
 func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
 	p := &Port{name: name, driver: driver, crew: eal.Shared[activity.Crew](rt)}
 	offerMirrors(rt)
-	steady.Offer(rt, (*Port).steadyStats)
 	if err := p.open(rt, config, open); err != nil {
 		if p.name == "" {
 			p.name = driver
@@ -96,7 +97,7 @@ func (p *Port) start(rt *eal.Runtime, config Config, open func(Setup) (Backend, 
 	p.id, p.pool = uint16(p.attachment.ID()), config.Pool
 	p.log = rt.Logger("ethdev").With().Str("port", p.name).Logger()
 	log := rt.Logger("pmd."+strings.Replace(p.driver, "_", ".", 1)).With().Str("port", p.name).Logger()
-	device, err := open(Setup{Config: config, Name: p.name, Port: p.id, Log: log})
+	device, err := open(Setup{Config: config, Name: p.name, Port: p.id, Log: log, Changed: p.changed})
 	if err != nil {
 		return err
 	}
@@ -108,6 +109,7 @@ func (p *Port) start(rt *eal.Runtime, config Config, open func(Setup) (Backend, 
 		p.tx = append(p.tx, &Queue{port: p, index: i, sender: device.Sender(i)})
 	}
 	p.refresh()
+	p.loggedLink = device.Link()
 	return nil
 }
 
@@ -179,6 +181,7 @@ func (p *Port) freeIfUnused() error {
 	if !p.closed || p.leases > 0 {
 		return nil
 	}
+	p.eachQueue((*Queue).readSent)
 	err := p.device.Close()
 	p.device = nil
 	p.poolLease.Close()

@@ -1,6 +1,7 @@
 package ethdev
 
 import (
+	"io"
 	"sync/atomic"
 
 	"golang.org/x/sys/cpu"
@@ -38,8 +39,7 @@ type Queue struct {
 	leased bool
 	wake   func() // of the Sleeper that watches this queue
 	zero   counters
-	// The most that steadyStats has given since the last reset.
-	shownPackets, shownBytes uint64
+	sent   struct{ packets, bytes uint64 } // the last reading of a SentCounter
 
 	_ cpu.CacheLinePad
 }
@@ -77,9 +77,23 @@ func (q *Queue) drop(reason DropReason, bufs ...mbuf.Buf) {
 // not TxFull.
 func (q *Queue) Refuse(reason DropReason) { q.refusal = reason }
 
-// End says that a Receiver will deliver nothing after this burst: err is io.EOF
-// at the end of its input, or else what went wrong.
+// End says that the queue will move nothing after this burst: err is io.EOF at the
+// end of a Receiver's input, or else what has failed for good.
 func (q *Queue) End(err error) { q.end = err }
+
+// err is RxQueue.Err and TxQueue.Err.
+func (q *Queue) err() error {
+	switch {
+	case q == nil:
+		return ErrClosed
+	case q.end == io.EOF: //nolint:errorlint // passed on bare, as io.Reader does
+		return io.EOF
+	case q.end == nil && !q.begin():
+		return q.port.named(ErrClosed)
+	default:
+		return q.port.named(q.end)
+	}
+}
 
 // begin starts a burst, and reports whether the port is open.
 func (q *Queue) begin() bool {

@@ -19,6 +19,10 @@ type Driver struct {
 	PCI []pci.ID
 	// Open reads args, checks args.Err, and calls [NewPort].
 	Open func(rt *eal.Runtime, args *eal.DeviceArgs, config Config) (*Port, error)
+	// Needs reads the keys that bear on the pool, before the device is opened, and
+	// leaves bad ones for Open to report. If it is nil, the device is taken to have
+	// two rings a queue pair, each of Config.Depth buffers and at least 2048.
+	Needs func(args *eal.DeviceArgs, config Config) Needs
 }
 
 // DPDK still accepts eth_ for net_.

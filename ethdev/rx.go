@@ -1,20 +1,21 @@
 package ethdev
 
-import (
-	"io"
-
-	"github.com/gopmd/gopmd/mbuf"
-)
+import "github.com/gopmd/gopmd/mbuf"
 
 // RxQueue is a lease on a receive queue. One goroutine at a time may use it.
 type RxQueue struct {
-	q *Queue // nil once released
+	guard guard
+	q     *Queue // nil once released
 }
 
 // Receive stores waiting packets in a prefix of bufs and returns its length.
 // The caller owns them. It never blocks, and returns 0 once the port is closed.
 func (rx *RxQueue) Receive(bufs []mbuf.Buf) int {
 	q := rx.q
+	if debugging {
+		rx.guard.enter(q)
+		defer rx.guard.leave()
+	}
 	if q == nil || len(bufs) == 0 {
 		return 0
 	}
@@ -31,18 +32,7 @@ func (rx *RxQueue) Receive(bufs []mbuf.Buf) int {
 // Err returns nil while more packets may come. Then it returns io.EOF if the
 // input simply ended, as a file does, and otherwise an error with the cause,
 // such as ErrClosed. A link that is merely down is no error.
-func (rx *RxQueue) Err() error {
-	switch q := rx.q; {
-	case q == nil:
-		return ErrClosed
-	case q.end == io.EOF: //nolint:errorlint // passed on bare, as io.Reader does
-		return io.EOF
-	case q.end == nil && !q.begin():
-		return q.port.named(ErrClosed)
-	default:
-		return q.port.named(q.end)
-	}
-}
+func (rx *RxQueue) Err() error { return rx.q.err() }
 
 // Release ends the lease. It may be called more than once.
 func (rx *RxQueue) Release() {

@@ -55,14 +55,13 @@ func (p *Port) SetPromiscuous(on bool) error {
 	}))
 }
 
-// configure calls change on an open port, with p.info current before and after.
+// configure calls change on an open port, and then reads what it changed.
 func (p *Port) configure(change func() error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
 		return ErrClosed
 	}
-	p.refresh()
 	defer p.refresh()
 	return change()
 }

@@ -31,6 +31,15 @@ const (
 var dropNames = [dropReasons]string{"rx_missed", "rx_error", "rx_too_long", "rx_no_buffer",
 	"tx_full", "tx_link_down", "tx_too_long", "tx_malformed", "tx_no_buffer", "tx_error"}
 
+// DropReasons returns every reason, for a report that lists those at zero too.
+func DropReasons() []DropReason {
+	all := make([]DropReason, dropReasons)
+	for r := range dropReasons {
+		all[r] = r
+	}
+	return all
+}
+
 // String returns a name such as "tx_full".
 func (r DropReason) String() string {
 	if r >= dropReasons {
@@ -42,11 +51,10 @@ func (r DropReason) String() string {
 // MarshalText returns the same name as String.
 func (r DropReason) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
-// Stats is a reading of counters. Each packet given to a transmit queue and not
-// handed back is in TxPackets or in TxDropped; one that is cut into frames in
-// software counts once for each. One that the device turns out to have lost
-// moves from the first to the second, so TxPackets and TxBytes can fall:
-// allow for that when subtracting readings. Telemetry and metrics do.
+// Stats is a reading of counters, which fall only at [Port.ResetStats]. Each packet
+// given to a transmit queue and not handed back ends in TxPackets or in TxDropped,
+// never both; one that is cut into frames in software counts once for each. A
+// device that reports on packets later counts them when it has reported.
 type Stats struct {
 	RxPackets uint64 `json:"rx_packets"`
 	RxBytes   uint64 `json:"rx_bytes"`
@@ -93,22 +101,37 @@ type tally struct {
 	drops [dropReasons]uint64
 }
 
-// sinceReset returns what q has counted since the last reset. It needs port.mu.
-func (q *Queue) sinceReset() counters {
+// readSent needs port.mu.
+func (q *Queue) readSent() {
+	if s, ok := q.sender.(SentCounter); ok && q.port.device != nil {
+		packets, bytes := s.Sent()
+		q.sent.packets, q.sent.bytes = max(q.sent.packets, packets), max(q.sent.bytes, bytes)
+	}
+}
+
+// total returns what q has counted since the port was opened. It needs port.mu.
+func (q *Queue) total() counters {
 	now := q.counters.load()
-	// What was sent before the reset may have been retracted since.
-	now.packets -= min(q.zero.packets, now.packets)
-	now.bytes -= min(q.zero.bytes, now.bytes)
+	if _, ok := q.sender.(SentCounter); ok {
+		q.readSent()
+		now.packets, now.bytes = q.sent.packets, q.sent.bytes
+	}
+	return now
+}
+
+// sinceReset is total since the last reset.
+func (q *Queue) sinceReset() counters {
+	now := q.total()
+	now.packets -= q.zero.packets
+	now.bytes -= q.zero.bytes
 	for r := range now.drops {
 		now.drops[r] -= q.zero.drops[r]
 	}
 	return now
 }
 
-func (t *tally) addQueue(q *Queue) { t.add(q, q.sinceReset()) }
-
-// add adds a reading of q.
-func (t *tally) add(q *Queue, c counters) {
+func (t *tally) addQueue(q *Queue) {
+	c := q.sinceReset()
 	packets, bytes := &t.RxPackets, &t.RxBytes
 	if q.sender != nil {
 		packets, bytes = &t.TxPackets, &t.TxBytes
@@ -149,29 +172,6 @@ func (p *Port) Stats() Stats {
 	defer p.mu.Unlock()
 	var t tally
 	p.eachQueue(t.addQueue)
-	return p.withDeviceDrops(t)
-}
-
-// steadyStats is Stats and every QueueStats for monitors; see package steady.
-func (p *Port) steadyStats() (total Stats, queues []Stats) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	var whole tally
-	parts := make([]tally, max(len(p.rx), len(p.tx)))
-	p.eachQueue(func(q *Queue) {
-		c := q.sinceReset()
-		c.packets, c.bytes = max(c.packets, q.shownPackets), max(c.bytes, q.shownBytes)
-		q.shownPackets, q.shownBytes = c.packets, c.bytes
-		whole.add(q, c)
-		parts[q.index].add(q, c)
-	})
-	for i := range parts {
-		queues = append(queues, parts[i].stats())
-	}
-	return p.withDeviceDrops(whole), queues
-}
-
-func (p *Port) withDeviceDrops(t tally) Stats {
 	p.readDeviceDrops()
 	for r := range dropReasons {
 		t.drops[r] += p.lost[r] - p.lostAtReset[r]
@@ -185,11 +185,11 @@ func (p *Port) QueueStats(index int) Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var t tally
-	p.eachQueue(func(q *Queue) {
-		if q.index == index {
-			t.addQueue(q)
+	for _, queues := range [][]*Queue{p.rx, p.tx} {
+		if index >= 0 && index < len(queues) {
+			t.addQueue(queues[index])
 		}
-	})
+	}
 	return t.stats()
 }
 
@@ -197,7 +197,7 @@ func (p *Port) QueueStats(index int) Stats {
 func (p *Port) ResetStats() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.eachQueue(func(q *Queue) { q.zero, q.shownPackets, q.shownBytes = q.counters.load(), 0, 0 })
+	p.eachQueue(func(q *Queue) { q.zero = q.total() })
 	p.readDeviceDrops()
 	p.lostAtReset = p.lost
 }

@@ -4,6 +4,8 @@ import "github.com/gopmd/gopmd/mbuf"
 
 // TxQueue is a lease on a transmit queue. One goroutine at a time may use it.
 type TxQueue struct {
+	sending      guard
+	buffering    guard
 	q            *Queue // nil once released
 	inSoftware   mbuf.Offload
 	minFrame     int
@@ -33,6 +35,10 @@ func (tx *TxQueue) SendOrDrop(bufs []mbuf.Buf) int { return tx.send(bufs, true) 
 func (tx *TxQueue) send(bufs []mbuf.Buf, orDrop bool) (n int) {
 	const longBurst = 8 // from which Summarize is faster than a loop
 	q := tx.q
+	if debugging {
+		tx.sending.enter(q)
+		defer tx.sending.leave()
+	}
 	if q == nil || !q.beginPlain() {
 		return tx.sendUnusual(bufs, orDrop)
 	}
@@ -94,6 +100,10 @@ func (tx *TxQueue) sendUnusual(bufs []mbuf.Buf, orDrop bool) (n int) {
 // are waiting. It suits a loop that picks an output for each packet. Send does
 // not wait for buffered packets.
 func (tx *TxQueue) Buffer(b mbuf.Buf) {
+	if debugging {
+		tx.buffering.enter(tx.q)
+		defer tx.buffering.leave()
+	}
 	tx.buffer[tx.buffered] = b
 	if tx.buffered++; tx.buffered == len(tx.buffer) {
 		tx.flush()
@@ -116,6 +126,11 @@ func (tx *TxQueue) flush() {
 	tx.SendOrDrop(tx.buffer[:tx.buffered])
 	tx.buffered = 0
 }
+
+// Err returns nil while packets may still leave. Once the output has failed for
+// good, as a full disk or a deleted interface has, it returns the cause; on a closed
+// port that is ErrClosed. A link that is merely down is no error.
+func (tx *TxQueue) Err() error { return tx.q.err() }
 
 // Release flushes the queue and ends the lease. It may be called more than once.
 func (tx *TxQueue) Release() {

@@ -129,3 +129,22 @@ func TestHandlesAndHeadersHoldNoPointer(t *testing.T) {
 		t.Errorf("a Buf has %d bytes", handle.Size())
 	}
 }
+
+func TestWithinPageHoldsOnAnyMemory(t *testing.T) {
+	mem, err := hugepage.New(hugepage.Config{})
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, mem.Close()) }()
+	page := uintptr(os.Getpagesize())
+	p, err := NewPool(mem, PoolConfig{Size: 2000, WithinPage: true})
+	testenv.Must(t, err)
+	for i := range p.Size() {
+		if h := p.headerOf(i); h.room/page != (h.room+uintptr(p.template.roomSize)-1)/page {
+			t.Fatalf("buffer %d crosses a page", i)
+		}
+	}
+	large, err := NewPool(mem, PoolConfig{Size: 4, DataRoom: 65000, WithinPage: true})
+	testenv.Must(t, err)
+	if !p.WithinPage() || large.WithinPage() != (page > 65128) {
+		t.Errorf("default rooms are within a page: %t; large ones: %t", p.WithinPage(), large.WithinPage())
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"runtime"
 	"sync"
 	"unicode/utf8"
@@ -44,6 +45,10 @@ type PoolConfig struct {
 	// sixteenth of a smaller pool.
 	CacheSize int
 	Nodes     []int // NUMA nodes to take memory from; any by default
+	// WithinPage keeps each buffer inside one base page, even on hugepages, which
+	// AF_XDP's zero-copy mode needs. With default rooms it nearly doubles the pool's
+	// memory. It does nothing for rooms that are larger than a page.
+	WithinPage bool
 }
 
 func (c PoolConfig) withDefaults() (PoolConfig, error) {
@@ -135,7 +140,11 @@ func (p *Pool) allocate(mem *hugepage.Memory, config PoolConfig) (err error) {
 	p.headerBase = p.headers.Addr()
 	// The layout depends on the page size, which is known only once memory is
 	// granted. Expect the headers' kind of page, and try again on a smaller one.
-	for pageSize := p.headers.PageSize(); ; pageSize = p.rooms.PageSize() {
+	pageSize := p.headers.PageSize()
+	if config.WithinPage && int(p.template.roomSize) <= os.Getpagesize() {
+		pageSize = os.Getpagesize()
+	}
+	for ; ; pageSize = p.rooms.PageSize() {
 		p.layout = newLayout(config.Size, int(p.template.roomSize), pageSize)
 		if p.rooms, err = alloc(p.layout.size(), true); err == nil && p.rooms.PageSize() >= pageSize {
 			return nil
@@ -169,6 +178,11 @@ func (p *Pool) Headroom() int { return int(p.template.offset) }
 
 // DataRoom returns the tailroom of a newly allocated buffer.
 func (p *Pool) DataRoom() int { return int(p.template.roomSize - p.template.offset) }
+
+// WithinPage reports whether every buffer lies inside one base page.
+func (p *Pool) WithinPage() bool {
+	return p.layout.perPage > 0 && 1<<p.layout.pageShift == os.Getpagesize()
+}
 
 // Available returns the number of free buffers, those in caches included. It is
 // approximate while other goroutines allocate and free.

@@ -1,7 +1,6 @@
 package telemetry
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -10,7 +9,6 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/internal/pooltest"
-	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
@@ -99,19 +97,4 @@ func TestWorkersAreTimedOnlyOnceAskedAbout(t *testing.T) {
 	if later, _ := crew.Usage(); watched == 0 || later != watched {
 		t.Errorf("after Close, watched for %v and then %v", watched, later)
 	}
-}
-
-func TestSentCountsFallOnlyAtAReset(t *testing.T) {
-	r := newRig(t, Config{}, ample)
-	c, _ := r.dial()
-	porttest.CheckSteadyCounts(t, r.rt, func(*ethdev.Port) (packets, bytes uint64) {
-		var basic map[string]basicStats
-		var extended map[string]map[string]uint64
-		testenv.Must(t, json.Unmarshal([]byte(c.ask("/ethdev/stats,0")), &basic), json.Unmarshal([]byte(c.ask("/ethdev/xstats,0")), &extended))
-		b, x := basic["/ethdev/stats"], extended["/ethdev/xstats"]
-		if b.QueueTxPackets[0] != b.TxPackets || x["tx_good_packets"] != b.TxPackets || x["tx_q0_bytes"] != b.TxBytes {
-			t.Errorf("the commands disagree: %+v and %v", b, x)
-		}
-		return b.TxPackets, b.TxBytes
-	})
 }

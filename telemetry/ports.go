@@ -9,7 +9,6 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/drops"
-	"github.com/gopmd/gopmd/internal/steady"
 )
 
 // portNumber is what strtoul takes of the parameters. DPDK ignores the rest.
@@ -103,8 +102,17 @@ type basicStats struct {
 	QueueRxErrors  [basicQueues]uint64 `json:"q_errors"`
 }
 
+// readCounters reads the queues first, so that none is ahead of the total.
+func readCounters(port *ethdev.Port) (total ethdev.Stats, queues []ethdev.Stats) {
+	rx, tx := port.QueueCounts()
+	for i := range max(rx, tx) {
+		queues = append(queues, port.QueueStats(i))
+	}
+	return port.Stats(), queues
+}
+
 func (s *Server) basicCounters(port *ethdev.Port, _ string) basicStats {
-	total, queues := steady.Read[ethdev.Stats](s.rt, port)
+	total, queues := readCounters(port)
 	b := basicStats{RxPackets: total.RxPackets, TxPackets: total.TxPackets, RxBytes: total.RxBytes, TxBytes: total.TxBytes,
 		RxMissed: total.RxMissed, RxErrors: total.RxErrors, TxErrors: total.TxDropped, RxNoBuf: total.RxNoBuf}
 	for i, q := range queues[:min(len(queues), basicQueues)] {
@@ -132,14 +140,14 @@ func (list counters) MarshalJSON() ([]byte, error) {
 }
 
 func (s *Server) extendedCounters(port *ethdev.Port, options string) counters {
-	total, queues := steady.Read[ethdev.Stats](s.rt, port)
+	total, queues := readCounters(port)
 	list := counters{
 		{"rx_good_packets", total.RxPackets}, {"tx_good_packets", total.TxPackets},
 		{"rx_good_bytes", total.RxBytes}, {"tx_good_bytes", total.TxBytes},
 		{"rx_missed_errors", total.RxMissed}, {"rx_errors", total.RxErrors},
 		{"tx_errors", total.TxDropped}, {"rx_mbuf_allocation_errors", total.RxNoBuf},
 	}
-	for _, reason := range drops.Reasons() {
+	for _, reason := range ethdev.DropReasons() {
 		list = append(list, counter{reason.String() + drops.Suffix, total.Drops[reason]})
 	}
 	rx, tx := port.QueueCounts()

@@ -3,10 +3,10 @@ package forward
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/poolsize"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -38,14 +38,13 @@ type PortConfig struct {
 // forwarding as config says. Closing the runtime closes them all.
 func OpenPorts(rt *eal.Runtime, p PortConfig, config Config) ([]*ethdev.Port, error) {
 	p.BufferSize = cmp.Or(p.BufferSize, DefaultBufferSize)
-	if p.Buffers == 0 {
-		p.Buffers = p.poolSize(rt.Config().Devices, rt.Workers(), config.withDefaults())
-	}
-	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: p.Buffers, Headroom: Headroom, DataRoom: p.BufferSize - Headroom})
+	portConfig := ethdev.Config{RxQueues: p.RxQueues, TxQueues: p.TxQueues, Depth: p.Depth, MTU: p.MTU}
+	pool, err := mbuf.NewPool(rt.Memory(), p.fitPool(rt, portConfig, config.withDefaults()))
 	if err != nil {
 		return nil, fmt.Errorf("%w (--total-num-mbufs sizes the pool)", err)
 	}
-	ports, err := ethdev.OpenAll(rt, ethdev.Config{Pool: pool, RxQueues: p.RxQueues, TxQueues: p.TxQueues, Depth: p.Depth, MTU: p.MTU})
+	portConfig.Pool = pool
+	ports, err := ethdev.OpenAll(rt, portConfig)
 	if err != nil {
 		return nil, err
 	}
@@ -84,21 +83,16 @@ func (c Config) Select(ports []*ethdev.Port, numbers []int) (selected []*ethdev.
 	return selected, c
 }
 
-// poolSize adds up the buffers that can be out at once: in workers' caches, in
-// streams' bursts, and in devices' rings.
-func (p PortConfig) poolSize(devices []string, workers int, config Config) int {
-	dataRoom := p.BufferSize - Headroom
-	generated := len(config.Traffic.Segments) + config.Traffic.frameLen()/dataRoom
-
-	size, streams := poolsize.Spare, 0
+// fitPool adds each stream's burst, of the longest packets or of generated ones,
+// to the pool that the devices need.
+func (p PortConfig) fitPool(rt *eal.Runtime, ports ethdev.Config, config Config) mbuf.PoolConfig {
+	pool := mbuf.PoolConfig{Size: p.Buffers, Headroom: Headroom, DataRoom: p.BufferSize - Headroom}
+	generated := len(config.Traffic.Segments) + config.Traffic.frameLen()/pool.DataRoom
+	longest := math.MaxUint16/pool.DataRoom + 2
+	devices := ethdev.Devices(rt)
 	for _, device := range devices {
-		args, err := eal.ParseDeviceArgs(device)
-		if err != nil {
-			continue // opening it reports that
-		}
-		queues := max(p.RxQueues, p.TxQueues, poolsize.Queues(args))
-		streams += queues
-		size += queues * (config.Burst*generated + poolsize.PerQueue(args, p.Depth, config.Burst, dataRoom))
+		needs, _ := ethdev.NeedsOf(rt, device, ports) // opening the device reports the error
+		ports.ExtraBuffers += needs.Queues * (config.Burst*generated + max(config.Burst-DefaultBurst, 0)*longest)
 	}
-	return size + poolsize.PerCache*min(workers, streams)
+	return ethdev.FitPool(rt, pool, ports, devices...)
 }

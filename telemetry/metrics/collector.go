@@ -19,8 +19,6 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/activity"
-	"github.com/gopmd/gopmd/internal/drops"
-	"github.com/gopmd/gopmd/internal/steady"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -118,7 +116,7 @@ func (c *collector) readUsage() (before, now usage) {
 func (c *collector) collectPort(out chan<- prometheus.Metric, port *ethdev.Port) {
 	const bytesPerMegabit = 1e6 / 8
 	name, link := port.Name(), port.Link()
-	stats, _ := steady.Read[ethdev.Stats](c.rt, port)
+	stats := port.Stats()
 	if !utf8.ValidString(name) {
 		name = strconv.Quote(name) // a label must be UTF-8, and distinct names must stay so
 	}
@@ -126,7 +124,7 @@ func (c *collector) collectPort(out chan<- prometheus.Metric, port *ethdev.Port)
 	out <- rxBytes.with(float64(stats.RxBytes), name)
 	out <- txPackets.with(float64(stats.TxPackets), name)
 	out <- txBytes.with(float64(stats.TxBytes), name)
-	for _, reason := range drops.Reasons() {
+	for _, reason := range ethdev.DropReasons() {
 		out <- dropped.with(float64(stats.Drops[reason]), name, reason.String())
 	}
 	if !link.Up {

@@ -170,13 +170,3 @@ func TestRuntimeOutlivesARunningScrape(t *testing.T) {
 		t.Error("a collector was still running when the runtime had closed")
 	}
 }
-
-func TestSentCountsFallOnlyAtAReset(t *testing.T) {
-	rt := porttest.Runtime(t)
-	s, err := Serve(rt, Config{Address: "0"})
-	testenv.Must(t, err)
-	porttest.CheckSteadyCounts(t, rt, func(port *ethdev.Port) (packets, bytes uint64) {
-		values := scrape(t, s)
-		return uint64(values["gopmd_port_transmit_packets_total "+port.Name()]), uint64(values["gopmd_port_transmit_bytes_total "+port.Name()])
-	})
-}

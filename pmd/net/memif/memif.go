@@ -65,7 +65,7 @@ type Options struct {
 // Owner is a user and a group. Either may be -1, to leave it alone.
 type Owner struct{ UID, GID int }
 
-func init() { ethdev.Register(ethdev.Driver{Name: driverName, Open: openArgs}) }
+func init() { ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open: openArgs}) }
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o := Options{Name: args.Name(), Socket: defaultSocket}

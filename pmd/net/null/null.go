@@ -33,7 +33,7 @@ type Options struct {
 }
 
 func init() {
-	ethdev.Register(ethdev.Driver{Name: driverName, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+	ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 		o := Options{Name: args.Name()}
 		args.Int("size", &o.Size, 1, soft.MaxMTU)
 		args.Bool("copy", &o.Copy)

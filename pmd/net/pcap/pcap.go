@@ -51,7 +51,7 @@ type Options struct {
 }
 
 func init() {
-	ethdev.Register(ethdev.Driver{Name: driverName, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+	ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 		o := Options{Name: args.Name(), Inputs: args.Strings("rx_pcap"), Outputs: args.Strings("tx_pcap")}
 		args.Bool("infinite_rx", &o.Loop)
 		unknown := args.Err() // before the keys below join the list of known ones

@@ -36,7 +36,7 @@ type Options struct {
 }
 
 func init() {
-	ethdev.Register(ethdev.Driver{Name: driverName, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+	ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 		if err := args.Err(); err != nil {
 			return nil, err
 		}

@@ -33,7 +33,9 @@ type Options struct {
 	Rings Rings
 }
 
-func init() { ethdev.Register(ethdev.Driver{Name: pciDriver, PCI: pciIDs, Open: openArgs}) }
+func init() {
+	ethdev.Register(ethdev.Driver{Name: pciDriver, PCI: pciIDs, Needs: needs, Open: openArgs})
+}
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o := Options{Address: args.Name()}

@@ -42,8 +42,8 @@ type UserOptions struct {
 }
 
 func init() {
-	ethdev.Register(ethdev.Driver{Name: userDriver, Open: openUserArgs})
-	ethdev.Register(ethdev.Driver{Name: "virtio_user", Open: openUserArgs}) // DPDK's guides use this alias
+	ethdev.Register(ethdev.Driver{Name: userDriver, Needs: needs, Open: openUserArgs})
+	ethdev.Register(ethdev.Driver{Name: "virtio_user", Needs: needs, Open: openUserArgs}) // DPDK's guides use this alias
 }
 
 func openUserArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {

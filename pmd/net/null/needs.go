@@ -1,0 +1,9 @@
+package null
+
+import (
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+)
+
+// needs no buffers in rings, as there are none.
+func needs(*eal.DeviceArgs, ethdev.Config) ethdev.Needs { return ethdev.Needs{} }
