@@ -53,6 +53,7 @@ func BenchmarkFrame(b *testing.B) {
 		run("RewriteSource", func() { packet.RewriteSource(buf, s.source) })
 		run("RewriteSourcePort", func() { packet.RewriteSourcePort(buf, 9) })
 		run("FinishChecksum", func() { buf.SetUnfinishedChecksum(start, 16); packet.FinishChecksum(buf) })
+		run("MarkUnfinished", func() { buf.SetChecksum(mbuf.ChecksumUnknown); packet.MarkUnfinished(buf) })
 		run("RepairChecksum", func() { buf.SetChecksum(mbuf.ChecksumUnknown); packet.RepairChecksum(buf) })
 		c.Free(buf)
 	}

@@ -24,7 +24,14 @@ const (
 	EtherTypeVLAN EtherType = 0x8100 // 802.1Q
 	EtherTypeIPv6 EtherType = 0x86dd
 	EtherTypeQinQ EtherType = 0x88a8 // 802.1ad
+
+	EtherTypeOldQinQ EtherType = 0x9100 // an outer tag from before 802.1ad
 )
+
+// IsVLAN reports whether t starts a VLAN tag.
+func (t EtherType) IsVLAN() bool {
+	return t == EtherTypeVLAN || t == EtherTypeQinQ || t == EtherTypeOldQinQ
+}
 
 const etherTypeAt = 12
 
@@ -63,7 +70,7 @@ func (e Ethernet) Network() (EtherType, []byte) {
 
 func (e Ethernet) skipTags() (t EtherType, end int) {
 	for at := etherTypeAt; ; at += VLANLen {
-		if t = EtherType(get16(e, at)); t != EtherTypeVLAN && t != EtherTypeQinQ {
+		if t = EtherType(get16(e, at)); t < EtherTypeVLAN || !t.IsVLAN() {
 			return t, at + 2
 		}
 	}
@@ -98,7 +105,7 @@ func (e Ethernet) Encode(f EthernetFields) []byte {
 	return e[EthernetLen:]
 }
 
-// VLAN is a view of what follows an EtherType of 802.1Q or 802.1ad: the tag's
+// VLAN is a view of what follows the EtherType of a VLAN tag: the tag's
 // control information, the next EtherType and the payload.
 type VLAN []byte
 

@@ -71,6 +71,7 @@ func useBuffer(c *mbuf.Cache, b mbuf.Buf, out []mbuf.Buf) {
 	packet.SkipSegments(c, b, packet.SegmentCount(b)/2)
 	packet.FinishChecksum(b)
 	b.SetChecksum(mbuf.ChecksumUnknown)
+	packet.MarkUnfinished(b)
 	packet.RepairChecksum(b)
 }
 

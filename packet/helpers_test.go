@@ -35,6 +35,7 @@ type spec struct {
 	nextHop             netip.Addr // if valid, the packet has a source route
 	from, to            uint16
 	udp, options        bool
+	other               packet.Protocol // if set, what network states instead
 	tags                int
 	id                  uint16
 	sequence            uint32
@@ -68,7 +69,7 @@ func drawSpec(t *rapid.T) spec {
 		source: drawAddr(t, v6), destination: drawAddr(t, v6),
 		from: rapid.Uint16().Draw(t, "from"), to: rapid.Uint16().Draw(t, "to"),
 		udp: rapid.Bool().Draw(t, "udp"), options: rapid.Bool().Draw(t, "options"),
-		tags: rapid.IntRange(0, 2).Draw(t, "tags"),
+		tags: rapid.IntRange(0, 3).Draw(t, "tags"),
 		id:   ^rapid.Uint16().Draw(t, "id"), sequence: ^rapid.Uint32().Draw(t, "sequence"),
 		flags:   packet.TCPFlags(rapid.Byte().Draw(t, "flags")),
 		payload: noise(rapid.Uint32().Draw(t, "seed"), rapid.IntRange(0, 5000).Draw(t, "payload")),
@@ -89,6 +90,9 @@ func serialize(t fataler, parts ...gopacket.SerializableLayer) []byte {
 }
 
 func (s spec) protocol() layers.IPProtocol {
+	if s.other != 0 {
+		return layers.IPProtocol(s.other)
+	}
 	if s.udp {
 		return layers.IPProtocolUDP
 	}
@@ -159,7 +163,7 @@ func (s spec) network(t fataler, transport []byte) []byte {
 
 // link frames an IP packet itself, since gopacket would pad it.
 func (s spec) link(ip []byte) []byte {
-	frame := slices.Concat(macB[:], macA[:], []byte{0x88, 0xa8, 0, 5, 0x81, 0, 0x60, 7}[8-4*s.tags:])
+	frame := slices.Concat(macB[:], macA[:], []byte{0x91, 0, 0, 3, 0x88, 0xa8, 0, 5, 0x81, 0, 0x60, 7}[12-4*s.tags:])
 	if s.source.Is4() {
 		return slices.Concat(frame, []byte{8, 0}, ip)
 	}

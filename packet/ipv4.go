@@ -8,11 +8,14 @@ import (
 // Protocol says what follows an IP header.
 type Protocol uint8
 
-// The protocols that this package knows. All but SCTP have views.
+// The protocols that this package knows. All but GRE and SCTP have views.
 const (
 	ProtocolICMP   Protocol = 1
+	ProtocolIPv4   Protocol = 4
 	ProtocolTCP    Protocol = 6
 	ProtocolUDP    Protocol = 17
+	ProtocolIPv6   Protocol = 41
+	ProtocolGRE    Protocol = 47
 	ProtocolICMPv6 Protocol = 58
 	ProtocolSCTP   Protocol = 132
 )

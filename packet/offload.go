@@ -14,20 +14,25 @@ func FinishChecksum(b mbuf.Buf) bool {
 	if start+offset+2 > b.Len() || !b.Writable() {
 		return false
 	}
-	if offset == sctpChecksumAt && isSCTP(b, start) {
-		return finishSCTP(b, start)
+	if isSCTP(b, start, offset) {
+		finishSCTP(b, start, b.Len())
+	} else {
+		storeChecksum(b, start, offset, ^sumRange(b, start, b.Len()))
 	}
-	storeChecksum(b, start, offset, ^sumRange(b, start, b.Len()))
 	return true
 }
 
-// storeChecksum tells UDP by the field's offset, which holds inside tunnels too.
 func storeChecksum(b mbuf.Buf, start, offset int, checksum uint16) {
-	if offset == udpChecksumAt {
-		checksum = present(checksum)
-	}
-	write16At(b, start+offset, checksum)
+	write16At(b, start+offset, checksumForm(offset, checksum))
 	b.SetChecksum(mbuf.ChecksumGood)
+}
+
+// checksumForm tells UDP by the field's offset, which holds inside tunnels too.
+func checksumForm(offset int, checksum uint16) uint16 {
+	if offset == udpChecksumAt {
+		return present(checksum)
+	}
+	return checksum
 }
 
 // RepairChecksum recomputes a TCP or UDP checksum whose state is unknown, marks

@@ -173,6 +173,9 @@ func (l *layout) summable() bool { return l.isTCPOrUDP() && !l.fragment && l.fin
 
 // addressSum returns the sum of the pseudo-header's addresses.
 func (l *layout) addressSum(frame []byte) uint16 {
+	if l.isIPv4() {
+		return fold(uint64(get32(frame, l.source)) + uint64(get32(frame, l.final)))
+	}
 	return add(sum(frame[l.source:][:l.addrLen]), sum(frame[l.final:][:l.addrLen]))
 }
 

@@ -10,25 +10,28 @@ import (
 // Linux leaves SCTP's checksum unfinished on veth like any other, but it is a
 // CRC32c (RFC 9260), and the field holds zero meanwhile.
 
-const sctpChecksumAt = 8
+const (
+	sctpLen        = 12
+	sctpChecksumAt = 8
+)
 
-func isSCTP(b mbuf.Buf, start int) bool {
-	var l layout
-	return l.parse(leading(b, new(headerRoom))) && l.protocol == ProtocolSCTP && l.transport == start
+// isSCTP reports whether an unfinished checksum is SCTP's. No other protocol has
+// one at that offset, so this holds inside tunnels too.
+func isSCTP(b mbuf.Buf, start, offset int) bool {
+	var field [crc32.Size]byte
+	return offset == sctpChecksumAt && b.CopyTo(field[:], start+offset) == len(field) && field == [crc32.Size]byte{}
 }
 
-func finishSCTP(b mbuf.Buf, start int) bool {
-	if start+sctpChecksumAt+crc32.Size > b.Len() {
-		return false
-	}
+// finishSCTP stores the CRC of the bytes between two offsets, which hold a whole header.
+func finishSCTP(b mbuf.Buf, start, end int) {
 	var crc uint32
 	table, from := crc32.MakeTable(crc32.Castagnoli), seek(b, start) // the table is built once
-	for data := from.take(b.Len()); len(data) > 0; data = from.take(b.Len()) {
-		crc = crc32.Update(crc, table, data)
+	for at := start; at < end; {
+		data := from.take(end - at)
+		crc, at = crc32.Update(crc, table, data), at+len(data)
 	}
 	var field [crc32.Size]byte
 	binary.LittleEndian.PutUint32(field[:], crc)
 	writeAt(b, start+sctpChecksumAt, field[:])
 	b.SetChecksum(mbuf.ChecksumGood)
-	return true
 }

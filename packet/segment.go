@@ -20,9 +20,8 @@ type cut struct {
 	addresses uint16 // their sum
 
 	// In a tunnel, the fields above are of the inner packet.
-	tunnelled      bool
-	outer          layout
-	outerAddresses uint16
+	tunnelled bool
+	outer     layout
 }
 
 // plan reports whether b, which starts with frame, can be cut. Like Linux it
@@ -38,7 +37,7 @@ func (c *cut) plan(b mbuf.Buf, frame []byte) bool {
 		return false
 	}
 	n, ok := c.transportLen(frame)
-	if !ok || offset != c.checksumOffset() {
+	if !ok || !c.isTCPOrUDP() || offset != c.checksumOffset() {
 		return false
 	}
 	c.headerLen = c.transport + n
@@ -53,7 +52,7 @@ func (c *cut) plan(b mbuf.Buf, frame []byte) bool {
 func (l *layout) cuttable(frame []byte) bool {
 	ip := IPv6(frame[l.network:])
 	jumbogram := !l.isIPv4() && ip.PayloadLen() == 0 && ip.NextHeader() == extensionHopByHop
-	return l.summable() && !jumbogram
+	return !l.fragment && l.final != 0 && !jumbogram
 }
 
 // statedLen returns the IP header's length field in a packet of that length.

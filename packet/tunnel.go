@@ -2,64 +2,139 @@ package packet
 
 import "github.com/gopmd/gopmd/mbuf"
 
-// The headers of VXLAN (RFC 7348) and Geneve (RFC 8926).
+// The headers of VXLAN (RFC 7348), VXLAN-GPE, Geneve (RFC 8926) and GRE (RFC 2890).
 const (
 	tunnelLen = 8 // without Geneve's options
 
 	vxlanHasID          = 0x08 // in the first byte
+	vxlanHasProtocol    = 0x04 // likewise: GPE, which names it in the fourth
 	vxlanRemoteChecksum = 0x20 // in the second: Linux's VXLAN_HF_RCO
+	gpeIPv4             = 1
+	gpeIPv6             = 2
+	gpeEthernet         = 3
 
-	geneveVersion  = 0xc0 // in the first byte; the rest counts words of options
-	geneveEthernet = 0x6558
+	geneveVersion = 0xc0 // in the first byte; the rest counts words of options
+
+	greLen         = 4 // and as much again for each of the three flags
+	greChecksumAt  = 4
+	greHasChecksum = 0x8000
+	greHasKey      = 0x2000
+	greHasSequence = 0x1000
+
+	etherTypeEthernet EtherType = 0x6558
 )
 
-// Tunnelled reports whether [Segment] would cut b inside a VXLAN or Geneve
-// tunnel. Package ethdev cuts those itself, so a driver is never given one; a
-// driver asks when its peer hands it a packet that is still to be cut.
+// Tunnelled reports whether [Segment] would cut b inside a tunnel. Package
+// ethdev cuts those itself, so a driver is never given one; a driver asks when
+// its peer hands it a packet that is still to be cut.
 func Tunnelled(b mbuf.Buf) bool {
 	var plan cut
 	return plan.plan(b, leading(b, new(headerRoom))) && plan.tunnelled
 }
 
-// enterTunnel makes the parsed headers the outer ones, and parses those that
-// lead to the transport header at start. Tunnels run on any UDP port, so the
-// proof of one is that its headers end exactly where the sender's checksum begins.
-func (c *cut) enterTunnel(frame []byte, start int) bool {
-	at := c.transport + UDPLen
-	if c.protocol != ProtocolUDP || at+tunnelLen > len(frame) {
+// parseInside parses the packet that outer carries, if that is a tunnel. Tunnels
+// run on any UDP port, so the proof of one is that the inner transport header is
+// at start or, if start is zero, that both packets end together.
+func (l *layout) parseInside(outer *layout, frame []byte, start int) bool {
+	frame = frame[:min(len(frame), maxHeaders)]
+	holds := func(at int, t EtherType) bool {
+		return l.parseAt(frame, at, t) && (l.transport == start || start == 0 && l.end == outer.end)
+	}
+	at := outer.transport
+	switch {
+	case outer.fragment:
+		return false
+	case outer.protocol == ProtocolIPv4:
+		return holds(at, EtherTypeIPv4)
+	case outer.protocol == ProtocolIPv6:
+		return holds(at, EtherTypeIPv6)
+	case outer.protocol == ProtocolGRE:
+		flags, n := get16(frame, at), greLen
+		for _, field := range [...]uint16{greHasChecksum, greHasKey, greHasSequence} {
+			if flags&field != 0 {
+				flags, n = flags&^field, n+greLen
+			}
+		}
+		return flags == 0 && holds(at+n, EtherType(get16(frame, at+2)))
+	case outer.protocol != ProtocolUDP || at+UDPLen+tunnelLen+IPv4Len > len(frame):
 		return false
 	}
-	c.outer, c.outerAddresses, c.tunnelled = c.layout, c.addressSum(frame), true
-	header, at := frame[at:], at+tunnelLen
-	if header[0]&geneveVersion == 0 && get16(header, 2) == geneveEthernet && c.parseInner(frame, at+4*int(header[0]), start) {
+	header, at := frame[at+UDPLen:], at+UDPLen+tunnelLen
+	if header[0]&geneveVersion == 0 && holds(at+4*int(header[0]), EtherType(get16(header, 2))) {
 		return true
 	}
 	// With a remote checksum the receiver finishes the inner one, so we must not.
-	return header[0]&vxlanHasID != 0 && header[1]&vxlanRemoteChecksum == 0 && c.parseInner(frame, at, start)
+	return header[0]&vxlanHasID != 0 && header[1]&vxlanRemoteChecksum == 0 && holds(at, vxlanPayload(header))
 }
 
-// parseInner reports whether the Ethernet frame at an offset can be cut at start.
-func (c *cut) parseInner(frame []byte, at, start int) bool {
-	var l layout
-	if at > len(frame) || !l.parse(frame[at:]) || !l.cuttable(frame[at:]) || at+l.transport != start {
+func vxlanPayload(header []byte) EtherType {
+	switch {
+	case header[0]&vxlanHasProtocol == 0 || header[3] == gpeEthernet:
+		return etherTypeEthernet
+	case header[3] == gpeIPv4:
+		return EtherTypeIPv4
+	case header[3] == gpeIPv6:
+		return EtherTypeIPv6
+	}
+	return 0
+}
+
+// parseAt is parse for a packet of type t at an offset in frame.
+func (l *layout) parseAt(frame []byte, at int, t EtherType) bool {
+	if t == etherTypeEthernet && at < len(frame) {
+		var n int
+		t, n = Ethernet(frame[at:]).skipTags()
+		at += n
+	}
+	if at > len(frame) || t != EtherTypeIPv4 && t != EtherTypeIPv6 {
 		return false
 	}
-	l.network, l.transport, l.end, l.source, l.final = at+l.network, start, at+l.end, at+l.source, at+l.final
-	c.layout = l
-	return true
+	*l = layout{network: at}
+	if t == EtherTypeIPv4 {
+		return l.parseIPv4(frame)
+	}
+	return l.parseIPv6(frame)
+}
+
+// tunnelChecksum returns the offset of the checksum in a tunnel's UDP or GRE
+// header, and what it holds while unfinished in a packet that ends at end. The
+// offset is zero if the tunnel has no checksum.
+func (l *layout) tunnelChecksum(frame []byte, end int) (offset int, seed uint16) {
+	switch {
+	case l.protocol == ProtocolUDP && get16(frame, l.transport+udpChecksumAt) != 0:
+		return udpChecksumAt, pseudoSum(l.addressSum(frame), ProtocolUDP, end-l.transport)
+	case l.protocol == ProtocolGRE && get16(frame, l.transport)&greHasChecksum != 0:
+		return greChecksumAt, 0
+	}
+	return 0, 0
+}
+
+// sumOnceFinished returns the sum that the bytes from an offset to the packet's
+// end will have when the checksum at start is finished. The bytes from start on
+// then sum to the complement of what its field holds now, so a tunnel's checksum
+// needs no pass over the payload. Linux calls this local checksum offload.
+func sumOnceFinished(frame []byte, from, start, offset int) uint16 {
+	return add(sum(frame[from:start]), ^get16(frame, start+offset))
+}
+
+// enterTunnel makes the parsed headers the outer ones, and parses those that
+// lead to the transport header at start.
+func (c *cut) enterTunnel(frame []byte, start int) bool {
+	c.outer, c.tunnelled = c.layout, true
+	// Each frame would need a number of its own, which only the sender can give.
+	numbered := c.protocol == ProtocolGRE && get16(frame, c.transport)&greHasSequence != 0
+	return start != 0 && !numbered && c.parseInside(&c.outer, frame, start) && c.cuttable(frame)
 }
 
 // adjustTunnel follows the adjustment of the inner headers, for a packet of that length.
 func (c *cut) adjustTunnel(headers []byte, first, packetLen int) {
+	at := c.outer.transport
 	c.outer.adjustNetwork(headers, first, packetLen)
-	udp, length := UDP(headers[c.outer.transport:c.transport]), packetLen-c.outer.transport
-	udp.SetTotalLen(lengthField(length))
-	if udp.Checksum() == 0 {
-		return
+	if c.outer.protocol == ProtocolUDP {
+		UDP(headers[at:]).SetTotalLen(lengthField(packetLen - at))
 	}
-	// Once finished, the inner transport bytes sum to the complement of what their
-	// checksum field holds now, so the outer checksum needs no pass over the payload.
-	inner := ^get16(headers, c.transport+c.checksumOffset())
-	udp.SetChecksum(pseudoSum(c.outerAddresses, ProtocolUDP, length))
-	udp.SetChecksum(present(^add(sum(udp), inner)))
+	if offset, seed := c.outer.tunnelChecksum(headers, packetLen); offset != 0 {
+		put16(headers, at+offset, seed)
+		put16(headers, at+offset, checksumForm(offset, ^sumOnceFinished(headers, at, c.transport, c.checksumOffset())))
+	}
 }

@@ -1,6 +1,7 @@
 package packet_test
 
 import (
+	"encoding/binary"
 	"slices"
 	"testing"
 
@@ -17,16 +18,51 @@ var (
 	geneveOptions = slices.Concat([]byte{8, 0, 0x65, 0x58, 0, 0, 1, 0, 0xff, 0xff, 1, 7}, noise(1, 28))
 )
 
+// tunnel describes what goes around an Ethernet frame.
 type tunnel struct {
-	outer  spec
-	header []byte
-	summed bool
+	outer    spec
+	header   []byte
+	summed   bool
+	protocol packet.Protocol // zero for UDP
+	bare     bool            // the inner frame loses its Ethernet header
+}
+
+// drawTunnel returns a tunnel of any kind that can carry inner.
+func drawTunnel(t *rapid.T, inner spec) tunnel {
+	kind, gpe, protocol := []byte{8, 0}, byte(1), packet.ProtocolIPv4
+	if inner.source.Is6() {
+		kind, gpe, protocol = []byte{0x86, 0xdd}, 2, packet.ProtocolIPv6
+	}
+	u := rapid.SampledFrom([]tunnel{
+		{header: vxlanHeader},
+		{header: []byte{0x88, 0, 0x65, 0x58, 0, 0, 1, 0}}, // a group policy that looks like Geneve's protocol
+		{header: []byte{0x0c, 0, 0, 3, 0, 0, 1, 0}},
+		{header: []byte{0x0c, 0, 0, gpe, 0, 0, 1, 0}, bare: true},
+		{header: geneveHeader},
+		{header: geneveOptions},
+		{header: []byte{0, 0, kind[0], kind[1], 0, 0, 1, 0}, bare: true},
+		{protocol: protocol, bare: true},
+		{protocol: packet.ProtocolGRE, header: []byte{0, 0, 0x65, 0x58}},
+		{protocol: packet.ProtocolGRE, header: []byte{0x20, 0, kind[0], kind[1], 0, 0, 0, 9}, bare: true},
+		{protocol: packet.ProtocolGRE, header: []byte{0xa0, 0, 0x65, 0x58, 0, 0, 0, 0, 0, 0, 0, 9}},
+	}).Draw(t, "tunnel")
+	u.outer, u.summed = drawSpec(t), rapid.Bool().Draw(t, "summed")
+	return u
 }
 
 // wrap returns frame number i of the tunnel, with inner in it.
 func (u tunnel) wrap(t fataler, i int, inner []byte) []byte {
+	if u.bare {
+		_, inner = packet.Ethernet(inner).Network()
+	}
 	u.outer.udp, u.outer.payload = true, slices.Concat(u.header, inner)
 	u.outer.id += uint16(i)
+	if u.outer.other = u.protocol; u.protocol != 0 {
+		if u.protocol == packet.ProtocolGRE && u.header[0]&0x80 != 0 {
+			binary.BigEndian.PutUint16(u.outer.payload[4:], slowChecksum(u.outer.payload))
+		}
+		return u.outer.link(u.outer.network(t, u.outer.payload))
+	}
 	frame, start := u.outer.frame(t)
 	if !u.summed {
 		packet.UDP(frame[start:]).SetChecksum(0)
@@ -45,8 +81,8 @@ func (u tunnel) large(t fataler, c *mbuf.Cache, s spec, size int, segments ...in
 
 func TestTunnelSegmentsEqualGopacketFrames(t *testing.T) {
 	check(t, func(t *rapid.T, c *mbuf.Cache) {
-		u := tunnel{drawSpec(t), rapid.SampledFrom([][]byte{vxlanHeader, geneveHeader, geneveOptions}).Draw(t, "header"), rapid.Bool().Draw(t, "summed")}
 		s, size := drawSpec(t), rapid.IntRange(40, 3000).Draw(t, "size")
+		u := drawTunnel(t, s)
 		b := u.large(t, c, s, size, rapid.SliceOfN(rapid.IntRange(0, 700), 0, 8).Draw(t, "segments")...)
 		defer func() { c.Free(b) }()
 		equal(t, "Tunnelled", packet.Tunnelled(b), true)

@@ -22,6 +22,7 @@ func TestGettersAgreeWithGopacket(t *testing.T) {
 	testenv.Seeded(t)
 	rapid.Check(t, func(t *rapid.T) {
 		s := drawSpec(t)
+		s.tags = min(s.tags, 2) // gopacket does not know the third
 		s.nextHop = netip.Addr{}
 		frame, start := s.frame(t)
 		frame = append(frame, 0xee, 0xee) // padding
