@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Capability is a privilege, as setcap spells it.
@@ -17,13 +19,19 @@ const (
 	IPCLock  Capability = "cap_ipc_lock"
 )
 
-// Error says that action failed on an interface, or is nil if err is. If
-// permission was refused, it gives the command that grants what is needed.
+// Error says that action failed on an interface, or is nil if err is. It adds the
+// remedy for a lack of descriptors, or of the privileges that are needed.
 func Error(name, action string, err error, needs ...Capability) error {
 	if err == nil {
 		return nil
 	}
 	err = fmt.Errorf("interface %.80q: %s: %w", name, action, err)
+	switch {
+	case errors.Is(err, unix.EMFILE):
+		return fmt.Errorf("%w; raise ulimit -n, or use fewer queues", err)
+	case errors.Is(err, unix.ENFILE):
+		return fmt.Errorf("%w; raise the sysctl fs.file-max", err)
+	}
 	if len(needs) == 0 || !errors.Is(err, os.ErrPermission) {
 		return err
 	}

@@ -1,27 +1,26 @@
-// Package netif reads and changes the Linux interface under a driver.
+// Package netif follows and changes the Linux interface under a driver.
 package netif
 
 import (
 	"errors"
 	"fmt"
-	"math"
-	"net"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/packet"
 )
 
 // maxListed bounds the interfaces that an error names.
 const maxListed = 32
 
-// Interface is a Linux Ethernet interface. It stays bound to the network
-// namespace of the thread that opened it, so any goroutine may call it, one at
-// a time. The fields are as at Open.
+// Interface is a Linux Ethernet interface, whose [State] is kept up to date by
+// netlink events. It stays bound to the network namespace of the thread that
+// opened it, so any goroutine may call it. The fields are as at Open.
 //
 // Embedded in a device, it provides Link, SetMAC and SetMTU.
 type Interface struct {
@@ -31,8 +30,20 @@ type Interface struct {
 	MaxMTU             int
 	RxQueues, TxQueues int // allocated; a NIC may have fewer in use
 
-	handle *netlink.Handle
-	link   netlink.Link // as last seen
+	state atomic.Pointer[State]
+
+	mu       sync.Mutex // orders readings, so that an old one never replaces a newer
+	requests sockets
+	ethtool  uint16       // the generic netlink family, after FollowQueues
+	link     netlink.Link // as last read
+
+	events    []*nl.NetlinkSocket
+	listeners sync.WaitGroup
+	closed    atomic.Bool
+
+	notifying sync.Mutex
+	notified  State
+	changed   func()
 }
 
 // CheckName refuses what Linux would not accept as an interface's name.
@@ -51,36 +62,28 @@ func Open(name string) (*Interface, error) {
 	if name == "" {
 		return nil, CheckName(name)
 	}
-	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
-	if err != nil {
-		return nil, fmt.Errorf("interface %.80q: opening a netlink socket: %w", name, err)
+	link, err := netlink.LinkByName(name)
+	if errors.As(err, new(netlink.LinkNotFoundError)) || errors.Is(err, unix.ERANGE) || errors.Is(err, unix.EINVAL) {
+		return nil, fmt.Errorf("interface %.80q: %w; this network namespace has %s", name, unix.ENODEV, others())
+	} else if err != nil {
+		return nil, Error(name, "looking it up", err)
 	}
-	i := &Interface{Name: name, handle: handle}
-	if err := i.find(); err != nil {
+	attrs := link.Attrs()
+	if attrs.EncapType != "ether" && attrs.EncapType != "loopback" {
+		return nil, fmt.Errorf("interface %q has link type %s: choose an Ethernet interface", name, attrs.EncapType)
+	}
+	i := &Interface{Name: name, Index: attrs.Index, Kind: link.Type(), RxQueues: attrs.NumRxQueues, TxQueues: attrs.NumTxQueues, link: link, requests: sockets{}}
+	i.state.Store(&State{Name: name})
+	if err := i.follow(); err != nil {
 		i.Close()
-		return nil, err
+		return nil, i.Error("following it by netlink", err)
 	}
+	i.MaxMTU = i.State().MaxMTU
 	return i, nil
 }
 
-func (i *Interface) find() (err error) {
-	if i.link, err = i.handle.LinkByName(i.Name); err != nil {
-		if errors.As(err, new(netlink.LinkNotFoundError)) || errors.Is(err, unix.ERANGE) || errors.Is(err, unix.EINVAL) {
-			return fmt.Errorf("interface %.80q: %w; this network namespace has %s", i.Name, unix.ENODEV, i.others())
-		}
-		return i.Error("looking it up", err)
-	}
-	attrs := i.link.Attrs()
-	if attrs.EncapType != "ether" && attrs.EncapType != "loopback" {
-		return fmt.Errorf("interface %q has link type %s: choose an Ethernet interface", i.Name, attrs.EncapType)
-	}
-	i.Index, i.Kind, i.RxQueues, i.TxQueues = attrs.Index, i.link.Type(), attrs.NumRxQueues, attrs.NumTxQueues
-	i.MaxMTU, err = maxMTU(i.Index)
-	return i.Error("reading its largest MTU", err)
-}
-
-func (i *Interface) others() string {
-	links, _ := i.handle.LinkList() // a partial list still helps
+func others() string {
+	links, _ := netlink.LinkList() // a partial list still helps
 	var names []string
 	for _, link := range links[:min(len(links), maxListed)] {
 		names = append(names, fmt.Sprintf("%q", link.Attrs().Name))
@@ -91,102 +94,71 @@ func (i *Interface) others() string {
 	return strings.Join(names, ", ")
 }
 
-// maxMTU reads IFLA_MAX_MTU, which netlink.LinkAttrs leaves out.
-func maxMTU(index int) (int, error) {
-	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_ACK)
-	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
-	header.Index = int32(index)
-	request.AddData(header)
-	replies, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
-	if err != nil {
-		return 0, err
+// Close stops following the interface, waits for a running callback, and lets go
+// of the namespace. The interface is left as it is, and State stays readable.
+func (i *Interface) Close() {
+	i.closed.Store(true)
+	for _, events := range i.events {
+		events.Close()
 	}
-	for _, reply := range replies {
-		attrs, err := nl.ParseRouteAttrAsMap(reply[header.Len():])
-		if err != nil {
-			return 0, err
-		}
-		if value := attrs[unix.IFLA_MAX_MTU].Value; len(value) == 4 && nl.NativeEndian().Uint32(value) != 0 {
-			return int(min(nl.NativeEndian().Uint32(value), math.MaxUint16)), nil
-		}
-	}
-	return math.MaxUint16, nil
-}
-
-// Close lets go of the namespace. The interface is left as it is.
-func (i *Interface) Close() { i.handle.Close() }
-
-func (i *Interface) refresh() error {
-	link, err := i.handle.LinkByIndex(i.Index)
-	if err == nil {
-		i.link = link
-	}
-	return err
-}
-
-// Info returns the present address and MTU, and MaxMTU, for a driver to
-// complete. A vanished interface keeps its last ones.
-func (i *Interface) Info() ethdev.Info {
-	_ = i.refresh() // Link reports it
-	attrs := i.link.Attrs()
-	info := ethdev.Info{MTU: min(attrs.MTU, i.MaxMTU), MaxMTU: i.MaxMTU}
-	copy(info.MAC[:], attrs.HardwareAddr)
-	return info
-}
-
-// Link returns the present state of the link.
-func (i *Interface) Link() ethdev.Link {
-	var reason string
-	switch err := i.refresh(); {
-	case errors.As(err, new(netlink.LinkNotFoundError)):
-		reason = "has been deleted or moved to another namespace: open the port again once it is back"
-	case err != nil:
-		reason = "cannot be read: " + err.Error()
-	case i.link.Attrs().RawFlags&unix.IFF_UP == 0:
-		reason = fmt.Sprintf("is down: run ip link set %q up", i.link.Attrs().Name)
-	case i.link.Attrs().RawFlags&unix.IFF_LOWER_UP == 0:
-		reason = "has no carrier: check its cable or peer"
-	default:
-		return ethdev.Link{Up: true}
-	}
-	return ethdev.Link{Reason: fmt.Sprintf("interface %q %s", i.Name, reason)}
+	i.listeners.Wait()
+	i.requests.close()
 }
 
 // SetMAC changes the interface's address, for Linux too.
 func (i *Interface) SetMAC(mac packet.MAC) error {
-	err := i.handle.LinkSetHardwareAddr(i.link, net.HardwareAddr(mac[:]))
-	return i.Error("setting its address", err, NetAdmin)
+	return i.set("setting its address", unix.IfInfomsg{}, nl.NewRtAttr(unix.IFLA_ADDRESS, mac[:]))
 }
 
 // SetMTU changes the interface's MTU, for Linux too.
 func (i *Interface) SetMTU(mtu int) error {
-	return i.Error(fmt.Sprintf("setting MTU %d", mtu), i.handle.LinkSetMTU(i.link, mtu), NetAdmin)
+	return i.set(fmt.Sprintf("setting MTU %d", mtu), unix.IfInfomsg{}, nl.NewRtAttr(unix.IFLA_MTU, nl.Uint32Attr(uint32(mtu))))
 }
 
 // SetUp brings the interface up.
 func (i *Interface) SetUp() error {
-	return i.Error("bringing it up", i.handle.LinkSetUp(i.link), NetAdmin)
+	return i.set("bringing it up", unix.IfInfomsg{Change: unix.IFF_UP, Flags: unix.IFF_UP})
 }
 
 // SetDown takes the interface down.
 func (i *Interface) SetDown() error {
-	return i.Error("taking it down", i.handle.LinkSetDown(i.link), NetAdmin)
-}
-
-// IsUp reports whether the interface has been brought up, with a carrier or not.
-func (i *Interface) IsUp() bool {
-	return i.refresh() == nil && i.link.Attrs().RawFlags&unix.IFF_UP != 0
+	return i.set("taking it down", unix.IfInfomsg{Change: unix.IFF_UP})
 }
 
 // SetQueueLen sets how many frames Linux queues for sending.
 func (i *Interface) SetQueueLen(n int) error {
-	return i.Error("setting its queue length", i.handle.LinkSetTxQLen(i.link, n), NetAdmin)
+	return i.set("setting its queue length", unix.IfInfomsg{}, nl.NewRtAttr(unix.IFLA_TXQLEN, nl.Uint32Attr(uint32(n))))
 }
 
-// TxDropped returns how many frames Linux could not send on the interface.
+// set makes a change, which State shows when it returns.
+func (i *Interface) set(action string, header unix.IfInfomsg, attrs ...*nl.RtAttr) error {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if err := i.Err(); err != nil {
+		return err // its index may now be another interface's
+	}
+	header.Index = int32(i.link.Attrs().Index)
+	if _, err := i.requests.ask(unix.NETLINK_ROUTE, unix.RTM_SETLINK, &nl.IfInfomsg{IfInfomsg: header}, attrs...); err != nil {
+		return i.Error(action, err, NetAdmin)
+	}
+	return i.Error(action, i.refresh())
+}
+
+// IsUp reports whether the interface has been brought up, with a carrier or not.
+func (i *Interface) IsUp() bool { return i.State().Up }
+
+// TxDropped asks how many frames Linux could not send on the interface. A
+// vanished interface keeps its last count.
 func (i *Interface) TxDropped() uint64 {
-	_ = i.refresh() // a vanished interface keeps its last count
-	if stats := i.link.Attrs().Statistics; stats != nil {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	link := i.link
+	if !i.Gone() {
+		if present, _, err := i.read(); err == nil {
+			link, i.link = present, present
+		}
+	}
+	if stats := link.Attrs().Statistics; stats != nil {
 		return stats.TxDropped
 	}
 	return 0
@@ -194,6 +166,8 @@ func (i *Interface) TxDropped() uint64 {
 
 // TapQueues returns how many descriptors were attached to a multi-queue tap.
 func (i *Interface) TapQueues() int {
+	i.mu.Lock()
+	defer i.mu.Unlock()
 	if tap, ok := i.link.(*netlink.Tuntap); ok {
 		return tap.Queues + tap.DisabledQueues
 	}
@@ -202,5 +176,5 @@ func (i *Interface) TapQueues() int {
 
 // Error is the package's [Error] for this interface.
 func (i *Interface) Error(action string, err error, needs ...Capability) error {
-	return Error(i.Name, action, err, needs...)
+	return Error(i.State().Name, action, err, needs...)
 }

@@ -40,9 +40,10 @@ func TestInterfaceWorksFromOutsideItsNamespace(t *testing.T) {
 		{func() error { return n.Delete("a") }, "deleted"},
 	} {
 		testenv.Must(t, step.change())
-		if link := i.Link(); link.Up != (step.reason == "") || !strings.Contains(link.Reason, step.reason) {
-			t.Errorf("link is %+v, want reason %q", link, step.reason)
-		}
+		testenv.Eventually(t, "a link with the reason "+step.reason, func() bool {
+			link := i.Link()
+			return link.Up == (step.reason == "") && strings.Contains(link.Reason, step.reason)
+		})
 		if info := i.Info(); info.MAC != mac || info.MTU != 9000 {
 			t.Errorf("info is %+v", info)
 		}

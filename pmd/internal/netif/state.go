@@ -1,0 +1,124 @@
+package netif
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// State is what Linux last said of an interface. One that is gone keeps its
+// last name, address and sizes.
+type State struct {
+	Name        string
+	MAC         packet.MAC
+	MTU, MaxMTU int
+	// RxQueues and TxQueues are those in use after [Interface.FollowQueues], if the
+	// interface's driver tells, and otherwise those allocated.
+	RxQueues, TxQueues int
+	Up                 bool // it has been brought up
+	Carrier            bool // it is up, and Linux passes frames to its driver
+	Gone               bool // for good: deleted, or moved out of reach
+}
+
+// State returns the present state, without a system call.
+func (i *Interface) State() State { return *i.state.Load() }
+
+// Carrier reports whether a frame sent now can leave. Without a carrier Linux
+// discards frames and reports success. It is cheap enough for every burst.
+func (i *Interface) Carrier() bool { return i.state.Load().Carrier }
+
+// Gone reports whether the interface has gone for good. It is cheap enough for every burst.
+func (i *Interface) Gone() bool { return i.state.Load().Gone }
+
+// Err returns what to end a queue with once the interface is gone, and nil until then.
+func (i *Interface) Err() error {
+	if !i.Gone() {
+		return nil
+	}
+	return goneError{i}
+}
+
+// goneError holds only a pointer, so the packet path can make one without allocating.
+type goneError struct{ of *Interface }
+
+func (e goneError) Error() string { return e.of.Link().Reason }
+func (e goneError) Unwrap() error { return unix.ENODEV }
+
+// Info returns the address, MTU and MaxMTU, for a driver to complete.
+func (i *Interface) Info() ethdev.Info {
+	s := i.state.Load()
+	return ethdev.Info{MAC: s.MAC, MTU: s.MTU, MaxMTU: s.MaxMTU}
+}
+
+// Link returns the state of the link.
+func (i *Interface) Link() ethdev.Link {
+	var reason string
+	s := i.state.Load()
+	switch {
+	case s.Carrier:
+		return ethdev.Link{Up: true}
+	case s.Gone:
+		reason = "has been deleted or moved to another namespace: open the port again once it is back"
+	case s.Up:
+		reason = "has no carrier: check its cable or peer"
+	default:
+		reason = fmt.Sprintf("is down: run ip link set %q up", s.Name)
+	}
+	return ethdev.Link{Reason: fmt.Sprintf("interface %q %s", s.Name, reason)}
+}
+
+// refresh reads the state anew. It needs mu.
+func (i *Interface) refresh() error {
+	if i.Gone() {
+		return nil
+	}
+	link, maxMTU, err := i.read()
+	if errors.Is(err, unix.ENODEV) {
+		i.markGone()
+	}
+	if err != nil {
+		return err
+	}
+	i.link = link
+	attrs := link.Attrs()
+	s := State{Name: attrs.Name, MTU: min(attrs.MTU, maxMTU), MaxMTU: maxMTU, Up: attrs.RawFlags&unix.IFF_UP != 0}
+	copy(s.MAC[:], attrs.HardwareAddr)
+	// The operational state follows the carrier when Linux starts the interface's queues.
+	s.Carrier = attrs.RawFlags&unix.IFF_LOWER_UP != 0 && attrs.OperState != netlink.OperDown && attrs.OperState != netlink.OperLowerLayerDown
+	if s.RxQueues, s.TxQueues = i.channels(); s.RxQueues == 0 {
+		s.RxQueues, s.TxQueues = attrs.NumRxQueues, attrs.NumTxQueues
+	}
+	i.state.Store(&s)
+	return nil
+}
+
+// markGone needs mu.
+func (i *Interface) markGone() {
+	s := i.State()
+	s.Up, s.Carrier, s.Gone = false, false, true
+	i.state.Store(&s)
+}
+
+// read also returns IFLA_MAX_MTU, which netlink.LinkAttrs leaves out. It needs mu.
+func (i *Interface) read() (link netlink.Link, maxMTU int, err error) {
+	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	header.Index = int32(i.Index)
+	reply, err := i.requests.ask(unix.NETLINK_ROUTE, unix.RTM_GETLINK, header)
+	if err != nil {
+		return nil, 0, err
+	}
+	if link, err = netlink.LinkDeserialize(nil, reply); err != nil {
+		return nil, 0, err
+	}
+	if limit := attribute(reply[header.Len():], unix.IFLA_MAX_MTU); limit != 0 {
+		return link, int(min(limit, math.MaxUint16)), nil
+	}
+	return link, math.MaxUint16, nil
+}
