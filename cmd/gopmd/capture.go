@@ -1,26 +1,17 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
-	"os/signal"
-	"runtime"
 	"syscall"
 	"time"
 
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/layers"
-	"github.com/gopacket/gopacket/pcapgo"
-	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/capwire"
 	"github.com/gopmd/gopmd/internal/usage"
@@ -34,8 +25,6 @@ type captureOptions struct {
 	count     int
 	duration  time.Duration
 }
-
-var errTerminal = usage.Mark(errors.New(`pcapng is not for a terminal: give -w FILE, or add "| tshark -i -"`))
 
 func captureCommand() *cobra.Command {
 	o := &captureOptions{direction: "inout"}
@@ -96,32 +85,25 @@ func (o *captureOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	var out *os.File // a plain file is left alone until the capture has started
-	switch {
-	case o.file == "":
+	if o.file == "" {
 		return usage.Mark(errors.New("-w is empty: give a file, or - for standard output"))
-	case o.file == "-":
-		if out = os.Stdout; isatty.IsTerminal(out.Fd()) {
-			return errTerminal
-		}
-	case isNamedPipe(o.file):
-		fmt.Fprintf(cmd.ErrOrStderr(), "waiting for a reader of %q\n", o.file)
-		if out, err = awaitReader(cmd.Context(), o.file); out == nil {
-			return err
-		}
 	}
-	start := time.Now()
-	client, err := capwire.Dial(cmd.Context(), o.prefix, o.instance, request)
-	if err != nil {
+	out, err := openCapture(cmd.Context(), o.file, cmd.ErrOrStderr())
+	if out == nil {
 		return err
 	}
-	defer client.Close()
-	if out == nil {
-		if out, err = createPrivate(o.file); err != nil {
-			return err
+	start := time.Now()
+	client, err := o.dial(cmd.Context(), request)
+	if err != nil {
+		if out.Created {
+			err = errors.Join(err, os.Remove(o.file))
 		}
+		return errors.Join(err, out.Close())
 	}
-	signal.Ignore(syscall.SIGPIPE)
+	defer client.Close()
+	if err := out.Begin(); err != nil {
+		return errors.Join(fmt.Errorf("-w %q: %w", o.file, err), out.Close())
+	}
 	defer context.AfterFunc(cmd.Context(), client.Stop)()
 	if o.duration > 0 {
 		defer time.AfterFunc(o.duration, client.Stop).Stop()
@@ -129,109 +111,22 @@ func (o *captureOptions) run(cmd *cobra.Command, args []string) error {
 	defer onHangUp(out, client.Stop)()
 
 	fmt.Fprintf(cmd.ErrOrStderr(), "capturing on %q\n", client.Port)
-	captured, dropped, err := writePcapng(out, client, request.SnapLen, start)
-	fmt.Fprintf(cmd.ErrOrStderr(), "%d captured, %d dropped\n", captured, dropped)
+	w := &pcapngWriter{path: o.file, out: out}
+	err = w.copy(client, request.SnapLen, start)
+	fmt.Fprintf(cmd.ErrOrStderr(), "%d captured, %d dropped\n", w.captured, w.dropped)
 	if errors.Is(err, syscall.EPIPE) {
 		err = nil // the reader has seen enough
 	}
 	return errors.Join(err, out.Close())
 }
 
-func isNamedPipe(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().Type() == os.ModeNamedPipe
-}
-
-// awaitReader opens a named pipe once it has a reader, or returns nil and no
-// error if ctx ends first. A blocking open could not be interrupted.
-func awaitReader(ctx context.Context, path string) (*os.File, error) {
-	for {
-		pipe, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
-		if !errors.Is(err, syscall.ENXIO) {
-			return pipe, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, nil
-		case <-time.After(20 * time.Millisecond):
-		}
+// dial waits for a stopped program little longer than the capture was to last.
+func (o *captureOptions) dial(ctx context.Context, request capwire.Request) (*capwire.Client, error) {
+	patience := 30 * time.Second
+	if o.duration > 0 {
+		patience = min(patience, max(o.duration, capwire.StopPatience))
 	}
-}
-
-// createPrivate opens an empty file that only its owner can read, or a device.
-func createPrivate(path string) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|syscall.O_NOCTTY, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	info, err := file.Stat()
-	switch {
-	case err != nil:
-	case isatty.IsTerminal(file.Fd()):
-		err = errTerminal
-	case info.Mode().IsRegular():
-		if err = file.Chmod(0o600); err == nil {
-			err = file.Truncate(0)
-		}
-	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
-}
-
-// onHangUp calls f if the reader of a pipe leaves, which on a quiet port no write would show.
-func onHangUp(pipe *os.File, f func()) (stop func()) {
-	fds := []unix.PollFd{{Fd: int32(pipe.Fd())}}
-	ctx, cancel := context.WithCancel(context.Background())
-	go func() {
-		for ctx.Err() == nil {
-			if n, _ := unix.Poll(fds, 1000); n > 0 { // an error is a signal
-				f()
-				return
-			}
-		}
-	}()
-	return cancel
-}
-
-// writePcapng copies a capture to out until it ends. If the program fails, the
-// file is still completed.
-func writePcapng(out io.Writer, client *capwire.Client, snapLen int, start time.Time) (captured, dropped uint64, err error) {
-	w, err := pcapgo.NewNgWriterInterface(bufio.NewWriterSize(out, 64<<10),
-		pcapgo.NgInterface{Name: client.Port, LinkType: layers.LinkTypeEthernet, SnapLength: uint32(snapLen)},
-		pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "gopmd capture", OS: runtime.GOOS, Hardware: runtime.GOARCH}})
-	if err != nil {
-		return 0, 0, err
-	}
-	for {
-		if client.Idle() {
-			if err := w.Flush(); err != nil {
-				return captured, dropped, err
-			}
-		}
-		record, err := client.Next()
-		if dropped += record.Lost; err != nil || record.Kind == capwire.End {
-			end := time.Now()
-			stats := pcapgo.NgInterfaceStatistics{LastUpdate: end, StartTime: start, EndTime: end, PacketsReceived: captured + dropped, PacketsDropped: dropped}
-			return captured, dropped, cmp.Or(err, w.WriteInterfaceStats(0, stats), w.Flush())
-		}
-		if err := writePacket(w, record); err != nil {
-			return captured, dropped, err
-		}
-		captured++
-	}
-}
-
-func writePacket(w *pcapgo.NgWriter, record capwire.Record) error {
-	queue := uint32(record.Queue)
-	options := pcapgo.NgPacketOptions{Flags: &pcapgo.NgEpbFlags{Direction: pcapgo.NgEpbFlagDirectionInbound}, Queue: &queue}
-	if record.Kind == capwire.Sent {
-		options.Flags.Direction = pcapgo.NgEpbFlagDirectionOutbound
-	}
-	if record.Lost > 0 {
-		options.DropCount = &record.Lost
-	}
-	info := gopacket.CaptureInfo{Timestamp: time.Unix(0, record.UnixNano), CaptureLength: len(record.Data), Length: int(record.WireLen)}
-	return w.WritePacketWithOptions(info, record.Data, options)
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("waited %v; is it stopped?", patience))
+	defer cancel()
+	return capwire.Dial(ctx, o.prefix, o.instance, request)
 }
