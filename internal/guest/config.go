@@ -28,7 +28,7 @@ const (
 
 // Config describes a guest. The zero value is Linux 6.1 with busybox.
 type Config struct {
-	// Kernel is "6.1", the default, or "6.12".
+	// Kernel is "6.1", the default, "6.12", or "backports" for 6.18 or later.
 	Kernel string
 	// CPUs defaults to 1, and MemoryMiB to 512 more than the hugepages take.
 	CPUs, MemoryMiB int
