@@ -49,6 +49,11 @@ const (
 	RemoteAtomic
 
 	FullAccess = LocalWrite | RemoteWrite | RemoteRead | RemoteAtomic
+
+	// RelaxedOrdering lets writes to the memory land in any order, which may be
+	// faster. Its reader must then wait for a completion, and not poll the memory.
+	// A device may ignore it.
+	RelaxedOrdering Access = 1 << 20
 )
 
 // MRConfig describes a memory region. The zero value lets the device only read it.
@@ -107,7 +112,7 @@ func (pd *PD) Alloc(size int, config MRConfig) (*MR, error) {
 
 func (pd *PD) register(memory []byte, config MRConfig, free func() error) (*MR, error) {
 	mr, err := create(pd.device, &pd.resource, func() (*MR, error) {
-		if config.Access&^FullAccess != 0 {
+		if config.Access&^(FullAccess|RelaxedOrdering) != 0 {
 			return nil, fmt.Errorf("access %#x has unknown rights", config.Access)
 		}
 		if config.Access&(RemoteWrite|RemoteAtomic) != 0 {

@@ -188,8 +188,8 @@ func TestBadRequestsAreRefused(t *testing.T) {
 	indirect := func(k mlx5.IndirectKey) error { return failure(r.NewIndirectKey(k)) }
 	r.model.Trace()
 	for name, err := range map[string]error{
-		"no memory":         failure(r.Register(nil, 0)),
-		"page offset":       failure(r.RegisterAt(memory, 1, 0)),
+		"no memory":         failure(r.Register(nil, 0, mlx5.Strict)),
+		"page offset":       failure(r.RegisterAt(memory, 1, 0, mlx5.Strict)),
 		"no entries":        indirect(mlx5.IndirectKey{}),
 		"too many entries":  indirect(mlx5.IndirectKey{Capacity: mlx5.MaxEntries + 1}),
 		"long entry":        indirect(mlx5.IndirectKey{Entries: []mlx5.Entry{{Len: mlx5.MaxEntryLen + 1}}}),
@@ -299,7 +299,7 @@ func TestRecoveryFromAnErrorCompletion(t *testing.T) {
 
 func TestUMRWrapsAroundTheRing(t *testing.T) {
 	r := newRig(t, model.Config{})
-	data := keep(t, must(r.Register(r.memory(4096), mlx5.LocalWrite)))
+	data := keep(t, must(r.Register(r.memory(4096), mlx5.LocalWrite, mlx5.Strict)))
 	key := keep(t, must(r.NewIndirectKey(mlx5.IndirectKey{Capacity: 8, Crypto: true, Access: mlx5.RemoteWrite})))
 	l := r.newLoop()
 	for round := range 24 {

@@ -32,7 +32,7 @@ func (d *Device) PoolKey(pool *mbuf.Pool) (uint32, error) {
 			}
 		}
 	}
-	key, err := d.Register(pool.Block().Bytes(), LocalWrite)
+	key, err := d.Register(pool.Block().Bytes(), LocalWrite, AfterCompletion)
 	if err != nil {
 		return 0, err
 	}

@@ -38,13 +38,13 @@ var errNoMemory = errors.New("there is no memory to register")
 
 // Register makes an ordinary key for memory outside the Go heap, at its virtual
 // address.
-func (d *Device) Register(memory []byte, access Access) (*Key, error) {
-	return d.RegisterAt(memory, AddressOf(memory), access)
+func (d *Device) Register(memory []byte, access Access, use KeyUse) (*Key, error) {
+	return d.RegisterAt(memory, AddressOf(memory), access, use)
 }
 
 // RegisterAt is Register for memory that goes by another address, such as a
 // guest's. The two must have the same offset in a page.
-func (d *Device) RegisterAt(memory []byte, addr uint64, access Access) (*Key, error) {
+func (d *Device) RegisterAt(memory []byte, addr uint64, access Access, use KeyUse) (*Key, error) {
 	switch {
 	case len(memory) == 0:
 		return nil, errNoMemory
@@ -54,7 +54,7 @@ func (d *Device) RegisterAt(memory []byte, addr uint64, access Access) (*Key, er
 	if access.writes() {
 		access |= LocalWrite // as verbs demand
 	}
-	mr, err := d.backend.registerMR(d.pd, memory, addr, access, d.ordering(ForData))
+	mr, err := d.backend.registerMR(d.pd, memory, addr, access, d.ordering(use))
 	if err != nil {
 		return nil, fmt.Errorf("registering %d bytes: %w", len(memory), err)
 	}
@@ -144,9 +144,10 @@ func (d *Device) NewDirectKey(memory []byte, access Access, use KeyUse) (*Key, e
 
 // NewWrappedKey registers memory and puts an indirect key of one entry over it,
 // at its virtual address. It is what DPDK gives to firmware's own objects, such
-// as a virtio queue's dirty log. The memory is MaxEntryLen at most.
+// as a virtio queue's dirty log. Both keys are Strict, and the memory is
+// MaxEntryLen at most.
 func (d *Device) NewWrappedKey(memory []byte, access Access) (*Key, error) {
-	mr, err := d.Register(memory, access)
+	mr, err := d.Register(memory, access, Strict)
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +168,7 @@ const (
 	MaxEntries = 4076
 )
 
-// IndirectKey describes a key that joins pieces of others. Its use is ForEngine.
+// IndirectKey describes a key that joins pieces of others. It is Strict.
 type IndirectKey struct {
 	// Addr is the address of its first byte.
 	Addr    uint64
@@ -190,7 +191,7 @@ func (d *Device) NewIndirectKey(config IndirectKey) (*Key, error) {
 		return nil, fmt.Errorf("an indirect key has from 1 to %d entries, not %d", limit, room)
 	}
 	c := keyCommand{
-		pd: d.PD(), mode: prm.AccessModeKLM, addr: config.Addr, access: config.Access, order: d.ordering(ForEngine),
+		pd: d.PD(), mode: prm.AccessModeKLM, addr: config.Addr, access: config.Access, order: d.ordering(Strict),
 		octwords: roundUp(room, 4), listed: roundUp(len(config.Entries), 4),
 	}
 	if size := config.EntrySize; size != 0 {

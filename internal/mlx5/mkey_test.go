@@ -55,16 +55,16 @@ func TestKeysReachTheRightBytes(t *testing.T) {
 	read := r.newReader()
 	for origin, memory := range map[string][]byte{"own": r.memory(size), "foreign": foreign} {
 		must(rand.NewChaCha8([32]byte{origin[0]}).Read(memory))
-		odd, base := memory[123:size-77], keep(t, must(r.Register(memory, 0)))
+		odd, base := memory[123:size-77], keep(t, must(r.Register(memory, 0, mlx5.Strict)))
 		piece := func(at, n uint64) mlx5.Entry { return mlx5.Entry{Key: base.Value, Addr: base.Addr + at, Len: n} }
 		gap := mlx5.Entry{Key: must(r.NullKey()), Len: page}
 		for kind, c := range map[string]struct {
 			key  *mlx5.Key
 			want []byte
 		}{
-			"registration": {must(r.Register(odd, 0)), odd},
-			"guest":        {must(r.RegisterAt(odd, guest+mlx5.AddressOf(odd)%(64<<10), 0)), odd},
-			"direct":       {must(r.NewDirectKey(odd, 0, mlx5.ForEngine)), odd},
+			"registration": {must(r.Register(odd, 0, mlx5.Strict)), odd},
+			"guest":        {must(r.RegisterAt(odd, guest+mlx5.AddressOf(odd)%(64<<10), 0, mlx5.Strict)), odd},
+			"direct":       {must(r.NewDirectKey(odd, 0, mlx5.Strict)), odd},
 			"wrapped":      {must(r.NewWrappedKey(odd, 0)), odd},
 			"KLM": {
 				must(r.NewIndirectKey(mlx5.IndirectKey{Addr: 7, Entries: []mlx5.Entry{piece(9000, 333), gap, piece(5, 700)}})),

@@ -23,16 +23,18 @@ func (c OrderingCaps) check() error {
 	return nil
 }
 
-// KeyUse is what a memory key is for, which decides its ordering.
+// KeyUse says how the readers of a key's memory learn that it is ready, which
+// decides its ordering.
 type KeyUse int
 
 const (
-	// ForData is an ordinary registration. It is relaxed for speed, unless the CPU
-	// is one on which that is slower.
-	ForData KeyUse = iota
-	// ForEngine is a wrapped key, or one of crypto, regex or vDPA. It is relaxed
-	// only if firmware insists.
-	ForEngine
+	// Strict keys keep accesses in order, unless firmware refuses such keys. A reader
+	// that polls the memory itself needs that, as a guest or an RDMA target may.
+	// DPDK's engine keys and indirect keys are strict too.
+	Strict KeyUse = iota
+	// AfterCompletion is for memory that is read only after a completion, which no
+	// write passes. It is relaxed for speed, but on CPUs where that is slower.
+	AfterCompletion
 )
 
 // ordering is how the accesses through one key are ordered.
@@ -45,7 +47,7 @@ type ordering struct {
 // ordering is the policy for every key and registration; docs/mlx5.md has its table.
 func (f *function) ordering(use KeyUse) ordering {
 	caps := f.caps.Ordering
-	if !caps.RelaxedOnly && (use == ForEngine || f.tuning.CPU.HaswellBroadwell) {
+	if !caps.RelaxedOnly && (use == Strict || f.tuning.CPU.HaswellBroadwell) {
 		return ordering{}
 	}
 	return ordering{

@@ -56,7 +56,7 @@ func (k *scriptedIB) makeEverything(memory []byte) (all mlx5.Closers, err error)
 		keep(d.NewCQ(mlx5.CQConfig{Entries: 4, UAR: uar, Events: true})) &&
 		keep(d.Subscribe(nil, prm.EventPortChange)) &&
 		keep(d.NewWrappedKey(memory, mlx5.LocalWrite)) &&
-		keep(d.NewDirectKey(memory, 0, mlx5.ForEngine))
+		keep(d.NewDirectKey(memory, 0, mlx5.Strict))
 	return all, err
 }
 
@@ -115,16 +115,15 @@ func TestUverbsOrderingFlag(t *testing.T) {
 			continue
 		}
 		k.must(err)
-		want := uverbs.AccessLocalWrite
-		if relaxedOnly || !haswell {
-			want |= uverbs.AccessRelaxedOrdering
-		}
-		for site, register := range []func([]byte, mlx5.Access) (*mlx5.Key, error){d.Register, d.NewWrappedKey} {
-			k.mr = uverbs.RegMR{}
-			key, err := register(memory, mlx5.LocalWrite)
+		for use, relaxed := range map[mlx5.KeyUse]bool{mlx5.Strict: relaxedOnly, mlx5.AfterCompletion: relaxedOnly || !haswell} {
+			want := uverbs.AccessLocalWrite
+			if relaxed {
+				want |= uverbs.AccessRelaxedOrdering
+			}
+			key, err := d.Register(memory, mlx5.LocalWrite, use)
 			k.must(err)
 			if k.mr.Access != want {
-				t.Errorf("inputs %06b, site %d: access is %#x, want %#x", inputs, site, k.mr.Access, want)
+				t.Errorf("inputs %06b, use %d: access is %#x, want %#x", inputs, use, k.mr.Access, want)
 			}
 			k.must(key.Close())
 		}
@@ -149,8 +148,7 @@ func TestUverbsEncodings(t *testing.T) {
 		t.Errorf("null key %#x (%v), PD %#x, firmware %q", key, err, d.PD(), d.Firmware())
 	}
 
-	keep(d.RegisterAt(memory, 1<<40, mlx5.RemoteWrite|mlx5.RemoteRead|mlx5.RemoteAtomic))
-	k.mr.Access &^= uverbs.AccessRelaxedOrdering
+	keep(d.RegisterAt(memory, 1<<40, mlx5.RemoteWrite|mlx5.RemoteRead|mlx5.RemoteAtomic, mlx5.Strict))
 	if want := (uverbs.RegMR{Start: mlx5.AddressOf(memory), Length: uint64(len(memory)), IOVA: 1 << 40, Access: 0xf}); k.mr != want {
 		t.Errorf("registered %+v, want %+v", k.mr, want)
 	}

@@ -48,7 +48,7 @@ func newAdapter(hca *mlx5.Device, parts *mlx5.Closers) (*adapter, error) {
 		return nil, err
 	}
 	parts.Push(memory)
-	key, err := hca.Register(memory.Ring, mlx5.LocalWrite)
+	key, err := hca.Register(memory.Ring, mlx5.LocalWrite, mlx5.AfterCompletion)
 	if err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ type keySite struct {
 }
 
 func indirectSite(name string, config mlx5.IndirectKey) keySite {
-	return keySite{name, []mlx5.KeyUse{mlx5.ForEngine}, func(d *mlx5.Device, _ []byte) (*mlx5.Key, error) {
+	return keySite{name, []mlx5.KeyUse{mlx5.Strict}, func(d *mlx5.Device, _ []byte) (*mlx5.Key, error) {
 		config := config
 		if config.Capacity == 0 {
 			null, err := d.NullKey()
@@ -38,19 +38,19 @@ func indirectSite(name string, config mlx5.IndirectKey) keySite {
 }
 
 var keySites = []keySite{
-	{"registration", []mlx5.KeyUse{mlx5.ForData}, func(d *mlx5.Device, memory []byte) (*mlx5.Key, error) {
-		return d.Register(memory, mlx5.LocalWrite)
+	{"registration", []mlx5.KeyUse{mlx5.AfterCompletion}, func(d *mlx5.Device, memory []byte) (*mlx5.Key, error) {
+		return d.Register(memory, mlx5.LocalWrite, mlx5.AfterCompletion)
 	}},
-	{"guest registration", []mlx5.KeyUse{mlx5.ForData}, func(d *mlx5.Device, memory []byte) (*mlx5.Key, error) {
-		return d.RegisterAt(memory, 1<<32, mlx5.LocalWrite)
+	{"guest registration", []mlx5.KeyUse{mlx5.Strict}, func(d *mlx5.Device, memory []byte) (*mlx5.Key, error) {
+		return d.RegisterAt(memory, 1<<32, mlx5.LocalWrite, mlx5.Strict)
 	}},
-	{"ordinary direct key", []mlx5.KeyUse{mlx5.ForData}, func(d *mlx5.Device, memory []byte) (*mlx5.Key, error) {
-		return d.NewDirectKey(memory, mlx5.LocalWrite, mlx5.ForData)
+	{"ordinary direct key", []mlx5.KeyUse{mlx5.AfterCompletion}, func(d *mlx5.Device, memory []byte) (*mlx5.Key, error) {
+		return d.NewDirectKey(memory, mlx5.LocalWrite, mlx5.AfterCompletion)
 	}},
-	{"regex direct key", []mlx5.KeyUse{mlx5.ForEngine}, func(d *mlx5.Device, memory []byte) (*mlx5.Key, error) {
-		return d.NewDirectKey(memory, 0, mlx5.ForEngine)
+	{"regex direct key", []mlx5.KeyUse{mlx5.Strict}, func(d *mlx5.Device, memory []byte) (*mlx5.Key, error) {
+		return d.NewDirectKey(memory, 0, mlx5.Strict)
 	}},
-	{"wrapped key", []mlx5.KeyUse{mlx5.ForData, mlx5.ForEngine}, func(d *mlx5.Device, memory []byte) (*mlx5.Key, error) {
+	{"wrapped key", []mlx5.KeyUse{mlx5.Strict, mlx5.Strict}, func(d *mlx5.Device, memory []byte) (*mlx5.Key, error) {
 		return d.NewWrappedKey(memory, mlx5.LocalWrite)
 	}},
 	indirectSite("crypto key", mlx5.IndirectKey{Capacity: 8, Crypto: true, Access: mlx5.RemoteWrite}),
@@ -86,7 +86,7 @@ func wantedBits(o model.Ordering, haswell bool, use mlx5.KeyUse) keyBits {
 	switch {
 	case o.RelaxedOnly:
 		return keyBits{w, r, a}
-	case use == mlx5.ForData && !haswell:
+	case use == mlx5.AfterCompletion && !haswell:
 		return keyBits{w, r, 0}
 	}
 	return keyBits{}
@@ -140,7 +140,7 @@ func TestOrdering(t *testing.T) {
 			if _, err := d.PoolKey(smallPool(t, b.rt, 4)); err != nil {
 				t.Fatal(err)
 			}
-			check("pool", mlx5.ForData)
+			check("pool", mlx5.AfterCompletion)
 		})
 	}
 }

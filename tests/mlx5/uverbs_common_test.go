@@ -49,7 +49,7 @@ func (g *uverbsGuest) checkOrdering(haswell bool) {
 		g.keep(key, err)
 		return key
 	}
-	mr := keep(d.Register(memory, mlx5.LocalWrite))
+	mr := keep(d.Register(memory, mlx5.LocalWrite, mlx5.AfterCompletion))
 	entries := []mlx5.Entry{{Key: mr.Value, Addr: mr.Addr, Len: 4096}}
 	for _, c := range []struct {
 		site        string
@@ -57,8 +57,9 @@ func (g *uverbsGuest) checkOrdering(haswell bool) {
 		write, read bool
 	}{
 		{"registration", mr, !haswell, !haswell && (g.kernel != "6.1" || g.relaxedByPCIe())},
-		{"direct key", keep(d.NewDirectKey(memory, mlx5.LocalWrite, mlx5.ForData)), !haswell, !haswell},
-		{"engine's direct key", keep(d.NewDirectKey(memory, 0, mlx5.ForEngine)), false, false},
+		{"strict registration", keep(d.Register(memory, mlx5.LocalWrite, mlx5.Strict)), false, false},
+		{"direct key", keep(d.NewDirectKey(memory, mlx5.LocalWrite, mlx5.AfterCompletion)), !haswell, !haswell},
+		{"engine's direct key", keep(d.NewDirectKey(memory, 0, mlx5.Strict)), false, false},
 		{"wrapped key", keep(d.NewWrappedKey(memory, mlx5.LocalWrite)), false, false},
 		{"KLM key", keep(d.NewIndirectKey(mlx5.IndirectKey{Entries: entries})), false, false},
 		{"KSM key", keep(d.NewIndirectKey(mlx5.IndirectKey{Entries: entries, EntrySize: 4096})), false, false},
@@ -149,7 +150,7 @@ func (g *uverbsGuest) checkRemedies() {
 	var limit unix.Rlimit
 	g.must(unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit), unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 1 << 16, Max: limit.Max}))
 	err := g.without(unix.CAP_IPC_LOCK, func() error {
-		_, err := d.Register(memory, mlx5.LocalWrite)
+		_, err := d.Register(memory, mlx5.LocalWrite, mlx5.Strict)
 		return err
 	})
 	g.must(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &limit))

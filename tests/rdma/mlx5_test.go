@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
@@ -209,5 +210,24 @@ func TestMLX5ARP(t *testing.T) {
 	err := newMLX5End(t, from).qp.Connect(rdma.Endpoint{Addr: netip.MustParseAddr("192.0.2.3"), QPN: 9})
 	if err == nil || !strings.Contains(err.Error(), "192.0.2.3 does not answer ARP") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// A peer that writes data and then a flag needs the two to land in that order.
+func TestMLX5MemoryIsStrictUnlessAsked(t *testing.T) {
+	for profile, forced := range map[string]bool{"bf3": false, "ro-only": true} {
+		h := newMLX5Host(t, model.Config{Profile: profile})
+		mlx5.Tune(h.rt, mlx5.Tuning{CPU: new(cpu.Info)})
+		pd, err := h.open(t, 1, "").NewPD()
+		vt.Check(t, err)
+		for access, asked := range map[rdma.Access]bool{rdma.FullAccess: false, rdma.RemoteRead | rdma.RelaxedOrdering: true} {
+			_, err := pd.Alloc(4096, rdma.MRConfig{Access: access})
+			vt.Check(t, err)
+			keys := h.model.Objects(model.Mkey)
+			mkc, want := keys[len(keys)-1].Context, forced || asked
+			if prm.MkcRelaxedOrderingWrite.Get(mkc) != want || prm.MkcRelaxedOrderingRead.Get(mkc) != want || prm.MkcLocalWrite.Get(mkc) == asked {
+				t.Errorf("%s, access %#x: want relaxed to be %v in %x", profile, access, want, mkc)
+			}
+		}
 	}
 }

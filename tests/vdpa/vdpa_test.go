@@ -119,12 +119,8 @@ func TestOrdering(t *testing.T) {
 				got = append(got, [3]bool{prm.MkcRelaxedOrderingWrite.Get(c), prm.MkcRelaxedOrderingRead.Get(c), prm.MkcOrderReadAfterWrite.Get(c) == 1})
 			}
 			want := [3]bool{o.RelaxedOnly, o.RelaxedOnly && (o.Read || o.PCIRead), o.RelaxedOnly && o.ReadAfterWrite}
-			plain := want
-			if !o.RelaxedOnly && !haswell {
-				plain = [3]bool{o.Write, o.Read || o.PCIRead}
-			}
 			// Two regions and the key over them, then the log and the key over that.
-			if all := [][3]bool{plain, plain, want, plain, want}; !slices.Equal(got, all) {
+			if all := slices.Repeat([][3]bool{want}, 5); !slices.Equal(got, all) {
 				t.Errorf("the keys have %v, want %v", got, all)
 			}
 		})

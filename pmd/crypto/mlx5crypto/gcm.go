@@ -56,7 +56,7 @@ func (d *device) newGCMLane(uar *mlx5.UAR, depth int) (*lane, error) {
 		return nil, err
 	}
 	d.parts.Push(memory)
-	key, err := d.hca.Register(memory.Ring, mlx5.LocalWrite)
+	key, err := d.hca.Register(memory.Ring, mlx5.LocalWrite, mlx5.AfterCompletion)
 	if err != nil {
 		return nil, err
 	}

@@ -111,7 +111,7 @@ func (pd PD) Close() error { return pd.Device.DeallocPD(pd.Handle) }
 
 // Register registers memory at its virtual address.
 func (pd PD) Register(memory []byte, config rdma.MRConfig) (lkey, rkey uint32, _ io.Closer, _ error) {
-	mr, err := pd.Device.RegMR(pd.Handle, memory, uverbs.Address(memory), uverbs.Access(config.Access), uverbs.Private{}) // the bits are the same
+	mr, err := pd.Device.RegMR(pd.Handle, memory, uverbs.Address(memory), uverbs.Access(config.Access&rdma.FullAccess), uverbs.Private{}) // the bits are the same
 	return mr.LKey, mr.RKey, Closer(func() error { return pd.Device.DeregMR(mr.Handle) }), err
 }
 

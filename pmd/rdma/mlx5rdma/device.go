@@ -90,7 +90,11 @@ func (d *device) NewPD() (rdma.PDBackend, error) {
 }
 
 func (d *domain) Register(memory []byte, config rdma.MRConfig) (lkey, rkey uint32, mr io.Closer, err error) {
-	key, err := d.hca.Register(memory, mlx5.Access(config.Access)) // both have verbs' values
+	use := mlx5.Strict
+	if config.Access&rdma.RelaxedOrdering != 0 {
+		use = mlx5.AfterCompletion
+	}
+	key, err := d.hca.Register(memory, mlx5.Access(config.Access&rdma.FullAccess), use) // both have verbs' values
 	if err != nil {
 		return 0, 0, nil, err
 	}

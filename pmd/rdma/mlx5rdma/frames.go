@@ -115,7 +115,7 @@ func (q *frameQueues) makeReceiver() (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	key, err := q.hca.Register(buffers.Ring, mlx5.LocalWrite)
+	key, err := q.hca.Register(buffers.Ring, mlx5.LocalWrite, mlx5.AfterCompletion)
 	if err != nil {
 		return 0, err
 	}

@@ -84,7 +84,7 @@ func (d *device) Load(rules regexdev.RuleSet) error {
 		return err
 	}
 	memory := block.Bytes()[:copy(block.Bytes(), database)]
-	key, err := d.hca.NewDirectKey(memory, mlx5.LocalWrite, mlx5.ForEngine)
+	key, err := d.hca.NewDirectKey(memory, mlx5.LocalWrite, mlx5.Strict)
 	if err != nil {
 		return errors.Join(err, block.Free())
 	}

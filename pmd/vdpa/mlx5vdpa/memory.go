@@ -43,7 +43,7 @@ func (d *device) SetMemory(regions []vdpa.Region) (err error) {
 			spans[i].key = d.nullKey
 			continue
 		}
-		key, err := d.adapter.RegisterAt(regions[0].Bytes, s.addr, mlx5.LocalWrite)
+		key, err := d.adapter.RegisterAt(regions[0].Bytes, s.addr, mlx5.LocalWrite, mlx5.Strict) // a used index must not pass its data
 		if err != nil {
 			return err
 		}
