@@ -34,6 +34,16 @@ func (n *Namespace) SetUp(name string, up bool) error {
 // Delete removes an interface, and with it a veth's peer.
 func (n *Namespace) Delete(name string) error { return n.WithLink(name, n.Netlink.LinkDel) }
 
+// Move hands an interface to another namespace, where it arrives down.
+func (n *Namespace) Move(name string, to *Namespace) error {
+	return n.WithLink(name, func(link netlink.Link) error { return n.Netlink.LinkSetNsFd(link, int(to.fd)) })
+}
+
+// SetMTU changes an interface's MTU.
+func (n *Namespace) SetMTU(name string, mtu int) error {
+	return n.WithLink(name, func(link netlink.Link) error { return n.Netlink.LinkSetMTU(link, mtu) })
+}
+
 // WaitRunning waits until an interface exists and can send: Linux starts its
 // queues a moment after the carrier comes.
 func (n *Namespace) WaitRunning(name string) error {

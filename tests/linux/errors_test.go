@@ -40,6 +40,7 @@ func TestErrorsNameCauseAndRemedy(t *testing.T) {
 		{devices: "net_tap0,iface=single net_tap1,iface=single", want: []string{"net_tap1", `"single"`, "has it open"}},
 		{devices: "net_tap0,iface=single", args: "--rxq=2 --txq=2", want: []string{`"single"`, "multi_queue"}},
 		{devices: "net_tap0,iface=a-name-that-is-too-long", want: []string{"at most 15 bytes"}},
+		{devices: "net_tap0,iface=a%s", want: []string{`"a%s"`, "only in one %d"}},
 		{devices: "net_tap0,mac=1:2", want: []string{`"1:2"`, "not a MAC address"}},
 		{devices: "net_tap0,remote=a", want: []string{"remote", "net_af_packet"}},
 		{devices: "net_tap0", args: "--max-pkt-len=65553", want: []string{"MTU 65535", "choose 68 to"}},

@@ -1,6 +1,7 @@
 package linux_test
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -99,6 +100,27 @@ func TestPingAndTCPCross(t *testing.T) {
 	}
 	for _, c := range variants {
 		run(c, "sleep")
+	}
+}
+
+func TestBigTCPCrosses(t *testing.T) {
+	const gsoMaxSize = 8 * 65535
+	for _, c := range []crossing{afPacket, tap} {
+		t.Run(c.name, func(t *testing.T) {
+			line, f := c.start(t, "--idle=sleep")
+			for _, host := range []*netlab.Namespace{line.Left, line.Right} {
+				testenv.Must(t, host.WithLink("eth", func(eth netlink.Link) error {
+					return errors.Join(host.Netlink.LinkSetGSOMaxSize(eth, gsoMaxSize), host.Netlink.LinkSetGSOIPv4MaxSize(eth, gsoMaxSize))
+				}))
+			}
+			netlab.CheckTCP(t, line, netlab.RightIPv4)
+			netlab.CheckTCP(t, line, netlab.RightIPv6)
+			for _, p := range f.report(t) {
+				if p.RxErrors != 0 || p.TxDropped != 0 {
+					t.Errorf("packets were lost: %+v", p)
+				}
+			}
+		})
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -44,5 +45,15 @@ func Error(name, action string, err error, needs ...Capability) error {
 	if unknown != nil {
 		program = os.Args[0]
 	}
-	return fmt.Errorf("%w; this needs %s: run as root, or grant it with sudo setcap %s+ep %q", err, strings.ToUpper(list), list, program)
+	return fmt.Errorf("%w; this needs %s: run as root, or grant it with sudo setcap %s+ep %s", err, strings.ToUpper(list), list, ShellWord(program))
+}
+
+// ShellWord quotes text for a suggested command, so that neither the terminal nor
+// the shell acts on it.
+func ShellWord(text string) string {
+	quoted := strconv.Quote(text)
+	if !strings.ContainsAny(quoted, "$`!\\") {
+		return quoted
+	}
+	return "$'" + strings.ReplaceAll(quoted[1:len(quoted)-1], "'", `\'`) + "'"
 }

@@ -32,10 +32,12 @@ type Interface struct {
 
 	state atomic.Pointer[State]
 
-	mu       sync.Mutex // orders readings, so that an old one never replaces a newer
-	requests sockets
-	ethtool  uint16       // the generic netlink family, after FollowQueues
-	link     netlink.Link // as last read
+	mu        sync.Mutex // orders readings, so that an old one never replaces a newer
+	requests  sockets
+	ethtool   uint16       // the generic netlink family, after FollowQueues
+	link      netlink.Link // as last read
+	txDropped uint64
+	tap       *tap // after FollowTap
 
 	events    []*nl.NetlinkSocket
 	listeners sync.WaitGroup
@@ -97,7 +99,9 @@ func others() string {
 // Close stops following the interface, waits for a running callback, and lets go
 // of the namespace. The interface is left as it is, and State stays readable.
 func (i *Interface) Close() {
+	i.mu.Lock() // no reading is using the descriptors, and none will
 	i.closed.Store(true)
+	i.mu.Unlock()
 	for _, events := range i.events {
 		events.Close()
 	}
@@ -134,11 +138,20 @@ func (i *Interface) SetQueueLen(n int) error {
 func (i *Interface) set(action string, header unix.IfInfomsg, attrs ...*nl.RtAttr) error {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if err := i.Err(); err != nil {
-		return err // its index may now be another interface's
+	err := i.refresh() // since a tap may just have moved, and its index be another interface's
+	if i.Gone() {
+		return i.Err()
+	}
+	requests := i.requests
+	if i.tap != nil && i.tap.moved && err == nil {
+		requests, err = i.tap.enter()
+		defer requests.close()
+	}
+	if err != nil {
+		return i.Error(action, err, NetAdmin)
 	}
 	header.Index = int32(i.link.Attrs().Index)
-	if _, err := i.requests.ask(unix.NETLINK_ROUTE, unix.RTM_SETLINK, &nl.IfInfomsg{IfInfomsg: header}, attrs...); err != nil {
+	if _, err := requests.ask(unix.NETLINK_ROUTE, unix.RTM_SETLINK, &nl.IfInfomsg{IfInfomsg: header}, attrs...); err != nil {
 		return i.Error(action, err, NetAdmin)
 	}
 	return i.Error(action, i.refresh())
@@ -152,16 +165,19 @@ func (i *Interface) IsUp() bool { return i.State().Up }
 func (i *Interface) TxDropped() uint64 {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	link := i.link
-	if !i.Gone() {
-		if present, _, err := i.read(); err == nil {
-			link, i.link = present, present
+	if !i.Gone() && !i.closed.Load() {
+		if link, _, err := i.read(); err == nil {
+			i.noteDrops(link)
 		}
 	}
+	return i.txDropped
+}
+
+// noteDrops needs mu.
+func (i *Interface) noteDrops(link netlink.Link) {
 	if stats := link.Attrs().Statistics; stats != nil {
-		return stats.TxDropped
+		i.txDropped = max(i.txDropped, stats.TxDropped)
 	}
-	return 0
 }
 
 // TapQueues returns how many descriptors were attached to a multi-queue tap.

@@ -2,8 +2,10 @@ package netif
 
 import (
 	"errors"
+	"os/exec"
 	"strings"
 	"testing"
+	"unicode"
 
 	"golang.org/x/sys/unix"
 
@@ -65,5 +67,15 @@ func TestOnlyRefusalsSuggestSetcap(t *testing.T) {
 	}
 	if err := Error("a", "binding", unix.EBUSY, NetRaw); strings.Contains(err.Error(), "setcap") {
 		t.Error(err)
+	}
+}
+
+func TestNamesInSuggestedCommandsStayText(t *testing.T) {
+	bash := testenv.Program(t, "bash", "bash")
+	for _, name := range []string{"eth0", "$HOME", "`true`", `a"b'c\`, "\x1b[2J", "\xff", "a;b!"} {
+		word := ShellWord(name)
+		if got, err := exec.Command(bash, "-c", "printf %s "+word).Output(); string(got) != name || strings.ContainsFunc(word, unicode.IsControl) {
+			t.Errorf("%q became %q, which the shell read as %q: %v", name, word, got, err)
+		}
 	}
 }

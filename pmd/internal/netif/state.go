@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -42,13 +43,33 @@ func (i *Interface) Err() error {
 	if !i.Gone() {
 		return nil
 	}
-	return goneError{i}
+	return i.GoneError()
 }
+
+// Refuse is the Send of an interface without a carrier: it takes nothing, and ends
+// the queue if the interface is gone.
+func (i *Interface) Refuse(q *ethdev.Queue) int {
+	q.Refuse(ethdev.TxLinkDown)
+	if err := i.Err(); err != nil {
+		q.End(err)
+	}
+	return 0
+}
+
+// GoneError is Err for a driver that has seen the deletion before its event came.
+func (i *Interface) GoneError() error { return goneError{i} }
 
 // goneError holds only a pointer, so the packet path can make one without allocating.
 type goneError struct{ of *Interface }
 
-func (e goneError) Error() string { return e.of.Link().Reason }
+func (e goneError) Error() string {
+	how := "deleted or moved to another namespace"
+	if e.of.tap != nil {
+		how = "deleted"
+	}
+	return fmt.Sprintf("interface %q has been %s: open the port again once it is back", e.of.State().Name, how)
+}
+
 func (e goneError) Unwrap() error { return unix.ENODEV }
 
 // Info returns the address, MTU and MaxMTU, for a driver to complete.
@@ -65,11 +86,11 @@ func (i *Interface) Link() ethdev.Link {
 	case s.Carrier:
 		return ethdev.Link{Up: true}
 	case s.Gone:
-		reason = "has been deleted or moved to another namespace: open the port again once it is back"
+		return ethdev.Link{Reason: i.GoneError().Error()}
 	case s.Up:
 		reason = "has no carrier: check its cable or peer"
 	default:
-		reason = fmt.Sprintf("is down: run ip link set %q up", s.Name)
+		reason = fmt.Sprintf("is down: run ip link set dev %s up", ShellWord(s.Name))
 	}
 	return ethdev.Link{Reason: fmt.Sprintf("interface %q %s", s.Name, reason)}
 }
@@ -78,15 +99,23 @@ func (i *Interface) Link() ethdev.Link {
 func (i *Interface) refresh() error {
 	if i.Gone() {
 		return nil
+	} else if i.closed.Load() {
+		return os.ErrClosed
 	}
 	link, maxMTU, err := i.read()
-	if errors.Is(err, unix.ENODEV) {
+	switch {
+	case errors.Is(err, unix.ENODEV):
 		i.markGone()
+	case errors.Is(err, errHidden): // refuse nothing, and leave the limits to Linux
+		s := i.State()
+		s.Up, s.Carrier, s.MTU = true, true, s.MaxMTU
+		i.state.Store(&s)
 	}
 	if err != nil {
 		return err
 	}
 	i.link = link
+	i.noteDrops(link)
 	attrs := link.Attrs()
 	s := State{Name: attrs.Name, MTU: min(attrs.MTU, maxMTU), MaxMTU: maxMTU, Up: attrs.RawFlags&unix.IFF_UP != 0}
 	copy(s.MAC[:], attrs.HardwareAddr)
@@ -106,11 +135,22 @@ func (i *Interface) markGone() {
 	i.state.Store(&s)
 }
 
-// read also returns IFLA_MAX_MTU, which netlink.LinkAttrs leaves out. It needs mu.
+// read needs mu.
 func (i *Interface) read() (link netlink.Link, maxMTU int, err error) {
+	if i.tap == nil || !i.tap.moved {
+		if link, maxMTU, err = i.getLink(i.Index); i.tap == nil || !errors.Is(err, unix.ENODEV) {
+			return link, maxMTU, err
+		}
+		i.noteMove()
+	}
+	return i.readMoved()
+}
+
+// getLink also returns IFLA_MAX_MTU, which netlink.LinkAttrs leaves out.
+func (i *Interface) getLink(index int, attrs ...*nl.RtAttr) (link netlink.Link, maxMTU int, err error) {
 	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
-	header.Index = int32(i.Index)
-	reply, err := i.requests.ask(unix.NETLINK_ROUTE, unix.RTM_GETLINK, header)
+	header.Index = int32(index)
+	reply, err := i.requests.ask(unix.NETLINK_ROUTE, unix.RTM_GETLINK, header, attrs...)
 	if err != nil {
 		return nil, 0, err
 	}

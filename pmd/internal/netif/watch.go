@@ -34,7 +34,9 @@ func (i *Interface) follow() error {
 // that note finds relevant. Events are only hints, since a setter may already have
 // read something newer. Lost ones (ENOBUFS) therefore need nothing but a reading.
 func (i *Interface) listen(events *nl.NetlinkSocket, note func(syscall.NetlinkMessage) bool) error {
+	i.mu.Lock()
 	i.events = append(i.events, events)
+	i.mu.Unlock()
 	if err := i.update(); err != nil {
 		return err
 	}
@@ -79,13 +81,19 @@ func (i *Interface) noteLinkEvent(m syscall.NetlinkMessage) (relevant bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	header := nl.DeserializeIfInfomsg(m.Data)
-	if int(header.Index) != i.link.Attrs().Index {
+	if int(header.Index) != i.link.Attrs().Index || i.closed.Load() {
 		return false
 	}
-	// Sockets have lost the interface even if it is back under the same index.
-	// A bridge sends this message too, in its own family, for a port that leaves.
-	if m.Header.Type == unix.RTM_DELLINK && header.Family == unix.AF_UNSPEC {
+	switch {
+	case m.Header.Type != unix.RTM_DELLINK || header.Family != unix.AF_UNSPEC:
+		// A bridge sends RTM_DELLINK too, in its own family, for a port that leaves.
+	case i.tap == nil: // sockets have lost it, even if it is back under the same index
 		i.markGone()
+	case !i.tap.moved: // after a move, the event may be of a namesake in a third namespace
+		if last, err := netlink.LinkDeserialize(nil, m.Data); err == nil {
+			i.noteDrops(last)
+		}
+		i.noteMove()
 	}
 	return true
 }

@@ -3,7 +3,7 @@
 //
 // The port gets a copy of each arriving frame, which Linux still handles too,
 // and never sees what this host sends. VLAN tags are in the bytes, as on the
-// wire. Unfinished checksums and segments of up to 64 KiB pass both ways.
+// wire. Unfinished checksums and large segments, BIG TCP's too, pass both ways.
 //
 // The keys are iface, qpairs, blocksz, framesz, framecnt, qdisc_bypass and
 // fanout_mode, as in [Options].

@@ -33,9 +33,11 @@ type end struct {
 	tx *ethdev.TxQueue
 }
 
-func newRig(t *testing.T) *rig {
-	r := &rig{T: t, net: netlab.SilentPair(t, netlab.VethOptions{MTU: 9000})}
-	r.cache = pooltest.Cache(t, pooltest.New(t, mbuf.PoolConfig{}))
+func newRig(t *testing.T) *rig { return newRigWith(t, 9000, mbuf.PoolConfig{}) }
+
+func newRigWith(t *testing.T, mtu int, pool mbuf.PoolConfig) *rig {
+	r := &rig{T: t, net: netlab.SilentPair(t, netlab.VethOptions{MTU: mtu})}
+	r.cache = pooltest.Cache(t, pooltest.New(t, pool))
 	r.rt = porttest.RuntimeWith(t, eal.Config{})
 	return r
 }
@@ -188,26 +190,4 @@ func TestPromiscuousModeLastsAsLongAsThePort(t *testing.T) {
 	r.expect(b.rx[0], frame(3000, 3))
 	testenv.Must(t, b.Close())
 	expectCount(0)
-}
-
-func TestDownOrDeletedInterfaceIsLinkDown(t *testing.T) {
-	r := newRig(t)
-	a, b := r.open("iface=a", 1), r.open("iface=b", 1)
-	testenv.Must(t, a.SetPromiscuous(true))
-	expectDown := func(reason string) {
-		t.Helper()
-		a.ResetStats()
-		r.send(a, frame(60, 1), frame(3000, 1))
-		if link, stats := a.Link(), a.Stats(); link.Up || !strings.Contains(link.Reason, reason) || stats.Drops[ethdev.TxLinkDown] != 2 {
-			t.Errorf("got %+v and %+v", link, stats)
-		}
-	}
-	testenv.Must(t, r.net.SetUp("a", false))
-	expectDown("is down")
-	testenv.Must(t, r.net.SetUp("a", true), r.net.WaitRunning("a"))
-	r.send(a, frame(60, 2))
-	r.expect(b.rx[0], frame(60, 2))
-	testenv.Must(t, r.net.Delete("a"))
-	expectDown("deleted")
-	testenv.Must(t, a.Close())
 }

@@ -3,7 +3,6 @@ package afpacket
 import (
 	"errors"
 	"fmt"
-	"math"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -31,6 +30,7 @@ func openDevice(o Options, s ethdev.Setup) (ethdev.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
+	iface.OnChange(s.Changed)
 	d := &device{Interface: iface, options: o}
 	if err := d.openQueues(s); err != nil {
 		return nil, errors.Join(err, d.Close())
@@ -52,21 +52,20 @@ func (d *device) openQueues(s ethdev.Setup) error {
 			return d.Error(fmt.Sprint("receive queue ", i), sock.err, netif.NetRaw)
 		}
 		d.receivers = append(d.receivers, &receiver{
-			ring: sock.ring, fd: sock.fd, large: frameio.New(sock.fd), port: s.Port, ownOnly: &d.ownOnly,
+			ring: sock.ring, fd: sock.fd, large: frameio.New(sock.fd), port: s.Port, ownOnly: &d.ownOnly, iface: d.Interface,
 		})
 	}
 	for i := range s.TxQueues {
-		// A socket with a transmit ring can send nothing else, hence two.
-		mapped, plain := d.newSocket(), d.newSocket()
+		// A socket with a transmit ring can send nothing else, hence several.
+		mapped, plain, wide := d.newSocket(), d.newSocket(), d.newSocket()
 		mapped.mapRing(unix.PACKET_TX_RING, d.options)
-		for _, sock := range []*socket{mapped, plain} {
+		for _, sock := range []*socket{mapped, plain, wide} {
 			if sock.prepareSending(d.options, d.Index); sock.err != nil {
 				return d.Error(fmt.Sprint("transmit queue ", i), sock.err, netif.NetRaw)
 			}
 		}
 		d.senders = append(d.senders, &sender{
-			ring: mapped.ring, fd: mapped.fd, plain: frameio.New(plain.fd),
-			room: min(d.options.FrameSize-txFrameAt, math.MaxUint16),
+			usual: newTxRing(mapped), plain: frameio.New(plain.fd), spare: wide, iface: d.Interface,
 		})
 	}
 	return nil
@@ -117,7 +116,10 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed}
 }
 
-func (d *device) Stop() error { return d.SetPromiscuous(false) }
+func (d *device) Stop() error {
+	d.Interface.Close()
+	return d.SetPromiscuous(false)
+}
 
 func (d *device) Close() (err error) {
 	// Each close waits for an RCU grace period, which they can share.

@@ -10,6 +10,7 @@ import (
 	"github.com/gopmd/gopmd/internal/vnet"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/netif"
 	"github.com/gopmd/gopmd/pmd/internal/netif/frameio"
 )
 
@@ -21,12 +22,16 @@ type receiver struct {
 	large   *frameio.File
 	port    uint16
 	ownOnly *atomic.Bool
+	iface   *netif.Interface
 	_       cpu.CacheLinePad
 }
 
 func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	waiting := r.waiting(min(len(bufs), len(r.slots)))
 	if waiting == 0 {
+		if r.iface.Gone() && r.waiting(1) == 0 { // a last frame may have come in between
+			q.End(r.iface.Err())
+		}
 		return 0, 0
 	}
 	bufs = bufs[:q.Cache().AllocPackets(bufs[:waiting], r.port, 0)]
@@ -122,7 +127,7 @@ func describe(q *ethdev.Queue, s slot, b mbuf.Buf) bool {
 func (r *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
 	// A link that went down left an error, which would end every sleep at once.
 	_, _ = unix.GetsockoptInt(r.fd, unix.SOL_SOCKET, unix.SO_ERROR)
-	return r.fd, r.waiting(1) > 0
+	return r.fd, r.waiting(1) > 0 || r.iface.Gone()
 }
 
 func (r *receiver) Disarm(*ethdev.Queue) {}

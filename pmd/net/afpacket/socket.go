@@ -9,7 +9,7 @@ import (
 )
 
 // socketBuffer bounds the memory of frames that wait outside a ring: room for
-// some hundreds of 64 KiB segments.
+// some hundreds of 64 KiB segments, or some dozens of BIG TCP's.
 const socketBuffer = 16 << 20
 
 // socket is a packet socket being set up. After a step fails, the rest do nothing.
@@ -38,10 +38,10 @@ func (s *socket) step(action string, do func() error) {
 		return
 	}
 	switch err := do(); {
-	case errors.Is(err, unix.ENOMEM):
-		s.err = fmt.Errorf("%s: %w; lower framecnt or blocksz", action, err)
-	case errors.Is(err, unix.EMFILE):
-		s.err = fmt.Errorf("%s: %w; raise ulimit -n", action, err)
+	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.ENOBUFS):
+		s.err = fmt.Errorf("%s: %w; free some memory, or use fewer queues or a lower framecnt", action, err)
+	case errors.Is(err, unix.EAFNOSUPPORT):
+		s.err = fmt.Errorf("%s: %w; run modprobe af_packet, or add AF_PACKET to the service's RestrictAddressFamilies", action, err)
 	case err != nil:
 		s.err = fmt.Errorf("%s: %w", action, err)
 	}

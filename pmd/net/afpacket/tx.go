@@ -1,12 +1,17 @@
 package afpacket
 
 import (
+	"encoding/binary"
+	"math"
+
 	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/vnet"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/netif"
 	"github.com/gopmd/gopmd/pmd/internal/netif/frameio"
 )
 
@@ -19,17 +24,40 @@ const (
 // too large for a slot, and those after a failure, go singly through a plain
 // socket, which says what became of each.
 type sender struct {
-	ring
-	fd    int
-	room  int // for a frame in a slot
+	usual txRing
 	plain *frameio.File
+	// wide carries what fits neither: see refusedPlain. It is mapped on spare when
+	// the first such frame comes.
+	wide  txRing
+	spare *socket
+	iface *netif.Interface
 	_     cpu.CacheLinePad
 }
 
+// wideRing has slots for frames of any MTU.
+var wideRing = Options{FrameSize: 65 << 10, FrameCount: 31, BlockSize: 2 << 20}
+
+type txRing struct {
+	ring
+	fd   int
+	room int // for a frame in a slot
+}
+
+func newTxRing(s *socket) txRing {
+	return txRing{ring: s.ring, fd: s.fd, room: min(len(s.ring.slots[0])-txFrameAt, math.MaxUint16)}
+}
+
 func (t *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (taken int) {
+	if !t.iface.Carrier() {
+		return t.iface.Refuse(q)
+	}
 	for taken < len(bufs) {
-		rest := bufs[taken:]
-		staged, full := t.stage(rest)
+		rest, r := bufs[taken:], &t.usual
+		staged, full := r.stage(rest)
+		if staged == 0 && !full && t.refusedPlain(rest[0]) && t.mapWide() {
+			r = &t.wide
+			staged, full = r.stage(rest[:1])
+		}
 		if staged == 0 {
 			if full || t.plain.Send(q, rest[:1]) == 0 {
 				break
@@ -37,8 +65,8 @@ func (t *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (taken int) {
 			taken++
 			continue
 		}
-		errno := flush(t.fd)
-		sent := t.settle(staged)
+		errno := flush(r.fd)
+		sent := r.settle(staged)
 		q.Cache().Free(rest[:sent]...)
 		taken += sent
 		if sent < staged {
@@ -46,6 +74,29 @@ func (t *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (taken int) {
 		}
 	}
 	return taken
+}
+
+// refusedPlain reports whether a frame's VLAN tags take it past the length that a
+// plain socket allows, which makes room for one 802.1Q tag and for no other kind.
+// Rings have no such limit.
+func (t *sender) refusedPlain(b mbuf.Buf) bool {
+	excess := b.Len() - packet.EthernetLen - t.iface.State().MTU
+	if excess <= 0 || b.SegmentSize() != 0 {
+		return false
+	}
+	var etherType [2]byte
+	b.CopyTo(etherType[:], packet.EthernetLen-len(etherType))
+	return excess > packet.VLANLen || binary.BigEndian.Uint16(etherType[:]) != unix.ETH_P_8021Q
+}
+
+// mapWide reports whether the wide ring is there. If not, the plain socket counts the loss.
+func (t *sender) mapWide() bool {
+	if t.wide.slots == nil && t.spare.err == nil {
+		if t.spare.mapRing(unix.PACKET_TX_RING, wideRing); t.spare.err == nil {
+			t.wide = newTxRing(t.spare)
+		}
+	}
+	return t.wide.slots != nil
 }
 
 // sendAfterFailure is Send for a burst whose first frame the ring stopped at.
@@ -63,7 +114,7 @@ func (t *sender) sendAfterFailure(q *ethdev.Queue, bufs []mbuf.Buf, errno unix.E
 
 // stage copies a prefix of bufs into slots. It stops at a busy slot, and then
 // reports the ring full, or at a frame that the ring cannot carry.
-func (t *sender) stage(bufs []mbuf.Buf) (n int, full bool) {
+func (t *txRing) stage(bufs []mbuf.Buf) (n int, full bool) {
 	i := t.next
 	for n, b := range bufs {
 		s, length := t.slots[i], b.Len()
@@ -87,7 +138,7 @@ func (t *sender) stage(bufs []mbuf.Buf) (n int, full bool) {
 
 // settle returns how many staged frames the kernel took. It takes the others
 // back, since no later call might come to push them out.
-func (t *sender) settle(staged int) (sent int) {
+func (t *txRing) settle(staged int) (sent int) {
 	for ; sent < staged && t.slots[t.next].status()&slotUnsent == 0; sent++ {
 		t.next = t.after(t.next)
 	}

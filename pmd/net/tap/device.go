@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -27,7 +28,7 @@ const (
 type device struct {
 	*netif.Interface
 	fds           []int
-	silence       int // a descriptor that never becomes readable
+	inert         int // a descriptor that refuses all I/O, kept so that Stop needs no new one
 	port          uint16
 	droppedAtOpen uint64
 }
@@ -37,16 +38,19 @@ func (d *device) open(o Options, s ethdev.Setup) (err error) {
 	if err := netif.CheckName(name); err != nil {
 		return err
 	}
+	if strings.Contains(strings.Replace(name, "%d", "", 1), "%") {
+		return fmt.Errorf("%q cannot name a tap: use %% only in one %%d, which Linux replaces with a number", name)
+	}
 	if s.RxQueues > maxQueues {
 		return fmt.Errorf("%d receive queues: choose at most %d", s.RxQueues, maxQueues)
 	}
-	if d.silence, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
-		return fmt.Errorf("making an eventfd: %w; raise ulimit -n", err)
+	if d.inert, err = unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
+		return netif.Error(name, "reserving a descriptor", err)
 	}
 	for i := range s.RxQueues {
 		fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		if err != nil {
-			return fmt.Errorf("opening %s: %w; load the tun module, or give the container that device", clonePath, err)
+			return netif.Error(name, "opening "+clonePath, withRemedy(err))
 		}
 		d.fds = append(d.fds, fd)
 		if i == 0 {
@@ -61,9 +65,29 @@ func (d *device) open(o Options, s ethdev.Setup) (err error) {
 	if d.Interface, err = netif.Open(name); err != nil {
 		return err
 	}
+	d.FollowTap(d.fds[0])
+	d.OnChange(s.Changed)
 	d.droppedAtOpen = d.TxDropped()
 	s.Log.Info().Str("interface", name).Msg("tap attached")
 	return d.configure(o, s)
+}
+
+// withRemedy explains a failure to open clonePath.
+func withRemedy(err error) error {
+	var remedy string
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		remedy = "run modprobe tun, or give the container that device"
+	case errors.Is(err, unix.ENODEV), errors.Is(err, unix.ENXIO):
+		remedy = "the kernel has no tun driver loaded: run modprobe tun"
+	case errors.Is(err, unix.EACCES):
+		remedy = "give this user access to it (its usual mode is 0666), on a file system that is not mounted nodev"
+	case errors.Is(err, unix.EPERM):
+		remedy = "allow that device in the container's or the service's device rules"
+	default:
+		return err
+	}
+	return fmt.Errorf("%w; %s", err, remedy)
 }
 
 // attach makes fd a queue of the named tap, and completes a name that has %d.
@@ -123,7 +147,7 @@ func (d *device) configure(o Options, s ethdev.Setup) error {
 	if err == nil && s.Depth != 0 {
 		err = d.SetQueueLen(s.Depth)
 	}
-	if err == nil && !d.Link().Up {
+	if err == nil && !d.IsUp() {
 		err = d.SetUp()
 	}
 	return err
@@ -140,10 +164,12 @@ func (d *device) Info() ethdev.Info {
 }
 
 func (d *device) Receiver(queue int) ethdev.Receiver {
-	return &receiver{fd: d.fds[queue], file: frameio.New(d.fds[queue]), silence: d.silence, port: d.port}
+	return &receiver{fd: d.fds[queue], file: frameio.New(d.fds[queue]), iface: d.Interface, port: d.port}
 }
 
-func (d *device) Sender(queue int) ethdev.Sender { return frameio.New(d.fds[queue%len(d.fds)]) }
+func (d *device) Sender(queue int) ethdev.Sender {
+	return &sender{file: frameio.New(d.fds[queue%len(d.fds)]), iface: d.Interface}
+}
 
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.TxDropped() - d.droppedAtOpen}
@@ -151,28 +177,26 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 
 // Stop lets go of the interface but keeps the descriptors' numbers, which a
 // queue may still use: they now stand for something that refuses all I/O.
-func (d *device) Stop() error {
+func (d *device) Stop() (err error) {
+	d.TxDropped() // the last reading
+	d.Interface.Close()
 	// The next user of a persistent tap may not expect offloads. A deleted one refuses.
 	_ = unix.IoctlSetInt(d.fds[0], unix.TUNSETOFFLOAD, 0)
-	inert, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return d.Error("letting go", err)
-	}
 	for _, fd := range d.fds {
-		err = errors.Join(err, unix.Dup3(inert, fd, unix.O_CLOEXEC))
+		err = errors.Join(err, unix.Dup3(d.inert, fd, unix.O_CLOEXEC))
 	}
-	return d.Error("letting go", errors.Join(err, unix.Close(inert)))
+	return d.Error("letting go", err)
 }
 
 func (d *device) Close() (err error) {
+	if d.Interface != nil {
+		d.Interface.Close()
+	}
 	for _, fd := range d.fds {
 		err = errors.Join(err, unix.Close(fd))
 	}
-	if d.silence >= 0 {
-		err = errors.Join(err, unix.Close(d.silence))
-	}
-	if d.Interface != nil {
-		d.Interface.Close()
+	if d.inert >= 0 {
+		err = errors.Join(err, unix.Close(d.inert))
 	}
 	return err
 }

@@ -5,13 +5,15 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/internal/netif"
 	"github.com/gopmd/gopmd/pmd/internal/netif/frameio"
 )
 
 type receiver struct {
-	fd, silence int
-	file        *frameio.File
-	port        uint16
+	fd    int
+	iface *netif.Interface
+	file  *frameio.File
+	port  uint16
 	// last is the length of the previous frame, and the guess for the next:
 	// large segments come in runs, and a right guess saves a copy.
 	last int
@@ -23,6 +25,8 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 		if cache.AllocPackets(bufs[n:n+1], r.port, 0) == 0 {
 			if r.poll()&unix.POLLIN != 0 {
 				q.Count(ethdev.RxNoBuffer, 1)
+			} else if err := r.iface.Err(); err != nil {
+				q.End(err)
 			}
 			break
 		}
@@ -43,7 +47,10 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 			q.Count(ethdev.RxTooLong, 1)
 		case unix.EINVAL: // a segment that no virtio-net header can describe
 			q.Count(ethdev.RxError, 1)
-		default: // nothing is waiting, or the interface is gone
+		case unix.EBADFD:
+			q.End(r.iface.GoneError())
+			return n, bytes
+		default: // nothing is waiting, or the port has stopped
 			return n, bytes
 		}
 	}
@@ -56,12 +63,6 @@ func (r *receiver) poll() (events int16) {
 	return fds[0].Revents
 }
 
-func (r *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
-	events := r.poll()
-	if events&^unix.POLLIN != 0 { // a deleted tap would end every sleep at once
-		return r.silence, false
-	}
-	return r.fd, events != 0
-}
+func (r *receiver) Arm(*ethdev.Queue) (fd int, ready bool) { return r.fd, r.poll() != 0 }
 
 func (r *receiver) Disarm(*ethdev.Queue) {}

@@ -2,8 +2,9 @@
 // that it makes. What the port sends, Linux receives on that interface, and the
 // other way round. Making the interface needs CAP_NET_ADMIN.
 //
-// Port and interface share one address and one MTU. Unfinished checksums and
-// segments of up to 64 KiB pass both ways. Linux spreads flows over the queues.
+// Port and interface share one address and one MTU, also after the interface has
+// moved to another network namespace. Unfinished checksums and large segments pass
+// both ways. Linux spreads flows over the queues.
 //
 // The keys are iface, mac and persist, as in [Options]. The value of mac is an
 // address, or "fixed" for one that depends only on the port's number.
@@ -58,7 +59,7 @@ func init() {
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
 	var d *device
 	port, err := ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
-		d = &device{silence: -1, port: s.Port}
+		d = &device{inert: -1, port: s.Port}
 		if err := d.open(o, s); err != nil {
 			return nil, errors.Join(err, d.Close())
 		}

@@ -2,7 +2,6 @@ package tap_test
 
 import (
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -103,25 +102,4 @@ func TestKernelDropsAreMissed(t *testing.T) {
 		r.send(linux)
 	}
 	testenv.Eventually(t, "the drops are counted", func() bool { return port.Stats().RxMissed == 100-16 })
-}
-
-func TestDownOrDeletedInterfaceIsLinkDown(t *testing.T) {
-	r := newRig(t)
-	port, tx := r.open("net_tap0", ethdev.Config{})
-	for _, step := range []struct {
-		change func() error
-		reason string
-	}{
-		{func() error { return r.net.SetUp("dtap0", false) }, "is down"},
-		{func() error { return r.net.SetUp("dtap0", true) }, ""},
-		{func() error { return r.net.Delete("dtap0") }, "deleted"},
-	} {
-		testenv.Must(t, step.change())
-		port.ResetStats()
-		r.send(tx)
-		link, stats := port.Link(), port.Stats()
-		if up := step.reason == ""; link.Up != up || !strings.Contains(link.Reason, step.reason) || (stats.Drops[ethdev.TxLinkDown] == 0) != up {
-			t.Errorf("want reason %q, got %+v and %+v", step.reason, link, stats)
-		}
-	}
 }

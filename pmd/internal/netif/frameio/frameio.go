@@ -16,6 +16,8 @@ const (
 	maxParts = 256
 	// spillLen holds 64 KiB of IP payload and the headers before it.
 	spillLen = 65 << 10
+	// bigSpillLen does so for BIG TCP, which Linux limits to 512 KiB (GSO_MAX_SIZE).
+	bigSpillLen = 513 << 10
 )
 
 // File is one queue's use of a descriptor, which it does not own.
@@ -29,6 +31,14 @@ type File struct {
 // New returns a File for one goroutine at a time.
 func New(fd int) *File {
 	return &File{fd: fd, parts: make([]unix.Iovec, 0, maxParts+2), spill: make([]byte, spillLen)}
+}
+
+// reserve makes the spill area hold n bytes, if Linux could make such a packet.
+// It allocates once at most, and only for BIG TCP in small buffers.
+func (f *File) reserve(n int) {
+	if n >= len(f.spill) && len(f.spill) < bigSpillLen {
+		f.spill = make([]byte, bigSpillLen)
+	}
 }
 
 func (f *File) add(data []byte) {
@@ -57,15 +67,16 @@ func (f *File) Read(cache *mbuf.Cache, b mbuf.Buf, expected int) (*vnet.NativeHe
 		f.add(segment.SetLen(segment.Tailroom()))
 		b.Chain(segment)
 	}
-	f.add(f.spill)
 	room := b.Len()
+	f.reserve(expected - room)
+	f.add(f.spill)
 	n, errno := transfer(unix.SYS_READV, f.fd, f.parts)
 	n = max(n-vnet.Len, 0)
 	cache.Truncate(b, n)
 	switch {
 	case errno != 0:
 		return nil, errno
-	case n >= room+spillLen:
+	case n >= room+len(f.spill):
 		return nil, unix.EMSGSIZE
 	case n > room && !cache.Write(b, f.spill[:n-room]):
 		return nil, unix.ENOBUFS
@@ -121,7 +132,10 @@ func (f *File) write(b mbuf.Buf) unix.Errno {
 		f.add(segment.Bytes())
 		placed += len(segment.Bytes())
 	}
-	if placed < b.Len() {
+	if rest := b.Len() - placed; rest > 0 {
+		if f.reserve(rest); rest > len(f.spill) {
+			return unix.EMSGSIZE
+		}
 		f.add(f.spill[:b.CopyTo(f.spill, placed)])
 	}
 	_, errno := transfer(unix.SYS_WRITEV, f.fd, f.parts)
