@@ -87,7 +87,8 @@ type Config struct {
 
 	// Retry makes every packet wait for a full output, as those of a file do.
 	Retry bool
-	// FixChecksums passes received packets through packet.RepairChecksum.
+	// FixChecksums passes received packets through packet.RepairChecksum, as a
+	// capture taken before its host's adapter had finished them needs.
 	FixChecksums bool
 	// TxFirst sends one burst of TxOnly's frames on each stream, once its link is up.
 	TxFirst bool

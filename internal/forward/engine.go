@@ -11,8 +11,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/mbuf"
 )
 
 // Engine forwards between ports. It runs once.
@@ -23,6 +26,9 @@ type Engine struct {
 	routes [][]route // by worker
 	epoch  time.Time // of the clock that paces and stamps
 	key    runKey
+	log    zerolog.Logger
+	// blankPools has, by output port, the pool to generate in; nil for the port's own.
+	blankPools []*mbuf.Pool
 
 	stop       context.CancelFunc
 	started    chan struct{} // closed at the first poll
@@ -31,10 +37,12 @@ type Engine struct {
 	expectReplies atomic.Bool
 	// unwritable counts, by output port, packets lost for want of a buffer to change them in.
 	unwritable []atomic.Uint64
+	refusals   atomic.Uint64 // times that a generator got no buffer
 
 	mu          sync.Mutex
 	first, last time.Time
-	inputErrs   []error
+	failures    []error
+	liveStreams int         // those that have not retired
 	schedules   []schedule  // by output port
 	roundTrips  *roundTrips // of the streams that have ended; nil without Config.Latency
 }
@@ -56,7 +64,8 @@ func New(rt *eal.Runtime, ports []*ethdev.Port, config Config) (*Engine, error) 
 		return nil, err
 	}
 	e := &Engine{rt: rt, ports: ports, config: config.withDefaults(),
-		started: make(chan struct{}), unwritable: make([]atomic.Uint64, len(ports)),
+		log: rt.Logger("fwd"), blankPools: make([]*mbuf.Pool, len(ports)),
+		stop: func() {}, started: make(chan struct{}), unwritable: make([]atomic.Uint64, len(ports)),
 		epoch: time.Now(), key: runKey(rand.Uint64()), schedules: make([]schedule, len(ports))}
 	if config.Latency {
 		e.roundTrips = new(roundTrips)
@@ -73,6 +82,8 @@ func New(rt *eal.Runtime, ports []*ethdev.Port, config Config) (*Engine, error) 
 			return nil, err
 		}
 	}
+	e.makeBlankPool()
+	e.liveStreams = len(routes)
 	e.routes = spread(routes, rt.Workers(), cmp.Or(config.Workers, rt.Workers()))
 	return e, nil
 }
@@ -145,19 +156,24 @@ func spread(routes []route, workers, limit int) [][]route {
 	return byWorker
 }
 
-// Run forwards until ctx ends, the duration has passed or every recorded input
-// is exhausted, and then drains. An input that fails counts as exhausted, and
-// its error is returned at the end.
+// Run forwards until ctx ends, the duration has passed, every recorded input is
+// exhausted or failures have left no stream, and then drains. A failure is
+// logged when it happens, and returned at the end.
 func (e *Engine) Run(ctx context.Context) error {
 	ctx, e.stop = context.WithCancel(ctx)
 	defer e.stop()
 	if e.config.Duration > 0 {
 		go e.stopAtDuration(ctx)
 	}
+	var watcher sync.WaitGroup
+	ended := make(chan struct{})
+	watcher.Go(func() { e.watchPool(ended) })
 	err := e.rt.Run(ctx, e.work)
+	close(ended)
+	watcher.Wait()
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return errors.Join(append(e.inputErrs, err)...)
+	return errors.Join(append(e.failures, err)...)
 }
 
 func (e *Engine) stopAtDuration(ctx context.Context) {
@@ -200,23 +216,6 @@ func (e *Engine) elapsed() time.Duration {
 		return time.Since(e.first)
 	}
 	return e.last.Sub(e.first)
-}
-
-// inputEnded notes that a stream has passed on all that its input had. The
-// error is nil at a plain end of file.
-func (e *Engine) inputEnded(r route, err error) {
-	if err != nil {
-		e.mu.Lock()
-		e.inputErrs = append(e.inputErrs, err)
-		e.mu.Unlock()
-	}
-	switch {
-	case r.recorded && e.recordings.Add(-1) == 0:
-		e.expectReplies.Store(true)
-		e.stop()
-	case !r.recorded && err != nil:
-		e.stop()
-	}
 }
 
 // Report is a reading of the counters, in the shape of "gopmd fwd --json".

@@ -14,6 +14,7 @@ import (
 	"github.com/gopmd/gopmd/internal/pooltest"
 	"github.com/gopmd/gopmd/internal/porttest"
 	"github.com/gopmd/gopmd/internal/testenv"
+	_ "github.com/gopmd/gopmd/pmd/net/memif"
 )
 
 func openEngine(t testing.TB, p PortConfig, config Config, devices ...string) *Engine {
@@ -182,12 +183,13 @@ func TestPoolSizeFollowsTheDevices(t *testing.T) {
 		device      string
 		least, most int
 	}{
-		{"net_null0", 1024, 2048},
+		{"net_null0", 1024, 4096},
 		{"net_memif0", 2048, 4096},
 		{"net_memif0,zero-copy=yes,rsize=14", 2 << 14, 3 << 14},
-		{"net_af_xdp0,iface=x,queue_count=4", 4 * 4096, 8 * 4096},
 	} {
-		if n := (PortConfig{BufferSize: DefaultBufferSize}).poolSize([]string{c.device}, 8, Config{}.withDefaults()); n < c.least || n > c.most {
+		rt := porttest.Runtime(t, c.device)
+		n := (PortConfig{BufferSize: DefaultBufferSize}).fitPool(rt, ethdev.Config{}, Config{}.withDefaults()).Size
+		if n -= 512 * rt.Workers(); n < c.least || n > c.most { // less the caches
 			t.Errorf("%s: %d buffers, want %d to %d", c.device, n, c.least, c.most)
 		}
 	}

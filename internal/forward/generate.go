@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"net/netip"
+	"sync/atomic"
 
 	"golang.org/x/sys/cpu"
 
@@ -21,8 +22,8 @@ const (
 	headersLen    = udpAt + packet.UDPLen
 )
 
-// front is the part of a frame that is written: the headers, and zeros to the
-// end of a cache line. The rest is what the buffer last held, as in testpmd.
+// front is the part of a frame that is copied from a template: the headers, and
+// zeros to the end of a cache line.
 type front [64]byte
 
 // generator makes a stream's UDP frames. Those that the output has no room for
@@ -32,6 +33,8 @@ type generator struct {
 	template front
 	tx       *ethdev.TxQueue
 	cache    *mbuf.Cache
+	blank    bool // the cache is of a blank pool
+	refusals *atomic.Uint64
 	burst    []mbuf.Buf
 	unsent   []mbuf.Buf // part of burst
 	segments []int      // lengths, each within a buffer
@@ -49,9 +52,10 @@ type generator struct {
 // high byte cycles through it and its low byte is the queue.
 const ephemeralPorts = 0xc000
 
-func newGenerator(s *stream, mode Mode) *generator {
+func newGenerator(s *stream, mode Mode, cache *mbuf.Cache) *generator {
 	traffic := s.engine.config.Traffic
-	g := &generator{tx: s.tx, cache: s.cache, burst: newBurst(len(s.burst)), flows: 1}
+	g := &generator{tx: s.tx, cache: cache, burst: newBurst(len(s.burst)), flows: 1,
+		blank: cache.Pool() == s.engine.blankPools[s.route.output], refusals: &s.engine.refusals}
 
 	// The defaults are testpmd's. TxOnly's are the benchmarking range of RFC 2544
 	// and the discard service.
@@ -90,7 +94,7 @@ func newGenerator(s *stream, mode Mode) *generator {
 	ip.SetChecksum(0)
 	g.sum = uint32(^packet.Checksum(frame[ipAt:destinationAt]))
 
-	room := s.cache.Pool().DataRoom()
+	room := cache.Pool().DataRoom()
 	for _, length := range traffic.Segments {
 		for ; length > 0; length -= room {
 			g.segments = append(g.segments, min(length, room))
@@ -109,8 +113,16 @@ func (g *generator) send() int {
 		if len(g.segments) == 1 && g.segments[0] >= len(front{}) && !g.multiFlow {
 			g.unsent = bufs[:g.cache.AllocPackets(bufs, mbuf.NoPort, g.segments[0])]
 			g.writePlain(g.unsent)
+			if g.segments[0] > len(front{}) && !g.blank {
+				for _, b := range g.unsent {
+					clear(b.Bytes()[len(front{}):])
+				}
+			}
 		} else {
 			g.unsent = bufs[:g.build(bufs)]
+		}
+		if len(g.unsent) == 0 && len(bufs) > 0 {
+			g.refusals.Add(1)
 		}
 		if g.timing != nil {
 			g.timing.made(g.unsent)
@@ -184,6 +196,9 @@ func (g *generator) build(bufs []mbuf.Buf) int {
 		if g.multiFlow {
 			binary.BigEndian.PutUint16(f[udpAt:], g.sourcePort)
 			g.sourcePort = (g.sourcePort + 1<<8) | ephemeralPorts
+		}
+		if b.Len() > len(f) {
+			g.erase(b)
 		}
 		f.scatter(b)
 	}

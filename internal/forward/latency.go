@@ -103,7 +103,7 @@ func (s *stream) measure(bufs []mbuf.Buf) []mbuf.Buf {
 	return s.discard(bufs)
 }
 
-// ignore stands in for measure on a null port. Its packets are recycled buffers
+// ignore stands in for measure on a null port. Its packets may be recycled buffers
 // as they lie, so they can look like the frames that it was just sent.
 func (s *stream) ignore(bufs []mbuf.Buf) []mbuf.Buf {
 	s.stopwatch.ignored += uint64(len(bufs))

@@ -91,8 +91,8 @@ func udpHeaders(t *testing.T, from, to packet.MAC, source, destination string, s
 func checkGenerated(t *testing.T, frames [][]byte, length int, headers func(i int) []byte) {
 	t.Helper()
 	for i, frame := range frames {
-		if want := headers(i); len(frame) != length || !bytes.HasPrefix(frame, want) {
-			t.Fatalf("frame %d has %d bytes, %.42x; want %d, %x", i, len(frame), frame, length, want)
+		if want := headers(i); len(frame) != length || !bytes.Equal(frame, append(want, make([]byte, length-len(want))...)) {
+			t.Fatalf("frame %d has %d bytes, %.200x; want %d, %x", i, len(frame), frame, length, want)
 		}
 	}
 }

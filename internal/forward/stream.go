@@ -1,9 +1,6 @@
 package forward
 
 import (
-	"errors"
-	"io"
-
 	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/ethdev"
@@ -13,11 +10,12 @@ import (
 
 // stream joins a receive queue to a transmit queue. Only its worker touches it.
 type stream struct {
-	_     cpu.CacheLinePad
-	rx    *ethdev.RxQueue // nil if there is none, or it is no longer read
-	tx    *ethdev.TxQueue // nil if there is none
-	cache *mbuf.Cache
-	burst []mbuf.Buf
+	_      cpu.CacheLinePad
+	rx     *ethdev.RxQueue // nil if there is none, or it is no longer read
+	tx     *ethdev.TxQueue // nil if there is none
+	output *ethdev.TxQueue // tx, while the stream depends on it and it has not failed
+	cache  *mbuf.Cache
+	burst  []mbuf.Buf
 	// change does the mode's work on a received burst and returns what to send,
 	// which is a prefix of it. It is nil if there is no work.
 	change    func(*stream, []mbuf.Buf) []mbuf.Buf
@@ -29,7 +27,9 @@ type stream struct {
 	starting bool
 	opening  *generator // of TxFirst's burst
 
-	emptyPolls uint
+	untilTending int  // turns
+	recording    bool // the input is recorded, and has not ended
+	retired      bool
 
 	own, peer packet.MAC // of the output port
 	stopwatch *stopwatch // nil unless it times round trips
@@ -47,11 +47,11 @@ var changes = map[Mode]func(*stream, []mbuf.Buf) []mbuf.Buf{
 	ICMPEcho: (*stream).answer,
 }
 
-func (e *Engine) newStream(r route, cache *mbuf.Cache, rx *ethdev.RxQueue, tx *ethdev.TxQueue) *stream {
+func (e *Engine) newStream(r route, cache, txCache *mbuf.Cache, rx *ethdev.RxQueue, tx *ethdev.TxQueue) *stream {
 	c := &e.config
 	s := &stream{
 		rx: rx, tx: tx, cache: cache, burst: newBurst(c.Burst), change: changes[r.mode],
-		repair: c.FixChecksums, patient: r.recorded || c.Retry,
+		repair: c.FixChecksums, patient: r.recorded || c.Retry, recording: r.recorded,
 		own: e.ports[r.output].Info().MAC, peer: c.peerOf(r.output), route: r, engine: e,
 	}
 	if c.Latency && r.mode == FlowGen && rx != nil {
@@ -60,12 +60,15 @@ func (e *Engine) newStream(r route, cache *mbuf.Cache, rx *ethdev.RxQueue, tx *e
 			s.change = (*stream).ignore
 		}
 	}
+	if r.mode != RxOnly {
+		s.output = tx
+	}
 	switch {
 	case tx == nil:
 	case r.mode.generates():
-		s.generator = newGenerator(s, r.mode)
+		s.generator = newGenerator(s, r.mode, txCache)
 	case c.TxFirst:
-		s.starting, s.opening = true, newGenerator(s, TxOnly)
+		s.starting, s.opening = true, newGenerator(s, TxOnly, txCache)
 	default:
 		s.starting = s.patient && r.mode != RxOnly
 	}
@@ -80,6 +83,9 @@ func newBurst(n int) []mbuf.Buf {
 
 // poll takes one turn, which never blocks, and returns how many packets moved.
 func (s *stream) poll() (moved int) {
+	if s.untilTending--; s.untilTending < 0 {
+		s.tendOutput()
+	}
 	if s.starting {
 		moved = s.start()
 	}
@@ -90,8 +96,8 @@ func (s *stream) poll() (moved int) {
 		if n := s.rx.Receive(s.burst); n > 0 {
 			s.forward(s.burst[:n])
 			moved += n
-		} else {
-			s.receivedNothing()
+		} else if err := s.rx.Err(); err != nil {
+			s.endInput(err)
 		}
 	}
 	if s.generator != nil {
@@ -119,14 +125,16 @@ func (s *stream) forward(bufs []mbuf.Buf) {
 	}
 }
 
-func (s *stream) receivedNothing() {
-	if err := s.rx.Err(); err != nil {
-		s.endInput(err)
-	}
-	// The input may be quiet because the pool's buffers sit in the output's ring.
-	const pollsPerReclaim = 64
-	if s.emptyPolls++; s.emptyPolls%pollsPerReclaim == 0 && s.tx != nil {
-		s.tx.Send(nil)
+// tendOutput does what is too dear for every turn. It lets the driver free the
+// buffers that have gone out, which the input may be waiting for, and notice a
+// failure while there is nothing to send.
+func (s *stream) tendOutput() {
+	const turnsBetween = 64
+	if s.untilTending = turnsBetween; s.output != nil {
+		s.output.Send(nil)
+		if err := s.output.Err(); err != nil {
+			s.endOutput(err)
+		}
 	}
 }
 
@@ -154,14 +162,6 @@ func (s *stream) start() (moved int) {
 	return moved
 }
 
-func (s *stream) endInput(err error) {
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	s.rx = nil
-	s.engine.inputEnded(s.route, err)
-}
-
 // stalled reports whether the stream has work that no arriving packet will announce.
 func (s *stream) stalled() bool { return s.starting || len(s.held) > 0 || s.generator != nil }
 
@@ -169,7 +169,7 @@ func (s *stream) stalled() bool { return s.starting || len(s.held) > 0 || s.gene
 func (s *stream) windDown() {
 	for _, g := range []*generator{s.generator, s.opening} {
 		if g != nil {
-			s.cache.Free(g.unsent...) // never offered again, so not lost
+			g.cache.Free(g.unsent...) // never offered again, so not lost
 		}
 	}
 	s.generator, s.opening, s.starting = nil, nil, false

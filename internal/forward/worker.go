@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -48,7 +49,7 @@ func (e *Engine) work(w *eal.Worker) error {
 	e.endSchedules()
 	e.markLastPoll(e.drain(streams))
 	for _, s := range streams {
-		if s.stopwatch != nil {
+		if s.tendOutput(); s.stopwatch != nil {
 			e.addRoundTrips(&s.stopwatch.roundTrips)
 		}
 	}
@@ -60,6 +61,10 @@ func (e *Engine) openStreams(w *eal.Worker) (streams []*stream, err error) {
 	outputs := map[[2]int]*ethdev.TxQueue{}
 	for _, r := range e.routes[w.Index()] {
 		cache := w.Cache(e.ports[r.input].Pool())
+		txCache := cache
+		if r.mode.generates() {
+			txCache = w.Cache(cmp.Or(e.blankPools[r.output], e.ports[r.output].Pool()))
+		}
 		var rx *ethdev.RxQueue
 		if r.rxQueue != none {
 			if rx, err = e.ports[r.input].LeaseRx(r.rxQueue, cache); err != nil {
@@ -70,13 +75,13 @@ func (e *Engine) openStreams(w *eal.Worker) (streams []*stream, err error) {
 		key := [2]int{r.output, r.txQueue}
 		tx := outputs[key]
 		if tx == nil && r.txQueue != none {
-			if tx, err = e.ports[r.output].LeaseTx(r.txQueue, cache); err != nil {
+			if tx, err = e.ports[r.output].LeaseTx(r.txQueue, txCache); err != nil {
 				return nil, err
 			}
 			w.Defer(tx.Release)
 			outputs[key] = tx
 		}
-		s := e.newStream(r, cache, rx, tx)
+		s := e.newStream(r, cache, txCache, rx, tx)
 		w.Defer(s.abandon)
 		streams = append(streams, s)
 	}
@@ -100,6 +105,11 @@ func (e *Engine) pollOrSleep(w *eal.Worker, streams []*stream) error {
 		moved := 0
 		for _, s := range streams {
 			moved += s.poll()
+		}
+		if moved == 0 { // the next turn may be a whole sleep away
+			for _, s := range streams {
+				s.tendOutput()
+			}
 		}
 		if moved > 0 || !anyStalled(streams) {
 			stalls = 0

@@ -1,0 +1,66 @@
+package forward
+
+import (
+	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+// A generated frame is zeros after its front. The buffers of a port's pool have
+// held received packets, so a generator must clear each of them. It saves that
+// work with a blank pool, in whose buffers nothing but fronts is ever written.
+
+// makeBlankPool gives a blank pool to the outputs that can use one: those that
+// send only long generated frames, and whose driver copies them. A driver that
+// sends in place is slower with a foreign pool, or lets its peer write to it.
+func (e *Engine) makeBlankPool() {
+	c := &e.config
+	if !c.Mode.generates() || len(c.PortModes) > 0 || c.Traffic.frameLen() <= len(front{}) {
+		return
+	}
+	var outputs []int
+	queues := 0
+	for i, port := range e.ports {
+		if copiesFrames(e.rt, port) {
+			_, txQueues := port.QueueCounts()
+			outputs, queues = append(outputs, i), queues+txQueues
+		}
+	}
+	if queues == 0 {
+		return
+	}
+	dataRoom := e.ports[outputs[0]].Pool().DataRoom()
+	burst := c.Burst * (len(c.Traffic.Segments) + c.Traffic.frameLen()/dataRoom)
+	cacheSize := min(burst, MaxBurst)
+	pool, err := mbuf.NewPool(e.rt.Memory(), mbuf.PoolConfig{
+		Name: "generated", DataRoom: dataRoom, CacheSize: cacheSize, Size: queues*burst + min(queues, e.rt.Workers())*2*cacheSize,
+	})
+	if err != nil {
+		e.log.Info().Err(err).Msg("generating more slowly, in the ports' own pool")
+		return
+	}
+	for _, i := range outputs {
+		e.blankPools[i] = pool
+	}
+}
+
+// copiesFrames reports whether a port's driver says that it keeps no buffers.
+func copiesFrames(rt *eal.Runtime, port *ethdev.Port) bool {
+	for _, device := range ethdev.Devices(rt) {
+		if args, err := eal.ParseDeviceArgs(device); err == nil && args.Name() == port.Name() {
+			needs, err := ethdev.NeedsOf(rt, device, ethdev.Config{})
+			return err == nil && needs.RingBuffers == 0
+		}
+	}
+	return false
+}
+
+// erase clears what a frame's buffers may have held before.
+func (g *generator) erase(b mbuf.Buf) {
+	for data := range b.Segments() {
+		if g.blank { // the buffer may have been another frame's first
+			data = data[:min(len(data), len(front{}))]
+		}
+		clear(data)
+	}
+}
