@@ -5,9 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os/signal"
 	"slices"
+	"syscall"
+	"time"
 
+	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -31,21 +36,45 @@ func withEAL(cmd *cobra.Command, run func(*cobra.Command, eal.Config) error) *co
 		}
 		config, rest, err := eal.ParseArgs(args)
 		if err == nil {
-			err = cmd.Flags().Parse(rest)
-		}
-		if err == nil && cmd.Flags().NArg() > 0 {
-			err = fmt.Errorf("unexpected argument %.80q: options start with -, and a port is given with --vdev or -a", cmd.Flags().Arg(0))
+			err = parseOwnOptions(cmd.Flags(), rest, args)
 		}
 		if err != nil {
 			return usage.Mark(err)
 		}
+		config.Logger = new(config.Logger.Output(zerolog.ConsoleWriter{Out: lineOutput{cmd.ErrOrStderr()}, NoColor: true, TimeFormat: time.TimeOnly}))
 		return run(cmd, config)
 	}
 	return cmd
 }
 
+// parseOwnOptions parses own, which is the part of args that the EAL left.
+func parseOwnOptions(flags *pflag.FlagSet, own, args []string) error {
+	err := flags.Parse(own)
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		option := "--" + unknown.GetSpecifiedName()
+		if unknown.GetSpecifiedShortnames() != "" {
+			option = option[1:]
+		}
+		if _, left, _ := eal.ParseArgs([]string{option}); len(left) == 0 {
+			return fmt.Errorf("%s is an EAL option: put it before the --", option)
+		}
+		return fmt.Errorf("unknown flag %.80q", option)
+	}
+	if err != nil || flags.NArg() == 0 {
+		return err
+	}
+	// The word is not shown: a stray space may have cut it from a device's secret.
+	at := slices.Index(args, flags.Arg(0))
+	if at > 0 && args[at-1] == "-a" {
+		return errors.New("-a with an address is an EAL option: put it before the --")
+	}
+	return fmt.Errorf("unexpected argument, word %d after the command: options start with -, "+
+		"and a port is given with --vdev or -a, without spaces", at+1)
+}
+
 // withPorts calls run with a new runtime and its ports, and closes them afterwards.
 func withPorts(config eal.Config, p forward.PortConfig, f forward.Config, run func(*eal.Runtime, []*ethdev.Port) error) error {
+	signal.Ignore(syscall.SIGPIPE) // a reader that leaves must not end the process with its ports open
 	rt, err := eal.Init(config)
 	if err != nil {
 		return usage.Mark(err) // Init only checks the options

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
@@ -68,7 +69,7 @@ func (o *demoOptions) run(cmd *cobra.Command, config eal.Config) error {
 		if o.json {
 			err = engine.Run(cmd.Context())
 			report = engine.Report()
-			err = errors.Join(err, writeJSON(cmd.OutOrStdout(), report))
+			err = errors.Join(err, writeJSON(&impatientOutput{w: cmd.OutOrStdout()}, report))
 		} else {
 			report, err = narrate(cmd, engine, min(rt.Workers(), len(config.Devices)))
 		}
@@ -91,20 +92,29 @@ func waitForLinks(ctx context.Context, ports []*ethdev.Port) error {
 }
 
 func narrate(cmd *cobra.Command, engine *forward.Engine, cpus int) (forward.Report, error) {
-	out := cmd.OutOrStdout()
+	ctx, stop := context.WithCancel(cmd.Context())
+	defer stop()
+	out := &impatientOutput{w: cmd.OutOrStdout()}
+	var writeErr error
+	say := func(text string) {
+		if _, err := io.WriteString(out, text); err != nil {
+			writeErr = err
+			stop() // the rates are all that the demo is for
+		}
+	}
 	where := "each on its own CPU"
 	if cpus == 1 {
 		where = "both on one CPU"
 	}
-	fmt.Fprintf(out, "A generator sends %d-byte UDP frames over memif, and a forwarder swaps their\naddresses and sends them back, %s.\n\n",
-		forward.DefaultFrameLen, where)
-	report, err := runWatched(cmd.Context(), engine, 500*time.Millisecond, func(before, now forward.Report) {
+	say(fmt.Sprintf("A generator sends %d-byte UDP frames over memif, and a forwarder swaps their\naddresses and sends them back, %s.\n\n",
+		forward.DefaultFrameLen, where))
+	report, err := runWatched(ctx, engine, 500*time.Millisecond, func(before, now forward.Report) {
 		was, is, seconds := before.Ports[generatorPort], now.Ports[generatorPort], now.Seconds-before.Seconds
-		fmt.Fprintf(out, "%5.1fs  sent %11s   came back %s\n", now.Seconds,
-			perSecond(is.TxPackets-was.TxPackets, seconds, "pps"), rates(is.RxPackets-was.RxPackets, is.RxBytes-was.RxBytes, seconds))
+		say(fmt.Sprintf("%5.1fs  sent %11s   came back %s\n", now.Seconds,
+			perSecond(is.TxPackets-was.TxPackets, seconds, "pps"), rates(is.RxPackets-was.RxPackets, is.RxBytes-was.RxBytes, seconds)))
 	})
 	total := report.Ports[generatorPort]
-	_, writeErr := fmt.Fprintf(out, "\n%d of %d packets came back in %.1f s: %s.\n",
-		total.RxPackets, total.TxPackets, report.Seconds, perSecond(total.RxPackets, report.Seconds, "pps"))
+	say(fmt.Sprintf("\n%d of %d packets came back in %.1f s: %s.\n",
+		total.RxPackets, total.TxPackets, report.Seconds, perSecond(total.RxPackets, report.Seconds, "pps")))
 	return report, errors.Join(err, writeErr)
 }

@@ -127,7 +127,8 @@ func (d *doctor) checkHugepages() {
 }
 
 func (d *doctor) checkIOMMU() {
-	const noIOMMU = "sudo modprobe vfio && echo 1 | sudo tee " + vfioabi.NoIOMMUParameter
+	const none = "none is on, and VFIO needs one: enable VT-d or AMD-Vi in the firmware"
+	_, notLoaded := d.host.ReadDir("/sys/module/vfio")
 	units, _ := d.host.ReadDir("/sys/class/iommu") // absent on a kernel without IOMMU support
 	tables, _ := d.host.ReadDir("/sys/firmware/acpi/tables")
 	switch {
@@ -138,8 +139,12 @@ func (d *doctor) checkIOMMU() {
 	case slices.Contains(tables, "DMAR"):
 		d.add("IOMMU", statusWarn, "present but off, and VFIO needs it",
 			`sudo sed -i 's/^GRUB_CMDLINE_LINUX="/&intel_iommu=on iommu=pt /' /etc/default/grub && sudo update-grub, then reboot`)
-	default:
-		d.add("IOMMU", statusWarn, "none is on, and VFIO needs one: enable VT-d or AMD-Vi in the firmware, or do without its protection", noIOMMU)
+	case d.text(vfioabi.NoIOMMUParameter) != "":
+		d.add("IOMMU", statusWarn, none+", or do without its protection", "echo 1 | sudo tee "+vfioabi.NoIOMMUParameter)
+	case notLoaded != nil:
+		d.add("IOMMU", statusWarn, none+", or load VFIO to see whether this kernel can do without", "sudo modprobe vfio && gopmd doctor")
+	default: // built without CONFIG_VFIO_NOIOMMU
+		d.add("IOMMU", statusWarn, none+", as this kernel's VFIO cannot do without", "until then, use --vdev net_af_xdp0,iface=NAME")
 	}
 }
 

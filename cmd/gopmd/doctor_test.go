@@ -9,6 +9,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/vfioabi"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -34,6 +35,14 @@ func TestDoctor(t *testing.T) {
 	d := doctor{host: bare, stocks: []hugepage.Stock{{PageSize: 2 << 20, Total: 8}}}
 	examine(d, nil, false, "hugepages reserve 1040M\n", "intel_iommu=on", "sudo modprobe vfio-pci", "8192 KiB", "prlimit", "echo performance")
 	examine(d, []string{"eth0"}, true, "fail  f51a:01:00.0: the IOMMU is off")
+
+	bare.Delete("/sys/firmware/acpi/tables/DMAR")
+	bare.SetFile(vfioabi.NoIOMMUParameter, "N\n")
+	examine(d, nil, false, "fix: echo 1 | sudo tee "+vfioabi.NoIOMMUParameter)
+	bare.Delete("/sys/module/vfio")
+	examine(d, nil, false, "fix: sudo modprobe vfio && gopmd doctor")
+	bare.SetFile("/sys/module/vfio/refcnt", "0\n")
+	examine(d, nil, false, "VFIO cannot do without\n      fix: until then, use --vdev net_af_xdp0")
 
 	good := mockMachine(t, sim.Config{})
 	good.SetFile("/proc/self/status", "CapEff:\t0000000000004000\n")

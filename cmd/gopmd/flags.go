@@ -32,6 +32,32 @@ func parseInt(text string, lowest, highest int) (int, error) {
 	return n, nil
 }
 
+func parseInts(text string, lowest, highest int) (numbers []int, _ error) {
+	for field := range strings.SplitSeq(text, ",") {
+		n, err := parseInt(field, lowest, highest)
+		if err != nil {
+			return nil, err
+		}
+		numbers = append(numbers, n)
+	}
+	return numbers, nil
+}
+
+// withLeadingZeros rewrites DPDK's spellings of an Ethernet address, which are six
+// or three groups whose leading zeros are optional, as twelve digits in three groups.
+func withLeadingZeros(address string) string {
+	groups := strings.Split(strings.NewReplacer("-", ":", ".", ":").Replace(strings.TrimSpace(address)), ":")
+	digits := ""
+	for _, group := range groups {
+		width := 12 / len(groups)
+		if group == "" || len(group) > width || len(groups) != 3 && len(groups) != 6 {
+			return address
+		}
+		digits += strings.Repeat("0", width-len(group)) + group
+	}
+	return digits[:4] + "." + digits[4:8] + "." + digits[8:]
+}
+
 // wordFlag defines a word in any letter case.
 func wordFlag[T ~string](f *pflag.FlagSet, dst *T, name, help string) {
 	f.Func(name, fmt.Sprintf("%s (default %s)", help, *dst), func(text string) error {

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/bits"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -42,7 +42,8 @@ func fwdCommand() *cobra.Command {
 		Long: `Forward or generate packets, as DPDK's testpmd does.
 
 Ports pair off, and a lone port sends back out of itself. The run ends at the
-duration, on SIGINT or SIGTERM, or when every input file is exhausted.`,
+duration, on a signal, when every input file is exhausted, or when every stream
+has failed.`,
 		Example: `  gopmd fwd --vdev net_null0 -- --forward-mode=macswap --duration=5
   gopmd fwd --vdev net_pcap0,rx_pcap=in.pcap,tx_pcap=out.pcap
   gopmd fwd -l 1 --vdev net_memif0,role=server -- --forward-mode=flowgen --json`,
@@ -63,8 +64,15 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 	if err := o.engine.Check(devices); err != nil {
 		return usage.Mark(err)
 	}
+	out, err := resultsOutput(cmd, config.Devices)
+	if err != nil {
+		return err
+	}
 	if !cmd.Flags().Changed("stats-period") && isatty.IsTerminal(os.Stderr.Fd()) {
 		o.statsPeriod = time.Second
+	}
+	if len(config.Sim) == 0 {
+		config.Devices = withoutClearing(config.Devices)
 	}
 	return withPorts(config, o.ports, o.engine, func(rt *eal.Runtime, ports []*ethdev.Port) error {
 		if o.engine.Workers > rt.Workers() {
@@ -86,10 +94,6 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 		report, err := runWatched(cmd.Context(), engine, o.statsPeriod, func(before, now forward.Report) {
 			writeRates(cmd.ErrOrStderr(), before, now)
 		})
-		out := cmd.OutOrStdout()
-		if slices.ContainsFunc(config.Devices, func(device string) bool { return strings.Contains(device, "/dev/stdout") }) {
-			out = cmd.ErrOrStderr() // a capture is being written there
-		}
 		if o.json {
 			writeCaveats(cmd.ErrOrStderr(), report)
 			return errors.Join(err, writeJSON(out, report))
@@ -102,10 +106,10 @@ func (o *fwdOptions) addRunFlags(f *pflag.FlagSet) {
 	c := &o.engine
 	wordFlag(f, &c.Mode, "forward-mode", "`MODE`: io, mac, macswap, csum, rxonly, txonly, flowgen or icmpecho")
 	wordFlag(f, &c.Topology, "port-topology", "`KIND`: paired, chained or loop")
-	intFlag(f, &c.Burst, "burst", 1, forward.MaxBurst, "move up to `N` packets at a time")
+	intFlag(f, &c.Burst, "burst", 0, forward.MaxBurst, "move up to `N` packets at a time")
 	intFlag(f, &c.Workers, "nb-cores", 1, math.MaxUint16, "forward on at most `N` workers (default all)")
 	wordFlag(f, &c.Idle, "idle", "`POLICY` while no packets come: poll or sleep")
-	f.BoolVar(&c.FixChecksums, "fix-checksums", false, "recompute received TCP and UDP checksums, for AF_XDP on veth")
+	f.BoolVar(&c.FixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, to replay a capture taken on a sending host")
 	timeFlag(f, &c.Duration, "duration", "end after this `TIME`: seconds, or as in 500ms")
 	timeFlag(f, &o.statsPeriod, "stats-period", "print rates on standard error every `TIME`; 0 for never (default 1 on a terminal)")
 	f.BoolVar(&o.json, "json", false, "print the final counters as one JSON object")
@@ -118,17 +122,16 @@ func (o *fwdOptions) addPortFlags(f *pflag.FlagSet) {
 		headerAndFCS   = packet.EthernetLen + 4
 	)
 	p := &o.ports
-	intFlag(f, &p.RxQueues, "rxq", 1, forward.MaxQueues, "`N` receive queues on each port (default 1)")
-	intFlag(f, &p.TxQueues, "txq", 1, forward.MaxQueues, "`N` transmit queues on each port (default 1)")
+	intFlag(f, &p.RxQueues, "rxq", 0, forward.MaxQueues, "`N` receive queues on each port (default 1)")
+	intFlag(f, &p.TxQueues, "txq", 0, forward.MaxQueues, "`N` transmit queues on each port (default 1)")
 	deepen := func(text string) error {
 		n, err := parseInt(text, 0, maxDescriptors)
-		if err != nil || n&(n-1) != 0 {
-			return fmt.Errorf("give a power of two up to %d", maxDescriptors)
+		if n > 0 {
+			p.Depth = max(p.Depth, 1<<bits.Len(uint(n-1)))
 		}
-		p.Depth = max(p.Depth, n)
-		return nil
+		return err
 	}
-	f.Func("rxd", "`N` descriptors in each ring (default the driver's)", deepen)
+	f.Func("rxd", "`N` descriptors in each ring, rounded up to a power of two (default the driver's)", deepen)
 	f.Func("txd", "as --rxd; the larger `N` serves both directions", deepen)
 	f.Func("max-pkt-len", "set the MTU for frames of `BYTES`, with header and FCS (default the port's own)", func(text string) error {
 		n, err := parseInt(text, minMTU+headerAndFCS, math.MaxUint16+headerAndFCS)
@@ -136,7 +139,13 @@ func (o *fwdOptions) addPortFlags(f *pflag.FlagSet) {
 		return err
 	})
 	intFlag(f, &p.Buffers, "total-num-mbufs", 1, 1<<26, "`N` buffers in the pool (default enough for the ports)")
-	intFlag(f, &p.BufferSize, "mbuf-size", forward.MinBufferSize, math.MaxUint16, "`BYTES` in a buffer, with 128 of headroom")
+	f.Func("mbuf-size", fmt.Sprintf("`BYTES` in a buffer, with 128 of headroom (default %d)", p.BufferSize), func(text string) error {
+		sizes, err := parseInts(text, forward.MinBufferSize, math.MaxUint16)
+		if err == nil {
+			p.BufferSize = sizes[0] // testpmd's others serve only to split packets
+		}
+		return err
+	})
 	o.choice.addFlags(f)
 	const addresses = packet.HashIPv4 | packet.HashIPv6
 	actionFlag(f, "rss-ip", "spread packets by their IP addresses alone", func() { p.RSS.Fields |= addresses })
@@ -147,16 +156,9 @@ func (o *fwdOptions) addPortFlags(f *pflag.FlagSet) {
 func (o *fwdOptions) addTrafficFlags(f *pflag.FlagSet) {
 	t := &o.engine.Traffic
 	f.BoolVar(&o.engine.TxFirst, "tx-first", false, "send one burst on each stream as soon as its link is up")
-	f.Func("txpkts", "generate frames with segments of these lengths: `N[,N...]` (default 64)", func(text string) error {
-		t.Segments = nil
-		for field := range strings.SplitSeq(text, ",") {
-			n, err := parseInt(field, 1, math.MaxUint16)
-			if err != nil {
-				return err
-			}
-			t.Segments = append(t.Segments, n)
-		}
-		return nil
+	f.Func("txpkts", "generate frames with segments of these lengths: `N[,N...]` (default 64)", func(text string) (err error) {
+		t.Segments, err = parseInts(text, 1, math.MaxUint16)
+		return err
 	})
 	f.Func("tx-ip", "IPv4 addresses of generated frames: `SRC,DST`", func(text string) error {
 		source, destination, _ := strings.Cut(text, ",")
@@ -181,7 +183,7 @@ func (o *fwdOptions) addTrafficFlags(f *pflag.FlagSet) {
 		number, address, _ := strings.Cut(text, ",")
 		port, err := parseInt(number, 0, math.MaxUint16)
 		var mac packet.MAC
-		if err != nil || mac.UnmarshalText([]byte(strings.TrimSpace(address))) != nil {
+		if err != nil || mac.UnmarshalText([]byte(withLeadingZeros(address))) != nil {
 			return errors.New("give a port's number and an address, as in 0,02:00:00:00:00:01")
 		}
 		o.engine.Peers[port] = mac
@@ -204,7 +206,7 @@ func addTestpmdFlags(f *pflag.FlagSet) {
 		hidden.Bool(name, false, "")
 	}
 	for _, name := range []string{"mbcache", "socket-num", "rxfreet", "txfreet", "txrst", "rxpt", "rxht", "rxwt", "txpt", "txht", "txwt"} {
-		hidden.Uint(name, 0, "")
+		intFlag(hidden, new(int), name, 0, math.MaxInt32, "")
 	}
 	hidden.BoolFuncP("interactive", "i", "", func(string) error {
 		return errors.New("there is no prompt, as forwarding starts at once; leave this option out")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/cpu"
 )
 
@@ -23,7 +24,7 @@ type portChoice struct {
 
 func (c *portChoice) addFlags(f *pflag.FlagSet) {
 	f.Func("portmask", "forward on the ports in this hexadecimal `MASK` (default all)", func(text string) (err error) {
-		digits := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "0x")
+		digits := strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "+"), "0x")
 		if c.mask, err = strconv.ParseUint(digits, 16, 64); err != nil || c.mask == 0 {
 			return errors.New("give a hexadecimal mask of up to 64 ports, as in 0x3")
 		}
@@ -33,16 +34,15 @@ func (c *portChoice) addFlags(f *pflag.FlagSet) {
 	f.Func("portlist", "forward on the ports in this `LIST`, in its order, as in 0,2,1,3 or 0-3", func(text string) error {
 		c.mask, c.list = 0, nil
 		listed := map[int]bool{}
-		for field := range strings.SplitSeq(text, ",") {
-			numbers, err := cpu.ParseList(field) // which sorts, so a field at a time
+		for field := range strings.SplitSeq(strings.TrimSuffix(strings.TrimSpace(text), ","), ",") {
+			numbers, err := cpu.ParseList(strings.ReplaceAll(field, "+", "")) // which sorts, so a field at a time
 			if err != nil || len(numbers) == 0 {
 				return errors.New("give port numbers and ranges, as in 0,2-3")
 			}
 			for _, n := range numbers {
-				if listed[n] {
-					return fmt.Errorf("give each port once; %d is there twice", n)
+				if !listed[n] {
+					listed[n], c.list = true, append(c.list, n)
 				}
-				listed[n], c.list = true, append(c.list, n)
 			}
 		}
 		return nil
@@ -69,4 +69,20 @@ func (c *portChoice) among(ports int) ([]int, error) {
 		return numbers[:c.count], nil
 	}
 	return numbers, nil
+}
+
+// withoutClearing tells null ports not to clear their packets, if all the devices
+// are null ports. No packet then enters or leaves the program.
+func withoutClearing(devices []string) []string {
+	faster := slices.Clone(devices)
+	for i, device := range devices {
+		args, err := eal.ParseDeviceArgs(device)
+		if err != nil || !strings.HasPrefix(args.Name(), "net_null") {
+			return devices
+		}
+		if len(args.Strings("no-clear")) == 0 {
+			faster[i] += ",no-clear=1"
+		}
+	}
+	return faster
 }

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -54,34 +55,43 @@ func rootCommand() *cobra.Command {
 }
 
 func main() {
+	messages := newMessageOutput(os.Stderr)
 	root := rootCommand()
-	cmd, err := root.ExecuteContextC(untilSignal())
-	if err == nil {
-		return
+	root.SetOut(textOutput{os.Stdout})
+	root.SetErr(textOutput{messages})
+	cmd, err := root.ExecuteContextC(untilSignal(messages))
+	status := 0
+	if err != nil {
+		status = exitFailure
+		root.PrintErrf("%s: %s\n", cmd.CommandPath(), withoutSecrets(err.Error(), os.Args[1:]))
+		if cmd == root || usage.Is(err) {
+			status = exitUsage
+			root.PrintErrf("Run '%s --help' for usage.\n", cmd.CommandPath())
+		}
 	}
-	fmt.Fprintf(os.Stderr, "%s: %v\n", cmd.CommandPath(), err)
-	if cmd == root || usage.Is(err) {
-		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
-		os.Exit(exitUsage)
-	}
-	os.Exit(exitFailure)
+	messages.flush()
+	os.Exit(status)
 }
 
-// untilSignal returns a context that SIGINT or SIGTERM ends. A second signal
-// ends the process.
-func untilSignal() context.Context {
+// untilSignal returns a context that SIGINT, SIGTERM or SIGHUP ends. A second
+// signal ends the process.
+func untilSignal(messages io.Writer) context.Context {
 	// timeout(1) signals its child and then the whole group, which is one request.
 	const echo = 50 * time.Millisecond
 	ctx, cancel := context.WithCancel(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup(1)
+		signal.Notify(signals, syscall.SIGHUP)
+	}
 	go func() {
 		<-signals
 		first := time.Now()
 		cancel()
-		for range signals {
-			if time.Since(first) > echo {
-				fmt.Fprintln(os.Stderr, "gopmd: ended by a second signal")
+		for s := range signals {
+			// One hang-up comes from both the shell and the kernel.
+			if s != syscall.SIGHUP && time.Since(first) > echo {
+				fmt.Fprintln(messages, "gopmd: ended by a second signal")
 				os.Exit(exitFailure)
 			}
 		}

@@ -48,8 +48,6 @@ func writeRates(w io.Writer, before, now forward.Report) {
 	seconds := now.Seconds - before.Seconds
 	for i, p := range now.Ports {
 		was := before.Ports[i]
-		// What a device turns out to have lost is taken off its sent counts.
-		was.TxPackets, was.TxBytes = min(was.TxPackets, p.TxPackets), min(was.TxBytes, p.TxBytes)
 		fmt.Fprintf(w, "%6.1fs  %-12s  rx %s  tx %s  lost %d\n", now.Seconds, p.Name,
 			rates(p.RxPackets-was.RxPackets, p.RxBytes-was.RxBytes, seconds),
 			rates(p.TxPackets-was.TxPackets, p.TxBytes-was.TxBytes, seconds), lost(p)-lost(was))

@@ -36,8 +36,8 @@ func openScreen(quit func()) (s *screen, err error) {
 		}
 		go awaitQuitKey(quit)
 	}
-	// These would end the process with the terminal still taken.
-	ended, unwatch := signal.NotifyContext(context.Background(), syscall.SIGHUP, syscall.SIGQUIT)
+	// This would end the process with the terminal still taken.
+	ended, unwatch := signal.NotifyContext(context.Background(), syscall.SIGQUIT)
 	keep := context.AfterFunc(ended, quit)
 	s.unwatch = func() { keep(); unwatch(); signal.Stop(s.resized) }
 	signal.Notify(s.resized, syscall.SIGWINCH)

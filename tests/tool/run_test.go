@@ -3,6 +3,7 @@ package tool
 import (
 	"fmt"
 	"os"
+	"os/signal"
 	"regexp"
 	"strings"
 	"syscall"
@@ -15,7 +16,10 @@ import (
 )
 
 func TestSignalEndsWithAReport(t *testing.T) {
-	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGTERM} {
+	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
+		if s == syscall.SIGHUP && signal.Ignored(s) { // the tests run under nohup
+			continue
+		}
 		r := fwd(t, "--stats-period=20ms", "net_null0").awaitRates(1).signal(s).expect(0).report()
 		if p := r.Ports[0]; p.RxPackets == 0 || p.TxPackets != p.RxPackets {
 			t.Errorf("%v: report %+v", s, r)

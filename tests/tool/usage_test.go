@@ -29,18 +29,20 @@ func TestWrongUsage(t *testing.T) {
 		"fwd -l 60000 --vdev net_null0":          "60000",
 		null + "extra":                           "unexpected argument",
 		null + "--nope":                          "unknown flag",
+		null + "-- --vdev net_null1":             "--vdev is an EAL option",
+		null + "-- --in-memory":                  "--in-memory is an EAL option",
+		null + "-- -l0":                          "-l is an EAL option",
+		null + "-- -a 03:00.0":                   "is an EAL option",
 		null + "-- -i":                           "no prompt",
 		null + "--forward-mode=5tswap":           "macswap",
 		null + "--forward-mode=":                 "give a value",
 		null + "--port-topology=star":            "chained",
 		null + "--idle=spin":                     "sleep",
-		null + "--burst=0":                       "1 to 512",
-		null + "--burst=513":                     "1 to 512",
+		null + "--burst=513":                     "to 512",
 		null + "--portmask=0":                    "hexadecimal mask",
 		null + "--portmask=2":                    "numbered 0 to 0",
 		null + "--portlist=0,1":                  "numbered 0 to 0",
-		null + "--portlist=0,0":                  "twice",
-		null + "--portlist=0,":                   "as in 0,2-3",
+		null + "--portlist=0,,0":                 "as in 0,2-3",
 		null + "--nb-ports=2":                    "1 to 1",
 		null + "--rate=1k":                       "flowgen or txonly",
 		null + "--latency":                       "--forward-mode=flowgen",
@@ -55,8 +57,8 @@ func TestWrongUsage(t *testing.T) {
 		flowgen + "--latency --idle=sleep":       "leave out --idle=sleep",
 		flowgen + "--latency-warmup=1":           "needs --latency",
 		flowgen + "--latency --latency-warmup=1 --duration=1": "--duration longer",
-		null + "--rxq=0":                        "1 to 1024",
-		null + "--rxd=1000":                     "power of two",
+		null + "--rxq=-1":                       "0 to 1024",
+		null + "--rxd=40000":                    "to 32768",
 		null + "--duration=-1":                  "give seconds",
 		null + "--duration=NaN":                 "give seconds",
 		null + "--duration=soon":                "give seconds",
@@ -76,6 +78,22 @@ func TestWrongUsage(t *testing.T) {
 		p := start(t, line).expect(2)
 		if !strings.Contains(p.Stderr(), message) || p.Stdout() != "" {
 			t.Errorf("%q: want %q on standard error alone; got %q and %q", line, message, p.Stdout(), p.Stderr())
+		}
+	}
+}
+
+func TestErrorsHoldNoSecretOrEscape(t *testing.T) {
+	const device = "net_null0,secret=hunter2"
+	for _, line := range []string{
+		device, "--vdev " + device, "fwd " + device, "fwd --vdev net_null0, secret=hunter2", "fwd --vdev net_null0,secret= hunter2",
+		"fwd -- --vdev=" + device, "fwd -- -z" + device, "fwd ---vdev=" + device, "fwd --burst " + device, "fwd -l " + device,
+		"fwd --vdev net_null0 --idle " + device, "top " + device, "doctor " + device, "demo " + device, "info " + device,
+		"--\x1b[2J", "\x1b[2J", "fwd --\x1b[2J", "top --\x1b[2J", "top -\x1b", "version --\u009b2J", "doctor --\u202e",
+		"fwd --no-huge --vdev net_pcap0,rx_pcap=\x1b[2J",
+	} {
+		p := start(t, line)
+		if p.Wait() == 0 || strings.Contains(p.Output(), "hunter2") || strings.ContainsAny(p.Output(), "\x1b\u009b\u202e") {
+			t.Errorf("%q printed %q", line, p.Output())
 		}
 	}
 }
@@ -131,7 +149,7 @@ func TestPortMask(t *testing.T) {
 
 func TestPortListAndCount(t *testing.T) {
 	for options, want := range map[string]string{
-		"--portlist=2,0-1": "201", "--portlist=2,0,1 --nb-ports=2": "20", "--nb-ports=1": "0",
+		"--portlist=2,0-1": "201", "--portlist=2,0,1 --nb-ports=2": "20", "--nb-ports=1": "0", "--portlist=+2,0-2,": "201", "--portmask=+0X6": "12",
 		"--nb-ports=1 --portmask=6": "1", "--portlist=0 --portmask=6": "12", "--portmask=6 --portlist=0": "0",
 	} {
 		got := ""

@@ -1,10 +1,9 @@
 // Package null is the net_null driver: a port that always has packets to
 // receive and discards what is sent. It measures a program without any device.
 //
-// Each packet is really allocated, initialised and freed, but its bytes are
-// whatever the buffer last held unless Copy is set.
+// Each packet is really allocated, filled with zeros and freed.
 //
-// The keys are size, copy and no-rx, as in [Options].
+// The keys are size, copy, no-rx and no-clear, as in [Options].
 package null
 
 import (
@@ -28,8 +27,11 @@ const (
 type Options struct {
 	Name string // of the port; made up if empty
 	Size int    // of received packets: 64 bytes by default, at most the pool's data room
-	Copy bool   // write zeros into received packets, and read sent ones
+	Copy bool   // read sent packets
 	NoRx bool   // receive nothing
+	// NoClear saves filling received packets, as DPDK does, unless Copy is set.
+	// They then hold parts of earlier packets, and must not leave the program.
+	NoClear bool
 }
 
 func init() {
@@ -38,6 +40,7 @@ func init() {
 		args.Int("size", &o.Size, 1, soft.MaxMTU)
 		args.Bool("copy", &o.Copy)
 		args.Bool("no-rx", &o.NoRx)
+		args.Bool("no-clear", &o.NoClear)
 		if err := args.Err(); err != nil {
 			return nil, err
 		}
@@ -85,7 +88,7 @@ func (d *device) Receiver(int) ethdev.Receiver { return d.newQueue() }
 func (d *device) Sender(int) ethdev.Sender     { return d.newQueue() }
 
 func (d *device) newQueue() *queue {
-	q := &queue{size: d.options.Size, port: d.port, silent: d.options.NoRx}
+	q := &queue{size: d.options.Size, port: d.port, silent: d.options.NoRx, clears: d.options.Copy || !d.options.NoClear}
 	if d.options.Copy {
 		q.scratch = make([]byte, q.size)
 	}
@@ -96,7 +99,8 @@ type queue struct {
 	size    int
 	port    uint16
 	silent  bool
-	scratch []byte // the other side of each copy; nil without Copy
+	clears  bool
+	scratch []byte // where sent packets are copied to; nil without Copy
 }
 
 func (n *queue) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (count, bytes int) {
@@ -110,9 +114,9 @@ func (n *queue) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (count, bytes int) {
 	if count = q.Cache().AllocPackets(bufs, n.port, n.size); count < len(bufs) {
 		q.Count(ethdev.RxNoBuffer, 1)
 	}
-	if n.scratch != nil {
+	if n.clears {
 		for _, b := range bufs[:count] {
-			copy(b.Bytes(), n.scratch)
+			clear(b.Bytes())
 		}
 	}
 	return count, count * n.size

@@ -20,14 +20,16 @@ func TestKeys(t *testing.T) {
 		tooLong       uint64
 		refusal       string
 	}{
-		{keys: "", packets: 1, size: 64},
+		{keys: "", packets: 1, size: 64, zeroed: true},
+		{keys: "no-clear=1", packets: 1, size: 64},
+		{keys: "no-clear=1,copy=1", packets: 1, size: 64, zeroed: true},
 		{keys: "size=2048,copy=1", packets: 1, size: 2048, zeroed: true},
 		{keys: "no-rx=1"},
 		{keys: "size=1523", mtu: 1500, tooLong: 1},
 		{keys: "size=2049", refusal: "choose 1 to 2048"},
 		{keys: "size=0", refusal: "from 1 to"},
 		{keys: "copy=1,no-rx=1", refusal: "exclude each other"},
-		{keys: "sise=1", refusal: "copy, no-rx, size"},
+		{keys: "sise=1", refusal: "copy, no-clear, no-rx, size"},
 	} {
 		t.Run(c.keys, func(t *testing.T) {
 			cache := pooltest.Cache(t, pooltest.New(t, mbuf.PoolConfig{}))
@@ -56,7 +58,7 @@ func TestKeys(t *testing.T) {
 				t.Fatalf("got %+v", port.Stats())
 			}
 			for _, b := range got {
-				if b.Len() != c.size || (b.Bytes()[0] == 0) != c.zeroed {
+				if b.Len() != c.size || (bytes.Count(b.Bytes(), []byte{0}) == c.size) != c.zeroed {
 					t.Errorf("got %d bytes starting with %#x", b.Len(), b.Bytes()[0])
 				}
 			}
