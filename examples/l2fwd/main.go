@@ -2,12 +2,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
@@ -52,12 +54,18 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	}
 
 	shares, done := slices.Collect(slices.Chunk(paths, perWorker)), make(chan error)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	h := &health{live: map[path]bool{}, stop: stop}
+	for _, p := range paths {
+		h.live[p] = true
+	}
 	go func() {
 		done <- rt.Run(ctx, func(w *eal.Worker) error {
 			if w.Index() >= len(shares) {
 				return nil
 			}
-			return forward(w, shares[w.Index()], o.updateMACs)
+			return forward(w, shares[w.Index()], o.updateMACs, h)
 		})
 	}()
 	for tick := time.Tick(o.period); ; { // a period of 0 never ticks
@@ -66,7 +74,7 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 			printStats(paths)
 		case err := <-done:
 			printStats(paths)
-			return err
+			return errors.Join(err, h.failure)
 		}
 	}
 }
@@ -90,11 +98,33 @@ func connect(ports []*ethdev.Port, o options) (paths []path, err error) {
 	return paths, nil
 }
 
-func forward(w *eal.Worker, paths []path, updateMACs bool) error {
+// health stops the program once a path has failed and no other is left.
+type health struct {
+	mu      sync.Mutex
+	live    map[path]bool
+	failure error
+	stop    func()
+}
+
+// pathEnded takes the error of a path's queue, which is io.EOF if it has no more input.
+func (h *health) pathEnded(p path, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !errors.Is(err, io.EOF) {
+		fmt.Fprintf(os.Stderr, "port %d no longer forwards to port %d: %v\n", p.from.ID(), p.to.ID(), err)
+		h.failure = cmp.Or(h.failure, err)
+	}
+	if delete(h.live, p); len(h.live) == 0 && h.failure != nil {
+		h.stop()
+	}
+}
+
+func forward(w *eal.Worker, paths []path, updateMACs bool, h *health) error {
 	type stream struct {
 		rx                  *ethdev.RxQueue
 		tx                  *ethdev.TxQueue
 		source, destination packet.MAC
+		rxEnded, txEnded    bool
 	}
 	var streams []stream
 	for _, p := range paths {
@@ -103,7 +133,7 @@ func forward(w *eal.Worker, paths []path, updateMACs bool) error {
 		if err := errors.Join(rxErr, txErr); err != nil {
 			return err
 		}
-		streams = append(streams, stream{rx, tx, p.to.Info().MAC, packet.MAC{2, 0, 0, 0, 0, byte(p.to.ID())}})
+		streams = append(streams, stream{rx, tx, p.to.Info().MAC, packet.MAC{2, 0, 0, 0, 0, byte(p.to.ID())}, false, false})
 	}
 
 	burst := make([]mbuf.Buf, 32)
@@ -119,10 +149,13 @@ func forward(w *eal.Worker, paths []path, updateMACs bool) error {
 				}
 			}
 			s.tx.SendOrDrop(burst[:n])
-			if n == 0 {
-				if err := s.rx.Err(); err != nil && !errors.Is(err, io.EOF) {
-					return err
-				}
+			if !s.txEnded && s.tx.Err() != nil {
+				s.txEnded = true
+				h.pathEnded(paths[i], s.tx.Err())
+			}
+			if n == 0 && !s.rxEnded && s.rx.Err() != nil {
+				s.rxEnded = true
+				h.pathEnded(paths[i], s.rx.Err())
 			}
 		}
 	}

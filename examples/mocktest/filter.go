@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
@@ -31,7 +33,7 @@ func openFilter(rt *eal.Runtime, block uint16) (*filter, error) {
 	return &filter{ports: ports, block: block}, errors.Join(ports[0].SetPromiscuous(true), ports[1].SetPromiscuous(true))
 }
 
-// run forwards until ctx ends, or fails once a link that was up goes down.
+// run forwards until ctx ends, or fails once a link that was up goes down or a queue fails.
 func (f *filter) run(ctx context.Context, rt *eal.Runtime) error {
 	for _, port := range f.ports {
 		if err := port.WaitLink(ctx); err != nil {
@@ -85,6 +87,9 @@ func (f *filter) forward(w *eal.Worker) (err error) {
 				}
 			}
 			out.Flush()
+			if err := cmp.Or(out.Err(), rx[from].Err()); err != nil && !errors.Is(err, io.EOF) {
+				return err
+			}
 		}
 	}
 	return nil

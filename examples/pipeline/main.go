@@ -50,7 +50,10 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 			return err
 		}
 	}
-	p, err := newPipeline(ports, *workers)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	paths := newPaths(len(ports), stop)
+	p, err := newPipeline(ports, paths, *workers)
 	if err != nil {
 		return err
 	}
@@ -81,7 +84,7 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 		s := port.Stats()
 		fmt.Printf("port %d: received %d, sent %d, dropped %d, missed %d\n", port.ID(), s.RxPackets, s.TxPackets, s.TxDropped, s.RxMissed+s.RxErrors)
 	}
-	return err
+	return errors.Join(err, paths.failure)
 }
 
 // poll steps stages in turn for as long as again, which is told whether the last
@@ -95,9 +98,7 @@ func poll(w *eal.Worker, stages []stage, again func(moved bool) bool) error {
 	for moved := true; again(moved); {
 		moved = false
 		for _, s := range stages {
-			if n, err := s.step(); err != nil {
-				return err
-			} else if n > 0 {
+			if s.step() > 0 {
 				moved = true
 				w.MarkBusy()
 			}

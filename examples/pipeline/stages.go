@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"io"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -21,7 +20,7 @@ type stage interface {
 	// start leases the queues that the stage needs.
 	start(w *eal.Worker) error
 	// step moves a burst or so without waiting, and returns how many packets.
-	step() (int, error)
+	step() int
 }
 
 type pipeline struct {
@@ -32,14 +31,17 @@ type pipeline struct {
 
 // newPipeline gives each worker a ring in and a ring out, so that every ring has
 // one producer and one consumer.
-func newPipeline(ports []*ethdev.Port, workers int) (*pipeline, error) {
+func newPipeline(ports []*ethdev.Port, paths *paths, workers int) (*pipeline, error) {
 	// With this key both directions of a connection meet the same worker.
 	hasher, err := packet.NewHasher(packet.SymmetricRSSKey(),
 		packet.HashIPv4|packet.HashTCPv4|packet.HashUDPv4|packet.HashIPv6|packet.HashTCPv6|packet.HashUDPv6)
 	if err != nil {
 		return nil, err
 	}
-	p := &pipeline{receiver: &receiver{ports: ports, hasher: hasher}, transmitter: &transmitter{ports: ports}}
+	p := &pipeline{
+		receiver:    &receiver{ports: ports, paths: paths, hasher: hasher, ended: make([]bool, len(ports))},
+		transmitter: &transmitter{ports: ports, paths: paths, failed: make([]bool, len(ports))},
+	}
 	config := ring.Config{Size: ringSize, SingleProducer: true, SingleConsumer: true}
 	for range workers {
 		in, inErr := ring.New[mbuf.Buf](config)
@@ -82,10 +84,12 @@ func (o *outlet) push() int {
 // The receiver deals packets to the workers by their flow's hash.
 type receiver struct {
 	ports  []*ethdev.Port
+	paths  *paths
 	hasher *packet.Hasher
 	outs   []outlet
 	queues []*ethdev.RxQueue
-	next   int // the queue whose turn it is
+	ended  []bool // by queue
+	next   int    // the queue whose turn it is
 	burst  [burstSize]mbuf.Buf
 }
 
@@ -101,16 +105,16 @@ func (r *receiver) start(w *eal.Worker) error {
 	return nil
 }
 
-func (r *receiver) step() (moved int, err error) {
+func (r *receiver) step() (moved int) {
 	waiting := 0
 	for i := range r.outs {
 		moved += r.outs[i].push()
 		waiting += r.outs[i].waiting
 	}
 	if waiting > 0 || len(r.queues) == 0 {
-		return moved, nil
+		return moved
 	}
-	rx := r.queues[r.next]
+	from, rx := r.next, r.queues[r.next]
 	r.next = (r.next + 1) % len(r.queues)
 	n := rx.Receive(r.burst[:])
 	for _, b := range r.burst[:n] {
@@ -119,10 +123,11 @@ func (r *receiver) step() (moved int, err error) {
 		out.bufs[out.waiting] = b
 		out.waiting++
 	}
-	if n == 0 && !errors.Is(rx.Err(), io.EOF) {
-		err = rx.Err()
+	if n == 0 && !r.ended[from] && rx.Err() != nil {
+		r.ended[from] = true
+		r.paths.end(from, rx.Err())
 	}
-	return moved + n, err
+	return moved + n
 }
 
 // A worker sees every packet of its flows, in order, so their state needs no lock.
@@ -134,14 +139,14 @@ type worker struct {
 
 func (*worker) start(*eal.Worker) error { return nil }
 
-func (w *worker) step() (int, error) {
+func (w *worker) step() int {
 	if w.out.waiting == 0 {
 		w.out.waiting = w.in.DequeueBurst(w.out.bufs[:])
 		for _, b := range w.out.bufs[:w.out.waiting] {
 			w.process(b)
 		}
 	}
-	return w.out.push(), nil
+	return w.out.push()
 }
 
 // process is the place for your own work.
@@ -155,6 +160,8 @@ type transmitter struct {
 	ports  []*ethdev.Port
 	ins    []*ring.Ring[mbuf.Buf]
 	queues []*ethdev.TxQueue // by the port that a packet came from
+	failed []bool            // by queue
+	paths  *paths
 	burst  [burstSize]mbuf.Buf
 }
 
@@ -170,7 +177,7 @@ func (t *transmitter) start(w *eal.Worker) error {
 	return nil
 }
 
-func (t *transmitter) step() (moved int, _ error) {
+func (t *transmitter) step() (moved int) {
 	for _, in := range t.ins {
 		n := in.DequeueBurst(t.burst[:])
 		for _, b := range t.burst[:n] {
@@ -178,10 +185,14 @@ func (t *transmitter) step() (moved int, _ error) {
 		}
 		moved += n
 	}
-	for _, tx := range t.queues {
+	for from, tx := range t.queues {
 		if tx.Flush(); moved == 0 {
 			tx.Send(nil) // lets the driver finish with what has gone out
 		}
+		if !t.failed[from] && tx.Err() != nil {
+			t.failed[from] = true
+			t.paths.end(from, tx.Err())
+		}
 	}
-	return moved, nil
+	return moved
 }

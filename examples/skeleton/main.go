@@ -1,10 +1,13 @@
 // Skeleton sends every packet back where it came from, with its Ethernet
-// addresses swapped, until it is interrupted.
+// addresses swapped, until it is interrupted or its port fails.
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/gopmd/gopmd/eal"
@@ -41,6 +44,9 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 				packet.Ethernet(b.Bytes()).SwapAddresses()
 			}
 			tx.SendOrDrop(burst[:n])
+			if err := cmp.Or(tx.Err(), rx.Err()); err != nil && !errors.Is(err, io.EOF) {
+				return err
+			}
 		}
 		return nil
 	})
