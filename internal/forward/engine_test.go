@@ -185,7 +185,7 @@ func TestPoolSizeFollowsTheDevices(t *testing.T) {
 	}{
 		{"net_null0", 1024, 4096},
 		{"net_memif0", 2048, 4096},
-		{"net_memif0,zero-copy=yes,rsize=14", 2 << 14, 3 << 14},
+		{"net_memif0,zero-copy=yes,share-pool=yes,rsize=14", 2 << 14, 3 << 14},
 	} {
 		rt := porttest.Runtime(t, c.device)
 		n := (PortConfig{BufferSize: DefaultBufferSize}).fitPool(rt, ethdev.Config{}, Config{}.withDefaults()).Size

@@ -66,7 +66,7 @@ func (s *session) currentStatus() virtio.Status {
 func (s *session) reset() {
 	s.stopAll()
 	for i := range s.rings {
-		s.rings[i].started = false
+		s.rings[i].started, s.rings[i].disabled = false, false
 	}
 }
 
@@ -179,9 +179,9 @@ func (s *session) ringState(m Message) (*Message, error) {
 	case SetVringBase:
 		r.base = uint16(state.Num)
 	case SetVringEnable:
-		r.enabled = state.Num != 0
+		r.enabled, r.disabled = state.Num != 0, state.Num == 0
 	case GetVringBase:
-		r.started, state.Num = false, uint32(r.base)
+		r.started, r.disabled, state.Num = false, false, uint32(r.base)
 		if s.features.Has(virtio.RingPacked) {
 			state.Num |= state.Num << 16 // the used position, which has caught up
 		}

@@ -22,10 +22,14 @@ const retryDelay = 100 * time.Millisecond
 type Config struct {
 	Path   string
 	Client bool // connect to Path, instead of listening on it
+	// PeerUser may run the front end, beside this user and root; see unixsock.ParseAccess.
+	PeerUser string
 	// Features are offered, with FeatureProtocol. FeatureLogAll among them
 	// promises that the Handler keeps [Ring.Log].
 	Features virtio.Features
 	Pairs    int // of rings; 1 to MaxRings/2
+	// Discards promises that the Handler heeds [Ring.Disabled].
+	Discards bool
 }
 
 // Handler is a back end's data path. The Server calls one method at a time.
@@ -62,6 +66,9 @@ type Ring struct {
 	// First marks a ring's first start on a connection. Base may then be stale,
 	// as a back end that crashed told the front end nothing.
 	First bool
+	// Disabled marks a ring on which the guest sends, and that the front end has
+	// disabled. Its frames are to be taken and thrown away.
+	Disabled bool
 
 	Memory Memory
 	Addr   VringAddr
@@ -84,6 +91,7 @@ type Ring struct {
 type Server struct {
 	config   Config
 	handler  Handler
+	access   unixsock.Access
 	listener *net.UnixListener // nil for a client
 	cancel   context.CancelFunc
 	running  sync.WaitGroup
@@ -98,10 +106,13 @@ func Serve(config Config, handler Handler) (*Server, error) {
 		return nil, fmt.Errorf("%d queues: vhost-user has 1 to %d", config.Pairs, MaxRings/2)
 	}
 	config.Features |= FeatureProtocol
-	s := &Server{config: config, handler: handler}
+	access, err := unixsock.ParseAccess(config.PeerUser)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{config: config, handler: handler, access: access}
 	if !config.Client {
-		var err error
-		if s.listener, err = unixsock.Listen("unix", config.Path); err != nil {
+		if s.listener, err = access.Listen("unix", config.Path); err != nil {
 			return nil, err
 		}
 	}
@@ -135,10 +146,10 @@ func (s *Server) run(ctx context.Context) {
 }
 
 func (s *Server) connect(ctx context.Context) (*net.UnixConn, error) {
-	if s.listener != nil {
-		return s.listener.AcceptUnix()
+	if s.listener == nil {
+		return s.access.Dial(ctx, "unix", s.config.Path)
 	}
-	return new(net.Dialer).DialUnix(ctx, "unix", nil, &net.UnixAddr{Net: "unix", Name: s.config.Path})
+	return s.access.Accept(s.listener, func(_ *net.UnixConn, why error) { s.handler.Link(why) })
 }
 
 // Close stops the rings, lets go of the front end and removes the socket. The

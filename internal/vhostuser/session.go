@@ -53,8 +53,11 @@ type vring struct {
 	base              uint16
 	kick, call, fault eventfd.FD
 	started, enabled  bool
-	ranBefore         bool
-	run               int // which start the handler is serving; 0 if none
+	// disabled says that the front end asked for that. A ring that only has yet to
+	// be enabled keeps its frames, so that a restart loses none.
+	disabled  bool
+	ranBefore bool
+	run       int // which start the handler is serving; 0 if none
 }
 
 func newSession(config Config, handler Handler) *session {
@@ -180,8 +183,8 @@ func (s *session) settle() {
 	}
 	for i := range s.rings {
 		r := &s.rings[i]
-		enabled := r.enabled || !s.features.Has(FeatureProtocol)
-		if s.broken == nil && r.run == 0 && r.started && enabled && r.addr != nil && s.memory != nil {
+		wanted := s.enabled(i) || s.config.Discards && r.disabled && i == virtio.NetTxRing(i/2)
+		if s.broken == nil && r.run == 0 && r.started && wanted && r.addr != nil && s.memory != nil {
 			if err := s.start(i); err != nil {
 				s.breakDown(i, err)
 			}
@@ -190,11 +193,15 @@ func (s *session) settle() {
 	switch {
 	case s.broken != nil:
 		s.report(s.broken)
-	case s.rings[0].run != 0 && s.rings[1].run != 0:
+	case s.rings[0].run != 0 && s.rings[1].run != 0 && s.enabled(1):
 		s.report(nil)
 	default:
 		s.report(errNotStarted)
 	}
+}
+
+func (s *session) enabled(index int) bool {
+	return s.rings[index].enabled || !s.features.Has(FeatureProtocol)
 }
 
 func (s *session) start(index int) error {
@@ -205,7 +212,7 @@ func (s *session) start(index int) error {
 	s.runs++
 	run := s.runs
 	ring := Ring{
-		Index: index, Size: r.size, Features: s.features, MTU: s.mtu, Base: r.base, First: !r.ranBefore,
+		Index: index, Size: r.size, Features: s.features, MTU: s.mtu, Base: r.base, First: !r.ranBefore, Disabled: !s.enabled(index),
 		Memory: s.memory, Addr: *r.addr, Kick: r.kick, Call: r.call,
 		Fail: func(cause error) { go s.fail(index, run, cause) },
 	}

@@ -24,9 +24,9 @@ func init() {
 			device := "net_memif0,socket=" + dir + ",role="
 			return device + "client", device + "server"
 		}},
-		{name: "vhost", devices: func(dir string) (string, string) {
+		{name: "vhost", devices: func(dir string) (string, string) { // the generator shares its pool, as DPDK's would
 			socket := filepath.Join(dir, "vhost")
-			return "net_virtio_user0,path=" + socket, "net_vhost0,iface=" + socket
+			return "net_virtio_user0,share-pool=1,path=" + socket, "net_vhost0,iface=" + socket
 		}},
 	} {
 		var litter garbage

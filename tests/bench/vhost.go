@@ -7,8 +7,11 @@ import (
 
 func init() {
 	const packed = ",packed_vq=1"
-	headline("vhost", "vhost round trip", 25, vhostRoundTrip(gopmd{}, gopmd{}, ""), vhostRoundTrip(dpdk{}, dpdk{}, ""))
-	headline("vhost-packed", "vhost round trip, packed", 26, vhostRoundTrip(gopmd{}, gopmd{}, packed), vhostRoundTrip(dpdk{}, dpdk{}, packed))
+	// DPDK's virtio-user always gives the back end its pool. Ours copies unless told to.
+	const shared = ",share-pool=1"
+	headline("vhost-private", "vhost round trip, ours with a private pool (the default)", 24, vhostRoundTrip(gopmd{}, gopmd{}, ""), vhostRoundTrip(dpdk{}, dpdk{}, ""))
+	headline("vhost", "vhost round trip, shared pool", 25, vhostRoundTrip(gopmd{}, gopmd{}, shared), vhostRoundTrip(dpdk{}, dpdk{}, ""))
+	headline("vhost-packed", "vhost round trip, shared pool, packed", 26, vhostRoundTrip(gopmd{}, gopmd{}, shared+packed), vhostRoundTrip(dpdk{}, dpdk{}, packed))
 	register(suite{
 		name: "vhost-backend", order: 27,
 		rows: []row{{title: "vhost, DPDK's virtio-user, only the back end ours", unit: "Mpps", wanted: "1.0x"}},

@@ -85,7 +85,7 @@ func cycle(t *testing.T, memory hugepage.Config, dir string) holdings {
 	rt, err := eal.Init(eal.Config{Memory: memory, Devices: []string{
 		"net_null0",
 		"net_memif0,role=server" + memif, "net_memif1" + memif,
-		"net_memif2,id=1,role=server" + memif, "net_memif3,id=1,zero-copy=yes" + memif,
+		"net_memif2,id=1,role=server" + memif, "net_memif3,id=1,zero-copy=yes,share-pool=yes" + memif,
 		"net_ring0",
 		"net_pcap0,tx_pcap=" + filepath.Join(dir, "out.pcap"),
 	}})

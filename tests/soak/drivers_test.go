@@ -48,9 +48,9 @@ func openLanes(t *testing.T, seed uint64) (lanes []*lane) {
 	vhost, virtio := "net_vhost0,iface=%s", fmt.Sprintf("net_virtio_user0,queue_size=%d,path=%%s", depth)
 	for _, s := range []socketLane{
 		{name: "memif server", ours: memif + "server", theirs: memif + "client", held: inbound, dpdk: dpdk},
-		{name: "memif zero-copy client", ours: memif + "client,zero-copy=yes", theirs: memif + "server", held: inbound, stocks: true, dpdk: dpdk, dpdkRound: 3},
+		{name: "memif zero-copy client", ours: memif + "client,zero-copy=yes,share-pool=yes", theirs: memif + "server", held: inbound, stocks: true, dpdk: dpdk, dpdkRound: 3},
 		{name: "vhost", ours: vhost, theirs: virtio, held: bothWays, dpdk: huge, dpdkHuge: true, dpdkRound: 1},
-		{name: "virtio-user", ours: virtio, theirs: vhost, held: inbound, stocks: true, dpdk: dpdk, dpdkRound: 4},
+		{name: "virtio-user", ours: virtio, theirs: vhost, held: inbound, dpdk: dpdk, dpdkRound: 4},
 	} {
 		add(s.open)
 	}

@@ -1,8 +1,10 @@
 package vfio
 
 import (
+	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
 	"testing"
 
 	"github.com/gopmd/gopmd/internal/guest"
@@ -53,7 +55,7 @@ func TestVhostWithLinuxGuest(t *testing.T) {
 	lab := newVhostLab(t)
 	backEnd, qemu := []string{"--rxq=2", "--txq=2"}, []string(nil)
 	for i, c := range []struct{ port, socket, device string }{
-		{"client=0", "reconnect=1", "packed=off"},
+		{"client=0", reconnectOption(t), "packed=off"},
 		{"client=1", "server=on", "packed=on,guest_tso4=off,guest_tso6=off,guest_csum=off"},
 	} {
 		socket := lab.path(fmt.Sprint("s", i))
@@ -77,4 +79,13 @@ func TestVhostWithLinuxGuest(t *testing.T) {
 		g.Expect("copied to")
 	}
 	g.Wait()
+}
+
+// reconnectOption has a socket connect again each second, in this QEMU's spelling.
+func reconnectOption(t *testing.T) string {
+	help, err := exec.Command(testenv.Program(t, "qemu-system-x86_64", "qemu-system-x86"), "-help").Output()
+	if testenv.Must(t, err); bytes.Contains(help, []byte("reconnect-ms")) {
+		return "reconnect-ms=1000"
+	}
+	return "reconnect=1"
 }

@@ -3,8 +3,6 @@ package soft
 import (
 	"sync"
 
-	"github.com/rs/zerolog"
-
 	"github.com/gopmd/gopmd/ethdev"
 )
 
@@ -21,17 +19,12 @@ func (s *LinkState) Link() ethdev.Link {
 	return s.link
 }
 
-// Record sets the link's state, and logs a change unless told to be quiet, as
-// when the port is opening or closing.
-func (s *LinkState) Record(link ethdev.Link, log zerolog.Logger, quiet bool) {
+// Record sets the link's state, and calls changed, which is Setup.Changed, if that is news.
+func (s *LinkState) Record(link ethdev.Link, changed func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case link == s.link || quiet:
-	case link.Up:
-		log.Info().Msg("link up")
-	default:
-		log.Info().Str("reason", link.Reason).Msg("link down")
+	if link != s.link {
+		s.link = link
+		changed()
 	}
-	s.link = link
 }

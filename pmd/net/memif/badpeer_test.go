@@ -48,7 +48,7 @@ func TestClientWithBadGreeting(t *testing.T) {
 		"unknown type 0":      func(f fakeClient) { f.sendBytes(make([]byte, wire.MessageSize)) },
 		"in place of":         func(f fakeClient) { f.send(&wire.AddRegion{Size: 1}, f.region) },
 		"version 0x100":       func(f fakeClient) { f.send(&wire.Init{Version: 0x100}) },
-		"only Ethernet":       func(f fakeClient) { f.send(&wire.Init{Version: wire.Version, Mode: 1}) },
+		"Ethernet and IP":     func(f fakeClient) { f.send(&wire.Init{Version: wire.Version, Mode: 2}) },
 		"more than 1":         func(f fakeClient) { f.send(&wire.Init{Version: wire.Version}, f.event, f.event, f.region) },
 	} {
 		withServer(t, reason, func(_ *end, f fakeClient) {
@@ -73,7 +73,7 @@ func TestClientWithBadHandshake(t *testing.T) {
 		"0 bytes at offset 0":      region(wire.AddRegion{}),
 		"131073 bytes":             region(wire.AddRegion{Size: fakeRegionSize + 1}),
 		"18446744073709551615":     region(wire.AddRegion{Size: math.MaxUint64}),
-		"only 1 transmit queues":   ring(wire.AddRing{Index: 1}),
+		"past the limit of 256":    ring(wire.AddRing{Index: 256}),
 		"unknown region 1":         ring(wire.AddRing{Region: 1}),
 		"2^200 slots":              ring(wire.AddRing{Log2Size: 200}),
 		"16384 slots at offset 0":  ring(wire.AddRing{Log2Size: 14}),
@@ -189,7 +189,7 @@ func TestBadServer(t *testing.T) {
 			t.Run(fmt.Sprintf("%s, zero-copy %t", name, zeroCopy), func(t *testing.T) {
 				h, socket := newHost(t), testenv.SocketPath(t)
 				l := listenFake(t, socket)
-				client := h.open(memif.Options{Socket: socket, ZeroCopy: zeroCopy})
+				client := h.open(memif.Options{Socket: socket, ZeroCopy: zeroCopy, SharePool: zeroCopy})
 				f := acceptFake(t, l) // the client's next attempt waits in the backlog, and so keeps the reason
 				f.serve()
 				waitUp(client)
@@ -277,7 +277,7 @@ func TestPeerIsKilled(t *testing.T) {
 		before := countResources(t)
 		for range 2 { // the second server finds the first one's socket file
 			cmd := exec.CommandContext(t.Context(), os.Args[0])
-			cmd.Env = append(os.Environ(), fmt.Sprintf("%s=net_memif0,role=%s,zero-copy=%t,socket-abstract=no,socket=%s", echoVariable, role, theirs.ZeroCopy, ours.Socket))
+			cmd.Env = append(os.Environ(), fmt.Sprintf("%s=net_memif0,role=%s,zero-copy=%t,share-pool=%[3]t,socket-abstract=no,socket=%s", echoVariable, role, theirs.ZeroCopy, ours.Socket))
 			cmd.Stderr = os.Stderr
 			testenv.Must(t, cmd.Start())
 			waitUp(e)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
-	"net"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,7 +38,7 @@ func (d *device) keepConnecting() {
 
 // connect runs one session, and returns why it failed or ended.
 func (d *device) connect() (err error) {
-	conn, err := net.DialUnix(network, nil, &net.UnixAddr{Net: network, Name: d.options.Socket})
+	conn, err := d.access.Dial(d.ctx, network, d.options.Socket)
 	if errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("no server listens on %q: start one with role=server, and the same socket and socket-abstract", d.options.Socket)
 	} else if err != nil {
@@ -58,9 +57,17 @@ func (d *device) connect() (err error) {
 		return fmt.Errorf("the server speaks memif versions %#x to %#x, not %#x", hello.MinVersion, hello.MaxVersion, wire.Version)
 	}
 	greeting := wire.Init{Version: wire.Version, ID: d.options.ID, Mode: wire.ModeEthernet}
-	copy(greeting.Secret[:], d.options.Secret)
+	if s.ip = d.options.IP; s.ip {
+		greeting.Mode = wire.ModeIP
+	}
+	// Servers differ in how much of a full-length secret they keep, so a refusal
+	// is followed by the other length.
+	if copy(greeting.Secret[:], d.options.Secret); !d.wholeSecret {
+		greeting.Secret[shortSecret] = 0
+	}
 	wire.SetText(greeting.Name[:], programName)
 	if err := c.request(&greeting); err != nil {
+		d.wholeSecret = !d.wholeSecret
 		return err
 	}
 	if err := d.share(s, c, hello); err != nil {

@@ -15,9 +15,9 @@ import (
 func TestConformance(t *testing.T) {
 	for name, client := range map[string]memif.Options{
 		"Copy":         {RingSize: 256},
-		"ZeroCopy":     {ZeroCopy: true},
+		"ZeroCopy":     {ZeroCopy: true, SharePool: true},
 		"SmallBuffers": {BufferSize: 33},
-		"SmallRing":    {RingSize: 16, ZeroCopy: true}, // the least that the suite's bursts fit
+		"SmallRing":    {RingSize: 16, ZeroCopy: true, SharePool: true}, // the least that the suite's bursts fit
 	} {
 		t.Run(name, func(t *testing.T) {
 			client.Socket = testenv.SocketPath(t)
@@ -46,11 +46,11 @@ func TestRingAndBufferSizes(t *testing.T) {
 	}{
 		{memif.Options{RingSize: 2}, 4096},
 		{memif.Options{RingSize: 2, BufferSize: 65535}, 65535},
-		{memif.Options{RingSize: 2, ZeroCopy: true}, 512},
+		{memif.Options{RingSize: 2, ZeroCopy: true, SharePool: true}, 512},
 		{memif.Options{RingSize: 8, BufferSize: 65}, 520},
 		{memif.Options{RingSize: 128, BufferSize: 1}, 128},
 		{memif.Options{RingSize: 16384, BufferSize: 64}, 9000},
-		{memif.Options{RingSize: 16384, ZeroCopy: true}, 9000},
+		{memif.Options{RingSize: 16384, ZeroCopy: true, SharePool: true}, 9000},
 	} {
 		t.Run(fmt.Sprintf("%d slots of %d, zero-copy %t", c.client.RingSize, c.client.BufferSize, c.client.ZeroCopy), func(t *testing.T) {
 			server, client := openPair(newHostWith(t, mbuf.PoolConfig{Size: 4*c.client.RingSize + 1024, DataRoom: 256}), c.client)
@@ -68,7 +68,7 @@ func TestRingAndBufferSizes(t *testing.T) {
 
 func TestFrameLargerThanRingIsDropped(t *testing.T) {
 	for _, zeroCopy := range []bool{false, true} {
-		server, client := openPair(newHost(t), memif.Options{RingSize: 2, ZeroCopy: zeroCopy})
+		server, client := openPair(newHost(t), memif.Options{RingSize: 2, ZeroCopy: zeroCopy, SharePool: zeroCopy})
 		client.receive(0)
 		for _, e := range []*end{server, client} {
 			if !e.offer(0, frame(0, 4097)) || e.Stats().Drops[ethdev.TxTooLong] != 1 || e.Stats().TxPackets != 0 {
@@ -85,9 +85,9 @@ func TestUnequalQueueCounts(t *testing.T) {
 		toServer, toClient int
 	}{
 		{ethdev.Config{Queues: 3}, ethdev.Config{Queues: 1}, 1, 1},
-		{ethdev.Config{Queues: 2}, ethdev.Config{Queues: 3}, 2, 2},
+		{ethdev.Config{Queues: 2}, ethdev.Config{Queues: 3}, 3, 2},
 		{ethdev.Config{RxQueues: 3, TxQueues: 1}, ethdev.Config{RxQueues: 1, TxQueues: 3}, 3, 1},
-		{ethdev.Config{RxQueues: 1, TxQueues: 3}, ethdev.Config{RxQueues: 2, TxQueues: 2}, 1, 2},
+		{ethdev.Config{RxQueues: 1, TxQueues: 3}, ethdev.Config{RxQueues: 2, TxQueues: 2}, 2, 2},
 	} {
 		h, socket := newHost(t), testenv.SocketPath(t)
 		server := h.openWith(memif.Options{Server: true, Socket: socket}, c.server)

@@ -17,9 +17,9 @@ import (
 func eachRole(t *testing.T, test func(t *testing.T, ours, peer memif.Options)) {
 	for name, pair := range map[string][2]memif.Options{
 		"Server":           {{Server: true}, {RingSize: 64}},
-		"ServerOfZeroCopy": {{Server: true}, {RingSize: 64, ZeroCopy: true}},
+		"ServerOfZeroCopy": {{Server: true}, {RingSize: 64, ZeroCopy: true, SharePool: true}},
 		"Client":           {{RingSize: 64}, {Server: true}},
-		"ZeroCopyClient":   {{RingSize: 64, ZeroCopy: true}, {Server: true}},
+		"ZeroCopyClient":   {{RingSize: 64, ZeroCopy: true, SharePool: true}, {Server: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			pair[0].Socket = testenv.SocketPath(t)
@@ -111,11 +111,11 @@ func TestSocketFile(t *testing.T) {
 func TestSocketOwner(t *testing.T) {
 	testenv.Root(t)
 	h, path := newHost(t), testenv.SocketPath(t)
-	h.lease(ethdev.Open(h.rt, "net_memif0,role=server,socket-abstract=no,owner-uid=1234,socket="+path, ethdev.Config{Pool: h.pool}))
+	h.lease(ethdev.Open(h.rt, "net_memif0,role=server,socket-abstract=no,owner-uid=1234,owner-gid=5678,socket="+path, ethdev.Config{Pool: h.pool}))
 	info, err := os.Lstat(path)
 	testenv.Must(t, err)
-	if stat := info.Sys().(*syscall.Stat_t); stat.Uid != 1234 || int(stat.Gid) != os.Getegid() {
-		t.Errorf("the socket belongs to %d:%d", stat.Uid, stat.Gid)
+	if stat := info.Sys().(*syscall.Stat_t); stat.Uid != 1234 || stat.Gid != 5678 || info.Mode().Perm() != 0o660 {
+		t.Errorf("the socket belongs to %d:%d, with mode %v", stat.Uid, stat.Gid, info.Mode())
 	}
 }
 
@@ -145,13 +145,18 @@ func TestSeveralIDsOnASocket(t *testing.T) {
 func TestSecret(t *testing.T) {
 	h, socket, secret := newHost(t), testenv.SocketPath(t), strings.Repeat("s", 24)
 	server := h.open(memif.Options{Server: true, Socket: socket, Secret: secret})
-	for _, wrong := range []string{"", secret[:23], secret[:23] + "t"} {
+	for _, wrong := range []string{"", secret[:22], secret[:22] + "ts"} {
 		client := h.open(memif.Options{Socket: socket, Secret: wrong})
 		client.waitDown("secret is wrong")
 		server.waitDown("secret is wrong")
 		client.close()
 	}
-	talk(server, h.open(memif.Options{Socket: socket, Secret: secret}))
+	for _, right := range []string{secret, secret[:23]} {
+		client := h.open(memif.Options{Socket: socket, Secret: right})
+		talk(server, client)
+		client.close()
+		server.waitDown("")
+	}
 }
 
 func TestDeviceArgs(t *testing.T) {
@@ -168,6 +173,9 @@ func TestDeviceArgs(t *testing.T) {
 		"role=server,zero-copy=yes":         "only a client",
 		"role=server,owner-uid=1":           "socket-abstract=no",
 		"mac=01:00:00:00:00:01":             "unicast",
+		"share-pool=yes":                    "add zero-copy=yes",
+		"mode=ip,zero-copy,share-pool":      "IP mode copies",
+		"peer-user=no such":                 "names no user",
 		"colour=red":                        "known keys are: bsize",
 		"secret=" + strings.Repeat("s", 25): "at most 24 bytes",
 	} {

@@ -3,6 +3,8 @@ package memif
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -10,6 +12,8 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/eventfd"
+	"github.com/gopmd/gopmd/internal/unixsock"
+	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/internal/soft"
 )
 
@@ -18,12 +22,15 @@ import (
 type device struct {
 	soft.Settings
 	soft.LinkState
-	options   Options
-	setup     ethdev.Setup
-	memory    *hugepage.Memory
-	receivers []*receiver
-	senders   []*sender
-	listener  *listener // a server's
+	options     Options
+	setup       ethdev.Setup
+	access      unixsock.Access
+	address     atomic.Pointer[packet.MAC] // for the queues, in IP mode
+	wholeSecret bool                       // a client's next try is with all of it
+	memory      *hugepage.Memory
+	receivers   []*receiver
+	senders     []*sender
+	listener    *listener // a server's
 
 	ctx      context.Context // ends at Stop
 	cancel   context.CancelCauseFunc
@@ -34,13 +41,19 @@ type device struct {
 var errStopped = errors.New("the port was closed")
 
 func newDevice(rt *eal.Runtime, o Options, setup ethdev.Setup) (_ ethdev.Backend, err error) {
+	access, err := unixsock.ParseAccess(o.PeerUser)
+	if err != nil {
+		return nil, err
+	}
 	d := &device{
+		access:   access,
 		Settings: soft.NewSettings(ethdev.Info{}),
 		options:  o,
 		setup:    setup,
 		memory:   rt.Memory(),
 	}
-	d.Record(ethdev.Link{Reason: "waiting for a peer on " + o.Socket}, setup.Log, true)
+	d.address.Store(new(d.Info().MAC))
+	d.setDown(fmt.Errorf("waiting for a peer on %q", o.Socket))
 	d.ctx, d.cancel = context.WithCancelCause(context.Background())
 	defer func() {
 		if err != nil {
@@ -53,7 +66,7 @@ func newDevice(rt *eal.Runtime, o Options, setup ethdev.Setup) (_ ethdev.Backend
 		if err != nil {
 			return nil, err
 		}
-		d.receivers = append(d.receivers, &receiver{port: setup.Port, dataRoom: setup.Pool.DataRoom(), connected: connected})
+		d.receivers = append(d.receivers, &receiver{port: setup.Port, dataRoom: setup.Pool.DataRoom(), connected: connected, address: &d.address})
 	}
 	for range setup.TxQueues {
 		d.senders = append(d.senders, &sender{pool: setup.Pool})
@@ -73,27 +86,39 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed.Load()}
 }
 
-// setDown records why there is no link, and logs it if that is news.
+func (d *device) SetMAC(mac packet.MAC) error {
+	d.address.Store(&mac)
+	return d.Settings.SetMAC(mac)
+}
+
+// setDown records why there is no link.
 func (d *device) setDown(cause error) {
-	d.Record(ethdev.Link{Reason: cause.Error()}, d.setup.Log, d.ctx.Err() != nil)
+	d.Record(ethdev.Link{Reason: cause.Error()}, d.setup.Changed)
 }
 
 // serve hands a session's rings to the queues, and returns when it has ended.
 func (d *device) serve(s *session, c channel, peer string) error {
+	served := min(len(s.rx), len(d.receivers))
+	if err := s.shareQueues(served); err != nil {
+		return err
+	}
 	s.watchInterrupts()
-	for i, r := range s.rx {
+	for i, r := range s.rx[:served] {
 		if unseen := d.receivers[i].deliver(r); unseen != nil {
-			d.missed.Add(uint64(unseen.framesLeft()))
+			for _, r := range append([]*ring{unseen}, unseen.siblings...) {
+				d.missed.Add(uint64(r.framesLeft()))
+			}
 			unseen.session.release()
 		}
 		d.receivers[i].connected.Signal()
 	}
-	for i, r := range s.tx {
+	for i, r := range s.tx[:min(len(s.tx), len(d.senders))] {
 		if unseen := d.senders[i].deliver(r); unseen != nil {
 			unseen.session.release()
 		}
 	}
-	d.Record(ethdev.Link{Up: true}, d.setup.Log.With().Str("peer", peer).Logger(), false)
+	d.setup.Log.Debug().Str("peer", strconv.Quote(peer)).Bool("ip_mode", s.ip).Msg("connected")
+	d.Record(ethdev.Link{Up: true}, d.setup.Changed)
 	if len(s.rx) < len(d.receivers) || len(s.tx) < len(d.senders) {
 		d.setup.Log.Warn().Int("rx_queues", len(s.rx)).Int("tx_queues", len(s.tx)).
 			Msg("the peer has fewer queues, so the rest stay down: give both ends the same number")

@@ -34,6 +34,7 @@ func TestWithDPDK(t *testing.T) {
 		t.Skip("starts testpmd several times")
 	}
 	t.Parallel()
+	const secret = "twenty-four-bytes-sesame" // of which DPDK keeps 23
 	for name, c := range map[string]struct {
 		ours     memif.Options
 		keys     string // DPDK's
@@ -41,11 +42,11 @@ func TestWithDPDK(t *testing.T) {
 		queues   int
 	}{
 		"Server":                 {memif.Options{Server: true}, "", false, 1},
-		"ServerWithOddSizes":     {memif.Options{Server: true, ID: 7, Secret: "sesame"}, ",id=7,secret=sesame,rsize=12,bsize=300", true, 2},
+		"ServerWithOddSizes":     {memif.Options{Server: true, ID: 7, Secret: secret}, ",id=7,secret=" + secret + ",rsize=12,bsize=300", true, 2},
 		"ServerOfZeroCopyClient": {memif.Options{Server: true}, ",zero-copy=yes", false, 2},
 		"Client":                 {memif.Options{}, "", true, 1},
-		"ClientWithOddSizes":     {memif.Options{ID: 7, Secret: "sesame", RingSize: 4096, BufferSize: 300}, ",id=7,secret=sesame", false, 2},
-		"ZeroCopyClient":         {memif.Options{ZeroCopy: true}, "", false, 2},
+		"ClientWithOddSizes":     {memif.Options{ID: 7, Secret: secret, RingSize: 4096, BufferSize: 300}, ",id=7,secret=" + secret, false, 2},
+		"ZeroCopyClient":         {memif.Options{ZeroCopy: true, SharePool: true}, "", false, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if c.ours.Socket = testenv.SocketPath(t); c.abstract {

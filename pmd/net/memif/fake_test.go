@@ -28,6 +28,7 @@ const (
 type fake struct {
 	testing.TB
 	conn     *net.UnixConn
+	mode     uint8
 	fds      []int
 	mappings []shm.Mapping
 	// out carries the fake's frames, and in those of the port under test.
@@ -132,7 +133,7 @@ func dialFake(t testing.TB, socket string) fakeClient {
 
 // The steps of a client's handshake. Each does those before it.
 
-func (f fakeClient) greet() { f.request(&wire.Init{Version: wire.Version}) }
+func (f fakeClient) greet() { f.request(&wire.Init{Version: wire.Version, Mode: f.mode}) }
 
 func (f fakeClient) shareRegion() {
 	f.greet()

@@ -50,7 +50,7 @@ func FuzzRings(f *testing.F) {
 			peer = client.fake
 		} else {
 			l := listenFake(t, socket)
-			e = h.open(memif.Options{Socket: socket, ZeroCopy: zeroCopy})
+			e = h.open(memif.Options{Socket: socket, ZeroCopy: zeroCopy, SharePool: zeroCopy})
 			peer = acceptFake(t, l)
 			peer.serve()
 		}

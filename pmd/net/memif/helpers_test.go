@@ -128,7 +128,7 @@ func stream(from, to *end, queue, count, window int, sizes ...int) {
 			for sent < count && sent-received < window && from.offer(queue, numbered(sent)) {
 				sent++
 			}
-			frames := to.receive(queue)
+			frames := to.receive(queue % len(to.rx))
 			for _, got := range frames {
 				if want := numbered(received); !bytes.Equal(got, want) {
 					from.t.Fatalf("frame %d on queue %d:\n got %d bytes: %.40x\nwant %d bytes: %.40x", received, queue, len(got), got, len(want), want)

@@ -2,7 +2,10 @@ package memif
 
 import (
 	"errors"
+	"fmt"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/eventfd"
 )
@@ -27,4 +30,27 @@ func (s *session) watchInterrupts() {
 	}
 	stop := guard.Watch(func() { s.abort(errJammed) })
 	s.cleanup = slices.Insert(s.cleanup, 0, func() error { stop(); return nil })
+}
+
+// shareQueues deals the receiving rings out to so many queues, as a client may
+// have more. Each of the first rings then stands for its queue's.
+func (s *session) shareQueues(queues int) error {
+	for i := queues; i < len(s.rx); i++ {
+		first := s.rx[i%queues]
+		first.siblings = append(first.siblings, s.rx[i])
+	}
+	for _, first := range s.rx[:min(queues, len(s.rx)-queues)] {
+		set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+		if err != nil {
+			return fmt.Errorf("making an epoll set: %w; raise ulimit -n", err)
+		}
+		s.cleanup = append(s.cleanup, func() error { return unix.Close(set) })
+		for _, r := range append([]*ring{first}, first.siblings...) {
+			if err := unix.EpollCtl(set, unix.EPOLL_CTL_ADD, int(r.interrupt), &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
+				return fmt.Errorf("watching a ring's interrupt: %w", err)
+			}
+			r.wake = set
+		}
+	}
+	return nil
 }

@@ -47,7 +47,7 @@ func TestFramesOfAPeerNeverPolledAreCounted(t *testing.T) {
 func TestZeroCopyClientReusesItsBuffersSafely(t *testing.T) {
 	socket, h := testenv.SocketPath(t), newHostWith(t, mbuf.PoolConfig{Size: 256})
 	server := newHost(t).open(memif.Options{Server: true, Socket: socket})
-	client := h.open(memif.Options{Socket: socket, ZeroCopy: true, RingSize: 128})
+	client := h.open(memif.Options{Socket: socket, ZeroCopy: true, SharePool: true, RingSize: 128})
 	talk(client, server)
 	client.sendNumbered(20, 200)
 	client.close()

@@ -26,6 +26,7 @@ type listeners struct {
 type listener struct {
 	all       *listeners
 	socket    *net.UnixListener
+	access    unixsock.Access
 	ports     map[uint32]*device
 	taken     map[*device]bool // by a client
 	strangers chan struct{}
@@ -39,16 +40,14 @@ func (all *listeners) join(d *device) (*listener, error) {
 	defer all.mu.Unlock()
 	l := all.byName[d.options.Socket]
 	if l == nil {
-		socket, err := unixsock.Listen(network, d.options.Socket)
+		socket, err := d.access.Listen(network, d.options.Socket)
 		if err != nil {
 			return nil, err
 		}
-		if owner := d.options.Owner; owner != nil {
-			if err := os.Lchown(d.options.Socket, owner.UID, owner.GID); err != nil {
-				return nil, errors.Join(fmt.Errorf("%w: giving a socket away needs CAP_CHOWN", err), socket.Close())
-			}
+		if err := d.options.giveAway(); err != nil {
+			return nil, errors.Join(err, socket.Close())
 		}
-		l = &listener{all: all, socket: socket, ports: map[uint32]*device{}, taken: map[*device]bool{}, strangers: make(chan struct{}, maxStrangers)}
+		l = &listener{all: all, socket: socket, access: d.access, ports: map[uint32]*device{}, taken: map[*device]bool{}, strangers: make(chan struct{}, maxStrangers)}
 		l.ctx, l.cancel = context.WithCancelCause(context.Background())
 		l.running.Go(l.listen)
 		if all.byName == nil {
@@ -56,11 +55,30 @@ func (all *listeners) join(d *device) (*listener, error) {
 		}
 		all.byName[d.options.Socket] = l
 	}
+	if l.access != d.access {
+		return nil, fmt.Errorf("the ports on %q differ in peer-user: give them the same, or a socket each", d.options.Socket)
+	}
 	if other := l.ports[d.options.ID]; other != nil {
 		return nil, fmt.Errorf("%s already serves id %d on %q: choose another id or socket", other.setup.Name, d.options.ID, d.options.Socket)
 	}
 	l.ports[d.options.ID] = d
 	return l, nil
+}
+
+// giveAway gives the socket file to its Owner, if any.
+func (o Options) giveAway() error {
+	if o.Owner == nil {
+		return nil
+	}
+	if o.Owner.GID != -1 && o.PeerUser == "" {
+		if err := unixsock.SetMode(o.Socket, 0o660); err != nil {
+			return err
+		}
+	}
+	if err := os.Lchown(o.Socket, o.Owner.UID, o.Owner.GID); err != nil {
+		return fmt.Errorf("%w: giving a socket away needs CAP_CHOWN", err)
+	}
+	return nil
 }
 
 // leave withdraws a port, and closes the socket after the last.
@@ -81,7 +99,7 @@ func (l *listener) leave(d *device) error {
 
 func (l *listener) listen() {
 	for {
-		conn, err := l.socket.AcceptUnix()
+		conn, err := l.access.Accept(l.socket, l.refuse)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
@@ -93,6 +111,18 @@ func (l *listener) listen() {
 			l.running.Go(func() { l.handle(newChannel(l.ctx, conn)) })
 		default:
 			conn.Close()
+		}
+	}
+}
+
+// refuse tells another user's client, and the ports that wait for one, why it is turned away.
+func (l *listener) refuse(conn *net.UnixConn, why error) {
+	channel{conn: conn}.disconnect(why)
+	l.all.mu.Lock()
+	defer l.all.mu.Unlock()
+	for _, d := range l.ports {
+		if !l.taken[d] {
+			d.setDown(why)
 		}
 	}
 }
@@ -114,40 +144,38 @@ func (l *listener) handle(c channel) {
 }
 
 // greet finds out which port a client wants, and reserves it.
-func (l *listener) greet(c channel) (d *device, client string, err error) {
-	if err := c.send(l.hello()); err != nil {
-		return nil, "", err
+func (l *listener) greet(c channel) (d *device, client *wire.Init, err error) {
+	if err := c.send(hello()); err != nil {
+		return nil, nil, err
 	}
 	m, err := expect[*wire.Init](c)
 	if err != nil {
-		return nil, "", err
+		return nil, nil, err
 	}
 	l.all.mu.Lock()
 	defer l.all.mu.Unlock()
 	if d = l.ports[m.ID]; d == nil {
-		return nil, "", fmt.Errorf("no port has id %d: give both ends the same id", m.ID)
+		return nil, nil, fmt.Errorf("no port has id %d: give both ends the same id", m.ID)
 	}
 	if l.taken[d] {
-		return nil, "", fmt.Errorf("id %d already has a client", m.ID)
+		return nil, nil, fmt.Errorf("id %d already has a client", m.ID)
 	}
 	if err := d.admit(m); err != nil {
 		d.setDown(fmt.Errorf("a client was refused: %w", err))
-		return nil, "", err
+		return nil, nil, err
 	}
 	l.taken[d] = true
 	d.sessions.Add(1)
-	return d, wire.Text(m.Name[:]), nil
+	return d, m, nil
 }
 
-// hello offers as many rings as the largest port has, as the client has yet to choose.
-func (l *listener) hello() *wire.Hello {
-	m := &wire.Hello{MinVersion: wire.Version, MaxVersion: wire.Version, MaxRegion: maxRegions - 1, MaxLog2RingSize: maxLog2RingSize}
-	wire.SetText(m.Name[:], programName)
-	l.all.mu.Lock()
-	defer l.all.mu.Unlock()
-	for _, d := range l.ports {
-		m.MaxToClient = max(m.MaxToClient, uint16(len(d.senders)-1))
-		m.MaxToServer = max(m.MaxToServer, uint16(len(d.receivers)-1))
+// hello offers every ring, whatever the ports have: the client has yet to choose
+// one, and some clients take these highest indices for counts.
+func hello() *wire.Hello {
+	m := &wire.Hello{
+		MinVersion: wire.Version, MaxVersion: wire.Version, MaxRegion: maxRegions - 1,
+		MaxToClient: maxRings - 1, MaxToServer: maxRings - 1, MaxLog2RingSize: maxLog2RingSize,
 	}
+	wire.SetText(m.Name[:], programName)
 	return m
 }

@@ -5,10 +5,11 @@
 // memory. Either may start first, and either reconnects when the other goes
 // away. A peer that breaks the protocol loses the link, with the reason in
 // [ethdev.Link]; it cannot reach this process's memory, unless it was given
-// ZeroCopy.
+// SharePool.
 //
 // The keys are DPDK's: role, id, socket, socket-abstract, owner-uid, owner-gid,
 // secret, mac, bsize, rsize (the base-2 logarithm of RingSize) and zero-copy.
+// The keys mode, peer-user and share-pool are additions.
 package memif
 
 import (
@@ -16,11 +17,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"strings"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/unixsock"
+	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 
@@ -35,7 +38,10 @@ const (
 	maxRings          = 256 // in each direction
 	maxRegions        = 256
 	maxBufferSize     = math.MaxUint16
+	maxOwner          = min(math.MaxUint32-1, math.MaxInt)
 	maxSecret         = len(wire.Init{}.Secret)
+	// shortSecret is how much of one DPDK, VPP and libmemif keep, before a NUL.
+	shortSecret = maxSecret - 1
 )
 
 // Options describes a memif port. The zero value is a client of DPDK's default socket.
@@ -45,10 +51,12 @@ type Options struct {
 	// ID tells apart the ports that share a socket. Both ends must agree.
 	ID uint32
 	// Socket is a path, or an abstract name after "@". The default is
-	// "@/run/memif.sock". Any process of the same network namespace can connect
-	// to an abstract socket; a file has permissions.
+	// "@/run/memif.sock".
 	Socket string
-	// Owner is given a server's socket file.
+	// PeerUser (peer-user) may run the peer, beside this user and root: a name, a
+	// number or "any".
+	PeerUser string
+	// Owner is given a server's socket file. Its group, if any, may then connect.
 	Owner *Owner
 	// Secret, of at most 24 bytes, must be presented by a server's clients.
 	Secret string
@@ -56,10 +64,16 @@ type Options struct {
 	// The client decides these.
 	RingSize   int // a power of two from 2 to 16384; by default Config.Depth, or 1024
 	BufferSize int // 2048 by default; longer frames span buffers
-	// ZeroCopy has the server read and write the pool's buffers in place of
-	// BufferSize ones. It can then reach every packet of that pool, at any
-	// time, though no buffer header: use it only with a trusted server.
+	// IP (mode=ip) has the link carry IP packets with no Ethernet header. The port
+	// adds one to what it receives, and removes it from what it sends.
+	IP bool
+	// ZeroCopy, with SharePool, has the server read and write the pool's buffers
+	// in place of BufferSize ones. Without SharePool the client still copies.
 	ZeroCopy bool
+	// SharePool (share-pool) lets the server of a ZeroCopy client read or change
+	// any packet of Config.Pool, of any port, at any time: use it only with a
+	// server that is trusted.
+	SharePool bool
 }
 
 // Owner is a user and a group. Either may be -1, to leave it alone.
@@ -70,12 +84,19 @@ func init() { ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o := Options{Name: args.Name(), Socket: defaultSocket}
 	role, abstract, owner, id, log2RingSize := "client", true, Owner{-1, -1}, 0, 0
+	if err := checkStraySecret(args); err != nil {
+		return nil, err
+	}
+	mode := "ethernet"
+	args.Choice("mode", &mode, "ethernet", "ip")
+	args.Text("peer-user", &o.PeerUser)
+	args.Bool("share-pool", &o.SharePool)
 	args.Choice("role", &role, "client", "server", "slave", "master")
 	args.Int("id", &id, 0, min(math.MaxUint32, math.MaxInt))
 	args.Text("socket", &o.Socket)
 	args.Bool("socket-abstract", &abstract)
-	args.Int("owner-uid", &owner.UID, 0, math.MaxInt32)
-	args.Int("owner-gid", &owner.GID, 0, math.MaxInt32)
+	args.Int("owner-uid", &owner.UID, 0, maxOwner)
+	args.Int("owner-gid", &owner.GID, 0, maxOwner)
 	args.Text("secret", &o.Secret)
 	args.Unmarshal("mac", &config.MAC)
 	args.Int("bsize", &o.BufferSize, 1, maxBufferSize)
@@ -84,7 +105,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	if err := args.Err(); err != nil {
 		return nil, err
 	}
-	o.Server, o.ID = role == "server" || role == "master", uint32(id)
+	o.Server, o.ID, o.IP = role == "server" || role == "master", uint32(id), mode == "ip"
 	if abstract {
 		o.Socket = "@" + o.Socket
 	}
@@ -97,12 +118,32 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	return Open(rt, o, config)
 }
 
+// checkStraySecret finds a secret that lacks the comma before it, and so has
+// become part of a value that errors and logs would show.
+func checkStraySecret(args *eal.DeviceArgs) error {
+	for _, key := range []string{"role", "id", "socket", "socket-abstract", "owner-uid", "owner-gid", "mac", "bsize", "rsize", "zero-copy", "mode", "peer-user", "share-pool"} {
+		for _, value := range args.Strings(key) {
+			if straySecret.MatchString(value) {
+				return usage.Mark(fmt.Errorf("%s: the value of %s runs on into a secret: put a comma between them", args.Name(), key))
+			}
+		}
+	}
+	return nil
+}
+
+var straySecret = regexp.MustCompile(`(?i)secret\s*=`)
+
 // Open opens a memif port. Its link comes up once the peer is there; see
 // [ethdev.Port.WaitLink].
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
 	return ethdev.NewPort(rt, driverName, o.Name, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
 		o.Socket = cmp.Or(o.Socket, "@"+defaultSocket)
 		o.RingSize = cmp.Or(o.RingSize, setup.Depth, defaultRingSize)
+		if o.ZeroCopy && !o.SharePool && !o.Server {
+			// Buffers that only the server reaches are what a copying client has.
+			o.ZeroCopy, o.BufferSize = false, setup.Pool.DataRoom()
+			setup.Log.Warn().Msg("copying, as zero-copy would show the server every port's packets: add share-pool=yes if it is trusted")
+		}
 		o.BufferSize = cmp.Or(o.BufferSize, defaultBufferSize)
 		if err := o.check(setup); err != nil {
 			return nil, err
@@ -118,11 +159,15 @@ func (o Options) check(setup ethdev.Setup) error {
 	case o.BufferSize < 0 || o.BufferSize > maxBufferSize:
 		return fmt.Errorf("buffer size %d: choose 1 to %d", o.BufferSize, maxBufferSize)
 	case len(o.Secret) > maxSecret:
-		return fmt.Errorf("the secret is too long: use at most %d bytes", maxSecret)
+		return fmt.Errorf("the secret is too long: use at most %d bytes, or the first %d of one that DPDK or VPP was given", maxSecret, shortSecret)
 	case setup.Queues > maxRings:
 		return fmt.Errorf("%d queues: use at most %d", setup.Queues, maxRings)
 	case o.Server && o.ZeroCopy:
 		return errors.New("only a client can be zero-copy, as it supplies the memory: swap the roles")
+	case o.SharePool && !o.ZeroCopy:
+		return errors.New("only a zero-copy client shares its pool: add zero-copy=yes, or remove share-pool")
+	case o.IP && o.ZeroCopy:
+		return errors.New("a client in IP mode copies: remove zero-copy and share-pool")
 	case o.Owner != nil && (!o.Server || strings.HasPrefix(o.Socket, "@")):
 		return errors.New("only a server's socket file has an owner: add role=server,socket-abstract=no")
 	case o.ZeroCopy && uint64(setup.Pool.Block().Size()) > math.MaxUint32:

@@ -31,6 +31,9 @@ type ring struct {
 	header    *wire.Header
 	interrupt eventfd.FD
 	session   *session
+	// wake is what the ring's queue sleeps on: interrupt, or an epoll set of several.
+	wake     int
+	siblings []*ring // the queue's further rings, until it has taken them
 
 	// A copying client's own buffers; see plan.
 	bufferSize, buffers, stride uint32
@@ -51,7 +54,7 @@ func newRing(s *session, memory []byte, offset uint32, size int, server bool, in
 	if header == nil || slots == nil {
 		return nil, fmt.Errorf("a ring of %d slots at offset %d is misaligned or outside its region", size, offset)
 	}
-	r := &ring{session: s, header: &header[0], slots: slots, interrupt: interrupt}
+	r := &ring{session: s, header: &header[0], slots: slots, interrupt: interrupt, wake: int(interrupt)}
 	r.own, r.peer = &r.header.Head, &r.header.Tail
 	if server {
 		r.own, r.peer = r.peer, r.own

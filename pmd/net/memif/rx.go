@@ -2,6 +2,7 @@ package memif
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/ethdev"
@@ -9,6 +10,7 @@ import (
 	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/shm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/internal/soft"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
@@ -19,17 +21,28 @@ type receiver struct {
 	inbox
 	port      uint16
 	dataRoom  int
-	connected eventfd.FD // wakes a sleeper when a ring is delivered
+	connected eventfd.FD                  // wakes a sleeper when a ring is delivered
+	address   *atomic.Pointer[packet.MAC] // the port's
 
 	burst soft.Incoming
 	moves [chunk]bulk.Move
 }
 
 func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
-	r := rx.current()
-	if r == nil {
-		return 0, 0
+	rx.current()
+	for left := len(rx.others); rx.ring != nil; left-- {
+		if len(rx.others) > 0 {
+			rx.rotate()
+		}
+		if n, bytes = rx.poll(q, rx.ring, bufs); n > 0 || left == 0 {
+			break
+		}
 	}
+	return n, bytes
+}
+
+// poll receives from the ring in use.
+func (rx *receiver) poll(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes int) {
 	if !r.session.loan.enter() {
 		q.Count(ethdev.RxMissed, r.framesLeft())
 		rx.retire()
@@ -63,7 +76,7 @@ func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 	}
 	for r.next != r.limit && rx.burst.Done < len(bufs) && err == nil {
 		before := r.next
-		if !rx.copyRun(q, r, bufs) {
+		if r.session.ip || !rx.copyRun(q, r, bufs) {
 			err = rx.copyFrame(q, r, bufs)
 		}
 		if r.next == before && err == nil {
@@ -113,7 +126,7 @@ func (rx *receiver) copyFrame(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 	if len(rx.burst.Hold(q, bufs, 1, rx.port)) == 0 {
 		return nil
 	}
-	b, index, length := bufs[rx.burst.Done], r.next, uint64(0)
+	b, index, length, isIP := bufs[rx.burst.Done], r.next, uint64(0), false
 	for more := true; more; index++ {
 		if index == r.limit {
 			return errUnfinishedFrame
@@ -124,6 +137,14 @@ func (rx *receiver) copyFrame(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 			return badDescriptor(d)
 		}
 		more = d.Flags&wire.Next != 0
+		if r.session.ip && length == 0 && d.Length > 0 {
+			var header [packet.EthernetLen]byte
+			if isIP = makeUpHeader(&header, *rx.address.Load(), shm.Bytes(src, 1)[0]); !q.Cache().Write(b, header[:]) {
+				rx.burst.FreeHeld(q, bufs)
+				return nil
+			}
+			length = packet.EthernetLen
+		}
 		if length += uint64(d.Length); length <= uint64(q.MaxFrame()) && !q.Cache().Write(b, shm.Bytes(src, int(d.Length))) {
 			rx.burst.FreeHeld(q, bufs)
 			return nil
@@ -131,6 +152,11 @@ func (rx *receiver) copyFrame(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 	}
 	for ; r.next != index; r.next++ {
 		r.slot(r.next).Flags = 0 // DPDK 22.11, with a small bsize, reuses a slot without clearing Next
+	}
+	if r.session.ip && !isIP {
+		q.Count(ethdev.RxError, 1)
+		rx.burst.FreeHeld(q, bufs)
+		return nil
 	}
 	rx.accept(q, bufs, length)
 	return nil
@@ -163,6 +189,17 @@ func (rx *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
 	if r == nil {
 		return int(rx.connected), false
 	}
+	ready = r.arm()
+	for _, other := range rx.others {
+		ready = other.arm() || ready
+	}
+	if !ready && r.starved() {
+		return -1, false // the peer cannot send until we find buffers to offer
+	}
+	return r.wake, ready
+}
+
+func (r *ring) arm() (ready bool) {
 	ready = true // also after a fault, which Receive will report
 	shm.Guard(func() {
 		barrier.StoreRelease16(&r.header.Flags, 0)
@@ -170,16 +207,19 @@ func (rx *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
 		n, err := r.usable(1)
 		ready = n > 0 || err != nil || r.session.ended.Load()
 	})
-	if !ready && r.starved() {
-		return -1, false // the peer cannot send until we find buffers to offer
-	}
-	return int(r.interrupt), ready
+	return ready
 }
 
 func (rx *receiver) Disarm(*ethdev.Queue) {
-	rx.connected.Clear()
-	if r := rx.ring; r != nil {
-		shm.Guard(func() { barrier.StoreRelease16(&r.header.Flags, wire.MaskInterrupt) })
-		r.interrupt.Clear()
+	if rx.connected.Clear(); rx.ring != nil {
+		rx.ring.disarm()
 	}
+	for _, other := range rx.others {
+		other.disarm()
+	}
+}
+
+func (r *ring) disarm() {
+	shm.Guard(func() { barrier.StoreRelease16(&r.header.Flags, wire.MaskInterrupt) })
+	r.interrupt.Clear()
 }

@@ -19,19 +19,30 @@ func (d *device) admit(m *wire.Init) error {
 	switch {
 	case m.Version != wire.Version:
 		return fmt.Errorf("memif version %#x is not %#x", m.Version, wire.Version)
-	case m.Mode != wire.ModeEthernet:
-		return errors.New("only Ethernet mode is supported")
-	case d.options.Secret != "" && subtle.ConstantTimeCompare([]byte(wire.Text(m.Secret[:])), []byte(d.options.Secret)) != 1:
+	case m.Mode != wire.ModeEthernet && m.Mode != wire.ModeIP:
+		return errors.New("only the Ethernet and IP modes are supported")
+	case d.options.IP && m.Mode != wire.ModeIP:
+		return errors.New("the server has mode=ip, and the client does not")
+	case d.options.Secret != "" && !secretMatches(wire.Text(m.Secret[:]), d.options.Secret):
 		return errors.New("the secret is wrong or missing")
 	}
 	return nil
 }
 
+// secretMatches also takes as much of a full-length secret as most clients send.
+func secretMatches(given, secret string) bool {
+	if len(given) == shortSecret {
+		secret = secret[:min(len(secret), shortSecret)]
+	}
+	return subtle.ConstantTimeCompare([]byte(given), []byte(secret)) == 1
+}
+
 // accept runs the session of an admitted client, and returns why it ended.
-func (d *device) accept(c channel, client string) error {
+func (d *device) accept(c channel, client *wire.Init) error {
 	defer context.AfterFunc(d.ctx, func() { c.abort(errStopped) })()
-	h := handshake{device: d, session: newSession(d, c)}
+	h := handshake{session: newSession(d, c)}
 	defer h.session.release()
+	h.session.ip = client.Mode == wire.ModeIP
 	for done := false; !done; {
 		if err := c.send(&wire.Ack{}); err != nil {
 			return err
@@ -59,12 +70,11 @@ func (d *device) accept(c channel, client string) error {
 	if err := c.send(&m); err != nil {
 		return err
 	}
-	return d.serve(h.session, c, client)
+	return d.serve(h.session, c, wire.Text(client.Name[:]))
 }
 
 // handshake is a server's session being described by its client.
 type handshake struct {
-	device  *device
 	session *session
 	mapped  [][]byte
 }
@@ -89,13 +99,13 @@ func (h *handshake) addRegion(m *wire.AddRegion, fd int) error {
 func (h *handshake) addRing(m *wire.AddRing, fd int) error {
 	s := h.session
 	s.ownEventFD(eventfd.FD(fd))
-	rings, queues, direction := &s.tx, len(h.device.senders), "transmit"
+	rings := &s.tx
 	if m.Flags&wire.RingToServer != 0 {
-		rings, queues, direction = &s.rx, len(h.device.receivers), "receive"
+		rings = &s.rx
 	}
 	switch {
-	case int(m.Index) >= queues:
-		return fmt.Errorf("the server has only %d %s queues: give both ends the same number", queues, direction)
+	case int(m.Index) >= maxRings:
+		return fmt.Errorf("ring %d is past the limit of %d", m.Index, maxRings)
 	case int(m.Index) != len(*rings):
 		return fmt.Errorf("ring %d is out of order", m.Index)
 	case int(m.Region) >= len(h.mapped):

@@ -20,6 +20,7 @@ type session struct {
 	rx, tx  []*ring
 	abort   func(cause error) // ends the connection; any goroutine may call it
 	ended   atomic.Bool
+	ip      bool  // the rings carry no Ethernet headers
 	loan    *loan // a server's, if the client may be zero-copy
 
 	log     zerolog.Logger
@@ -89,7 +90,9 @@ func (s *session) release() {
 
 // inbox passes rings from the control goroutine to a queue's.
 type inbox struct {
-	ring    *ring // in use; the queue's goroutine owns it
+	ring    *ring   // in use; the queue's goroutine owns it
+	others  []*ring // of the same session, which take turns with ring
+	turn    int
 	waiting atomic.Pointer[ring]
 }
 
@@ -104,13 +107,24 @@ func (in *inbox) deliver(r *ring) (unseen *ring) {
 func (in *inbox) current() *ring {
 	if in.ring == nil && in.waiting.Load() != nil {
 		in.ring = in.waiting.Swap(nil)
+		in.others = in.ring.siblings
 	}
 	return in.ring
+}
+
+// rotate puts the next of the queue's rings in use. There must be others.
+func (in *inbox) rotate() {
+	in.turn = (in.turn + 1) % len(in.others)
+	in.ring, in.others[in.turn] = in.others[in.turn], in.ring
 }
 
 // retire lets go of the ring in use.
 func (in *inbox) retire() {
 	in.ring.freeLent()
+	if len(in.others) > 0 {
+		in.ring, in.others = in.others[0], in.others[1:]
+		return
+	}
 	in.ring.session.release()
 	in.ring = nil
 }

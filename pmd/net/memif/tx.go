@@ -8,6 +8,7 @@ import (
 	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/shm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/internal/soft"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
@@ -77,10 +78,16 @@ func (tx *sender) sendCopies(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 		return err
 	}
 	for tx.burst.Taken < len(bufs) && r.next != r.limit {
-		if tx.copyRun(r, bufs[tx.burst.Taken:]) {
+		skip := 0
+		if r.session.ip {
+			if skip = packet.EthernetLen; !carriesIP(bufs[tx.burst.Taken]) {
+				tx.burst.Discard(q, ethdev.TxMalformed, bufs)
+				continue
+			}
+		} else if tx.copyRun(r, bufs[tx.burst.Taken:]) {
 			continue
 		}
-		switch err := r.copyFrame(bufs[tx.burst.Taken]); {
+		switch err := r.copyFrame(bufs[tx.burst.Taken], skip); {
 		case err == nil:
 			tx.burst.Taken++
 		case errors.Is(err, errRingFull):
@@ -151,15 +158,15 @@ func (r *ring) cursorAt(index uint16, cursor uint32) uint32 {
 	return r.buffers + uint32(int(index)&len(r.slots))*r.stride
 }
 
-// copyFrame sends any one packet. It writes no descriptor until it knows that
-// the packet fits, as that would spoil the client's offer.
-func (r *ring) copyFrame(b mbuf.Buf) error {
+// copyFrame sends any one packet, but for its first skip bytes. It writes no
+// descriptor until it knows that the packet fits, as that would spoil the client's offer.
+func (r *ring) copyFrame(b mbuf.Buf, skip int) error {
 	free, err := r.usable(len(r.slots))
 	if err != nil {
 		return err
 	}
 	count := 0
-	for room := uint64(0); room < uint64(b.Len()); count++ {
+	for room := uint64(skip); room < uint64(b.Len()); count++ {
 		if count == len(r.slots) {
 			return errNeverFits
 		}
@@ -173,7 +180,7 @@ func (r *ring) copyFrame(b mbuf.Buf) error {
 		}
 	}
 	index := r.next
-	for sent := 0; sent < b.Len(); index++ {
+	for sent := skip; sent < b.Len(); index++ {
 		d := r.slot(index).Descriptor
 		if r.bufferSize != 0 {
 			d = wire.Descriptor{Length: r.bufferSize, Offset: r.cursorAt(index, r.cursor)}

@@ -17,9 +17,10 @@ type wire struct {
 	borrowed bool // the rings are the program's
 	// steering is the receiver's RSS, which senders apply. It is nil without
 	// RSS, and then stays so.
-	steering  atomic.Pointer[steering]
-	unplugged atomic.Bool  // the receiver has stopped
-	users     atomic.Int32 // ends not yet closed
+	steering      atomic.Pointer[steering]
+	unplugged     atomic.Bool            // the receiver has stopped
+	senderChanged atomic.Pointer[func()] // the sending port's Setup.Changed
+	users         atomic.Int32           // ends not yet closed
 }
 
 // steering never changes once it is published.
@@ -82,6 +83,7 @@ func newDevice(s ethdev.Setup, in, out *wire) *device {
 	if in.steering.Load() != nil {
 		info.RSSFields = packet.HashAll
 	}
+	out.senderChanged.Store(&s.Changed)
 	in.users.Add(1)
 	out.users.Add(1)
 	return &device{Settings: soft.NewSettings(info), port: s.Port, in: in, out: out}
@@ -99,6 +101,9 @@ func (d *device) SetRSS(rss ethdev.RSS) error { return d.in.steer(rss) }
 
 func (d *device) Stop() error {
 	d.in.unplugged.Store(true)
+	if changed := d.in.senderChanged.Load(); changed != nil {
+		(*changed)()
+	}
 	return nil
 }
 

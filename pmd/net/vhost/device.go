@@ -53,7 +53,7 @@ func newDevice(o Options, setup ethdev.Setup) (_ ethdev.Backend, err error) {
 	for range setup.TxQueues {
 		d.senders = append(d.senders, new(sender))
 	}
-	config := vhostuser.Config{Path: o.Socket, Client: o.Client, Features: features, Pairs: o.Queues}
+	config := vhostuser.Config{Path: o.Socket, Client: o.Client, PeerUser: o.PeerUser, Features: features, Pairs: o.Queues, Discards: true}
 	if d.server, err = vhostuser.Serve(config, &handler{device: d}); err != nil {
 		return nil, err
 	}
@@ -76,6 +76,7 @@ func (d *device) Close() error {
 type handler struct {
 	device *device
 	rings  [vhostuser.MaxRings]*ring
+	warned [vhostuser.MaxRings]bool
 }
 
 // queueOf returns the gate of the queue that serves a ring, if there is one,
@@ -105,7 +106,8 @@ func (h *handler) Start(config vhostuser.Ring) error {
 	h.rings[config.Index] = r
 	if gate != nil {
 		gate.open(r)
-	} else if config.First && !r.writes {
+	} else if !r.writes && !r.disabled && !h.warned[config.Index] {
+		h.warned[config.Index] = true
 		h.device.setup.Log.Warn().Int("queue", config.Index/2).
 			Msg("nothing receives what the guest sends on this queue: open the port with as many queues as the guest has")
 	}
@@ -130,5 +132,5 @@ func (h *handler) Link(down error) {
 	if down != nil {
 		link.Reason = down.Error()
 	}
-	d.Record(link, d.setup.Log, d.Link() == ethdev.Link{})
+	d.Record(link, d.setup.Changed)
 }

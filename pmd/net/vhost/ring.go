@@ -36,6 +36,7 @@ type ring struct {
 	isPacked  bool
 	writes    bool // the guest receives on it
 	failed    bool
+	disabled  bool // its frames are thrown away
 	wasOdd    bool // the last frame was walked, as the next is likely to be
 	headerLen uint32
 	features  virtio.Features
@@ -82,7 +83,7 @@ func newRing(c vhostuser.Ring) (*ring, error) {
 	r := &ring{
 		descs: shm.View[descriptor](c.Desc, 0, c.Size), next: c.Base,
 		isPacked: c.Features.Has(virtio.RingPacked), writes: c.Index == virtio.NetRxRing(c.Index/2),
-		headerLen: vnet.MergeableLen, features: c.Features,
+		headerLen: vnet.MergeableLen, features: c.Features, disabled: c.Disabled,
 		memory: c.Memory, kick: c.Kick, call: c.Call, report: c.Fail,
 		chains: make([]chain, 0, chunk), spans: make([]span, 0, chunk),
 	}

@@ -55,6 +55,9 @@ func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 
 // receive takes no more frames than bufs has room for, those that it drops included.
 func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
+	if r.disabled {
+		return r.discard(q, len(bufs))
+	}
 	for left, reach := len(bufs), chunk; left > 0; {
 		if available, err := r.available(r.next); !available {
 			return err
@@ -67,6 +70,19 @@ func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 			n, reach = 1, 1 // the next is likely to be as odd
 		}
 		left -= n
+	}
+	return nil
+}
+
+// discard returns up to n frames to the guest unread, and counts them.
+func (r *ring) discard(q *ethdev.Queue, n int) error {
+	for range n {
+		r.forget()
+		if c, err := r.walk(r.next); c == nil || err != nil {
+			return err
+		}
+		r.completeChains(0)
+		q.Count(ethdev.RxMissed, 1)
 	}
 	return nil
 }

@@ -127,7 +127,7 @@ func TestRingChangesUnderTraffic(t *testing.T) {
 			case 0:
 				g.tell(g.table())
 			case 1:
-				g.tell(r.state(vhostuser.SetVringEnable, 0), r.state(vhostuser.SetVringEnable, 1))
+				g.tell(g.rx.state(vhostuser.SetVringEnable, 0), g.rx.state(vhostuser.SetVringEnable, 1))
 			case 2:
 				base := r.stop()
 				if r == g.rx {
@@ -155,16 +155,25 @@ func TestRingChangesUnderTraffic(t *testing.T) {
 	})
 }
 
-func TestDisabledRingIsLeftAlone(t *testing.T) {
-	h, g := connected(t, baseFeatures, 8)
-	g.tell(g.rx.state(vhostuser.SetVringEnable, 0), g.tx.state(vhostuser.SetVringEnable, 0))
-	g.send(frame(1, 60), shape{})
-	g.post(100, shape{})
-	if len(h.receive()) != 0 || h.send(frame(2, 60)) != 0 || h.port.Stats().Drops[ethdev.TxLinkDown] != 1 || h.port.Link().Up {
-		t.Fatalf("%+v, %+v", h.port.Stats(), h.port.Link())
-	}
-	g.tell(g.tx.state(vhostuser.SetVringEnable, 1))
-	wantFrames(t, h.receive(), frame(1, 60))
+func TestDisabledRings(t *testing.T) {
+	eachLayout(t, func(t *testing.T, features virtio.Features) {
+		h, g := connected(t, features, 16)
+		g.tell(g.tx.state(vhostuser.SetVringEnable, 0))
+		for i := range 20 {
+			g.send(frame(i, 60), shapes[i%5])
+			wantFrames(t, h.receive())
+			g.tx.collect()
+		}
+		if s := h.port.Stats(); len(g.tx.pending) != 0 || s.RxMissed != 20 || s.RxPackets != 0 || h.port.Link().Up {
+			t.Fatalf("%d frames were not taken: %+v, %+v", len(g.tx.pending), s, h.port.Link())
+		}
+		g.tell(g.rx.state(vhostuser.SetVringEnable, 0))
+		if g.post(100, shape{}); h.send(frame(2, 60)) != 0 || h.port.Stats().Drops[ethdev.TxLinkDown] != 1 {
+			t.Fatalf("%+v", h.port.Stats())
+		}
+		g.tell(g.rx.state(vhostuser.SetVringEnable, 1), g.tx.state(vhostuser.SetVringEnable, 1))
+		talk(h, g)
+	})
 }
 
 func TestFramesThatCannotPass(t *testing.T) {

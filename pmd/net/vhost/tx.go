@@ -132,14 +132,16 @@ func writePlainHeaders(buffers []buffer, headerLen uint32) {
 }
 
 // sendPacket sends any one packet, doing in software what this guest has not
-// agreed to do. That may replace *b.
+// agreed to do, or has too few buffers for. That may replace *b.
 func (tx *sender) sendPacket(q *ethdev.Queue, r *ring, b *mbuf.Buf) error {
 	var header vnet.Header
 	if !header.Encode(*b) {
 		return errMalformed
 	}
 	if needs, _ := header.Needs(); r.features.Has(needs) {
-		return r.copyFrame(header, *b)
+		if err := r.copyFrame(header, *b); !header.Large() || !errors.Is(err, errNeverFits) {
+			return err
+		}
 	}
 	var ok bool
 	if *b, ok = q.Cache().MakeWritable(*b); !ok {

@@ -9,7 +9,7 @@
 //
 // The keys are DPDK's: iface, queues, client and tso. Its linear-buffer,
 // ext-buffer and legacy-ol-flags are accepted and change nothing, and its
-// iommu-support and postcopy-support must be 0.
+// iommu-support and postcopy-support must be 0. The key peer-user is not DPDK's.
 package vhost
 
 import (
@@ -31,6 +31,9 @@ type Options struct {
 	Socket string
 	// Client connects to a socket that the front end listens on.
 	Client bool
+	// PeerUser (peer-user) may run the front end, beside this user and root: a
+	// name, a number or "any".
+	PeerUser string
 	// Queues is how many pairs of queues the front end may set up, at most 128.
 	// By default it is the number that the port has. Any beyond that are not served.
 	Queues int
@@ -47,6 +50,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	args.Text("iface", &o.Socket)
 	args.Int("queues", &o.Queues, 1, vhostuser.MaxRings/2)
 	args.Bool("client", &o.Client)
+	args.Text("peer-user", &o.PeerUser)
 	args.Bool("tso", &o.TSO)
 	args.Bool("iommu-support", &iommu)
 	args.Bool("postcopy-support", &postcopy)

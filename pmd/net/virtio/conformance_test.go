@@ -58,6 +58,7 @@ func TestConformanceOnModel(t *testing.T) {
 func TestConformanceWithVhost(t *testing.T) {
 	for name, o := range map[string]virtio.UserOptions{
 		"Split":        {},
+		"SharedPool":   {SharePool: true},
 		"PackedServer": {Server: true, Rings: virtio.Rings{Packed: true}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -41,6 +41,7 @@ type device struct {
 	ctx     context.Context // ends at Stop
 	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
+	pools   int           // how many private ones were made
 	missed  atomic.Uint64 // frames in rings that no queue came to
 }
 
@@ -60,9 +61,8 @@ func newDevice(rt *eal.Runtime, rings Rings, setup ethdev.Setup) (*device, error
 	for range setup.RxQueues {
 		d.receivers = append(d.receivers, &receiver{stock: d.stock, interrupt: -1})
 	}
-	data := setup.Pool.Block()
 	for range setup.TxQueues {
-		d.senders = append(d.senders, &sender{pool: setup.Pool, base: data.Addr(), extent: uintptr(data.Size())})
+		d.senders = append(d.senders, new(sender))
 	}
 	return d, nil
 }
@@ -119,10 +119,14 @@ func (d *device) connect(t transport) (*session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("allocating rings: %w", err)
 	}
+	if err := d.supply(s, p); err != nil {
+		s.fail(err)
+		return nil, errors.Join(err, releaseAll(s.rings()))
+	}
 	rxCount, txCount := min(len(d.receivers), p.pairs), min(len(d.senders), p.pairs)
 	cache := d.setup.Pool.NewCache()
 	for _, r := range s.rx[:rxCount] {
-		d.stock.fill(r, cache) // the queue counts a shortage, and makes it up
+		d.stock.fill(r, r.cacheOr(cache)) // the queue counts a shortage, and makes it up
 		r.publish()
 	}
 	cache.Close()
@@ -136,7 +140,7 @@ func (d *device) connect(t transport) (*session, error) {
 	for i, r := range s.rx[:rxCount] {
 		r.kick()
 		if unseen := d.receivers[i].waiting.Swap(r); unseen != nil {
-			d.missed.Add(unseen.discardReceived())
+			d.missed.Add(unseen.discardReceived(0))
 			d.report(unseen.release())
 		}
 		d.receivers[i].interrupt.SignalShared()
@@ -183,8 +187,7 @@ func (d *device) report(err error) {
 	}
 }
 
-// setLink records the link's state, and logs it if that is news.
-func (d *device) setLink(link ethdev.Link) { d.Record(link, d.setup.Log, d.ctx.Err() != nil) }
+func (d *device) setLink(link ethdev.Link) { d.Record(link, d.setup.Changed) }
 
 // halt ends the session, and waits until its device has been stopped.
 func (d *device) halt() {

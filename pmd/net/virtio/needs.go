@@ -15,3 +15,12 @@ func needs(args *eal.DeviceArgs, config ethdev.Config) (n ethdev.Needs) {
 	n.RingBuffers = 2 * size
 	return n
 }
+
+// userNeeds no buffers in rings unless the pool is shared.
+func userNeeds(args *eal.DeviceArgs, config ethdev.Config) ethdev.Needs {
+	n, share := needs(args, config), false
+	if args.Bool("share-pool", &share); !share {
+		n.RingBuffers = 0
+	}
+	return n
+}

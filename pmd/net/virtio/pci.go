@@ -42,9 +42,14 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	if _, err := pci.ParseAddress(o.Address); err != nil {
 		return nil, fmt.Errorf("%s: %s takes a PCI address, as in -a 00:04.0; for a vhost-user socket use %s", o.Address, pciDriver, userDriver)
 	}
+	var vdpa bool
+	args.Bool("vdpa", &vdpa)
 	readArgs(args, &o.Rings, &o.Mbps, &config)
 	if err := args.Err(); err != nil {
 		return nil, err
+	}
+	if vdpa {
+		return nil, fmt.Errorf("%s: a virtio device cannot be opened for vDPA: remove vdpa", o.Address)
 	}
 	return Open(rt, o, config)
 }

@@ -55,6 +55,8 @@ type ring struct {
 	state []uint16
 	// ids is nil until the ring is shuffled. Then it has the id for each position.
 	ids []uint16
+	// private is a cache of the session's own pool, if it has one.
+	private *mbuf.Cache
 
 	index   int
 	areas   [3]uint64 // descriptors, driver and device, as the device sees them
@@ -333,6 +335,9 @@ func (r *ring) release() error {
 		mbuf.Free(r.bufs...)
 	} else {
 		r.retire(r.outstanding(), mbuf.Free)
+	}
+	if r.private != nil {
+		r.private.Close()
 	}
 	return r.session.release()
 }

@@ -2,6 +2,7 @@ package virtio
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 
 	"golang.org/x/sys/cpu"
@@ -35,6 +36,7 @@ type receiver struct {
 	// It is the transport's, and -1 if that has none to spare.
 	interrupt eventfd.FD
 	run       frames
+	moves     [chunk]bulk.Move
 
 	// A packet that lacks some of its buffers, and its header.
 	partial mbuf.Buf
@@ -94,6 +96,9 @@ func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	}
 	switch idle := r.used == before; {
 	case ended && idle:
+		if !rx.faulted { // the pool is empty, or the device left a frame unfinished
+			q.Count(ethdev.RxMissed, int(r.discardReceived(rx.lacks))+min(rx.lacks, 1))
+		}
 		_ = rx.leave() // if the rings cannot be unmapped, closing the runtime says so
 	case !ended && !rx.faulted:
 		rx.refill(q, r, idle)
@@ -113,7 +118,7 @@ func (rx *receiver) leave() error {
 // device may be waiting for room for a long packet.
 func (rx *receiver) refill(q *ethdev.Queue, r *ring, idle bool) {
 	if room := r.room(); room >= min(refillBatch, r.size()/2) || idle && room > 0 {
-		if !rx.fill(r, q.Cache()) {
+		if !rx.fill(r, r.cacheOr(q.Cache())) {
 			q.Count(ethdev.RxNoBuffer, 1)
 		}
 		if r.publish() {
@@ -140,14 +145,17 @@ func (rx *receiver) collect(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes
 			}
 		}
 		if r.ids == nil && rx.lacks == 0 {
-			count, length := rx.takeRun(r, bufs[n:min(len(bufs), n+waiting, n+reach)], q.MaxFrame())
+			count, length := rx.takeRun(q, r, bufs[n:min(len(bufs), n+waiting, n+reach)])
 			if n, bytes, waiting = n+count, bytes+length, waiting-count; count > 0 {
 				reach = chunk
 				continue
 			}
 		}
 		var b mbuf.Buf
-		if b, err = rx.takeOne(q, r); err != nil {
+		if b, err = rx.takeOne(q, r); errors.Is(err, errNoBuffer) {
+			q.Count(ethdev.RxNoBuffer, 1) // the frame waits in the ring
+			return n, bytes, nil
+		} else if err != nil {
 			break
 		}
 		if waiting, reach = waiting-1, 1; !b.IsZero() {
@@ -159,9 +167,9 @@ func (rx *receiver) collect(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes
 }
 
 // takeRun receives packets that came in ring order, in one buffer each.
-func (rx *receiver) takeRun(r *ring, out []mbuf.Buf, maxFrame int) (n, bytes int) {
+func (rx *receiver) takeRun(q *ethdev.Queue, r *ring, out []mbuf.Buf) (n, bytes int) {
 	slot, count := r.run(r.used, min(len(out), chunk))
-	lengths, longest := rx.run.lengths[:count], uint32(min(maxFrame, rx.capacity))
+	lengths, longest := rx.run.lengths[:count], uint32(min(q.MaxFrame(), rx.capacity))
 	if r.isPacked {
 		count = packedLengths(lengths, r.packed.Desc[slot:], uint16(slot), longest)
 	} else {
@@ -172,9 +180,17 @@ func (rx *receiver) takeRun(r *ring, out []mbuf.Buf, maxFrame int) (n, bytes int
 	rx.run.size(held)
 	// The program will change these lines, or the device will have to fetch them
 	// again anyway: taking them over now saves a second exchange between CPUs.
-	bulk.PrefetchWriteEach(rx.run.addrs[:count])
+	if r.private == nil {
+		bulk.PrefetchWriteEach(rx.run.addrs[:count])
+	} else {
+		bulk.PrefetchEach(rx.run.addrs[:count]) // these are only copied
+	}
 	n, bytes = rx.run.plain(held, r.session.features.Has(virtio.NetMergeable))
-	copy(out, held[:n])
+	if r.private != nil {
+		n, bytes = rx.copyOut(q, r, out, held[:n])
+	} else {
+		copy(out, held[:n])
+	}
 	r.used += uint16(n)
 	r.tail = r.used
 	return n, bytes
@@ -256,23 +272,32 @@ func (rx *receiver) takeOne(q *ethdev.Queue, r *ring) (whole mbuf.Buf, err error
 	if length > uint32(headerLen+rx.capacity) || rx.lacks == 0 && length < headerLen {
 		return whole, fmt.Errorf("the device wrote %d bytes to a buffer of ring %d that holds a header of %d and %d more", length, r.index, headerLen, rx.capacity)
 	}
-	b := r.bufs[id]
+	b, count := r.bufs[id], rx.lacks
 	if rx.lacks > 0 {
 		b.SetSpan(rx.frameAt-headerLen, int(length))
-		rx.partial.Chain(b)
 	} else {
-		count := 1
+		count = 1
+		b.SetSpan(rx.frameAt, int(length)-headerLen)
 		if rx.header = *headerBefore(b.Addr()); r.session.features.Has(virtio.NetMergeable) {
 			count = int(vnet.NumBuffers(rx.header[:]))
 		}
 		if limit := min(r.size(), maxMerged); count < 1 || count > limit {
 			return whole, fmt.Errorf("the device spread a packet over %d buffers of ring %d, not 1 to %d", count, r.index, limit)
 		}
-		b.SetLen(int(length) - headerLen)
-		rx.partial, rx.lacks = b, count
+	}
+	switch {
+	case r.private != nil:
+		if !rx.copyPart(q, b) {
+			return whole, errNoBuffer
+		}
+		r.private.Free(b)
+	case rx.lacks > 0:
+		rx.partial.Chain(b)
+	default:
+		rx.partial = b
 	}
 	r.popReceived(id)
-	if rx.lacks--; rx.lacks > 0 {
+	if rx.lacks = count - 1; rx.lacks > 0 {
 		return whole, nil
 	}
 	switch b = rx.partial; {

@@ -26,6 +26,11 @@ type session struct {
 	rx, tx   []*ring
 	control  *ring // nil if there is none
 	block    *hugepage.Block
+	// The data of pool, from base on, is all that the device is known to reach.
+	// It is the port's pool, or the session's own; see private.go.
+	pool         *mbuf.Pool
+	base, extent uintptr
+	ownsPool     bool
 
 	ctx  context.Context // ends when the device is to be stopped
 	fail context.CancelCauseFunc
@@ -44,6 +49,8 @@ type plan struct {
 	// shared says that the device is another process, which is sent the rings'
 	// file and takes virtual addresses.
 	shared bool
+	// copies says that the device may not reach the port's pool.
+	copies bool
 }
 
 // ringLayout returns where a ring's three areas and its scratch memory start, and end.
@@ -137,6 +144,9 @@ func (s *session) rings() (all []*ring) {
 func (s *session) release() error {
 	if s.holders.Add(-1) > 0 {
 		return nil
+	}
+	if s.ownsPool {
+		return errors.Join(s.pool.Close(), s.block.Free())
 	}
 	return s.block.Free()
 }

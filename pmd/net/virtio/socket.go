@@ -21,6 +21,7 @@ const (
 )
 
 var (
+	errAbsent   = errors.New("no back end listens")
 	errWentAway = errors.New("the back end went away")
 	errJammed   = errors.New("the back end filled the counter of an eventfd")
 )
@@ -73,7 +74,7 @@ func (t *socket) setStatus(status virtio.Status) {
 }
 
 func (t *socket) negotiate(choose func(virtio.Features) (virtio.Features, error)) (plan, error) {
-	p := plan{pairs: 1, ringSize: t.device.rings.Size, shared: true}
+	p := plan{pairs: 1, ringSize: t.device.rings.Size, shared: true, copies: !t.device.options.SharePool}
 	t.set(vhostuser.Message{Request: vhostuser.SetOwner})
 	offered := virtio.Features(t.get(vhostuser.Message{Request: vhostuser.GetFeatures}))
 	if t.hasProtocol = offered.Has(vhostuser.FeatureProtocol); t.hasProtocol {
@@ -107,7 +108,7 @@ func (t *socket) start(s *session) error {
 	for _, r := range rings { // DPDK learns from these how many rings there are
 		t.set(vhostuser.VringFile(vhostuser.SetVringCall, r.index, int(u.calls[r.index])))
 	}
-	t.set(memTable(s.block, u.setup.Pool.Block()))
+	t.set(memTable(s.block, s.pool.Block()))
 	var base uint32
 	if s.features.Has(virtio.RingPacked) {
 		base = virtio.PackedWrap<<16 | virtio.PackedWrap // the used and the available position

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/vnet"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
@@ -32,14 +33,12 @@ const (
 type sender struct {
 	_ cpu.CacheLinePad
 	inbox
-	pool  *mbuf.Pool
-	frame mbuf.Buf // cut from a large packet; as a local it would be allocated
-	// The pool's data, which is all that the device is known to reach.
-	base, extent uintptr
-	staging      *mbuf.Cache // of pool, for copies when the queue's cache is of another
-	unreclaimed  int         // packets taken since reclaim
-	pieces       [maxChain]piece
-	_            cpu.CacheLinePad
+	moves       [chunk]bulk.Move
+	frame       mbuf.Buf    // cut from a large packet; as a local it would be allocated
+	staging     *mbuf.Cache // of the port's pool, for copies when the queue's cache is of another
+	unreclaimed int         // packets taken since reclaim
+	pieces      [maxChain]piece
+	_           cpu.CacheLinePad
 }
 
 func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (n int) {
@@ -55,7 +54,7 @@ func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (n int) {
 		tx.reclaim(q, r)
 	}
 	for n < len(bufs) && r.room() > 0 && !tx.faulted {
-		if count := tx.sendRun(r, bufs[n:]); count > 0 {
+		if count := tx.sendRun(q, r, bufs[n:]); count > 0 {
 			n += count
 			continue
 		}
@@ -81,7 +80,7 @@ func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (n int) {
 }
 
 // sendRun offers packets that can have one descriptor and an empty header.
-func (tx *sender) sendRun(r *ring, bufs []mbuf.Buf) int {
+func (tx *sender) sendRun(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) int {
 	slot, count := r.run(r.next, min(len(bufs), r.room()))
 	r.prefetchDescriptors(count)
 	// A receive buffer comes with num_buffers set. It means nothing on the way
@@ -90,7 +89,10 @@ func (tx *sender) sendRun(r *ring, bufs []mbuf.Buf) int {
 	if r.virtual {
 		tailMask >>= 16
 	}
-	count = clearHeaders(r.bufs[slot:], bufs[:count], tx.base, tx.extent, tailMask)
+	if bufs = bufs[:count]; r.private != nil {
+		bufs = tx.copyIn(q, r, r.bufs[slot:], bufs)
+	}
+	count = clearHeaders(r.bufs[slot:], bufs, r.session.base, r.session.extent, tailMask)
 	r.offer(count, 0)
 	return count
 }
@@ -128,15 +130,18 @@ func (tx *sender) sendOne(q *ethdev.Queue, r *ring, b *mbuf.Buf) outcome {
 	pieces, reachable := tx.describe(r, *b, longest)
 	kept := *b
 	if !reachable {
-		need := 1 + (b.Len()+tx.pool.DataRoom()-1)/tx.pool.DataRoom()
-		if need > longest {
+		room := r.session.pool.DataRoom()
+		need := 1 + (b.Len()+room-1)/room
+		if need > longest && b.SegmentSize() != 0 {
+			return tx.sendInSoftware(q, r, b)
+		} else if need > longest {
 			return outcome(ethdev.TxTooLong)
 		}
 		if need > r.room() {
 			return mustWait
 		}
 		var ok bool
-		if kept, ok = tx.ownCache(q).Copy(*b); !ok {
+		if kept, ok = tx.reachableCache(q, r).Copy(*b); !ok {
 			q.Refuse(ethdev.TxNoBuffer)
 			return mustWait
 		}
@@ -169,7 +174,7 @@ func (tx *sender) describe(r *ring, b mbuf.Buf, longest int) ([]piece, bool) {
 		if length == 0 {
 			continue
 		}
-		if b.Addr()-tx.base >= tx.extent || len(pieces) == longest {
+		if b.Addr()-r.session.base >= r.session.extent || len(pieces) == longest {
 			return nil, false
 		}
 		pieces = append(pieces, piece{addr: address(b, r.virtual), length: uint32(length)})
@@ -178,7 +183,8 @@ func (tx *sender) describe(r *ring, b mbuf.Buf, longest int) ([]piece, bool) {
 }
 
 // sendInSoftware is for an offload that this device lacks although the port
-// has it: few devices cut UDP, and a new back end may do less than the last.
+// has it: few devices cut UDP, and a new back end may do less than the last. It
+// also cuts a packet that the ring cannot hold whole.
 func (tx *sender) sendInSoftware(q *ethdev.Queue, r *ring, b *mbuf.Buf) outcome {
 	cache, ok := q.Cache(), false
 	if *b, ok = cache.MakeWritable(*b); !ok {
@@ -210,12 +216,12 @@ func (tx *sender) sendInSoftware(q *ethdev.Queue, r *ring, b *mbuf.Buf) outcome 
 	return result
 }
 
-func (tx *sender) ownCache(q *ethdev.Queue) *mbuf.Cache {
-	if q.Cache().Pool() == tx.pool {
-		return q.Cache()
+func (tx *sender) reachableCache(q *ethdev.Queue, r *ring) *mbuf.Cache {
+	if cache := r.cacheOr(q.Cache()); cache.Pool() == r.session.pool {
+		return cache
 	}
 	if tx.staging == nil {
-		tx.staging = tx.pool.NewCache()
+		tx.staging = r.session.pool.NewCache()
 	}
 	return tx.staging
 }
@@ -234,7 +240,7 @@ func (tx *sender) reclaim(q *ethdev.Queue, r *ring) {
 	}
 	tx.unreclaimed = 0
 	slots, err := r.completed()
-	if r.retire(slots, q.Cache().Free); err != nil {
+	if r.retire(slots, r.cacheOr(q.Cache()).Free); err != nil {
 		tx.fault(err)
 	}
 }

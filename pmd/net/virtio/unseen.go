@@ -12,9 +12,9 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 }
 
 // discardReceived frees and counts the frames in a receive ring whose session
-// has ended, and that no queue has.
-func (r *ring) discardReceived() (frames uint64) {
-	for lacks := 0; ; lacks-- {
+// has ended. The first lacks buffers belong to a frame that was begun before.
+func (r *ring) discardReceived(lacks int) (frames uint64) {
+	for ; ; lacks-- {
 		if n, _ := r.finished(1); n == 0 {
 			return frames
 		}

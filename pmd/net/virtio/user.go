@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
-	"os"
+	"strings"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -36,20 +37,29 @@ type UserOptions struct {
 	Socket string
 	// Server listens on Socket, for a back end that connects.
 	Server bool
+	// PeerUser (peer-user) may run the back end, beside this user and root: a
+	// name, a number or "any".
+	PeerUser string
+	// SharePool (share-pool) saves a copy each way, by giving the back end the
+	// data of Config.Pool. It can then read or change any packet of that pool, of
+	// any port, at any time: use it only with a back end that is trusted.
+	SharePool bool
 	// Mbps is the speed that the link reports.
 	Mbps  int
 	Rings Rings
 }
 
 func init() {
-	ethdev.Register(ethdev.Driver{Name: userDriver, Needs: needs, Open: openUserArgs})
-	ethdev.Register(ethdev.Driver{Name: "virtio_user", Needs: needs, Open: openUserArgs}) // DPDK's guides use this alias
+	ethdev.Register(ethdev.Driver{Name: userDriver, Needs: userNeeds, Open: openUserArgs})
+	ethdev.Register(ethdev.Driver{Name: "virtio_user", Needs: userNeeds, Open: openUserArgs}) // DPDK's guides use this alias
 }
 
 func openUserArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o, pairs, controlQueue := UserOptions{Name: args.Name()}, maxUserPairs, false
 	args.Text("path", &o.Socket)
 	args.Bool("server", &o.Server)
+	args.Text("peer-user", &o.PeerUser)
+	args.Bool("share-pool", &o.SharePool)
 	args.Int("queues", &pairs, 1, maxUserPairs)
 	args.Bool("cq", &controlQueue) // in DPDK it ends inside the front end; no back end sees it
 	args.Func("iface", func(string) error { return errors.New("only vhost-user is supported: use net_tap to reach the kernel") })
@@ -70,11 +80,15 @@ func OpenUser(rt *eal.Runtime, o UserOptions, config ethdev.Config) (*ethdev.Por
 		if err := o.check(setup); err != nil {
 			return nil, err
 		}
+		access, err := unixsock.ParseAccess(o.PeerUser)
+		if err != nil {
+			return nil, err
+		}
 		d, err := newDevice(rt, o.Rings, setup)
 		if err != nil {
 			return nil, err
 		}
-		u := &userDevice{device: d, options: o}
+		u := &userDevice{device: d, options: o, access: access}
 		if err := u.open(); err != nil {
 			return nil, errors.Join(err, u.Close())
 		}
@@ -89,8 +103,9 @@ func (o UserOptions) check(setup ethdev.Setup) error {
 	if setup.Queues > maxUserPairs {
 		return fmt.Errorf("%d queues: vhost-user has at most %d", setup.Queues, maxUserPairs)
 	}
-	if info, err := os.Stat(o.Socket); err == nil && info.Mode().Type() != fs.ModeSocket {
-		return fmt.Errorf("%q is not a socket: name that of a vhost-user back end, or use net_tap to reach the kernel", o.Socket)
+	// These are known by name, as they exist only once their module is loaded.
+	if o.Socket == "/dev/vhost-net" || strings.HasPrefix(o.Socket, "/dev/vhost-vdpa-") {
+		return fmt.Errorf("%q is the kernel's device, which is not supported: name a vhost-user socket, or use net_tap to reach the kernel", o.Socket)
 	}
 	return unixsock.CheckPath(o.Socket)
 }
@@ -100,6 +115,7 @@ type userDevice struct {
 	*device
 	soft.Settings
 	options  UserOptions
+	access   unixsock.Access
 	listener *net.UnixListener // a server's
 	// The events outlive sessions, so that no queue ever uses a closed one.
 	events       []eventfd.FD
@@ -132,13 +148,17 @@ func (u *userDevice) open() (err error) {
 		rx.interrupt = u.calls[virtio.NetRxRing(i)]
 	}
 	if u.options.Server {
-		if u.listener, err = unixsock.Listen("unix", u.options.Socket); err != nil {
+		if u.listener, err = u.access.Listen("unix", u.options.Socket); err != nil {
 			return err
 		}
 	}
-	u.Record(ethdev.Link{Reason: fmt.Sprintf("waiting for a back end on %q", u.options.Socket)}, u.setup.Log, true)
+	u.setLink(u.waiting())
 	u.running.Go(u.keepConnected)
 	return nil
+}
+
+func (u *userDevice) waiting() ethdev.Link {
+	return ethdev.Link{Reason: fmt.Sprintf("waiting for a back end on %q", u.options.Socket)}
 }
 
 func (u *userDevice) jammed() {
@@ -151,6 +171,8 @@ func (u *userDevice) keepConnected() {
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		s, err := u.runSession()
 		switch {
+		case errors.Is(err, errAbsent):
+			u.setLink(u.waiting())
 		case err != nil:
 			u.setLink(ethdev.Link{Reason: err.Error()})
 		case errors.Is(context.Cause(s.ctx), errWentAway):
@@ -170,12 +192,14 @@ func (u *userDevice) keepConnected() {
 func (u *userDevice) runSession() (s *session, err error) {
 	t := &socket{device: u}
 	if u.listener != nil {
-		t.conn, err = u.listener.AcceptUnix()
+		t.conn, err = u.access.Accept(u.listener, func(_ *net.UnixConn, why error) { u.setLink(ethdev.Link{Reason: why.Error()}) })
 	} else {
-		t.conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: u.options.Socket})
+		t.conn, err = u.access.Dial(u.ctx, "unix", u.options.Socket)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("waiting for a back end on %q: %w", u.options.Socket, errors.Unwrap(err))
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ECONNREFUSED) {
+		return nil, errAbsent
+	} else if err != nil {
+		return nil, err
 	}
 	defer t.conn.Close()
 	keep := context.AfterFunc(u.ctx, func() { t.conn.Close() }) // cuts a stalled handshake short

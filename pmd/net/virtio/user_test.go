@@ -3,6 +3,7 @@ package virtio_test
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -68,7 +69,7 @@ func TestBackEndRestarts(t *testing.T) {
 }
 
 func TestFramesOfABackEndNeverPolledAreCounted(t *testing.T) {
-	for _, keys := range []string{"", ",packed_vq=1"} {
+	for _, keys := range []string{"", ",packed_vq=1", ",share-pool=1"} {
 		path := testenv.SocketPath(t)
 		front := openDevice(t, "net_virtio_user0,path="+path+keys, 1)
 		first := openDevice(t, "net_vhost0,iface="+path, 1)
@@ -89,23 +90,26 @@ func TestFramesOfABackEndNeverPolledAreCounted(t *testing.T) {
 }
 
 // fakeBackEnd answers one front end, without protocol features, and passes on
-// the sizes of the files that it is sent as memory.
-func fakeBackEnd(t *testing.T, features wire.Features) (path string, sizes chan int64) {
-	path, sizes = testenv.SocketPath(t), make(chan int64, vhostuser.MaxRegions)
+// the files that it is sent as memory.
+func fakeBackEnd(t *testing.T, path string, features wire.Features) (files chan *os.File, hangUp func()) {
+	files = make(chan *os.File, vhostuser.MaxRegions)
 	listener, err := unixsock.Listen("unix", path)
 	testenv.Must(t, err)
-	t.Cleanup(func() { listener.Close() })
+	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		conn, err := listener.AcceptUnix()
+		if err == nil {
+			context.AfterFunc(ctx, func() { conn.Close() })
+		}
 		for err == nil {
 			var m vhostuser.Message
 			m, err = vhostuser.Read(conn)
 			for _, fd := range m.FDs {
-				file := os.NewFile(uintptr(fd), "")
-				if info, err := file.Stat(); err == nil && m.Request == vhostuser.SetMemTable {
-					sizes <- info.Size()
+				if file := os.NewFile(uintptr(fd), ""); m.Request == vhostuser.SetMemTable {
+					files <- file
+				} else {
+					file.Close()
 				}
-				file.Close()
 			}
 			if m.Request == vhostuser.GetFeatures || m.Request == vhostuser.GetVringBase {
 				reply := vhostuser.U64(m.Request, uint64(features))
@@ -113,11 +117,10 @@ func fakeBackEnd(t *testing.T, features wire.Features) (path string, sizes chan 
 				err = vhostuser.Write(conn, reply)
 			}
 		}
-		if conn != nil {
-			conn.Close()
-		}
 	}()
-	return path, sizes
+	hangUp = func() { listener.Close(); cancel() }
+	t.Cleanup(hangUp)
+	return files, hangUp
 }
 
 // idleBackEnd serves no ring, and passes on each that starts.
@@ -158,19 +161,9 @@ func TestFullEventFDHoldsNoWorker(t *testing.T) {
 	}
 }
 
-func TestOnlyRingsAndPoolDataAreShared(t *testing.T) {
-	path, sizes := fakeBackEnd(t, wire.Version1)
-	e := openDevice(t, "net_virtio_user0,path="+path, 1)
-	e.awaitUp()
-	const slack = 2 << 20 // files are whole pages
-	data := int64(e.Pool().Block().Size())
-	if count, rings, pool := len(sizes), <-sizes, <-sizes; count != 2 || rings > slack || pool < data || pool >= data+slack {
-		t.Fatalf("%d files were shared, of %d and %d bytes; the pool's data has %d", count, rings, pool, data)
-	}
-}
-
 func TestLegacyBackEndIsRefused(t *testing.T) {
-	path, _ := fakeBackEnd(t, wire.NetMergeable)
+	path := testenv.SocketPath(t)
+	fakeBackEnd(t, path, wire.NetMergeable)
 	openDevice(t, "net_virtio_user0,path="+path, 1).awaitDown("only legacy virtio")
 }
 
@@ -242,7 +235,7 @@ func TestAgainstDPDK(t *testing.T) {
 	path := testenv.SocketPath(t)
 	startDPDK(t, "tso=1,legacy-ol-flags=1,iface="+path) // those flags pass offloads from receiving to sending
 	killFrontEnd(t, path)
-	for _, keys := range []string{"cq=1", "packed_vq=1", "in_order=0,offloads=0", "packed_vq=1,in_order=0,queue_size=512"} {
+	for _, keys := range []string{"cq=1", "share-pool=1", "packed_vq=1", "in_order=0,offloads=0", "packed_vq=1,in_order=0,queue_size=512"} {
 		t.Run(keys, func(t *testing.T) {
 			e := openDevice(t, "net_virtio_user0,queues=2,path="+path+","+keys, 2)
 			if e.echoes(1); !strings.Contains(keys, "offloads=0") {

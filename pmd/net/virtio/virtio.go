@@ -3,20 +3,20 @@
 // back end may be net_vhost, DPDK, Open vSwitch or VPP.
 //
 // Both use split or packed rings, several queues, mergeable buffers, and checksum
-// and segmentation offloads in both directions. Packets of the port's pool are
-// sent and received in place; those of other pools are copied into it.
+// and segmentation offloads in both directions. On PCI, packets of the port's
+// pool are sent and received in place; those of other pools are copied into it.
 //
 // Whatever the device writes is checked. One that breaks a ring is stopped, with
 // the reason in [ethdev.Link].
 //
-// A vhost-user back end is given the rings and the data of the port's pool, and
-// no buffer header or other memory. It can read, change or unmap any packet of
-// that pool at any time: give the port a pool of its own to keep other traffic
-// from it.
+// A vhost-user back end is given rings and buffers of its own, and packets are
+// copied to and from those, unless [UserOptions.SharePool] is set.
 package virtio
 
 import (
 	"math"
+	"slices"
+	"strings"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -45,11 +45,16 @@ type Rings struct {
 	NoOffloads bool
 }
 
+// unknownSpeed is how DPDK's users write its RTE_ETH_SPEED_NUM_UNKNOWN, the default.
+var unknownSpeed = []string{"0xffffffff", "4294967295"}
+
 // readArgs reads the keys that both drivers have.
 func readArgs(args *eal.DeviceArgs, r *Rings, mbps *int, config *ethdev.Config) {
 	inOrder, mergeable, offloads, vectorized := true, true, true, false
 	args.Unmarshal("mac", &config.MAC)
-	args.Int("speed", mbps, 0, math.MaxInt32)
+	if speed := args.Strings("speed"); len(speed) != 1 || !slices.Contains(unknownSpeed, strings.ToLower(speed[0])) {
+		args.Int("speed", mbps, 0, math.MaxInt32)
+	}
 	args.Int("queue_size", &r.Size, minRingSize, virtio.MaxRingSize)
 	args.Bool("packed_vq", &r.Packed)
 	args.Bool("in_order", &inOrder)

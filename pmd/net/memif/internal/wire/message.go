@@ -14,6 +14,7 @@ const (
 	Version     = 2 << 8
 
 	ModeEthernet = 0
+	ModeIP       = 1
 	// RingToServer is set in AddRing.Flags for a client-to-server ring.
 	RingToServer = 1
 )
