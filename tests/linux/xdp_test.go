@@ -20,27 +20,21 @@ import (
 	"github.com/gopmd/gopmd/pmd/net/afxdp"
 )
 
-var afXDP = crossing{name: "af_xdp", devices: []string{"net_af_xdp0,iface=left", "net_af_xdp1,iface=right"}, args: []string{"--fix-checksums"}}
+var afXDP = crossing{name: "af_xdp", devices: []string{"net_af_xdp0,iface=left", "net_af_xdp1,iface=right"}}
 
 func init() {
 	crossings = append(crossings, afXDP)
 	variants = append(variants,
-		crossing{name: "af_xdp with queues", devices: afXDP.devices, args: []string{"--fix-checksums", "--rxq=2", "--txq=2"}, veth: netlab.VethOptions{Queues: 2}},
-		crossing{name: "af_xdp with jumbo frames", devices: afXDP.devices, args: afXDP.args, veth: netlab.VethOptions{MTU: 9000}},
-		crossing{name: "af_xdp beside af_packet", devices: []string{afXDP.devices[0], afPacket.devices[1]}, args: afXDP.args})
+		crossing{name: "af_xdp with queues", devices: afXDP.devices, args: []string{"--rxq=2", "--txq=2"}, veth: netlab.VethOptions{Queues: 2}},
+		crossing{name: "af_xdp on more queues than the port has", devices: afXDP.devices, veth: netlab.VethOptions{Queues: 4}},
+		crossing{name: "af_xdp with jumbo frames", devices: afXDP.devices, veth: netlab.VethOptions{MTU: 9000}},
+		crossing{name: "af_xdp beside af_packet", devices: []string{afXDP.devices[0], afPacket.devices[1]}})
 }
 
 func linkAttrs(t *testing.T, n *netlab.Namespace, name string) *netlink.LinkAttrs {
 	link, err := n.Netlink.LinkByName(name)
 	testenv.Must(t, err)
 	return link.Attrs()
-}
-
-func TestXDPGenericModeWithEthtoolRemedies(t *testing.T) {
-	line, _ := crossing{devices: []string{"net_af_xdp0,iface=left,mode=skb", "net_af_xdp1,iface=right,mode=skb"}}.start(t, "--idle=sleep")
-	turnOff(t, line.Left, "eth", "tx", "tso")
-	turnOff(t, line.Right, "eth", "tx", "tso")
-	netlab.CheckTCP(t, line, netlab.RightIPv4)
 }
 
 func TestXDPFilterLeavesTheRestToLinux(t *testing.T) {
@@ -99,7 +93,7 @@ func TestXDPLeavesNothingWhenKilled(t *testing.T) {
 			return !a.Xdp.Attached && a.Promisc == 0
 		})
 	}
-	startForwarder(t, line.Middle, afXDP.devices, "--fix-checksums", "--idle=sleep")
+	startForwarder(t, line.Middle, afXDP.devices, "--idle=sleep")
 	netlab.CheckPing(t, line.Left, netlab.RightIPv4)
 	netlab.CheckTCP(t, line, netlab.RightIPv4)
 }

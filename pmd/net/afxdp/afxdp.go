@@ -7,12 +7,12 @@
 // [Filter], the rest of the traffic stays with Linux.
 //
 // It needs Linux 5.10 (6.6 for frames longer than a buffer), and CAP_NET_RAW,
-// CAP_NET_ADMIN and CAP_BPF. The pool counts as locked memory. Copy mode is
-// tested on veth; zero-copy mode has met no NIC.
+// CAP_NET_ADMIN and CAP_BPF. The pool counts as locked memory. It is tested on
+// veth and, in zero-copy mode, on QEMU's virtio-net; not on a physical NIC.
 //
 // The keys are iface, start_queue, queue_count, mode, force_copy, shared_umem,
-// busy_budget, coalesce_usecs, use_pinned_map, dp_path, filter_ethertype,
-// filter_proto and filter_port, as in [Options] and [Filter].
+// busy_budget, coalesce_usecs, ignore_vlan, use_pinned_map, dp_path,
+// filter_ethertype, filter_proto and filter_port, as in [Options] and [Filter].
 package afxdp
 
 import (
@@ -48,10 +48,12 @@ type Options struct {
 	Name string // of the port; made up if empty
 	// Interface (iface) is looked up in the calling thread's network namespace.
 	Interface string
-	// StartQueue (start_queue) is the interface's queue that is the port's queue
-	// 0. The port takes as many as its Config has; the key queue_count limits that.
-	StartQueue int
-	Mode       Mode
+	// StartQueue (start_queue) and QueueCount (queue_count) select the interface's
+	// queues, which are dealt out in turn to the port's receive queues. By default
+	// the port serves all that no other port of the runtime has. With StartQueue
+	// alone, or a map of the caller's, it takes as many as its Config has.
+	StartQueue, QueueCount int
+	Mode                   Mode
 	// ForceCopy (force_copy) declines zero-copy mode.
 	ForceCopy bool
 	// PrivateUMEM (shared_umem=0) registers the pool anew, and so locks it
@@ -64,6 +66,9 @@ type Options struct {
 	// may wait on a veth, so that the kernel delivers a batch: 50 µs by default, at
 	// most 100, none if negative (coalesce_usecs=0). The interface's first port decides.
 	Coalesce time.Duration
+	// IgnoreVLAN (ignore_vlan) says that the link carries no VLAN tags, so that the
+	// port opens even where it could not keep them.
+	IgnoreVLAN bool
 	// Filter selects the packets for the port. The zero value takes all.
 	Filter Filter
 	// Map is the XSKMAP of a program that the caller attaches instead of ours.
@@ -77,18 +82,19 @@ type Options struct {
 func init() { ethdev.Register(ethdev.Driver{Name: driverName, Needs: poolNeeds, Open: openArgs}) }
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
-	o := Options{Name: args.Name()}
+	o := Options{Name: args.Name(), StartQueue: -1}
 	var mode string
 	var pinned bool
-	queueCount, shared, coalesce := maxQueue, true, int(defaultCoalesce.Microseconds())
+	shared, coalesce := true, int(defaultCoalesce.Microseconds())
 	args.Text("iface", &o.Interface)
 	args.Int("start_queue", &o.StartQueue, 0, maxQueue)
-	args.Int("queue_count", &queueCount, 1, maxQueue)
+	args.Int("queue_count", &o.QueueCount, 1, maxQueue)
 	args.Choice("mode", &mode, "drv", "skb")
 	args.Bool("force_copy", &o.ForceCopy)
 	args.Bool("shared_umem", &shared)
 	args.Int("busy_budget", &o.BusyBudget, 0, math.MaxUint16)
 	args.Int("coalesce_usecs", &coalesce, 0, int(maxCoalesce.Microseconds()))
+	args.Bool("ignore_vlan", &o.IgnoreVLAN)
 	args.Bool("use_pinned_map", &pinned)
 	args.Text("dp_path", &o.MapPath)
 	filterErr := o.Filter.read(args)
@@ -103,8 +109,10 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 			return nil, filterErr
 		case pinned && o.MapPath == "":
 			return nil, errors.New("use_pinned_map needs the map's path, as in dp_path=/sys/fs/bpf/xsks_map")
-		case s.Queues > queueCount:
-			return nil, fmt.Errorf("%d queues are wanted, but queue_count is %d: raise it, or leave it out", s.Queues, queueCount)
+		case o.StartQueue < 0:
+			o.StartQueue = 0
+		case o.QueueCount == 0: // even for start_queue=0
+			o.QueueCount = s.Queues
 		}
 		return openDevice(rt, o, s)
 	})
@@ -119,12 +127,27 @@ func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error
 
 func (o *Options) ownProgram() bool { return o.Map != nil || o.MapPath != "" }
 
-func (o *Options) check() error {
+// span returns how many of the interface's queues, at most, a port receives from.
+func (o *Options) span(s ethdev.Setup) int {
+	switch {
+	case o.ownProgram():
+		return s.RxQueues
+	case o.QueueCount > 0:
+		return o.QueueCount
+	case o.StartQueue > 0:
+		return s.Queues
+	}
+	return maxQueue
+}
+
+func (o *Options) check(s ethdev.Setup) error {
 	switch {
 	case o.Interface == "":
 		return netif.CheckName("")
 	case o.StartQueue < 0 || o.StartQueue > maxQueue:
 		return fmt.Errorf("start queue %d: choose 0 to %d", o.StartQueue, maxQueue)
+	case o.QueueCount != 0 && o.QueueCount < s.Queues:
+		return fmt.Errorf("%d queues are wanted, but queue_count is %d: raise it, or leave it out", s.Queues, o.QueueCount)
 	case o.BusyBudget < 0 || o.BusyBudget > math.MaxUint16:
 		return fmt.Errorf("busy budget %d: choose 0 to %d", o.BusyBudget, math.MaxUint16)
 	case o.Coalesce > maxCoalesce:

@@ -2,7 +2,6 @@ package afxdp
 
 import (
 	"bytes"
-	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,27 +15,16 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/netlab"
 	"github.com/gopmd/gopmd/internal/pooltest"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
-	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/napi"
+	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/netdev"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/steer"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
 )
-
-func (l *lab) socketOf(port *end) *socket {
-	for _, s := range eal.Shared[commons](l.rt).sockets {
-		if s.device.setup.Port == port.ID() {
-			return s
-		}
-	}
-	l.Fatal("the port has no socket")
-	return nil
-}
 
 func TestForwardingKeepsTheBuffer(t *testing.T) {
 	for name, policy := range map[string]hugepage.Policy{"Hugepages": hugepage.Require, "BasePages": hugepage.Never} {
@@ -53,9 +41,9 @@ func TestForwardingKeepsTheBuffer(t *testing.T) {
 				a.send(0, want)
 				buf := b.receive(0)
 				offset := uint64(buf.Addr() - l.pool.Block().Addr())
-				room, headroom := xsk.Split(l.socketOf(b).Rx.At(i).Addr)
+				room, headroom := xsk.Split(b.device().sockets[0].Rx.At(i).Addr)
 				c.tx[0].SendOrDrop([]mbuf.Buf{buf})
-				if sent := l.socketOf(c).Tx.At(i).Addr; uint64(room+headroom) != offset || sent != offset {
+				if sent := c.device().sockets[0].Tx.At(i).Addr; uint64(room+headroom) != offset || sent != offset {
 					t.Fatalf("the kernel wrote at %#x and read at %#x; the packet is at %#x", room+headroom, sent, offset)
 				}
 				d.expect(0, want)
@@ -83,7 +71,7 @@ func TestLargeBurstLeavesInOneSend(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{})
 	a, b := l.open("a", ethdev.Config{}), l.open("b", ethdev.Config{})
 	// This is the budget of kernels that lack the option.
-	if err := unix.SetsockoptInt(l.socketOf(a).FD, unix.SOL_XDP, unix.XDP_MAX_TX_SKB_BUDGET, kernelBatch); err != unix.ENOPROTOOPT {
+	if err := unix.SetsockoptInt(a.device().sockets[0].FD, unix.SOL_XDP, unix.XDP_MAX_TX_SKB_BUDGET, kernelBatch); err != unix.ENOPROTOOPT {
 		l.must(err)
 	}
 	var frames [][]byte
@@ -99,9 +87,9 @@ func TestCompletionsOutOfOrder(t *testing.T) {
 	cache := pooltest.Cache(t, pool)
 	f := newFlights(4)
 	for range 3 { // laps
-		f.depart(10, mbuf.Buf{}) // a chain, whose first piece the next packet shares
-		f.depart(20, pooltest.Packet(t, cache, nil))
-		f.depart(10, pooltest.Packet(t, cache, nil))
+		f.depart(10, mbuf.Buf{}, 0) // a chain, whose first piece the next packet shares
+		f.depart(20, pooltest.Packet(t, cache, nil), 60)
+		f.depart(10, pooltest.Packet(t, cache, nil), 60)
 		for _, step := range []struct {
 			addr uint64
 			held int
@@ -115,45 +103,10 @@ func TestCompletionsOutOfOrder(t *testing.T) {
 	}
 }
 
-func TestUnequalQueueCounts(t *testing.T) {
-	l := newLab(t, netlab.VethOptions{Queues: 3})
-	a := l.open("a", ethdev.Config{RxQueues: 1, TxQueues: 3})
-	testenv.WantText(t, l.log.String(), "does not serve", `"queues":3`, `"served":1`)
-	l.log.Reset()
-	b := l.open("b,busy_budget=16", ethdev.Config{RxQueues: 3, TxQueues: 1})
-	if strings.Contains(l.log.String(), "does not serve") {
-		t.Error(l.log.String())
-	}
-	if budget, err := unix.GetsockoptInt(l.socketOf(b).FD, unix.SOL_SOCKET, unix.SO_PREFER_BUSY_POLL); budget != 1 {
-		t.Errorf("busy polling is off: %v", err)
-	}
-	for queue := range 3 {
-		a.send(queue, frame(60, queue))
-		b.expect(queue, frame(60, queue))
-	}
-	b.send(0, frame(60, 9))
-	a.expect(0, frame(60, 9))
-}
-
-func TestPortsShareAnInterface(t *testing.T) {
-	l := newLab(t, netlab.VethOptions{Queues: 3})
-	a, first, second := l.open("a", ethdev.Config{Queues: 2}), l.open("b", ethdev.Config{}), l.open("b,start_queue=1", ethdev.Config{})
-	_, err := l.try("b,start_queue=2,filter_proto=udp", ethdev.Config{})
-	testenv.WantError(t, err, `"b"`, "same mode and filter")
-	a.send(0, frame(60, 0))
-	first.expect(0, frame(60, 0))
-	first.close()
-	a.send(1, frame(60, 1))
-	second.expect(0, frame(60, 1))
-	if second.close(); l.attrs("b").Xdp.Attached {
-		t.Error("the program outlives its last port")
-	}
-}
-
-func TestFallbackAndChecksumsAreLogged(t *testing.T) {
+func TestFallbackIsLogged(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{})
 	l.open("a", ethdev.Config{})
-	testenv.WantText(t, l.log.String(), `"native":true`, "using copy mode", "--fix-checksums", "ethtool -K")
+	testenv.WantText(t, l.log.String(), `"native":true`, "using copy mode")
 
 	l.must(l.net.WithLink("lo", setMTU(l, 1500)))
 	_, err := l.try("lo,mode=drv", ethdev.Config{})
@@ -189,7 +142,7 @@ func TestCoalescingEndsWithThePort(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{Queues: 3})
 	deferred := func() (n int) {
 		l.must(l.net.Do(func() error {
-			pollers, err := napi.List(l.attrs("a").Index)
+			pollers, err := netdev.Pollers(l.attrs("a").Index)
 			for _, poller := range pollers {
 				if poller.Deferred {
 					n++
@@ -224,75 +177,11 @@ func TestKernelDropsAreMissed(t *testing.T) {
 	testenv.Eventually(t, "all that the ring cannot hold is missed", func() bool { return b.Stats().RxMissed == 300-a.Stats().TxDropped-256 })
 }
 
-func TestWaitingBurstThatIsRefusedIsNotSent(t *testing.T) {
-	l := newLab(t, netlab.VethOptions{})
-	a := l.open("a", ethdev.Config{})
-	l.must(l.net.SetUp("a", false))
-	a.send(0, frame(60, 0), frame(70, 0))
-	l.must(l.net.SetUp("b", false), l.net.SetUp("a", true))
-	a.tx[0].Send(nil)
-	if s := a.Stats(); s.TxPackets != 0 || s.TxBytes != 0 || s.Drops[ethdev.TxError] != 2 {
-		t.Errorf("the counters are %+v", s)
-	}
-}
-
-func TestLinkTrouble(t *testing.T) {
-	l := newLab(t, netlab.VethOptions{})
-	a := l.open("a", ethdev.Config{})
-	offer := func(n int) {
-		for range n {
-			a.tx[0].SendOrDrop([]mbuf.Buf{pooltest.Packet(t, a.cache, frame(60, 0)), pooltest.Packet(t, a.cache, frame(70, 0))})
-		}
-	}
-	l.must(l.net.SetUp("b", false))
-	offer(500)
-	if s := a.Stats(); a.Link().Up || s.TxPackets != 0 || s.TxBytes != 0 || s.Drops[ethdev.TxError] != 1000 {
-		t.Errorf("without a carrier: %+v, %+v", a.Link(), s)
-	}
-
-	l.must(l.net.SetUp("b", true), l.net.SetUp("a", false))
-	offer(500)
-	if s := a.Stats(); s.TxPackets != 2 || s.Drops[ethdev.TxLinkDown] != 998 {
-		t.Errorf("while down, one burst should wait in the ring: %+v", s)
-	}
-	l.must(l.net.SetUp("a", true))
-	b := l.open("b", ethdev.Config{})
-	a.send(0, frame(80, 0))
-	b.expect(0, frame(60, 0), frame(70, 0), frame(80, 0))
-
-	a.ResetStats()
-	l.must(a.SetPromiscuous(true), l.net.Delete("a"))
-	offer(500)
-	if s := a.Stats(); s.TxPackets != 0 || s.Drops[ethdev.TxLinkDown] != 1000 {
-		t.Errorf("once deleted: %+v", s)
-	}
-	testenv.WantText(t, a.Link().Reason, "deleted")
-	const pause = 200 * time.Millisecond
-	ctx, cancel := context.WithTimeout(t.Context(), pause)
-	defer cancel()
-	sleeper, err := ethdev.NewSleeper(ctx, a.rx[0])
-	l.must(err)
-	defer sleeper.Close()
-	polls := 0
-	for burst := make([]mbuf.Buf, 1); ctx.Err() == nil; polls++ {
-		sleeper.Polled(a.rx[0].Receive(burst))
-	}
-	if polls > 200_000 { // the quiet spell before the first sleep takes fewer
-		t.Errorf("%d polls of a deleted interface", polls)
-	}
-
-	// The old sockets have a UMEM that the kernel no longer shares.
-	l.addPair("a", "b")
-	newA, newB := l.open("a,force_copy", ethdev.Config{}), l.open("b,force_copy", ethdev.Config{})
-	newA.send(0, frame(60, 1))
-	newB.expect(0, frame(60, 1))
-}
-
 // A veth has no zero-copy mode, but frees its queues in the same way.
 func TestCloseAwaitsTheQueueWhenProbing(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{})
 	a := l.open("a", ethdev.Config{})
-	s := l.socketOf(a)
+	s := a.device().sockets[0]
 	l.must(l.net.Do(func() (err error) {
 		s.probe, err = xsk.NewProbe()
 		return err
@@ -320,7 +209,7 @@ func TestOwnMap(t *testing.T) {
 		return m
 	}
 	sockets := newMap(ebpf.XSKMap, 2)
-	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.XDP, Instructions: steer.Program(sockets.FD(), steer.Rules{EtherTypes: []steer.Range{{First: 0x88b5, Last: 0x88b5}}})})
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.XDP, Instructions: steer.Program(sockets.FD(), steer.Rules{EtherTypes: []steer.Range{{First: 0x88b5, Last: 0x88b5}}}, 0)})
 	l.must(err)
 	defer program.Close()
 	var attached link.Link

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/napi"
+	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/netdev"
 )
 
 const (
@@ -24,7 +24,7 @@ func (d *device) coalescing(p *program, attach func(*program) error) error {
 	if d.Kind != "veth" || pause < 0 {
 		return attach(p)
 	}
-	before, why := napi.List(d.Index)
+	before, why := netdev.Pollers(d.Index)
 	if err := attach(p); err != nil || !p.native {
 		return err
 	}
@@ -41,10 +41,10 @@ func (d *device) coalescing(p *program, attach func(*program) error) error {
 }
 
 func (d *device) deferPollers(pause time.Duration) error {
-	pollers, err := napi.List(d.Index)
+	pollers, err := netdev.Pollers(d.Index)
 	for _, poller := range pollers {
 		if !poller.Deferred { // or else the interface has a setting of its own
-			err = cmp.Or(err, napi.Defer(poller.ID, pause))
+			err = cmp.Or(err, netdev.Defer(poller.ID, pause))
 		}
 	}
 	return err

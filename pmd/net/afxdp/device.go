@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal"
@@ -20,18 +23,28 @@ var needs = []netif.Capability{netif.NetRaw, netif.NetAdmin, netif.BPF, netif.IP
 
 type device struct {
 	*netif.Interface
-	options  Options
-	setup    ethdev.Setup
-	shared   *commons
-	log      zerolog.Logger
-	memory   memory
-	ringSize int
-	program  *program
-	sockets  []*socket
+	options    Options
+	setup      ethdev.Setup
+	shared     *commons
+	log        zerolog.Logger
+	memory     memory
+	ringSize   int
+	span       int // how many of the interface's queues it may receive from
+	driver     string
+	program    *program
+	sockets    []*socket // on its own queues
+	inboxes    []*inbox
+	unfinished bool // checksums may arrive so
+	namespace  netns.NsHandle
 	// control is a packet socket that receives nothing. It holds promiscuous
 	// mode, which the kernel therefore ends with the process.
 	control     int
 	promiscuous bool
+
+	// Guarded by the commons.
+	running     bool
+	extras      []*socket
+	closedDrops map[ethdev.DropReason]uint64 // of extras that are no more
 
 	// Used while opening.
 	mtu      int
@@ -40,14 +53,17 @@ type device struct {
 }
 
 func openDevice(rt *eal.Runtime, o Options, s ethdev.Setup) (ethdev.Backend, error) {
-	if err := o.check(); err != nil {
+	if err := o.check(s); err != nil {
 		return nil, err
 	}
 	iface, err := netif.Open(o.Interface)
 	if err != nil {
 		return nil, err
 	}
-	d := &device{Interface: iface, options: o, setup: s, shared: eal.Shared[commons](rt), control: -1, log: s.Log.With().Str("iface", iface.Name).Logger()}
+	d := &device{
+		Interface: iface, options: o, setup: s, shared: eal.Shared[commons](rt), log: s.Log.With().Str("iface", iface.Name).Logger(),
+		span: o.span(s), control: -1, namespace: netns.None(), closedDrops: map[ethdev.DropReason]uint64{},
+	}
 	if err := d.open(); err != nil {
 		return nil, errors.Join(err, d.Stop(), d.Close())
 	}
@@ -56,13 +72,22 @@ func openDevice(rt *eal.Runtime, o Options, s ethdev.Setup) (ethdev.Backend, err
 
 func (d *device) open() (err error) {
 	if d.memory, err = memoryOf(d.setup.Pool); err == nil {
-		d.ringSize, err = ringSize(d.setup)
+		d.ringSize, err = ringSize(d.setup, d.receivers())
 	}
 	if err != nil {
 		return fmt.Errorf("interface %q: %w", d.Name, err)
 	}
 	if d.control, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0); err != nil {
 		return d.Error("opening a socket", err, needs...)
+	}
+	if d.namespace, err = netns.Get(); err != nil {
+		return d.Error("opening its network namespace", err)
+	}
+	if info, err := unix.IoctlGetEthtoolDrvinfo(d.control, d.Name); err == nil {
+		d.driver = unix.ByteSliceToString(info.Driver[:])
+	}
+	if err := d.FollowQueues(); err != nil {
+		return err
 	}
 	d.mtu = cmp.Or(d.setup.MTU, d.Interface.Info().MTU)
 	if err := cmp.Or(d.checkMTU(maxPieces), d.checkQueues()); err != nil {
@@ -71,17 +96,56 @@ func (d *device) open() (err error) {
 	if err := d.openSockets(); err != nil {
 		return err
 	}
-	if err := d.checkMTU(d.pieces()); err != nil {
+	if err := d.checkMTU(d.pieces(d.sockets[0].mode)); err != nil {
 		return err
 	}
-	for _, s := range d.sockets[:d.setup.RxQueues] {
-		if err := d.program.sockets.Put(uint32(s.queue), uint32(s.FD)); err != nil {
-			return s.fail("storing its socket in the XSKMAP", err)
-		}
-		s.steered = true
+	seen := d.State()
+	d.OnChange(func() { seen = d.follow(seen) })
+	return d.receive()
+}
+
+// follow acts on a change of the interface, and returns its state.
+func (d *device) follow(old netif.State) netif.State {
+	now := d.State()
+	d.setup.Changed()
+	if now.RxQueues > old.RxQueues {
+		go d.spreadAgain()
 	}
-	d.announce()
-	return nil
+	if limit := d.Info().MTU; now.MTU != old.MTU && now.MTU > limit {
+		d.log.Warn().Int("mtu", now.MTU).Int("limit", limit).Msg("the interface's MTU is more than AF_XDP carries here, so longer frames are dropped: lower it")
+	}
+	return now
+}
+
+// receivers returns how many of the port's own sockets receive.
+func (d *device) receivers() int { return min(d.setup.Queues, d.span) }
+
+// receive steers the interface's queues to the port's.
+func (d *device) receive() error {
+	for range d.setup.RxQueues {
+		epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+		if err != nil {
+			return d.Error("making an epoll descriptor", err)
+		}
+		d.inboxes = append(d.inboxes, &inbox{device: d, epoll: epoll})
+	}
+	for _, s := range d.sockets[:d.receivers()] {
+		if s.queue >= d.RxQueues { // it can only ever send
+			break
+		}
+		if err := s.steer(); err != nil {
+			return err
+		}
+	}
+	return whileBusy(d.deadline, func() error {
+		d.shared.Lock()
+		defer d.shared.Unlock()
+		err := d.spread()
+		if d.running = err == nil; d.running {
+			d.announce()
+		}
+		return err
+	})
 }
 
 func (d *device) openSockets() error {
@@ -95,15 +159,21 @@ func (d *device) openSockets() error {
 	if occupied != nil && !errors.Is(occupied, errOccupied) {
 		return occupied
 	}
-	switch pool := d.setup.Pool; {
+	if occupied == nil {
+		if err := d.shared.do(d.keepFramesWhole); err != nil {
+			return err
+		}
+		d.unfinished = d.deliversUnfinished()
+	}
+	switch {
 	case d.options.ForceCopy:
 		d.whyCopy = errors.New("force_copy is set")
 	case occupied != nil || !d.program.native:
 		d.whyCopy = errors.New("the program runs in generic mode")
 	case d.Kind == "veth":
 		d.whyCopy = errors.New("a veth has no DMA")
-	case pool.Headroom()+pool.DataRoom() > pool.Block().PageSize():
-		d.whyCopy = errors.New("the pool's buffers cross pages")
+	case !d.setup.Pool.WithinPage(): // behind an IOMMU, the kernel would refuse such buffers
+		d.whyCopy = errors.New("the pool's buffers cross base pages: set PoolConfig.WithinPage, with rooms no larger than a page")
 	}
 	for index := range d.setup.Queues {
 		if err := d.openSocket(index); err != nil {
@@ -121,43 +191,34 @@ func (d *device) checkMTU(pieces int) error {
 }
 
 func (d *device) checkQueues() error {
-	rx, tx, err := xsk.Queues(d.control, d.Name)
-	if err != nil || rx == 0 { // its driver does not say
-		rx, tx = d.RxQueues, d.TxQueues
-	}
+	rx, tx := d.State().RxQueues, d.State().TxQueues
 	first := d.options.StartQueue
 	if first+d.setup.RxQueues > rx || first+d.setup.TxQueues > tx {
 		return fmt.Errorf("interface %q has %d receive and %d transmit queues, and the port needs those from queue %d to queue %d: add some with ethtool -L, or use fewer",
 			d.Name, rx, tx, first, first+d.setup.Queues-1)
 	}
-	if d.setup.RxQueues < rx {
-		d.log.Warn().Int("queues", rx).Int("first", first).Int("served", d.setup.RxQueues).
-			Msg("the interface has receive queues that this port does not serve, and their packets go to Linux: use more queues, or reduce or steer them with ethtool -L, -X or -N")
+	if first > 0 || d.span < rx {
+		d.log.Warn().Int("queues", rx).Int("first", first).Int("served", min(d.span, rx-first)).
+			Msg("the interface has receive queues that this port does not serve, and their packets go to Linux: steer traffic with ethtool -X or -N, or have a port serve them")
 	}
 	return nil
 }
 
+// announce needs the commons.
 func (d *device) announce() {
 	mode := d.sockets[0].mode
-	event := d.log.Info().Bool("native", d.program.native).Bool("multi_buffer", mode.MultiBuffer).Int("descriptors", d.ringSize)
+	event := d.log.Info().Bool("native", d.program.native).Bool("multi_buffer", mode.MultiBuffer).Int("descriptors", d.ringSize).
+		Int("sockets", len(d.sockets)+len(d.extras))
 	if mode.ZeroCopy {
 		event.Msg("using zero-copy mode")
 	} else {
 		event.AnErr("cause", d.whyCopy).Msg("using copy mode")
 	}
-	if d.Kind != "veth" {
-		return
-	}
-	d.log.Warn().Msg("Linux leaves TCP and UDP checksums unfinished on a veth, and AF_XDP cannot see which: " +
-		"use gopmd fwd --fix-checksums, or run ethtool -K PEER tx off on the other end")
-	if !d.program.native {
-		d.log.Warn().Msg("in generic mode a veth's peer sends TCP segments over the MTU, which are dropped: run ethtool -K PEER tso off")
-	}
 }
 
 // pieces returns how many descriptors a packet may take.
-func (d *device) pieces() int {
-	if d.sockets[0].mode.MultiBuffer {
+func (d *device) pieces(mode xsk.Mode) int {
+	if mode.MultiBuffer {
 		return maxPieces
 	}
 	return 1
@@ -165,12 +226,12 @@ func (d *device) pieces() int {
 
 func (d *device) Info() ethdev.Info {
 	info := d.Interface.Info()
-	info.MaxMTU = min(info.MaxMTU, d.memory.maxMTU(d.pieces()))
+	info.MaxMTU = min(info.MaxMTU, d.memory.maxMTU(d.pieces(d.sockets[0].mode)))
 	info.MTU = min(info.MTU, info.MaxMTU)
 	return info
 }
 
-func (d *device) Receiver(queue int) ethdev.Receiver { return d.sockets[queue].receiver }
+func (d *device) Receiver(queue int) ethdev.Receiver { return d.inboxes[queue] }
 func (d *device) Sender(queue int) ethdev.Sender     { return d.sockets[queue].sender }
 
 func (d *device) SetPromiscuous(on bool) error {
@@ -189,12 +250,11 @@ func (d *device) SetPromiscuous(on bool) error {
 }
 
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
-	drops := map[ethdev.DropReason]uint64{}
-	for _, s := range d.sockets {
-		stats, _ := s.Statistics() // cannot fail on an open socket
-		drops[ethdev.RxMissed] += stats.Rx_dropped + stats.Rx_ring_full
-		drops[ethdev.RxError] += stats.Rx_invalid_descs
-		drops[ethdev.TxError] += stats.Tx_invalid_descs
+	d.shared.Lock()
+	defer d.shared.Unlock()
+	drops := maps.Clone(d.closedDrops)
+	for _, s := range slices.Concat(d.sockets, d.extras) {
+		s.addDrops(drops)
 	}
 	return drops
 }
@@ -203,10 +263,14 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 func (d *device) Stop() error {
 	var errs []error
 	for _, s := range d.sockets {
-		if s.steered {
-			errs = append(errs, s.fail("taking its socket out of the XSKMAP", d.program.sockets.Delete(uint32(s.queue))))
-		}
+		errs = append(errs, s.unsteer())
 	}
+	d.shared.Lock()
+	for _, s := range d.extras {
+		errs = append(errs, d.closeExtra(s))
+	}
+	d.running, d.extras = false, nil
+	d.shared.Unlock()
 	if d.program != nil {
 		errs = append(errs, d.Error("detaching the XDP program", d.detach()))
 	}
@@ -217,10 +281,26 @@ func (d *device) Stop() error {
 }
 
 func (d *device) Close() error {
+	d.Interface.Close()
+	d.shared.Lock()
+	d.shared.sockets = slices.DeleteFunc(d.shared.sockets, func(s *socket) bool { return s.device == d })
+	d.shared.Unlock()
 	var errs []error
 	for _, s := range d.sockets {
 		errs = append(errs, s.close())
 	}
-	d.Interface.Close()
+	for _, in := range d.inboxes {
+		errs = append(errs, unix.Close(in.epoll))
+	}
+	if d.namespace.IsOpen() {
+		errs = append(errs, d.namespace.Close())
+	}
+	if d.program != nil {
+		d.shared.Lock()
+		for _, user := range d.program.users {
+			go user.spreadAgain()
+		}
+		d.shared.Unlock()
+	}
 	return errors.Join(errs...)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/internal/netlab"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
 )
 
 func setMTU(l *lab, mtu int) func(netlink.Link) error {
@@ -55,6 +56,24 @@ func TestBadSettings(t *testing.T) {
 	testenv.WantError(t, err, `"a"`, "MTU 65000 is too large")
 	if l.attrs("a").Xdp.Attached {
 		t.Error("a failed open left its program")
+	}
+}
+
+func TestNativeRemedy(t *testing.T) {
+	for _, c := range []struct {
+		driver      string
+		mtu, queues int
+		want, not   string
+	}{
+		{"ena", 1500, 8, `ethtool -L "eth1" combined 4`, "MTU"},
+		{"ena", 9001, 8, "combined 4, and lower the MTU from 9001", "dmesg"},
+		{"ena", 9001, 4, "lower the MTU", "ethtool"},
+		{"ixgbe", 1500, 8, "dmesg", "MTU"},
+	} {
+		got := nativeRemedy(unix.EINVAL, "eth1", c.driver, c.mtu, xsk.ChannelCounts{MaxCombined: 8, Combined: uint32(c.queues)})
+		if !strings.Contains(got, c.want) || strings.Contains(got, c.not) {
+			t.Errorf("%+v: %s", c, got)
+		}
 	}
 }
 

@@ -54,5 +54,5 @@ func Example_keys() {
 	})
 	fmt.Println(err)
 	// Output:
-	// net_af_xdp0: unknown key "interface"; the known keys are: busy_budget, coalesce_usecs, dp_path, filter_ethertype, filter_port, filter_proto, force_copy, iface, mode, queue_count, shared_umem, start_queue, use_pinned_map
+	// net_af_xdp0: unknown key "interface"; the known keys are: busy_budget, coalesce_usecs, dp_path, filter_ethertype, filter_port, filter_proto, force_copy, iface, ignore_vlan, mode, queue_count, shared_umem, start_queue, use_pinned_map
 }

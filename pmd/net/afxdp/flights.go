@@ -15,19 +15,21 @@ const landed = ^uint64(0)
 type flights struct {
 	addrs      []uint64
 	bufs       []mbuf.Buf // zero but at a packet's last descriptor
+	lengths    []uint32   // of packets that have not been dropped; likewise
 	mask       uint32
 	head, tail uint32
 	oldest     uint32 // no descriptor before it is still out
 }
 
 func newFlights(size int) flights {
-	return flights{addrs: make([]uint64, size), bufs: make([]mbuf.Buf, size), mask: uint32(size - 1)}
+	return flights{addrs: make([]uint64, size), bufs: make([]mbuf.Buf, size), lengths: make([]uint32, size), mask: uint32(size - 1)}
 }
 
 func (f *flights) room() int { return len(f.addrs) - int(f.tail-f.head) }
 
-func (f *flights) depart(addr uint64, b mbuf.Buf) {
-	f.addrs[f.tail&f.mask], f.bufs[f.tail&f.mask] = addr, b
+func (f *flights) depart(addr uint64, b mbuf.Buf, length int) {
+	i := f.tail & f.mask
+	f.addrs[i], f.bufs[i], f.lengths[i] = addr, b, uint32(length)
 	f.tail++
 }
 

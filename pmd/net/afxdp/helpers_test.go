@@ -3,6 +3,7 @@ package afxdp
 import (
 	"bytes"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/rs/zerolog"
@@ -25,7 +26,31 @@ type lab struct {
 	net  *netlab.Namespace
 	rt   *eal.Runtime
 	pool *mbuf.Pool
-	log  bytes.Buffer
+	log  logBuffer
+}
+
+// logBuffer is written by the goroutines that follow interfaces too.
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
+
+func (b *logBuffer) Reset() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.text.Reset()
 }
 
 func newLab(t *testing.T, o netlab.VethOptions) *lab {
@@ -119,8 +144,29 @@ func (l *lab) lease(port *ethdev.Port, err error) *end {
 		e.tx = append(e.tx, tx)
 	}
 	// Attaching a program to a veth takes the link down for a moment.
-	l.must(l.net.WaitRunning("a"), l.net.WaitRunning("b"))
+	links, err := l.net.Netlink.LinkList()
+	l.must(err)
+	for _, link := range links {
+		if link.Type() == "veth" {
+			l.must(l.net.WaitRunning(link.Attrs().Name))
+		}
+	}
 	return e
+}
+
+// device finds the port's, even if none of its sockets uses the pool.
+func (e *end) device() *device {
+	shared := eal.Shared[commons](e.lab.rt)
+	shared.Lock()
+	defer shared.Unlock()
+	for _, p := range shared.programs {
+		for _, d := range p.users {
+			if d.setup.Port == e.ID() {
+				return d
+			}
+		}
+	}
+	panic("the port has no program")
 }
 
 func (e *end) close() {

@@ -48,15 +48,15 @@ func (m *memory) maxMTU(pieces int) int {
 }
 
 // ringSize leaves most of the pool to caches, other ports and packets under way.
-func ringSize(s ethdev.Setup) (int, error) {
+func ringSize(s ethdev.Setup, receivers int) (int, error) {
 	size := s.Depth
 	if size == 0 {
-		size = min(defaultRing, 1<<bits.Len(uint(s.Pool.Size()/(4*s.RxQueues)))/2)
+		size = min(defaultRing, 1<<bits.Len(uint(s.Pool.Size()/(4*receivers)))/2)
 	}
 	size = max(size, minRing)
-	if need, free := size*s.RxQueues+minRing, s.Pool.Available(); free < need {
+	if need, free := size*receivers+minRing, s.Pool.Available(); free < need {
 		return 0, fmt.Errorf("the pool has %d free buffers, and %d receive queues of %d descriptors need %d: use a larger pool (--total-num-mbufs) or fewer descriptors",
-			free, s.RxQueues, size, need)
+			free, receivers, size, need)
 	}
 	return size, nil
 }

@@ -8,13 +8,16 @@ import (
 	"slices"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/pmd/internal/netif"
+	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/netdev"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/steer"
+	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
 )
 
 // errOccupied says that somebody else's program is on the interface.
@@ -28,7 +31,12 @@ type program struct {
 	id      ebpf.ProgramID
 	rules   steer.Rules
 	native  bool
-	users   int // guarded by the commons
+	// restoresTags says that it puts stripped VLAN tags back in the frames.
+	restoresTags bool
+
+	// Guarded by the commons.
+	users     []*device
+	turnedOff []string // offloads, to be turned on again
 }
 
 // attached returns the interface's program, or 0, and whether it may run in its driver.
@@ -45,7 +53,7 @@ func (d *device) attached() (id ebpf.ProgramID, native bool, err error) {
 
 // useMap stands in for a program that the user attaches.
 func (d *device) useMap() (err error) {
-	p := &program{users: 1}
+	p := &program{users: []*device{d}}
 	if _, p.native, err = d.attached(); err != nil {
 		return err
 	}
@@ -81,15 +89,17 @@ func (d *device) attach() error {
 		if !reflect.DeepEqual(p.rules, rules) || mode != ModeAuto && p.native != (mode == ModeNative) {
 			return fmt.Errorf("interface %q: ports on one interface share its XDP program: give them the same mode and filter", d.Name)
 		}
-		p.users++
-		d.program = p
-		return nil
+		for _, user := range p.users {
+			err = errors.Join(err, user.yield(d))
+		}
+		d.program, p.users = p, append(p.users, d)
+		return err
 	}
 	if id != 0 {
 		// Busy, since it may be that of a process on its way out.
 		return fmt.Errorf("interface %q: %w: %w", d.Name, unix.EBUSY, errOccupied)
 	}
-	p := &program{rules: rules, users: 1}
+	p := &program{rules: rules, users: []*device{d}}
 	if p.sockets, err = ebpf.NewMap(&ebpf.MapSpec{Name: "gopmd_xsks", Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: uint32(d.RxQueues)}); err == nil {
 		err = d.coalescing(p, d.load)
 	} else if errors.Is(err, os.ErrPermission) {
@@ -104,36 +114,84 @@ func (d *device) attach() error {
 }
 
 func (d *device) load(p *program) error {
+	if d.options.Mode != ModeGeneric {
+		var vlanFunc btf.TypeID
+		if netdev.ReportsVLAN(d.Index) {
+			vlanFunc = steer.VLANFunc()
+		}
+		loaded, err := d.compile(p, vlanFunc)
+		if err != nil && vlanFunc != 0 { // without its JIT compiler, the kernel cannot make the call
+			vlanFunc = 0
+			loaded, err = d.compile(p, 0)
+		}
+		if err != nil {
+			return err
+		}
+		defer loaded.Close() // the link holds it
+		p.link, err = link.AttachXDP(link.XDPOptions{Program: loaded, Interface: d.Index, Flags: link.XDPDriverMode})
+		if p.native = err == nil; p.native || errors.Is(err, os.ErrPermission) {
+			p.restoresTags = vlanFunc != 0
+			return err
+		}
+		channels, _ := xsk.Channels(d.control, d.Name) // zeros if the driver does not say
+		remedy := nativeRemedy(err, d.Name, d.driver, d.State().MTU, channels)
+		if d.options.Mode == ModeNative {
+			return fmt.Errorf("its driver refuses native mode: %w; %s, or use mode=skb", err, remedy)
+		}
+		d.log.Warn().AnErr("cause", err).Msg("using the slower generic mode; for native mode, " + remedy)
+	}
+	loaded, err := d.compile(p, 0)
+	if err != nil {
+		return err
+	}
+	defer loaded.Close()
+	p.link, err = link.AttachXDP(link.XDPOptions{Program: loaded, Interface: d.Index, Flags: link.XDPGenericMode})
+	return err
+}
+
+// compile hands the kernel the program's code, and sets its id.
+func (d *device) compile(p *program, vlanFunc btf.TypeID) (*ebpf.Program, error) {
 	spec := &ebpf.ProgramSpec{
 		Name: "gopmd_steer", Type: ebpf.XDP, AttachType: ebpf.AttachXDP, Flags: unix.BPF_F_XDP_HAS_FRAGS,
-		Instructions: steer.Program(p.sockets.FD(), p.rules), License: "BSD",
+		Instructions: steer.Program(p.sockets.FD(), p.rules, vlanFunc),
+		License:      "Dual BSD/GPL", // as the kernel demands of a program that calls its functions
+	}
+	if vlanFunc != 0 {
+		spec.Flags, spec.Ifindex = spec.Flags|unix.BPF_F_XDP_DEV_BOUND_ONLY, uint32(d.Index)
 	}
 	loaded, err := ebpf.NewProgram(spec)
-	if errors.Is(err, unix.EINVAL) { // before Linux 5.18
+	if errors.Is(err, unix.EINVAL) && vlanFunc == 0 { // before Linux 5.18
 		spec.Flags = 0
 		loaded, err = ebpf.NewProgram(spec)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer loaded.Close() // the link holds it
 	info, err := loaded.Info()
 	if err != nil {
-		return err
+		return nil, errors.Join(err, loaded.Close())
 	}
 	p.id, _ = info.ID() // known since Linux 4.13
-	if d.options.Mode != ModeGeneric {
-		p.link, err = link.AttachXDP(link.XDPOptions{Program: loaded, Interface: d.Index, Flags: link.XDPDriverMode})
-		if p.native = err == nil; p.native || errors.Is(err, os.ErrPermission) {
-			return err
-		}
-		if d.options.Mode == ModeNative {
-			return fmt.Errorf("its driver refuses native mode at MTU %d: %w; lower the MTU, or use mode=skb", d.Interface.Info().MTU, err)
-		}
-		d.log.Warn().AnErr("cause", err).Msg("no native XDP on this interface, or at its MTU; using the slower generic mode")
+	return loaded, nil
+}
+
+// nativeRemedy says what may make a driver accept the program that it refused with err.
+func nativeRemedy(err error, name, driver string, mtu int, c xsk.ChannelCounts) string {
+	const enaMaxMTU = 3498 // ENA_XDP_MAX_MTU, with 4 KiB pages
+	lowerMTU := fmt.Sprintf("lower the MTU from %d, as in ip link set dev %q mtu 1500", mtu, name)
+	halve := fmt.Sprintf("leave half of the queues to XDP with ethtool -L %q combined %d", name, max(c.MaxCombined/2, 1))
+	crowded := 2*c.Combined > c.MaxCombined
+	switch {
+	case driver == "ena" && crowded && mtu > enaMaxMTU:
+		return halve + ", and " + lowerMTU
+	case driver == "ena" && crowded:
+		return halve
+	case mtu > 1500 && driver != "":
+		return lowerMTU
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return "choose an interface whose driver has XDP"
 	}
-	p.link, err = link.AttachXDP(link.XDPOptions{Program: loaded, Interface: d.Index, Flags: link.XDPGenericMode})
-	return err
+	return "see dmesg for the driver's reason, and try fewer queues (ethtool -L)"
 }
 
 // detach removes the program after its last port.
@@ -141,13 +199,14 @@ func (d *device) detach() error {
 	p := d.program
 	d.shared.Lock()
 	defer d.shared.Unlock()
-	if p.users--; p.users > 0 {
+	if p.users = slices.DeleteFunc(p.users, func(user *device) bool { return user == d }); len(p.users) > 0 {
 		return nil
 	}
 	d.shared.programs = slices.DeleteFunc(d.shared.programs, func(other *program) bool { return other == p })
 	if p.link == nil {
 		return p.sockets.Close()
 	}
+	defer d.restoreOffloads()
 	// A child between fork and exec has a copy of the descriptor, so closing is not enough.
 	return errors.Join(p.link.Detach(), p.link.Close(), p.sockets.Close())
 }

@@ -2,20 +2,22 @@ package afxdp
 
 import (
 	"golang.org/x/sys/cpu"
-	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
 )
 
+// receiver reads one socket.
 type receiver struct {
 	_ cpu.CacheLinePad
 	*socket
-	pool     *mbuf.Pool
-	base     uintptr
-	port     uint16
-	busyPoll bool
+	pool       *mbuf.Pool
+	base       uintptr
+	port       uint16
+	busyPoll   bool
+	unfinished bool // checksums may be
 
 	next    uint32 // in the receive ring
 	filled  uint32 // in the fill ring
@@ -33,15 +35,23 @@ func newReceiver(s *socket) *receiver {
 	d := s.device
 	r := &receiver{
 		socket: s, pool: d.setup.Pool, base: d.memory.base, port: d.setup.Port, busyPoll: d.options.BusyBudget > 0,
-		missing: d.ringSize, lent: make([]uint64, d.memory.size/xsk.MinChunk/64+1),
+		unfinished: d.unfinished,
 	}
+	if s.stage != nil {
+		for slot := range s.rx {
+			r.offer(slot * s.stage.stride)
+		}
+		r.Fill.Produce(r.filled)
+		return r
+	}
+	r.missing, r.lent = s.rx, make([]uint64, d.memory.size/xsk.MinChunk/64+1)
 	cache := r.pool.NewCache()
 	defer cache.Close()
 	r.refill(cache)
 	return r
 }
 
-func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
+func (r *receiver) receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	end := r.Rx.Produced()
 	if end == r.next {
 		r.idle(q)
@@ -52,7 +62,12 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	next := r.next
 	for ; next != end && n < len(bufs); next++ {
 		desc := *r.Rx.At(next)
-		b := r.take(desc)
+		var b mbuf.Buf
+		if r.stage == nil {
+			b = r.take(desc)
+		} else if b = r.takeCopy(q, desc); b.IsZero() {
+			break
+		}
 		if desc.Options&xsk.Continued != 0 || r.broken || !r.partial.IsZero() {
 			if b = r.assemble(q, b, desc); b.IsZero() {
 				continue
@@ -69,8 +84,39 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	}
 	r.next = next
 	r.Rx.Consume(next)
-	r.restock(q)
+	if r.stage == nil {
+		r.restock(q)
+	} else {
+		r.Fill.Produce(r.filled)
+	}
+	if r.unfinished {
+		for _, b := range bufs[:n] {
+			packet.MarkUnfinished(b)
+		}
+	}
 	return n, bytes
+}
+
+// takeCopy is take for a stage. If the pool is empty, the packet waits.
+func (r *receiver) takeCopy(q *ethdev.Queue, desc xsk.Desc) mbuf.Buf {
+	if q.Cache().AllocPackets(r.spare[:1], r.port, 0) == 0 {
+		q.Count(ethdev.RxNoBuffer, 1)
+		return mbuf.Buf{}
+	}
+	b := r.spare[0]
+	slot, headroom := xsk.Split(desc.Addr)
+	if b.SetSpan(headroom, int(desc.Len)) {
+		copy(b.Bytes(), r.stage.bytes[slot+headroom:])
+	} else {
+		r.broken = true
+	}
+	r.offer(slot)
+	return b
+}
+
+func (r *receiver) offer(room int) {
+	*r.Fill.At(r.filled) = uint64(room)
+	r.filled++
 }
 
 // take returns the buffer that desc describes, or marks the packet as broken.
@@ -118,22 +164,12 @@ func (r *receiver) idle(q *ethdev.Queue) {
 	if r.busyPoll || r.Fill.NeedsWakeup() {
 		r.Poll()
 	}
-	if r.stalled.Load() {
-		r.push()
+	if r.stalled() {
+		r.sender.push()
 	}
 }
 
-// push sends what the sender had to leave in its ring.
-func (r *receiver) push() {
-	r.stalled.Store(false) // first, so as not to undo a newer request
-	switch r.Send() {
-	case unix.EBUSY:
-		r.refused.Add(1)
-		fallthrough
-	case unix.EAGAIN:
-		r.stalled.Store(true)
-	}
-}
+func (r *receiver) stalled() bool { return r.sender != nil && r.sender.waiting.Load() }
 
 func (r *receiver) restock(q *ethdev.Queue) {
 	if r.refill(q.Cache()); r.missing > 0 {
@@ -151,24 +187,22 @@ func (r *receiver) refill(cache *mbuf.Cache) {
 			room := b.Addr() - uintptr(b.Headroom()) - r.base
 			slot := room / xsk.MinChunk
 			r.lent[slot/64] |= 1 << (slot % 64)
-			*r.Fill.At(r.filled) = uint64(room)
-			r.filled++
+			r.offer(int(room))
 		}
 		r.missing -= n
 		r.Fill.Produce(r.filled)
 	}
 }
 
-// Arm has nothing to ask for: the socket is readable while its ring has packets.
-func (r *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
-	ready = r.Rx.Produced() != r.next
-	if r.missing > 0 || r.stalled.Load() { // work that no packet would wake us for
-		return -1, ready
+// unread returns how many packets are in the ring.
+func (r *receiver) unread() (n uint64) {
+	for i, end := r.next, r.Rx.Produced(); i != end; i++ {
+		if r.Rx.At(i).Options&xsk.Continued == 0 {
+			n++
+		}
 	}
-	return r.FD, ready
+	return n
 }
-
-func (r *receiver) Disarm(*ethdev.Queue) {}
 
 func (r *receiver) freeAll() {
 	bufs := []mbuf.Buf{r.partial}

@@ -6,14 +6,32 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/mbuf"
 )
 
 // commons is what a runtime's ports share: sockets, whose UMEM another can use,
 // and programs, of which an interface takes only one.
 type commons struct {
 	sync.Mutex
-	sockets  []*socket
+	sockets  []*socket // those whose UMEM is a pool
 	programs []*program
+}
+
+func (c *commons) do(f func() error) error {
+	c.Lock()
+	defer c.Unlock()
+	return f()
+}
+
+// direct returns how many sockets have pool as their UMEM.
+func (c *commons) direct(pool *mbuf.Pool) (n int) {
+	for _, s := range c.sockets {
+		if s.device.setup.Pool == pool {
+			n++
+		}
+	}
+	return n
 }
 
 // releaseWait bounds the wait for what a closed socket held. The kernel frees

@@ -3,12 +3,11 @@ package afxdp
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/pmd/internal/netif"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
 )
@@ -18,37 +17,38 @@ type socket struct {
 	*xsk.Socket
 	device   *device
 	queue    int
+	rx, tx   int  // the sizes of its rings
+	extra    bool // it only receives, from a queue beyond the port's own
 	mode     xsk.Mode
-	receiver *receiver // nil if the port has more transmit queues
-	sender   *sender   // nil if it has more receive queues
+	stage    *stage    // nil if the pool is its UMEM
+	receiver *receiver // nil if rx is 0
+	sender   *sender   // nil if tx is 0
 	steered  bool      // it is in the program's map
 	// probe tells when a device in zero-copy mode has let go of our buffers. It is
 	// made at open, since closing may happen in another namespace.
 	probe *xsk.Socket
-	// stalled says that the kernel has left packets in the transmit ring. The
-	// receiver then helps, in case the sender is not called again.
-	stalled atomic.Bool
-	// refused counts packets that the device dropped when the receiver pushed them,
-	// for the sender to take off its count. Their length is not known.
-	refused atomic.Int32
 }
 
 // openSocket opens the port's queue with that index.
 func (d *device) openSocket(index int) error {
 	s := &socket{device: d, queue: d.options.StartQueue + index}
-	var rx, tx int
-	if index < d.setup.RxQueues {
-		rx = d.ringSize
+	if index < d.receivers() {
+		s.rx = d.ringSize
 	}
 	if index < d.setup.TxQueues {
-		tx = d.ringSize
+		s.tx = d.ringSize
 	}
-	if err := whileBusy(d.deadline, func() error { return s.claim(rx, tx) }); err != nil {
+	if err := whileBusy(d.deadline, func() error { return d.shared.do(s.claim) }); err != nil {
 		return s.explain(err)
 	}
 	d.sockets = append(d.sockets, s)
-	if s.mode.ZeroCopy && rx > 0 {
-		var err error
+	return s.start()
+}
+
+// start readies a socket that is bound.
+func (s *socket) start() (err error) {
+	d := s.device
+	if s.mode.ZeroCopy && s.rx > 0 && s.stage == nil {
 		if s.probe, err = xsk.NewProbe(); err != nil {
 			return s.explain(err)
 		}
@@ -58,36 +58,60 @@ func (d *device) openSocket(index int) error {
 			return s.fail("turning on busy polling (Linux 5.11)", err)
 		}
 	}
-	if tx > 0 {
+	if s.tx > 0 {
 		s.sender = newSender(s)
 	}
-	if rx > 0 {
+	if s.rx > 0 {
 		s.receiver = newReceiver(s)
 	}
 	return nil
 }
 
-// claim binds a new socket in the best mode that the interface has. All of a
-// port's sockets get the mode of its first.
-func (s *socket) claim(rx, tx int) error {
+// steer has the program hand the queue's packets to the socket.
+func (s *socket) steer() error {
+	if err := s.inbox().add(s.receiver); err != nil {
+		return s.fail("watching its socket", err)
+	}
+	err := s.device.program.sockets.Put(uint32(s.queue), uint32(s.FD))
+	s.steered = err == nil
+	return s.fail("storing its socket in the XSKMAP", err)
+}
+
+func (s *socket) unsteer() error {
+	if !s.steered {
+		return nil
+	}
+	s.steered = false
+	return s.fail("taking its socket out of the XSKMAP", s.device.program.sockets.Delete(uint32(s.queue)))
+}
+
+func (s *socket) inbox() *inbox {
 	d := s.device
-	d.shared.Lock()
-	defer d.shared.Unlock()
+	return d.inboxes[(s.queue-d.options.StartQueue)%len(d.inboxes)]
+}
+
+// claim binds a new socket in the best mode that the interface has. All of a
+// port's sockets get the mode of its first. It needs the commons.
+func (s *socket) claim() error {
+	d := s.device
 	if len(d.sockets) > 0 {
-		return s.bind(rx, tx, d.sockets[0].mode)
+		return s.bind(d.sockets[0].mode)
 	}
 	if d.whyCopy == nil {
-		// Many drivers have zero-copy mode for single buffers only.
-		err := s.bind(rx, tx, xsk.Mode{ZeroCopy: true, MultiBuffer: d.mtu > d.memory.maxMTU(1)})
+		// Even a small MTU may be raised. But many drivers have zero-copy mode for single buffers only.
+		err := s.bind(xsk.Mode{ZeroCopy: true, MultiBuffer: true})
+		if (errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINVAL)) && d.mtu <= d.memory.maxMTU(1) {
+			err = s.bind(xsk.Mode{ZeroCopy: true})
+		}
 		copyCanShare := errors.Is(err, unix.ENOBUFS) && len(s.owners(xsk.Mode{MultiBuffer: true})) > 0
 		if err == nil || errors.Is(err, unix.EBUSY) || errors.Is(err, unix.ENOBUFS) && !copyCanShare {
 			return err
 		}
 		d.whyCopy = err
 	}
-	err := s.bind(rx, tx, xsk.Mode{MultiBuffer: true})
+	err := s.bind(xsk.Mode{MultiBuffer: true})
 	if errors.Is(err, unix.EINVAL) { // before Linux 6.6
-		err = s.bind(rx, tx, xsk.Mode{})
+		err = s.bind(xsk.Mode{})
 	}
 	return err
 }
@@ -104,14 +128,40 @@ func (s *socket) owners(mode xsk.Mode) (owners []*socket) {
 	return owners
 }
 
-// bind makes the socket, on a UMEM that is already registered if there is one.
-func (s *socket) bind(rx, tx int, mode xsk.Mode) (err error) {
+// bind makes the socket. It needs the commons.
+func (s *socket) bind(mode xsk.Mode) (err error) {
 	d := s.device
-	if s.Socket, err = xsk.New(rx, tx); err != nil {
+	if s.Socket, err = xsk.New(s.rx, s.tx); err != nil {
 		return err
 	}
+	if s.mode = mode; s.extra || d.shared.direct(d.setup.Pool) >= maxDirect {
+		err = s.bindStage()
+	} else {
+		err = s.bindPool()
+	}
+	if err != nil {
+		err = errors.Join(err, s.Close(), s.stage.free())
+		s.stage = nil
+	}
+	return err
+}
+
+func (s *socket) bindStage() (err error) {
+	d := s.device
+	if s.stage, err = newStage(s.rx, s.tx, d.memory.chunk, s.mode); err != nil {
+		return err
+	}
+	if err := s.Register(xsk.AddressOf(s.stage.bytes), len(s.stage.bytes), d.memory.chunk); err != nil {
+		return err
+	}
+	return s.Bind(d.Index, s.queue, s.mode)
+}
+
+// bindPool uses a UMEM that is already registered, if there is one.
+func (s *socket) bindPool() (err error) {
+	d := s.device
 	err = unix.EBADF // what an owner gives whose interface has vanished
-	for _, owner := range s.owners(mode) {
+	for _, owner := range s.owners(s.mode) {
 		if err = s.BindShared(d.Index, s.queue, owner.Socket); !errors.Is(err, unix.EBADF) {
 			if errors.Is(err, unix.EINVAL) && owner.device.Index == d.Index && owner.queue == s.queue {
 				err = unix.EBUSY
@@ -121,15 +171,13 @@ func (s *socket) bind(rx, tx int, mode xsk.Mode) (err error) {
 	}
 	if errors.Is(err, unix.EBADF) {
 		if err = s.Register(d.memory.base, d.memory.size, d.memory.chunk); err == nil {
-			err = s.Bind(d.Index, s.queue, mode)
+			err = s.Bind(d.Index, s.queue, s.mode)
 		}
 	}
-	if err != nil {
-		return errors.Join(err, s.Close())
+	if err == nil {
+		d.shared.sockets = append(d.shared.sockets, s)
 	}
-	s.mode = mode
-	d.shared.sockets = append(d.shared.sockets, s)
-	return nil
+	return err
 }
 
 func (s *socket) fail(action string, err error) error {
@@ -144,7 +192,7 @@ func (s *socket) explain(err error) error {
 	case errors.Is(err, unix.ENOBUFS):
 		var limit unix.Rlimit
 		_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // cannot fail
-		err = fmt.Errorf("%w; the pool's %d KiB, with what this user has locked already, exceed the locked-memory limit of %d KiB: raise ulimit -l, grant %s, or use a smaller pool",
+		err = fmt.Errorf("%w; the pool's %d KiB and the queues' own buffers, with what this user has locked already, exceed the locked-memory limit of %d KiB: raise ulimit -l, grant %s, or use a smaller pool",
 			err, s.device.memory.size>>10, limit.Cur>>10, netif.IPCLock)
 	case errors.Is(err, unix.EAFNOSUPPORT):
 		err = fmt.Errorf("%w; use a kernel with CONFIG_XDP_SOCKETS, or net_af_packet", err)
@@ -152,13 +200,24 @@ func (s *socket) explain(err error) error {
 	return s.fail("opening an AF_XDP socket", err)
 }
 
+func (s *socket) addDrops(drops map[ethdev.DropReason]uint64) {
+	stats, _ := s.Statistics() // cannot fail on an open socket
+	drops[ethdev.RxMissed] += stats.Rx_dropped + stats.Rx_ring_full
+	drops[ethdev.RxError] += stats.Rx_invalid_descs
+	drops[ethdev.TxError] += stats.Tx_invalid_descs
+	if tx := s.sender; tx != nil {
+		tx.mu.Lock()
+		defer tx.mu.Unlock()
+		for reason, n := range tx.lost {
+			drops[reason] += n
+		}
+	}
+}
+
 // close returns the rings' buffers to the pool once the kernel cannot write them.
 func (s *socket) close() error {
 	d := s.device
-	d.shared.Lock()
-	d.shared.sockets = slices.DeleteFunc(d.shared.sockets, func(other *socket) bool { return other == s })
-	d.shared.Unlock()
-	err := s.Close()
+	err := errors.Join(s.Close(), s.stage.free())
 	if s.probe != nil {
 		// The kernel frees the queue only after it has stopped the device.
 		bound := whileBusy(time.Now().Add(releaseWait), func() error { return s.probe.Bind(d.Index, s.queue, xsk.Mode{}) })

@@ -1,57 +1,55 @@
 package afxdp
 
 import (
-	"golang.org/x/sys/cpu"
-	"golang.org/x/sys/unix"
+	"sync"
+	"sync/atomic"
 
-	"github.com/gopmd/gopmd/barrier"
+	"golang.org/x/sys/cpu"
+
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
 )
 
-const (
-	// kernelBatch is how many descriptors one call sends at least (TX_BATCH_SIZE).
-	kernelBatch = 32
-	// patience is how many more calls a busy device gets before Send returns.
-	patience = 16
-)
-
 type sender struct {
 	_ cpu.CacheLinePad
 	*socket
 	memory
+	pieces int
+	copies *mbuf.Cache // of the port's pool, for when the queue's is not
+	// waiting says that the kernel has left packets in the ring. The receiver then
+	// helps, in case the sender is not called again.
+	waiting atomic.Bool
+
+	mu sync.Mutex // lets in that receiver, and readers of the counts
 	flights
-	pieces    int
-	completed uint32      // in the completion ring
-	down      bool        // the interface was, at the last call
-	copies    *mbuf.Cache // of the port's pool, for when the queue's is not
+	ledger
+	completed uint32 // in the completion ring
+	down      bool   // the interface was, at the last call
 	_         cpu.CacheLinePad
 }
 
 func newSender(s *socket) *sender {
 	d := s.device
-	return &sender{socket: s, memory: d.memory, flights: newFlights(d.ringSize), pieces: d.pieces(), copies: d.setup.Pool.NewCache()}
+	tx := &sender{socket: s, memory: d.memory, flights: newFlights(s.tx), pieces: d.pieces(s.mode), copies: d.setup.Pool.NewCache()}
+	tx.lost = map[ethdev.DropReason]uint64{ethdev.TxError: 0, ethdev.TxLinkDown: 0}
+	if s.stage != nil {
+		tx.size = 0 // no packet lies in its UMEM
+	}
+	return tx
 }
 
 func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
-	if s.refused.Load() != 0 {
-		q.Retract(ethdev.TxError, int(s.refused.Swap(0)), 0)
-	}
-	if s.head != s.tail || s.down {
-		if s.reap(q); s.down || s.stalled.Load() || s.mode.ZeroCopy && s.room() < len(bufs)+maxPieces {
-			s.kick(q, s.tail)
-		}
-		if s.down {
-			q.Refuse(ethdev.TxLinkDown)
-			return 0
-		}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.prepare(q, len(bufs)) {
+		return s.device.Refuse(q)
 	}
 	first, n := s.tail, 0
 	for _, b := range bufs {
 		if addr := b.Addr() - s.base; addr < uintptr(s.size) && !b.Chained() && b.Len() <= s.chunk && s.room() > 0 {
-			s.add(xsk.Desc{Addr: uint64(addr), Len: uint32(b.Len())}, b)
+			s.add(xsk.Desc{Addr: uint64(addr), Len: uint32(b.Len())}, b, b.Len())
 		} else if !s.addUnusual(q, b) {
 			break
 		}
@@ -60,19 +58,66 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 	if s.tail != first {
 		s.Tx.Produce(s.tail)
 		s.kick(q, first)
+		s.reap(q)
 	}
 	return n
 }
 
-func (s *sender) add(desc xsk.Desc, b mbuf.Buf) {
-	*s.Tx.At(s.tail) = desc
-	s.depart(desc.Addr, b)
+// prepare makes room for a burst of n, and reports whether the link can take it.
+func (s *sender) prepare(q *ethdev.Queue, n int) bool {
+	carrier := s.device.Carrier()
+	if s.head == s.tail && !s.down && carrier {
+		return true
+	}
+	s.reap(q)
+	if s.down || !carrier || s.waiting.Load() || s.mode.ZeroCopy && s.room() < n+maxPieces {
+		s.kick(q, s.tail)
+		s.reap(q)
+	}
+	// In copy mode the kernel reports each packet's fate, and knows of a new carrier sooner.
+	return !s.down && (carrier || !s.mode.ZeroCopy)
 }
 
-// addUnusual takes a packet that is chained, long or of another pool, if there is room.
+func (s *sender) add(desc xsk.Desc, b mbuf.Buf, length int) {
+	*s.Tx.At(s.tail) = desc
+	s.depart(desc.Addr, b, length)
+}
+
+// addCopy copies a packet to the stage, whose slots go with the ring's.
+func (s *sender) addCopy(q *ethdev.Queue, b mbuf.Buf) {
+	length := b.Len()
+	if length > s.pieces*s.chunk {
+		q.Discard(ethdev.TxTooLong, b)
+		return
+	}
+	segment, data := b, b.Bytes()
+	for left := length; left > 0; {
+		at, n := (s.stage.firstTx+int(s.tail&s.mask))*s.stage.stride, min(left, s.chunk)
+		for to := s.stage.bytes[at : at+n]; len(to) > 0; {
+			for len(data) == 0 {
+				segment = segment.Next()
+				data = segment.Bytes()
+			}
+			copied := copy(to, data)
+			to, data = to[copied:], data[copied:]
+		}
+		if left -= n; left > 0 {
+			s.add(xsk.Desc{Addr: uint64(at), Len: uint32(n), Options: xsk.Continued}, mbuf.Buf{}, 0)
+		} else {
+			s.add(xsk.Desc{Addr: uint64(at), Len: uint32(n)}, mbuf.Buf{}, length)
+		}
+	}
+	q.Cache().Free(b)
+}
+
+// addUnusual takes a packet that is chained, long or outside the UMEM, if there is room.
 func (s *sender) addUnusual(q *ethdev.Queue, b mbuf.Buf) bool {
 	if s.room() < s.pieces {
 		return false
+	}
+	if s.stage != nil {
+		s.addCopy(q, b)
+		return true
 	}
 	if !s.fits(b) {
 		cache := q.Cache()
@@ -99,11 +144,11 @@ func (s *sender) addUnusual(q *ethdev.Queue, b mbuf.Buf) bool {
 			n := min(length-at, s.chunk)
 			desc := xsk.Desc{Addr: uint64(segment.Addr()-s.base) + uint64(at), Len: uint32(n)}
 			if left -= n; left == 0 {
-				s.add(desc, b)
+				s.add(desc, b, b.Len())
 				return true
 			}
 			desc.Options = xsk.Continued
-			s.add(desc, mbuf.Buf{})
+			s.add(desc, mbuf.Buf{}, 0)
 		}
 	}
 	return true
@@ -120,74 +165,6 @@ func (s *sender) fits(b mbuf.Buf) bool {
 		pieces += (length + s.chunk - 1) / s.chunk
 	}
 	return pieces <= s.pieces && len(b.Bytes()) >= packet.EthernetLen
-}
-
-// kick has the kernel send the whole ring. Descriptors from first on are of the burst in hand.
-func (s *sender) kick(q *ethdev.Queue, first uint32) {
-	if s.mode.ZeroCopy {
-		barrier.Full() // the driver sets its flag and then looks at the ring
-		if !s.Tx.NeedsWakeup() && !s.down && s.device.options.BusyBudget == 0 {
-			return
-		}
-	}
-	errno := s.Socket.Send()
-	for calls := int(s.tail-s.head)/kernelBatch + patience; errno != 0; errno = s.Socket.Send() {
-		if s.mode.ZeroCopy || errno != unix.EBUSY && errno != unix.EAGAIN {
-			break
-		}
-		if errno == unix.EBUSY { // the device dropped a packet, which is thus the latest completed
-			s.dropped(q, s.collect(), first)
-		} else if calls--; calls == 0 {
-			break
-		}
-	}
-	s.down = errno == unix.ENETDOWN || errno == unix.ENXIO
-	if errno == unix.ENXIO && !s.mode.ZeroCopy { // the socket has lost its interface for good
-		for i := first; i != s.tail; i++ {
-			if b := s.withdraw(i); !b.IsZero() {
-				q.Discard(ethdev.TxLinkDown, b)
-			}
-		}
-	}
-	if stalled := errno != 0 && !s.down; stalled != s.stalled.Load() {
-		s.stalled.Store(stalled)
-	}
-	s.reap(q)
-}
-
-// dropped counts the packet that ends at index as lost, and not as sent.
-func (s *sender) dropped(q *ethdev.Queue, index, first uint32) {
-	var b mbuf.Buf
-	if index != s.tail {
-		b = s.withdraw(index)
-	}
-	switch {
-	case b.IsZero(): // the kernel has not said which
-		q.Retract(ethdev.TxError, 1, 0)
-	case index-first < s.tail-first:
-		q.Discard(ethdev.TxError, b)
-	default:
-		q.Retract(ethdev.TxError, 1, b.Len())
-		q.Cache().Free(b)
-	}
-}
-
-// collect reads the completion ring. It returns the index of the last
-// descriptor completed, or tail if there was none.
-func (s *sender) collect() (last uint32) {
-	last = s.tail
-	if end := s.Completion.Produced(); end != s.completed {
-		for ; s.completed != end; s.completed++ {
-			last = s.land(*s.Completion.At(s.completed))
-		}
-		s.Completion.Consume(end)
-	}
-	return last
-}
-
-func (s *sender) reap(q *ethdev.Queue) {
-	s.collect()
-	s.freeLanded(q.Cache())
 }
 
 // Release gives packets that a busy device has left in the ring another chance.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/btf"
 
 	"github.com/gopmd/gopmd/packet"
 )
@@ -23,7 +24,10 @@ const (
 	dataAt    = 0
 	dataEndAt = 4
 	queueAt   = 16
-	xdpPass   = 2
+
+	xdpAborted  = 0
+	xdpPass     = 2
+	xdpRedirect = 4
 )
 
 const (
@@ -43,13 +47,17 @@ const (
 	end     = asm.R3
 	scratch = asm.R4
 	value   = asm.R5 // what the next list is compared with
+
+	savedContext = asm.R6 // survives calls
 )
 
 // Program returns a program that redirects the selected packets to the socket
 // stored under their queue's number in an XSKMAP. Other packets, and those of a
-// queue without a socket, go on to Linux.
-func Program(mapFD int, rules Rules) asm.Instructions {
+// queue without a socket, go on to Linux. If vlanFunc, from [VLANFunc], is not 0,
+// the program puts stripped tags back, and must be bound to its interface.
+func Program(mapFD int, rules Rules, vlanFunc btf.TypeID) asm.Instructions {
 	var p program
+	p.emit(asm.Mov.Reg(savedContext, context))
 	filtered := len(rules.EtherTypes)+len(rules.Protocols)+len(rules.Ports) > 0
 	if filtered {
 		p.filter(rules)
@@ -58,8 +66,11 @@ func Program(mapFD int, rules Rules) asm.Instructions {
 		asm.LoadMem(asm.R2, context, queueAt, asm.Word),
 		asm.LoadMapPtr(asm.R1, mapFD),
 		asm.Mov.Imm(asm.R3, xdpPass), // the result if the slot is empty
-		asm.FnRedirectMap.Call(),
-		asm.Return())
+		asm.FnRedirectMap.Call())
+	if vlanFunc != 0 {
+		p.restoreTag(vlanFunc)
+	}
+	p.emit(asm.Return())
 	if filtered { // the verifier refuses code that nothing reaches
 		p.label("pass")
 		p.emit(asm.Mov.Imm(asm.R0, xdpPass), asm.Return())

@@ -133,7 +133,7 @@ func NewProbe() (*Socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Register(addressOf(page), len(page), MinChunk); err != nil {
+	if err := s.Register(AddressOf(page), len(page), MinChunk); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil

@@ -37,19 +37,20 @@ func (r *Ring[T]) create(fd, name, n int, page int64, at unix.XDPRingOffset) (er
 	return nil
 }
 
-func addressOf(memory []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(memory))) }
+// AddressOf returns where a mapping starts.
+func AddressOf(memory []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(memory))) }
 
-// channels is struct ethtool_channels.
-type channels struct {
+// ChannelCounts is struct ethtool_channels.
+type ChannelCounts struct {
 	command                             uint32
-	maxRx, maxTx, maxOther, maxCombined uint32
-	rx, tx, other, combined             uint32
+	MaxRx, MaxTx, MaxOther, MaxCombined uint32
+	Rx, Tx, Other, Combined             uint32
 }
 
-// Queues returns how many queues an interface has in use, as ethtool -l shows
-// them. fd is any socket, but an AF_XDP one, in its namespace.
-func Queues(fd int, name string) (rx, tx int, err error) {
-	c := channels{command: unix.ETHTOOL_GCHANNELS}
+// Channels returns an interface's queues, as ethtool -l shows them. fd is any
+// socket, but an AF_XDP one, in its namespace.
+func Channels(fd int, name string) (ChannelCounts, error) {
+	c := ChannelCounts{command: unix.ETHTOOL_GCHANNELS}
 	request := struct { // struct ifreq
 		name [unix.IFNAMSIZ]byte
 		data unsafe.Pointer
@@ -57,7 +58,7 @@ func Queues(fd int, name string) (rx, tx int, err error) {
 	}{data: unsafe.Pointer(&c)}
 	copy(request.name[:unix.IFNAMSIZ-1], name)
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
-		return 0, 0, errno
+		return ChannelCounts{}, errno
 	}
-	return int(c.rx + c.combined), int(c.tx + c.combined), nil
+	return c, nil
 }
