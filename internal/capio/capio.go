@@ -40,6 +40,8 @@ type File struct {
 	Inherited bool
 
 	blocking bool // a descriptor that others share must block again at Close
+	// lockFD stands in for an inherited FD, whose duplicates would all share one lock.
+	lockFD int
 }
 
 // Stat describes the file that OpenInput or OpenOutput would open.
@@ -147,6 +149,11 @@ func (f *File) claim(lock int) (*File, error) {
 	var stat unix.Stat_t
 	err := unix.Fstat(f.FD, &stat)
 	f.Regular, f.Pipe, f.Size = stat.Mode&unix.S_IFMT == unix.S_IFREG, stat.Mode&unix.S_IFMT == unix.S_IFIFO, stat.Size
+	if f.lockFD = f.FD; f.Inherited && f.Regular {
+		if fd, err := unix.Open(pathOf(f.FD), unix.O_RDONLY|openFlags, 0); err == nil {
+			f.lockFD = fd
+		}
+	}
 	output, user := lock == unix.LOCK_EX, os.Geteuid()
 	switch {
 	case err != nil:
@@ -155,7 +162,7 @@ func (f *File) claim(lock int) (*File, error) {
 	case output && f.Regular && !f.Created && !f.Inherited && user != 0 && uint32(user) != stat.Uid:
 		err = errors.New("the file is another user's, so it cannot be made private: give the output another name")
 	case !f.Regular && (!f.Pipe || !output): // a pipe's reader and writer belong together
-	case errors.Is(unix.Flock(f.FD, lock|unix.LOCK_NB), unix.EWOULDBLOCK): // a file system without locks is no reason to refuse
+	case errors.Is(unix.Flock(f.lockFD, lock|unix.LOCK_NB), unix.EWOULDBLOCK): // a file system without locks is no reason to refuse
 		err = errInUse
 	}
 	if err != nil {
@@ -232,7 +239,10 @@ func (f *File) Poll(events int16, milliseconds int) int16 {
 
 // Close releases the lock too.
 func (f *File) Close() error {
-	_ = unix.Flock(f.FD, unix.LOCK_UN) // a child between fork and exec would keep the lock
+	_ = unix.Flock(f.lockFD, unix.LOCK_UN) // a child between fork and exec would keep the lock
+	if f.lockFD != f.FD {
+		_ = unix.Close(f.lockFD) // nothing was written
+	}
 	if f.blocking {
 		_ = unix.SetNonblock(f.FD, false) // it worked the other way
 	}

@@ -1,6 +1,7 @@
 package examples
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -14,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/pooltest"
@@ -21,6 +24,7 @@ import (
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/internal/testprog"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/net/pcap"
 	"github.com/gopmd/gopmd/pmd/net/ringnet"
 	"github.com/gopmd/gopmd/telemetry/capture"
 )
@@ -227,6 +231,52 @@ func TestCaptureFailuresKeepTheFile(t *testing.T) {
 		testenv.Missing(t, "a pseudo-terminal: mount devpts")
 	}
 	r.capture(terminal).Expect(2, "not for a terminal")
+}
+
+func TestCaptureSparesFilesInUse(t *testing.T) {
+	r := newCaptureRig(t)
+	r.capture(nil, "--duration", "10ms", "-w", r.file).Expect(0)
+	before, err := os.ReadFile(r.file)
+	testenv.Must(t, err)
+	for _, o := range []pcap.Options{{Inputs: []string{r.file}}, {Outputs: []string{r.file}}} {
+		port, err := pcap.Open(r.rt, o, ethdev.Config{Pool: r.port.Pool()})
+		testenv.Must(t, err)
+		r.capture(nil, "loop", "-w", r.file).Expect(1, "using the same file")
+		testenv.Must(t, port.Close())
+	}
+	appended, err := os.OpenFile(r.file, os.O_WRONLY|os.O_APPEND, 0)
+	testenv.Must(t, err)
+	r.capture(appended, "--duration", "10ms", "-w", "/dev/stdout").Expect(0)
+	if after, _ := os.ReadFile(r.file); len(after) != 2*len(before) || !bytes.HasPrefix(after, before) {
+		t.Errorf("a file of %d bytes became one of %d", len(before), len(after))
+	}
+}
+
+// The file size limit stands in for a disk that fills in the middle of a packet.
+func TestCaptureOnAFullDisk(t *testing.T) {
+	r := newCaptureRig(t)
+	p := testprog.Start(t, nil, exec.Command("sh", "-c", `ulimit -f 20; exec "$@"`, "sh", r.gopmd, "capture", "-Q", "in", "-w", r.file)).Await("capturing on")
+	r.loop(slices.Repeat([]int{1000}, 100)...)
+	p.Expect(1, "file too large")
+	whole := strings.Count(r.tshark(nil, "-e frame.len -r "+r.file).Expect(0).Stdout(), "1000\n")
+	if whole == 0 || !strings.Contains(p.Stderr(), fmt.Sprintf("\n%d captured", whole)) {
+		t.Errorf("the file has %d packets, after %q", whole, p.Stderr())
+	}
+}
+
+func TestCaptureOfAStoppedProgram(t *testing.T) {
+	r := newCaptureRig(t)
+	fwd := start(t, nil, "cmd/gopmd", "fwd --no-huge --file-prefix fwd --vdev net_ring0 -- --nb-cores=1 --idle=sleep --stats-period=100ms").Await("net_ring0")
+	running := r.capture(nil, "--file-prefix", "fwd", "-w", r.file).Await("capturing on")
+	defer fwd.Signal(syscall.SIGSTOP).Kill()
+	testenv.Eventually(t, "every thread has stopped", func() bool {
+		var info unix.Siginfo
+		return unix.Waitid(unix.P_ALL, 0, &info, unix.WSTOPPED|unix.WNOHANG, nil) == nil && info.Signo != 0
+	})
+	late := r.capture(nil, "--file-prefix", "fwd", "--duration", "10ms")
+	running.Signal(syscall.SIGINT).Expect(1, "0 captured", "is it stopped?")
+	late.Expect(1, "waited 3s")
+	r.tshark(nil, "-e frame.len -r "+r.file).Expect(0)
 }
 
 func TestCaptureOfFwd(t *testing.T) {

@@ -49,6 +49,8 @@ var libraries = map[string][]string{
 	"github.com/gopacket/gopacket":     {"./pmd/net/pcap", "./telemetry"},
 	"github.com/prometheus":            {"./telemetry/metrics"},
 	"github.com/klauspost/reedsolomon": {"./rdma/calc", "./sim"},
+	"github.com/klauspost/compress":    {"./pmd/net/pcap"},
+	"github.com/pierrec/lz4":           {"./pmd/net/pcap"},
 	"golang.org/x/crypto":              {"./cryptodev", "./pmd/crypto", "./sim"},
 	"github.com/spf13/cobra":           nil,
 	"pgregory.net/rapid":               nil,

@@ -63,13 +63,7 @@ func TestPublicCapturesPassUnchanged(t *testing.T) {
 		fields := strings.Split(strings.TrimSpace(line), "\t")
 		in, linkType, count, out := fields[0], fields[1], fields[2], outputFile(t)
 		p := fwd(t, "", "net_pcap0,rx_pcap="+in+",tx_pcap="+out)
-		if linkType != "ether" && count != "0" {
-			if p.expect(1); !strings.Contains(p.Stderr(), "Ethernet") {
-				t.Errorf("%s: standard error: %s", in, p.Stderr())
-			}
-			continue
-		}
-		if p.expect(0); count != "0" {
+		if p.expect(0); linkType == "ether" && count != "0" { // the driver's own tests compare the others
 			want, outputs = append(want, dissect(t, in)...), append(outputs, out)
 		}
 	}

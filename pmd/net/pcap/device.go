@@ -1,6 +1,7 @@
 package pcap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/capio"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/internal/soft"
@@ -19,45 +21,64 @@ const maxMTU = capfile.MaxPacket - packet.EthernetLen - 2*packet.VLANLen
 
 type device struct {
 	soft.Settings
-	inputs  []*input
-	outputs []*output
+	inputs    []*input
+	outputs   []*output
+	senders   []*sender
+	downAtEnd bool
 }
 
 func (d *device) open(o Options, s ethdev.Setup) error {
 	d.Settings = soft.NewSettings(ethdev.Info{MaxMTU: maxMTU, Runts: true, Recorded: len(o.Inputs) > 0})
-	for _, path := range o.Inputs {
-		in := &input{file: file{path: path, fd: -1}, port: s.Port, loop: o.Loop}
+	d.downAtEnd = o.DownAtEnd
+	for i, path := range o.Inputs {
+		in := &input{path: path, port: s.Port, log: s.Log, changed: s.Changed}
 		d.inputs = append(d.inputs, in)
-		if err := in.open(); err != nil {
+		if path == "-" && slices.Contains(o.Inputs[:i], path) {
+			return in.named(errors.New("only one queue can read standard input: name a file"))
+		}
+		if err := in.open(o.Loop); err != nil {
 			return in.named(err)
 		}
 	}
 	for i, path := range o.Outputs {
-		out := &output{file: file{path: path, fd: -1}}
+		out := &output{path: path, changed: s.Changed}
 		d.outputs = append(d.outputs, out)
-		err := checkDistinct(path, slices.Concat(o.Inputs, o.Outputs[:i]))
+		err := cmp.Or(checkDistinct(path, o.Inputs, false), checkDistinct(path, o.Outputs[:i], true))
 		if err == nil {
-			err = out.open()
+			err = out.open(cmp.Or(o.SnapLen, capfile.MaxPacket))
 		}
 		if err != nil {
 			return out.named(err)
 		}
 	}
+	for queue := 0; queue < s.TxQueues && len(d.outputs) > 0; queue++ {
+		d.senders = append(d.senders, &sender{output: d.outputs[queue%len(d.outputs)]})
+	}
 	return nil
 }
 
-// checkDistinct lets only devices, such as /dev/null, be named twice.
-func checkDistinct(path string, others []string) error {
-	this, err := os.Stat(path)
-	if err != nil || this.Mode()&os.ModeCharDevice != 0 {
+// checkDistinct lets only devices, such as /dev/null, be named twice. A socket
+// may be both an input and an output.
+func checkDistinct(output string, others []string, areOutputs bool) error {
+	this, err := capio.Stat(output, true)
+	if err != nil || this.Mode()&os.ModeCharDevice != 0 || this.Mode()&os.ModeSocket != 0 && !areOutputs {
 		return nil // opening it reports any error
 	}
 	for _, name := range others {
-		if other, err := os.Stat(name); err == nil && os.SameFile(this, other) {
+		if other, err := capio.Stat(name, areOutputs); err == nil && os.SameFile(this, other) {
 			return fmt.Errorf("it is the same file as %q, which this port also uses: write to another", name)
 		}
 	}
 	return nil
+}
+
+// Drops counts the packets of which a pipe took only a part.
+func (d *device) Drops() map[ethdev.DropReason]uint64 {
+	var torn uint64
+	for _, out := range d.outputs {
+		torn += out.torn.Load()
+	}
+	return map[ethdev.DropReason]uint64{ethdev.TxError: torn}
 }
 
 func (d *device) Link() ethdev.Link {
@@ -65,6 +86,9 @@ func (d *device) Link() ethdev.Link {
 		if reason := out.downReason(); reason != "" {
 			return ethdev.Link{Reason: reason}
 		}
+	}
+	if d.downAtEnd && !slices.ContainsFunc(d.inputs, func(in *input) bool { return !in.ended.Load() }) {
+		return ethdev.Link{Reason: "the input has ended"}
 	}
 	return ethdev.Link{Up: true}
 }
@@ -80,7 +104,7 @@ func (d *device) Sender(queue int) ethdev.Sender {
 	if len(d.outputs) == 0 {
 		return absent{}
 	}
-	return d.outputs[queue%len(d.outputs)]
+	return d.senders[queue]
 }
 
 func (d *device) Stop() (err error) {
@@ -95,8 +119,7 @@ func (d *device) Stop() (err error) {
 
 func (d *device) Close() error {
 	for _, in := range d.inputs {
-		_ = in.close() // nothing was written
-		in.reader, in.packet = nil, capfile.Packet{}
+		in.close()
 	}
 	return nil
 }

@@ -5,63 +5,64 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"sync"
+	"sync/atomic"
 
+	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/capio"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/pcap/internal/capfile"
+	"github.com/gopmd/gopmd/pmd/net/pcap/internal/reframe"
 )
 
-const (
-	maxLoopSize = 1 << 30
-	// hopelessPolls is how often in a row a packet must fail to fit a pool that
-	// looks wholly free. One look is not enough, as Pool.Available is approximate.
-	hopelessPolls = 1000
-)
+// hopelessPolls is how often in a row a packet must fail to fit a pool that
+// looks wholly free. One look is not enough, as Pool.Available is approximate.
+const hopelessPolls = 1000
 
 // input is a receive queue and its file.
 type input struct {
-	file
-	armed bool // a Sleeper has fd; guarded by mu
-
+	path    string
 	port    uint16
-	loop    bool
+	log     zerolog.Logger
+	changed func()
+	ended   atomic.Bool
+
+	mu    sync.Mutex  // guards what the queue shares with the control side:
+	file  *capio.File // nil unless open
+	armed bool        // a Sleeper has its descriptor
+
 	reader  *capfile.Reader
 	started bool // the file has given some bytes
+	framer  reframe.Framer
+	loop    *recording // if set, it stands in for the file
+
 	// The next packet, if status is nil. Else status is ErrNotYet, or how the
 	// input ended.
 	packet   capfile.Packet
+	framed   bool // packet is an Ethernet frame
 	status   error
 	starved  bool // packet is waiting for buffers
 	hopeless int
+	warned   bool
 }
-
-// errReported replaces a status that the queue has been given.
-var errReported = errors.New("the input has failed")
 
 func (in *input) named(err error) error { return fmt.Errorf("rx_pcap %q: %w", in.path, err) }
 
 // open reads as far as the first packet, so that a wrong file is refused at once.
-func (in *input) open() error {
-	if err := in.openLocked(unix.O_RDONLY, unix.LOCK_SH); err != nil {
+func (in *input) open(loop bool) (err error) {
+	if in.file, err = capio.OpenInput(in.path); err != nil {
 		return err
 	}
-	switch {
-	case !in.loop:
-		in.reader = capfile.NewReader(in)
-	case !in.regular:
+	if loop && !in.file.Regular {
 		return errors.New("infinite_rx replays only regular files: save the capture to one")
-	case in.size > maxLoopSize:
-		return fmt.Errorf("infinite_rx replays from memory, and %d bytes are over its limit of %d: split the file with editcap -c", in.size, maxLoopSize)
-	default:
-		whole := make([]byte, in.size)
-		if _, err := io.ReadFull(in, whole); err != nil {
-			return err
-		}
-		in.reader = capfile.FromMemory(whole)
 	}
-	in.advance()
+	in.reader = capfile.NewReader(in)
+	if in.advance(); in.status == nil && loop {
+		return in.record(maxLoopSize)
+	}
 	if errors.Is(in.status, io.EOF) || errors.Is(in.status, capfile.ErrNotYet) || errors.Is(in.status, capfile.ErrCutOff) {
 		return nil // for the queue to report
 	}
@@ -72,12 +73,12 @@ func (in *input) open() error {
 func (in *input) Read(p []byte) (int, error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.fd < 0 {
+	if in.file == nil {
 		return 0, capfile.ErrNotYet // the port is closing, which its queues report
 	}
-	n, err := unix.Read(in.fd, p)
+	n, err := unix.Read(in.file.FD, p)
 	for err == unix.EINTR {
-		n, err = unix.Read(in.fd, p)
+		n, err = unix.Read(in.file.FD, p)
 	}
 	switch {
 	case err == unix.EAGAIN:
@@ -96,18 +97,21 @@ func (in *input) Read(p []byte) (int, error) {
 // awaitsWriter tells a FIFO that nobody has opened yet from an empty input. Both
 // read as nothing, but a FIFO hangs up only after it has had a writer.
 func (in *input) awaitsWriter() bool {
-	var stat unix.Stat_t
-	return unix.Fstat(in.fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO && in.poll(unix.POLLIN, 0) != unix.POLLHUP
+	return in.file.Pipe && !in.file.Inherited && in.file.Poll(unix.POLLIN, 0) != unix.POLLHUP
 }
 
 // advance reads the next packet.
 func (in *input) advance() {
-	in.status = in.reader.Next(&in.packet)
-	if in.status == io.EOF && in.loop && in.reader.Rewind() { //nolint:errorlint // it comes bare
-		in.status = in.reader.Next(&in.packet)
+	if in.loop != nil {
+		in.framed, in.status = in.loop.next(&in.packet)
+		return
 	}
-	if in.status == nil && in.packet.LinkType != capfile.Ethernet {
-		in.status = in.reader.Locate(fmt.Errorf("the link type is not Ethernet but %v: capture on an Ethernet interface, or pick a mixed file's Ethernet packets with tshark -Y eth", in.packet.LinkType))
+	in.status = in.reader.Next(&in.packet)
+	in.framed = in.status == nil && (in.packet.LinkType == capfile.Ethernet || in.framer.Frame(&in.packet))
+	if in.status == nil && !in.framed && !in.warned {
+		in.warned = true
+		in.log.Warn().Str("file", in.path).Int64("packet", in.reader.Place().Before+1).Uint16("link_type", uint16(in.packet.LinkType)).
+			Msg("skipping records that hold nothing that Ethernet can carry; they count as receive errors")
 	}
 }
 
@@ -121,13 +125,15 @@ func (in *input) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	if in.status == nil {
 		n, bytes = in.deliver(q, bufs)
 	}
-	switch in.status {
-	case nil, capfile.ErrNotYet, errReported:
-	case io.EOF:
-		q.End(io.EOF)
-	default:
-		q.End(in.named(in.status))
-		in.status = errReported
+	if in.status != nil && in.status != capfile.ErrNotYet {
+		if !in.ended.Load() {
+			if in.status != io.EOF {
+				in.status = in.named(in.status)
+			}
+			in.ended.Store(true)
+			in.changed()
+		}
+		q.End(in.status)
 	}
 	return n, bytes
 }
@@ -137,8 +143,15 @@ func (in *input) deliver(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	room := cache.Pool().DataRoom()
 	stock := cache.AllocPackets(bufs, in.port, 0) // bufs[n:stock] are empty
 	in.starved = false
+	if r := in.loop; r != nil && r.plain && r.longest <= min(room, q.MaxFrame()) && stock > 0 {
+		bytes = r.fill(bufs[:stock], p)
+		in.hopeless = 0
+		return stock, bytes
+	}
 	for range bufs { // drops count too, which bounds the time of a burst
-		if length := len(p.Data); length > q.MaxFrame() {
+		if length := len(p.Data); !in.framed {
+			q.Count(ethdev.RxError, 1)
+		} else if length > q.MaxFrame() {
 			q.Count(ethdev.RxTooLong, 1)
 		} else {
 			if in.starved = n == stock; in.starved {
@@ -181,7 +194,11 @@ func (in *input) starve(pool *mbuf.Pool) {
 	}
 	length := len(in.packet.Data)
 	if needed := (length + pool.DataRoom() - 1) / pool.DataRoom(); needed > pool.Size() || in.hopeless >= hopelessPolls {
-		in.status = in.reader.Locate(fmt.Errorf("its %d bytes take %d buffers, which a pool of %d cannot spare: use a larger pool", length, needed, pool.Size()))
+		place := in.reader.Place()
+		if in.loop != nil {
+			place = in.loop.place()
+		}
+		in.status = place.Locate(fmt.Errorf("its %d bytes take %d buffers, which a pool of %d cannot spare: use a larger pool", length, needed, pool.Size()))
 	}
 }
 
@@ -191,8 +208,10 @@ func (in *input) Arm(*ethdev.Queue) (fd int, ready bool) {
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.armed = true
-	return in.fd, false
+	if in.armed = in.file != nil; !in.armed {
+		return -1, false
+	}
+	return in.file.FD, false
 }
 
 func (in *input) Disarm(*ethdev.Queue) {
@@ -205,7 +224,17 @@ func (in *input) Disarm(*ethdev.Queue) {
 func (in *input) stop() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if !in.armed {
-		_ = in.close() // nothing was written
+	if !in.armed && in.file != nil {
+		_ = in.file.Close() // nothing was written
+		in.file = nil
 	}
+}
+
+// close is for when the queue is no longer in use.
+func (in *input) close() {
+	in.Disarm(nil)
+	if in.stop(); in.reader != nil {
+		in.reader.Close()
+	}
+	in.reader, in.loop, in.packet = nil, nil, capfile.Packet{}
 }

@@ -1,18 +1,21 @@
 package pcap
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/capio"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/pcap/internal/capfile"
 )
@@ -24,12 +27,16 @@ const (
 	stallLimit = 10 * time.Second
 )
 
-// output is a file and the Sender of the queues that share it. Its mutex guards
-// everything, and costs little beside the write that each burst makes.
+// output is a file that queues share. Its mutex guards everything, and costs
+// little beside the write that each burst makes.
 type output struct {
-	file
+	path    string
+	changed func()
+	torn    atomic.Uint64 // packets that Send took, and whose end was never written
+
+	mu      sync.Mutex
+	file    *capio.File // nil unless open
 	encoder capfile.Encoder
-	created bool // the file did not exist
 	kept    bool // the port opened
 	begun   bool // the old contents are gone
 	stopped bool
@@ -40,26 +47,42 @@ type output struct {
 	ends    []int  // of those records
 	// owed must be written before any record: the header, or the rest of a
 	// record that a pipe took part of. It lies in chunk.
-	owed []byte
+	owed    []byte
+	debtor  *sender // of that record
+	owedLen int     // the length of its packet
+}
+
+// sender is one queue's use of an output. It counts the packets that are whole in the file.
+type sender struct {
+	*output
+	packets, bytes uint64
+	ended          error // as the queue was told
 }
 
 func (out *output) named(err error) error { return fmt.Errorf("tx_pcap %q: %w", out.path, err) }
 
 // open changes nothing in an existing file.
-func (out *output) open() error {
-	out.encoder.NextGeneration = strings.EqualFold(filepath.Ext(out.path), ".pcapng")
+func (out *output) open(snapLen int) (err error) {
+	out.encoder = capfile.Encoder{NextGeneration: strings.EqualFold(filepath.Ext(out.path), ".pcapng"), SnapLen: uint32(snapLen)}
 	out.chunk = out.encoder.AppendHeader(make([]byte, 0, 2*chunkSize))
 	out.owed = out.chunk
-	err := out.openLocked(unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, unix.LOCK_EX)
-	if out.created = out.fd >= 0; errors.Is(err, unix.EEXIST) {
-		err = out.openLocked(unix.O_WRONLY|unix.O_CREAT, unix.LOCK_EX)
+	if out.file, err = capio.OpenOutput(out.path); errors.Is(err, capio.ErrNoReader) {
+		return nil // connected keeps trying
+	} else if err != nil {
+		return err
 	}
-	if errors.Is(err, unix.ENXIO) {
-		if info, statErr := os.Stat(out.path); statErr == nil && info.Mode()&os.ModeNamedPipe != 0 {
-			return nil // connected keeps trying
-		}
+	switch head, err := out.file.Head(len(out.chunk)); {
+	case err != nil || len(head) == 0:
+		return err
+	case bytes.HasPrefix(head, []byte(capio.PcapngMagic)): // append a section
+		out.encoder.NextGeneration = true
+		out.owed = out.encoder.AppendHeader(out.chunk[:0])
+	case bytes.Equal(head, out.chunk): // append records
+		out.owed = nil
+	default:
+		return errors.New("it already holds something that these packets cannot be appended to: write a new file, and join the two with mergecap")
 	}
-	return err
+	return nil
 }
 
 // keep says that the port has opened, so that the file outlives it.
@@ -69,14 +92,28 @@ func (out *output) keep() {
 	out.kept = true
 }
 
+// fail records err, if it is the first.
+func (out *output) fail(err error) {
+	if err == nil || out.err != nil {
+		return
+	}
+	if out.err = err; out.debtor != nil {
+		out.debtor = nil
+		out.torn.Add(1)
+	}
+	out.changed()
+}
+
 // connected opens a FIFO that had no reader before, and reports whether the file is open.
 func (out *output) connected() bool {
-	if out.fd < 0 && out.err == nil && !out.stopped {
-		if err := out.openLocked(unix.O_WRONLY, unix.LOCK_EX); !errors.Is(err, unix.ENXIO) {
-			out.err = err
+	if out.file == nil && out.err == nil && !out.stopped {
+		var err error
+		if out.file, err = capio.OpenOutput(out.path); !errors.Is(err, capio.ErrNoReader) {
+			out.fail(err)
+			out.changed()
 		}
 	}
-	return out.fd >= 0
+	return out.file != nil
 }
 
 func (out *output) downReason() string {
@@ -86,25 +123,16 @@ func (out *output) downReason() string {
 	case out.err != nil:
 		return out.named(out.err).Error()
 	case !connected:
-		return out.named(errors.New("no program has the FIFO open for reading yet")).Error()
+		return out.named(capio.ErrNoReader).Error()
 	}
 	return ""
 }
 
 // write returns how much of data the file took before it was full or failed.
-func (out *output) write(data []byte) (done int) {
-	for done < len(data) && out.err == nil {
-		n, err := unix.Write(out.fd, data[done:])
-		switch err {
-		case nil:
-			done, out.written = done+n, out.written+int64(n)
-		case unix.EINTR:
-		case unix.EAGAIN:
-			return done
-		default:
-			out.err = err
-		}
-	}
+func (out *output) write(data []byte) int {
+	done, err := out.file.Write(data)
+	out.written += int64(done)
+	out.fail(err)
 	return done
 }
 
@@ -113,54 +141,71 @@ func (out *output) settle() bool {
 	if !out.connected() {
 		return false
 	}
-	if !out.begun && out.regular {
-		out.err = cmp.Or(out.err, unix.Ftruncate(out.fd, 0))
+	if !out.begun {
+		out.begun = true
+		out.fail(out.file.Begin())
 	}
-	out.begun = true
-	out.owed = out.owed[out.write(out.owed):]
+	if out.err != nil {
+		return false
+	}
+	done := out.write(out.owed)
+	if out.owed = out.owed[done:]; out.err != nil {
+		out.err = errors.Join(out.err, out.file.Unwrite(done))
+	} else if s := out.debtor; s != nil && len(out.owed) == 0 {
+		s.packets, s.bytes, out.debtor = s.packets+1, s.bytes+uint64(out.owedLen), nil
+	}
 	return len(out.owed) == 0 && out.err == nil
 }
 
-func (out *output) Send(q *ethdev.Queue, bufs []mbuf.Buf) (taken int) {
-	out.mu.Lock()
-	defer out.mu.Unlock()
-	for more := out.settle(); more && taken < len(bufs); {
-		n := out.writeChunk(bufs[taken:])
+func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (taken int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for more := s.settle(); more && taken < len(bufs); {
+		n := s.writeChunk(bufs[taken:])
 		q.Cache().Free(bufs[taken : taken+n]...)
 		taken += n
-		more = n == len(out.ends) && len(out.owed) == 0
+		more = n == len(s.ends) && len(s.owed) == 0
 	}
-	if out.err != nil { // take the rest, or a forwarder would retry for ever
+	if s.err != nil { // take the rest, or a forwarder would retry for ever
 		for _, b := range bufs[taken:] {
 			q.Discard(ethdev.TxError, b)
 		}
+		if s.ended == nil {
+			s.ended = s.named(s.err)
+		}
+		q.End(s.ended)
 		return len(bufs)
 	}
-	if out.fd < 0 {
+	if s.file == nil {
 		q.Refuse(ethdev.TxLinkDown)
 	}
 	return taken
 }
 
-// writeChunk writes some leading packets and returns how many count as sent.
-func (out *output) writeChunk(bufs []mbuf.Buf) int {
-	out.encode(bufs)
-	before := out.written
-	done := out.write(out.chunk)
-	whole, exact := slices.BinarySearch(out.ends, done)
-	switch {
-	case exact:
+// Sent first finishes a packet that a full pipe interrupted, as no Send may follow.
+func (s *sender) Sent() (packets, bytes uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.debtor == s {
+		s.settle()
+	}
+	return s.packets, s.bytes
+}
+
+// writeChunk writes some leading packets and returns how many it has taken.
+func (s *sender) writeChunk(bufs []mbuf.Buf) int {
+	s.encode(bufs)
+	done := s.write(s.chunk)
+	whole, excess := capio.Whole(s.ends, done)
+	s.packets += uint64(whole)
+	for _, b := range bufs[:whole] {
+		s.bytes += uint64(b.Len())
+	}
+	if s.err != nil {
+		s.err = errors.Join(s.err, s.file.Unwrite(excess))
+	} else if excess > 0 {
+		s.owed, s.debtor, s.owedLen = s.chunk[done:s.ends[whole]], s, bufs[whole].Len()
 		return whole + 1
-	case done == 0:
-		return 0
-	case out.err == nil:
-		out.owed = out.chunk[done:out.ends[whole]]
-		return whole + 1
-	case out.regular: // leave a file that ends cleanly
-		if whole > 0 {
-			before += int64(out.ends[whole-1])
-		}
-		out.err = errors.Join(out.err, unix.Ftruncate(out.fd, before))
 	}
 	return whole
 }
@@ -177,7 +222,7 @@ func (out *output) encode(bufs []mbuf.Buf) {
 			at = now
 		}
 		var data []byte
-		chunk, data = out.encoder.AppendPacket(chunk, b.Len(), uint32(b.WireLen()), at)
+		chunk, data = out.encoder.AppendPacket(chunk, min(b.Len(), int(out.encoder.SnapLen)), uint32(b.WireLen()), at)
 		b.CopyTo(data, 0)
 		if ends = append(ends, len(chunk)); len(chunk) >= chunkSize {
 			break
@@ -189,14 +234,14 @@ func (out *output) encode(bufs []mbuf.Buf) {
 // drain is settle, but waits for a pipe's reader.
 func (out *output) drain() {
 	moved, at := time.Now(), out.written
-	for !out.settle() && out.err == nil && out.fd >= 0 {
+	for !out.settle() && out.err == nil && out.file != nil {
 		if out.written != at {
 			moved, at = time.Now(), out.written
 		}
 		if time.Since(moved) > stallLimit {
-			out.err = fmt.Errorf("its reader took nothing for %v, so the last %d bytes are lost", stallLimit, len(out.owed))
+			out.fail(fmt.Errorf("its reader took nothing for %v, so the last %d bytes are lost", stallLimit, len(out.owed)))
 		}
-		out.poll(unix.POLLOUT, 100)
+		out.file.Poll(unix.POLLOUT, 100)
 	}
 }
 
@@ -211,15 +256,20 @@ func (out *output) Release(*ethdev.Queue) {
 func (out *output) stop() error {
 	out.mu.Lock()
 	defer out.mu.Unlock()
-	switch {
-	case out.kept && (out.begun || !out.regular || out.size == 0):
-		out.drain()
-	case !out.kept && out.created:
-		out.err = os.Remove(out.path)
+	if out.kept {
+		out.connected()
 	}
-	out.stopped = true
-	if err := cmp.Or(out.err, out.close()); err != nil {
-		return out.named(err)
+	if f := out.file; f != nil {
+		switch {
+		case out.kept && (out.begun || !f.Regular || f.Size == 0):
+			out.drain()
+		case !out.kept && f.Created:
+			out.err = os.Remove(out.path)
+		}
+		out.err = cmp.Or(out.err, f.Close())
+	}
+	if out.file, out.stopped = nil, true; out.err != nil {
+		return out.named(out.err)
 	}
 	return nil
 }

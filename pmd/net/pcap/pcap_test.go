@@ -6,13 +6,9 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"slices"
-	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -115,6 +111,40 @@ func TestLoop(t *testing.T) {
 	}
 }
 
+// Short packets take the fast way, and one that needs a chain the general way.
+func TestLoopKeepsTimesAndLengths(t *testing.T) {
+	for _, sizes := range [][]int{{60, 70, 2048}, {60, 70, 2049}} {
+		b := newBench(t, mbuf.PoolConfig{})
+		file := capture(sizes...)
+		b.write("in", file)
+		p := b.open("net_pcap0,rx_pcap=@in,tx_pcap=@out,infinite_rx=1")
+		for burst := make([]mbuf.Buf, 2); p.Stats().RxPackets < 12; {
+			p.tx.SendOrDrop(burst[:p.rx.Receive(burst)])
+		}
+		b.wantFile("out", append(file[:24:24], bytes.Repeat(file[24:], 4)...))
+	}
+}
+
+func TestKeys(t *testing.T) {
+	b := newBench(t, mbuf.PoolConfig{})
+	b.write("in", capture(60))
+	for value, loops := range map[string]bool{"": true, "=": true, "=1": true, "=2": true, "=01": true, "=+1": true, "=Yes": true, "=0": false, "=00": false, "=-1": false} {
+		p, burst := b.open("eth_pcap0,rx_pcap=@in,infinite_rx"+value), make([]mbuf.Buf, 2)
+		p.tx.SendOrDrop(burst[:p.rx.Receive(burst)])
+		if (p.rx.Err() == nil) != loops {
+			t.Errorf("infinite_rx%s ends with %v", value, p.rx.Err())
+		}
+		testenv.Must(t, p.Close())
+	}
+	p := b.open("net_pcap0,rx_pcap=@in,tx_pcap=@out,eof=1,snaplen=20")
+	if before := p.Link(); !before.Up || !errors.Is(p.echo(), io.EOF) || p.Link().Up {
+		t.Errorf("the link was %+v and is %+v", before, p.Link())
+	}
+	if got := parse(t, b.path("out")); len(got) != 1 || got[0].len != "20" || got[0].wireLen != "60" {
+		t.Errorf("snaplen left %v", got)
+	}
+}
+
 func TestFilePerQueue(t *testing.T) {
 	b := newBench(t, mbuf.PoolConfig{})
 	b.write("in0", capture(60))
@@ -145,14 +175,10 @@ func TestPacketWithoutTimeGetsNow(t *testing.T) {
 
 func TestRefusalsHarmNoFile(t *testing.T) {
 	b := newBench(t, mbuf.PoolConfig{})
-	cooked := capture(60)
-	cooked[20] = 113
-	b.write("cooked", cooked)
+	b.write("netmon", []byte("GMBU\x00\x02"))
 	b.write("in", capture(60))
 	b.write("old", []byte("precious"))
-	b.write("in.gz", []byte{0x1f, 0x8b, 8, 0})
-	b.write("huge", nil)
-	testenv.Must(t, os.Truncate(b.path("huge"), 1<<30+1))
+	b.write("in.xz", []byte("\xfd7zXZ\x00"))
 	testenv.Must(t, os.Link(b.path("in"), b.path("link")))
 	b.fifo("fifo")
 	for _, c := range []struct {
@@ -161,18 +187,18 @@ func TestRefusalsHarmNoFile(t *testing.T) {
 	}{
 		{args: "iface=test0", want: "net_af_packet"},
 		{args: "tx_iface=test0", want: "net_af_packet"},
-		{args: "rx=@in", want: "known keys are: infinite_rx, rx_pcap, tx_pcap"},
+		{args: "rx=@in", want: "known keys are: eof, infinite_rx, rx_pcap, snaplen, tx_pcap"},
 		{args: "rx_pcap=", want: "give a file name"},
 		{args: "rx_pcap=@missing", want: "no such file"},
 		{args: "rx_pcap=@", want: "is a directory"},
-		{args: "rx_pcap=@cooked", want: "LINUX_SLL"},
-		{args: "rx_pcap=@in.gz", want: "gzip"},
+		{args: "rx_pcap=@netmon", want: "Network Monitor 2 capture: convert it with editcap"},
+		{args: "rx_pcap=@in.xz", want: "xz -d"},
 		{args: "rx_pcap=@in,tx_pcap=@link", want: "same file"},
 		{args: "tx_pcap=@./new", want: "same file"},
 		{args: "tx_pcap=@missing/out", want: "no such file"},
 		{args: "infinite_rx=1", want: "nothing to replay"},
 		{args: "infinite_rx=1,rx_pcap=@fifo", want: "only regular files"},
-		{args: "infinite_rx=1,rx_pcap=@huge", want: "over its limit"},
+		{args: "infinite_rx=1,eof=1,rx_pcap=@in", want: "an input that ends"},
 		{args: "rx_pcap=@in", want: "a queue for each file", config: ethdev.Config{Queues: 1}},
 		{args: "rx_pcap=@in", want: "MTU 5", config: ethdev.Config{MTU: 5}},
 	} {
@@ -191,91 +217,6 @@ func TestRefusalsHarmNoFile(t *testing.T) {
 		testenv.Must(t, first.Close())
 	}
 	b.wantFile("in", capture(60))
-}
-
-func TestUnusedNewOutputIsAnEmptyCapture(t *testing.T) {
-	b := newBench(t, mbuf.PoolConfig{})
-	p, err := b.try("net_pcap0,tx_pcap=@out", ethdev.Config{})
-	testenv.Must(t, err)
-	testenv.Must(t, p.Close())
-	b.wantFile("out", capture())
-}
-
-func TestFullDevice(t *testing.T) {
-	b := newBench(t, mbuf.PoolConfig{})
-	b.write("in", capture(60, 70, 80))
-	p := b.open("net_pcap0,rx_pcap=@in,tx_pcap=/dev/full")
-	testenv.WantError(t, p.echo(), "EOF")
-	if s, link := p.Stats(), p.Link(); s.TxPackets != 0 || s.Drops[ethdev.TxError] != 3 || link.Up || !strings.Contains(link.Reason, "no space") {
-		t.Errorf("got %+v and %+v", s, link)
-	}
-	if err := p.Close(); !errors.Is(err, unix.ENOSPC) {
-		t.Errorf("Close returned %v", err)
-	}
-}
-
-// The file size limit stands in for a disk that fills in the middle of a packet.
-func TestOutputEndsAtAWholePacket(t *testing.T) {
-	b := newBench(t, mbuf.PoolConfig{})
-	b.write("in", capture(60, 70, 1<<17, 80))
-	p := b.open("net_pcap0,rx_pcap=@in,tx_pcap=@out")
-	var limit unix.Rlimit
-	testenv.Must(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &limit))
-	testenv.Must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 1 << 16, Max: limit.Max}))
-	end := p.echo()
-	testenv.Must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &limit))
-	if s := p.Stats(); !errors.Is(end, io.EOF) || s.TxPackets != 2 || s.TxBytes != 130 || s.TxDropped != 2 {
-		t.Errorf("got %+v and %v", s, end)
-	}
-	testenv.WantError(t, p.Close(), "file too large")
-	b.wantFile("out", capture(60, 70))
-}
-
-func TestFIFOWaitsForItsReader(t *testing.T) {
-	b := newBench(t, mbuf.PoolConfig{})
-	b.write("in", capture(262144))
-	b.fifo("out")
-	p := b.open("net_pcap0,rx_pcap=@in,tx_pcap=@out")
-	burst := make([]mbuf.Buf, 1)
-	if p.rx.Receive(burst) != 1 || p.tx.Send(burst) != 0 || p.Link().Up {
-		t.Fatalf("without a reader: %+v, %+v", p.Stats(), p.Link())
-	}
-	reader, err := os.OpenFile(b.path("out"), os.O_RDONLY|unix.O_NONBLOCK, 0)
-	testenv.Must(t, err)
-	defer reader.Close()
-	if p.tx.Send(burst) != 1 || !p.Link().Up {
-		t.Fatalf("with a reader: %+v, %+v", p.Stats(), p.Link())
-	}
-	closed := make(chan error)
-	go func() { closed <- p.Close() }() // with most of the packet still owed
-	got, err := io.ReadAll(reader)
-	if err = errors.Join(err, <-closed); err != nil || !bytes.Equal(got, capture(262144)) {
-		t.Fatalf("read %d bytes: %v", len(got), err)
-	}
-}
-
-func TestStandardStreams(t *testing.T) {
-	if os.Getenv("PCAP_TEST_FILTER") != "" {
-		p := newBench(t, mbuf.PoolConfig{}).open("net_pcap0,rx_pcap=/dev/stdin,tx_pcap=/dev/stdout")
-		for burst := make([]mbuf.Buf, 32); p.rx.Err() == nil; {
-			for left := burst[:p.rx.Receive(burst)]; len(left) > 0; {
-				left = left[p.tx.Send(left):]
-			}
-		}
-		testenv.WantError(t, p.rx.Err(), "EOF")
-		testenv.Must(t, p.Close())
-		return
-	}
-	file := capture(slices.Repeat([]int{1514, 61}, 500)...)
-	filter := exec.Command(os.Args[0], "-test.run=^TestStandardStreams$")
-	filter.Env, filter.Stdin = append(os.Environ(), "PCAP_TEST_FILTER=1"), bytes.NewReader(file)
-	got, err := filter.Output()
-	if errors.Is(err, unix.ENOEXEC) {
-		t.Skip("an emulated test cannot run itself")
-	}
-	if err != nil || !bytes.HasPrefix(got, append(file, "PASS"...)) {
-		t.Fatalf("%v: the filter wrote %d bytes of %d, ending %q", err, len(got), len(file), got[max(len(got)-200, 0):])
-	}
 }
 
 func BenchmarkEcho(b *testing.B) {

@@ -74,10 +74,10 @@ func (t *trickle) Read(p []byte) (int, error) {
 	return 1, nil
 }
 
-// read requires that a file reads alike from memory, a stream and a slow pipe.
+// read requires that a file reads alike from a stream and a slow pipe.
 func read(t *testing.T, file []byte) (packets []Packet, end error) {
 	t.Helper()
-	for i, r := range []*Reader{FromMemory(file), NewReader(bytes.NewReader(file)), NewReader(&trickle{data: file})} {
+	for i, r := range []*Reader{NewReader(bytes.NewReader(file)), NewReader(&trickle{data: file})} {
 		var got []Packet
 		var p Packet
 		var err error
@@ -87,10 +87,10 @@ func read(t *testing.T, file []byte) (packets []Packet, end error) {
 				got = append(got, p)
 			}
 		}
-		if i == 0 {
+		if r.Close(); i == 0 {
 			packets, end = got, err
 		} else if !reflect.DeepEqual(got, packets) || err.Error() != end.Error() {
-			t.Fatalf("source %d gives %v, %v; memory gives %v, %v", i, got, err, packets, end)
+			t.Fatalf("source %d gives %v, %v; a stream gives %v, %v", i, got, err, packets, end)
 		}
 	}
 	return packets, end
@@ -103,14 +103,28 @@ type sample struct {
 
 func samples(f, other fixture) map[string]sample {
 	timed := func(data string, time int64) Packet { return Packet{[]byte(data), 99, time, true, Ethernet} }
+	long := strings.Repeat("x", 99)
+	bare := Packet{[]byte(long[:95]), 95, 0, true, Ethernet}
 	return map[string]sample{
 		"microseconds": {
 			[][]byte{f.classic(0xa1b2c3d4, 1), f.record(5, 7, "abc"), f.record(math.MaxUint32, 0, "")},
 			[]Packet{timed("abc", 5_000_007_000), timed("", math.MaxUint32*1e9)},
 		},
 		"nanoseconds with FCS bits": {
-			[][]byte{f.classic(0xa1b23c4d, 0x24000001), f.record(5, 7, "abc")},
-			[]Packet{timed("abc", 5_000_000_007)},
+			[][]byte{f.classic(0xa1b23c4d, 0x24000001), f.record(5, 7, "abc"), f.record(5, 7, long[:97]), f.record(5, 7, long)},
+			[]Packet{{[]byte("abc"), 95, 5_000_000_007, true, Ethernet}, {[]byte(long[:95]), 95, 5_000_000_007, true, Ethernet}, {[]byte(long[:95]), 95, 5_000_000_007, true, Ethernet}},
+		},
+		"FCS of interfaces and packets": {
+			[][]byte{
+				f.section(), f.iface(1, 0, uint16(13), uint16(1), [4]byte{4}), f.iface(1, 0, uint16(13), uint16(1), [4]byte{32}), f.iface(1, 0),
+				f.enhanced(0, 0, long), f.enhanced(1, 0, long), f.enhanced(2, 0, long),
+				f.block(6, uint32(2), uint64(0), uint32(99), uint32(99), []byte(long+"\x00"), uint16(1), uint16(1), [4]byte{}, uint16(2), uint16(4), uint32(4<<5|1)),
+			},
+			[]Packet{bare, bare, timed(long, 0), bare},
+		},
+		"snoop": {
+			[][]byte{big.fields([]byte("snoop\x00\x00\x00"), uint32(2), uint32(4)), big.fields([]uint32{99, 3, 28, 0, 5, 7}, []byte("abc\x00"))},
+			[]Packet{timed("abc", 5_000_007_000)},
 		},
 		"resolutions and offsets": {
 			[][]byte{
@@ -163,24 +177,27 @@ func TestBadFiles(t *testing.T) {
 	f := little
 	start := slices.Concat(f.section(), f.iface(1, 0))
 	for want, parts := range map[string][][]byte{
-		"compressed with gzip":     {{0x1f, 0x8b, 8, 0}},
-		"neither pcap nor pcapng":  {[]byte("hello")},
-		"pcap version 9":           {f.fields(uint32(0xa1b2c3d4), uint16(9), [18]byte{})},
-		"pcapng version 2":         {f.block(0x0a0d0d0a, uint32(0x1a2b3c4d), uint16(2), [10]byte{})},
-		"byte-order mark":          {f.block(0x0a0d0d0a, [16]byte{})},
-		"4294967295 bytes is over": {f.classic(0xa1b2c3d4, 1), f.fields(uint64(0), int32(-1), int32(-1))},
-		"be 4294967292 bytes":      {start, f.fields(uint32(6), int32(-4), uint32(0))},
-		"be 0 bytes":               {start, f.fields(uint32(77), uint64(0))},
-		"be 13 bytes":              {start, f.fields(uint32(77), uint32(13), uint64(0))},
-		"ends with 16":             {start, f.fields(uint32(77), uint32(12), uint32(16))},
-		"ends with 0":              {start, f.fields(uint32(6), uint32(32), [24]byte{})},
-		"of interface 1":           {start, f.enhanced(1, 0, "a")},
-		"its section has 0":        {start, f.section(), f.block(3, uint32(0))},
-		"5 bytes run past":         {start, f.block(3, uint32(5), uint32(0))},
-		"option 2 runs past":       {f.section(), f.iface(1, 0, uint16(2), uint16(100))},
-		"resolution 0x14":          {f.section(), f.iface(1, 0, f.resolution(20))},
-		"resolution 0xc0":          {f.section(), f.iface(1, 0, f.resolution(0xc0))},
-		"65536 interfaces":         {start, bytes.Repeat(f.iface(1, 0), maxInterfaces)},
+		"inside its compressed":     {{0x1f, 0x8b, 8, 0}},
+		"decompressing":             {[]byte("BZh0 is no block size")},
+		"snoop version 1":           {[]byte("snoop\x00\x00\x00"), big.fields(uint32(1), uint32(4))},
+		"cannot hold a packet of 9": {[]byte("snoop\x00\x00\x00"), big.fields([]uint32{2, 4, 9, 9, 24, 0, 0, 0})},
+		"is not pcap, pcapng":       {[]byte("hello")},
+		"pcap version 9":            {f.fields(uint32(0xa1b2c3d4), uint16(9), [18]byte{})},
+		"pcapng version 2":          {f.block(0x0a0d0d0a, uint32(0x1a2b3c4d), uint16(2), [10]byte{})},
+		"byte-order mark":           {f.block(0x0a0d0d0a, [16]byte{})},
+		"4294967295 bytes is over":  {f.classic(0xa1b2c3d4, 1), f.fields(uint64(0), int32(-1), int32(-1))},
+		"be 4294967292 bytes":       {start, f.fields(uint32(6), int32(-4), uint32(0))},
+		"be 0 bytes":                {start, f.fields(uint32(77), uint64(0))},
+		"be 13 bytes":               {start, f.fields(uint32(77), uint32(13), uint64(0))},
+		"ends with 16":              {start, f.fields(uint32(77), uint32(12), uint32(16))},
+		"ends with 0":               {start, f.fields(uint32(6), uint32(32), [24]byte{})},
+		"of interface 1":            {start, f.enhanced(1, 0, "a")},
+		"its section has 0":         {start, f.section(), f.block(3, uint32(0))},
+		"5 bytes run past":          {start, f.block(3, uint32(5), uint32(0))},
+		"option 2 runs past":        {f.section(), f.iface(1, 0, uint16(2), uint16(100))},
+		"resolution 0x14":           {f.section(), f.iface(1, 0, f.resolution(20))},
+		"resolution 0xc0":           {f.section(), f.iface(1, 0, f.resolution(0xc0))},
+		"65536 interfaces":          {start, bytes.Repeat(f.iface(1, 0), maxInterfaces)},
 	} {
 		if _, end := read(t, slices.Concat(parts...)); !strings.Contains(end.Error(), want) {
 			t.Errorf("got %v, want %q", end, want)

@@ -1,6 +1,7 @@
 package capfile
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -25,7 +26,9 @@ const (
 	enhancedLen  = 20 // interface, time high and low, captured length, wire length
 
 	optionEnd        = 0
+	optionFlags      = 2  // epb_flags
 	optionResolution = 9  // if_tsresol
+	optionFCS        = 13 // if_fcslen
 	optionOffset     = 14 // if_tsoffset
 
 	// maxBlock limits the blocks that are read whole. The rest may be any size.
@@ -36,6 +39,7 @@ const (
 // iface is how to read the packets captured on one interface.
 type iface struct {
 	linkType       LinkType
+	fcs            uint8 // bytes
 	snapLen        uint32
 	ticksPerSecond uint64
 	offset         int64 // seconds
@@ -162,6 +166,11 @@ func (r *Reader) addInterface(body []byte) error {
 			if added.ticksPerSecond = ticksPerSecond(value[0]); added.ticksPerSecond == 0 {
 				return fmt.Errorf("the time resolution %#x is finer than 64 bits can count a second in: the file is corrupt", value[0])
 			}
+		case code == optionFCS && n == 1:
+			// The draft says bits, but its example is in bytes, and writers follow either.
+			if added.fcs = value[0]; added.fcs >= 8 {
+				added.fcs /= 8
+			}
 		case code == optionOffset && n == 8:
 			high, low := r.uint32(value), r.uint32(value[4:])
 			if !r.bigEndian {
@@ -222,7 +231,24 @@ func (r *Reader) packet(p *Packet, kind uint32, body []byte) error {
 		return fmt.Errorf("its %d bytes run past its block: the file is corrupt", captured)
 	}
 	p.Data, p.LinkType = body[:captured], from.linkType
+	fcs := from.fcs
+	if kind != blockSimple {
+		fcs = cmp.Or(r.packetFCS(body[len(p.Data)+padding(len(p.Data)):]), fcs)
+	}
+	p.dropFCS(fcs)
 	return nil
+}
+
+// packetFCS returns the length that a packet's options declare, or 0.
+func (r *Reader) packetFCS(options []byte) uint8 {
+	for len(options) >= 8 && r.uint16(options) != optionEnd {
+		n := int(r.uint16(options[2:]))
+		if r.uint16(options) == optionFlags && n == 4 {
+			return uint8(r.uint32(options[4:]) >> 5 & 0xf)
+		}
+		options = options[min(4+n+padding(n), len(options)):]
+	}
+	return 0
 }
 
 // time reports false outside the years 1678 to 2262, which an int64 holds.

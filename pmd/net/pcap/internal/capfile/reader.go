@@ -1,5 +1,6 @@
 // Package capfile reads and writes pcap and pcapng files, as the IETF's
-// draft-ietf-opsawg-pcap and draft-ietf-opsawg-pcapng describe them.
+// draft-ietf-opsawg-pcap and draft-ietf-opsawg-pcapng describe them. It also
+// reads snoop and ERF files, and any of the four compressed.
 //
 // It stands in for gopacket's pcapgo, which allocates for packets that have
 // options, keeps every name record, tells no offsets, and cannot resume when a
@@ -11,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/bits"
 	"slices"
 )
 
@@ -30,11 +30,19 @@ var (
 
 // Packet is one record.
 type Packet struct {
-	Data     []byte // valid until the next call to Next
+	Data     []byte // without a declared FCS; valid until the next call to Next
 	WireLen  uint32
 	Time     int64 // nanoseconds since 1970
 	HasTime  bool
 	LinkType LinkType
+}
+
+// dropFCS removes a check sequence of n bytes, as far as it was captured.
+func (p *Packet) dropFCS(n uint8) {
+	if n != 0 {
+		p.WireLen = max(p.WireLen, uint32(len(p.Data)), uint32(n)) - uint32(n)
+		p.Data = p.Data[:min(uint32(len(p.Data)), p.WireLen)]
+	}
 }
 
 type format uint8
@@ -43,14 +51,17 @@ const (
 	unknown format = iota
 	classic
 	nextGeneration
+	snoop
+	erf
 )
 
-// Reader reads either format. Its memory is bounded whatever the input claims.
+// Reader reads any of the formats. Its memory is bounded whatever the input claims.
 type Reader struct {
-	source io.Reader // nil if buffer is the whole file
-	buffer []byte
-	next   int   // the first unread byte of buffer
-	base   int64 // the offset of buffer in the file
+	source   io.Reader
+	unpacker *unpacker // the source, if the file is compressed
+	buffer   []byte
+	next     int   // the first unread byte of buffer
+	base     int64 // the offset of buffer in the file
 
 	record  int64 // the offset of the record in hand
 	packets int64 // before that record
@@ -58,23 +69,22 @@ type Reader struct {
 
 	format     format
 	bigEndian  bool
-	interfaces []iface // of this section; a classic file has one
+	recordLen  int     // of the header of a classic record
+	interfaces []iface // of this section; pcap and snoop have one
 	skipping   struct{ left, blockLen uint32 }
 }
 
-// NewReader reads from source.
+// NewReader reads from source, and must be closed.
 func NewReader(source io.Reader) *Reader {
 	return &Reader{source: source, buffer: make([]byte, 0, readAhead)}
 }
 
-// FromMemory reads a whole file in place.
-func FromMemory(file []byte) *Reader { return &Reader{buffer: file} }
-
-// Rewind restarts a Reader from FromMemory. If that had no packets it reports false.
-func (r *Reader) Rewind() bool {
-	hadPackets := r.packets > 0
-	*r = Reader{buffer: r.buffer, interfaces: r.interfaces[:0]}
-	return hadPackets
+// Close ends the decompression, if any. It leaves the source open.
+func (r *Reader) Close() {
+	if r.unpacker != nil {
+		r.unpacker.close()
+		r.unpacker = nil
+	}
 }
 
 // Next reads a packet into p. It returns io.EOF at a clean end, which an empty
@@ -89,44 +99,35 @@ func (r *Reader) Next(p *Packet) error {
 			return err
 		}
 	}
-	if r.format == classic {
+	switch r.format {
+	case classic:
 		err = r.nextRecord(p)
-	} else {
+	case snoop:
+		err = r.nextSnoop(p)
+	case erf:
+		err = r.nextERF(p)
+	default:
 		err = r.nextBlock(p)
 	}
 	if err == nil || err == io.EOF || err == ErrNotYet { //nolint:errorlint // both come bare
 		r.inHand = err == nil
 		return err
 	}
-	return r.Locate(err)
+	return r.Place().Locate(err)
 }
 
-// Locate adds to err the number, from 1, and the offset of the latest packet.
-func (r *Reader) Locate(err error) error {
-	return fmt.Errorf("packet %d at offset %d: %w", r.packets+1, r.record, err)
+// Place is where a packet lies in a file, once that is decompressed.
+type Place struct {
+	Before int64 // packets
+	Offset int64
 }
 
-// compressors maps the first bytes of compressed files to the program that undoes them.
-var compressors = map[string]string{"\x1f\x8b\x08": "gzip", "\x28\xb5\x2f": "zstd", "\x04\x22\x4d": "lz4", "\xfd7z": "xz", "BZh": "bzip2"}
+// Place returns that of the latest packet.
+func (r *Reader) Place() Place { return Place{r.packets, r.record} }
 
-func (r *Reader) identify() error {
-	head, err := r.begin(4)
-	if err != nil {
-		return err
-	}
-	switch magic := binary.LittleEndian.Uint32(head); magic {
-	case blockSection:
-		r.format = nextGeneration
-		return nil
-	case magicMicro, magicNano:
-		return r.fileHeader(false)
-	case bits.ReverseBytes32(magicMicro), bits.ReverseBytes32(magicNano):
-		return r.fileHeader(true)
-	}
-	if program, ok := compressors[string(head[:3])]; ok {
-		return fmt.Errorf("it is compressed with %s: unpack it with %[1]s -d, or pipe %[1]s -dc to /dev/stdin", program)
-	}
-	return fmt.Errorf("it starts with %q and is neither pcap nor pcapng: if it is a capture, convert it with editcap -F pcap", head)
+// Locate adds the place to err.
+func (p Place) Locate(err error) error {
+	return fmt.Errorf("packet %d at offset %d: %w", p.Before+1, p.Offset, err)
 }
 
 // begin is peek for the start of a record, where the input may end.
@@ -154,9 +155,6 @@ func (r *Reader) peek(n int) ([]byte, error) {
 
 // fill reads until n bytes are unread.
 func (r *Reader) fill(n int) error {
-	if r.source == nil {
-		return io.EOF
-	}
 	if r.next > 0 {
 		r.buffer = r.buffer[:copy(r.buffer, r.buffer[r.next:])]
 		r.base, r.next = r.base+int64(r.next), 0

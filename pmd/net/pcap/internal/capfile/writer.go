@@ -8,7 +8,8 @@ import (
 
 // Encoder lays out a little-endian Ethernet capture with nanosecond times.
 type Encoder struct {
-	NextGeneration bool // pcapng instead of pcap
+	NextGeneration bool   // pcapng instead of pcap
+	SnapLen        uint32 // for the header to declare
 }
 
 func appendWords(dst []byte, words ...uint32) []byte {
@@ -24,7 +25,7 @@ func pair(first, second uint16) uint32 { return uint32(first) | uint32(second)<<
 // AppendHeader appends the start of a file.
 func (e Encoder) AppendHeader(dst []byte) []byte {
 	if !e.NextGeneration {
-		return appendWords(dst, magicNano, pair(2, 4), 0, 0, MaxPacket, uint32(Ethernet))
+		return appendWords(dst, magicNano, pair(2, 4), 0, 0, e.SnapLen, uint32(Ethernet))
 	}
 	const (
 		section       = blockOverhead + sectionLen
@@ -33,7 +34,7 @@ func (e Encoder) AppendHeader(dst []byte) []byte {
 		nanoseconds   = 9
 	)
 	dst = appendWords(dst, blockSection, section, byteOrderMagic, pair(1, 0), unknownLength, unknownLength, section)
-	return appendWords(dst, blockInterface, description, uint32(Ethernet), MaxPacket, pair(optionResolution, 1), nanoseconds, optionEnd, description)
+	return appendWords(dst, blockInterface, description, uint32(Ethernet), e.SnapLen, pair(optionResolution, 1), nanoseconds, optionEnd, description)
 }
 
 // AppendPacket appends a record, and returns the place of its n bytes for the
