@@ -37,7 +37,7 @@ type Engine struct {
 	expectReplies atomic.Bool
 	// unwritable counts, by output port, packets lost for want of a buffer to change them in.
 	unwritable []atomic.Uint64
-	refusals   atomic.Uint64 // times that a generator got no buffer
+	refusals   atomic.Uint64 // times that a generator got no buffer of the ports' pool
 
 	mu          sync.Mutex
 	first, last time.Time

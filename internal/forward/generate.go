@@ -121,7 +121,7 @@ func (g *generator) send() int {
 		} else {
 			g.unsent = bufs[:g.build(bufs)]
 		}
-		if len(g.unsent) == 0 && len(bufs) > 0 {
+		if len(g.unsent) == 0 && len(bufs) > 0 && !g.blank {
 			g.refusals.Add(1)
 		}
 		if g.timing != nil {

@@ -10,21 +10,24 @@ import (
 // held received packets, so a generator must clear each of them. It saves that
 // work with a blank pool, in whose buffers nothing but fronts is ever written.
 
-// makeBlankPool gives a blank pool to the outputs that can use one: those that
-// send only long generated frames, and whose driver copies them. A driver that
-// sends in place is slower with a foreign pool, or lets its peer write to it.
+// makeBlankPool gives a blank pool to the outputs that send only long generated
+// frames, if their driver takes any pool's buffers and lets no peer write to them.
 func (e *Engine) makeBlankPool() {
 	c := &e.config
 	if !c.Mode.generates() || len(c.PortModes) > 0 || c.Traffic.frameLen() <= len(front{}) {
 		return
 	}
 	var outputs []int
-	queues := 0
+	queues, inRings := 0, 0
 	for i, port := range e.ports {
-		if copiesFrames(e.rt, port) {
-			_, txQueues := port.QueueCounts()
-			outputs, queues = append(outputs, i), queues+txQueues
+		_, txQueues := port.QueueCounts()
+		if port.Driver() == "net_mlx5" { // which sends in place from any pool
+			const inFlight = 1024
+			inRings += txQueues * inFlight
+		} else if !copiesFrames(e.rt, port) {
+			continue
 		}
+		outputs, queues = append(outputs, i), queues+txQueues
 	}
 	if queues == 0 {
 		return
@@ -33,7 +36,7 @@ func (e *Engine) makeBlankPool() {
 	burst := c.Burst * (len(c.Traffic.Segments) + c.Traffic.frameLen()/dataRoom)
 	cacheSize := min(burst, MaxBurst)
 	pool, err := mbuf.NewPool(e.rt.Memory(), mbuf.PoolConfig{
-		Name: "generated", DataRoom: dataRoom, CacheSize: cacheSize, Size: queues*burst + min(queues, e.rt.Workers())*2*cacheSize,
+		Name: "generated", DataRoom: dataRoom, CacheSize: cacheSize, Size: inRings + queues*burst + min(queues, e.rt.Workers())*2*cacheSize,
 	})
 	if err != nil {
 		e.log.Info().Err(err).Msg("generating more slowly, in the ports' own pool")
@@ -55,12 +58,14 @@ func copiesFrames(rt *eal.Runtime, port *ethdev.Port) bool {
 	return false
 }
 
-// erase clears what a frame's buffers may have held before.
+// erase clears what a frame's buffers may have held before. In a blank pool that
+// is at most the front of another frame.
 func (g *generator) erase(b mbuf.Buf) {
 	for data := range b.Segments() {
-		if g.blank { // the buffer may have been another frame's first
-			data = data[:min(len(data), len(front{}))]
+		if g.blank && len(data) >= len(front{}) {
+			*(*front)(data) = front{}
+		} else {
+			clear(data)
 		}
-		clear(data)
 	}
 }
