@@ -1,6 +1,9 @@
 package mbuf
 
-import "iter"
+import (
+	"iter"
+	"math"
+)
 
 // Buf is a handle to a packet buffer. The zero Buf refers to nothing.
 type Buf struct {
@@ -53,11 +56,15 @@ func (b Buf) Append(n int) []byte {
 }
 
 // TrimFront removes n bytes from the first segment. It reports false, and
-// changes nothing, if that segment is shorter.
+// changes nothing, if that segment is shorter. Removing the header that has an
+// unfinished checksum, as decapsulation may, makes the checksum's state unknown.
 func (b Buf) TrimFront(n int) bool {
 	h := b.header()
 	if uint(n) > uint(h.segmentLen) {
 		return false
+	}
+	if h.flags&flagUnfinished != 0 && h.checksumStart-h.offset < uint16(n) {
+		h.dropTransport()
 	}
 	h.offset += uint16(n)
 	h.segmentLen -= uint16(n)
@@ -75,6 +82,7 @@ func (b Buf) TrimBack(n int) bool {
 	}
 	last.segmentLen -= uint16(n)
 	h.packetLen -= uint32(n)
+	h.shortened()
 	return true
 }
 
@@ -99,10 +107,18 @@ func (b Buf) Segments() iter.Seq[[]byte] {
 	}
 }
 
-// Chain appends the packet tail to b, which takes ownership of it. The
-// metadata of tail is dropped.
+// Chain appends the packet tail to b, which takes ownership of it. The metadata
+// of tail is dropped, but b may be new headers for it: so unless b has an
+// unfinished checksum, it takes over that of tail, and the segment size.
 func (b Buf) Chain(tail Buf) {
 	h, t := b.header(), tail.header()
+	if t.flags&^h.flags&flagUnfinished != 0 {
+		start, offset, _ := tail.UnfinishedChecksum()
+		if start += b.Len(); start <= math.MaxUint16 {
+			b.SetUnfinishedChecksum(start, offset)
+			b.SetSegmentSize(t.segmentSize)
+		}
+	}
 	h.lastSegment().link(t)
 	h.packetLen += t.packetLen
 }

@@ -33,6 +33,7 @@ func (c *Cache) Truncate(b Buf, n int) {
 	h := b.header()
 	n = min(max(n, 0), int(h.packetLen))
 	h.packetLen = uint32(n)
+	h.shortened()
 	for n > int(h.segmentLen) {
 		n -= int(h.segmentLen)
 		h = h.nextSegment()

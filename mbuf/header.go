@@ -54,7 +54,8 @@ const (
 	flagUnfinished = uint16(OffloadChecksum)
 	flagSegment    = uint16(OffloadSegmentation)
 	flagVLAN       = uint16(OffloadVLAN)
-	offloadFlags   = flagUnfinished | flagSegment | flagVLAN
+	flagCRC        = uint16(OffloadCRC)
+	offloadFlags   = flagUnfinished | flagSegment | flagVLAN | flagCRC
 
 	flagChecksumGood = 1 << 8
 	flagChecksumBad  = 1 << 9
@@ -64,7 +65,7 @@ const (
 	flagTimestamp    = 1 << 13
 	flagCut          = 1 << 14
 
-	checksumFlags = flagUnfinished | flagChecksumGood | flagChecksumBad
+	checksumFlags = flagUnfinished | flagCRC | flagChecksumGood | flagChecksumBad
 )
 
 // nextSegment returns nil after the last segment.

@@ -17,12 +17,19 @@ const (
 	OffloadChecksum     Offload = 1 << iota // see Buf.SetUnfinishedChecksum
 	OffloadSegmentation                     // see Buf.SetSegmentSize
 	OffloadVLAN                             // see Buf.SetVLAN
+	// OffloadCRC comes with OffloadChecksum if that checksum is SCTP's, which is a
+	// CRC32c. A device that has only OffloadChecksum is never given such a packet.
+	OffloadCRC
 )
+
+// crcOffset is where SCTP has its checksum, and no other protocol does.
+const crcOffset = 8
 
 // Offloads returns the steps that the packet still needs.
 func (b Buf) Offloads() Offload { return Offload(b.header().flags & offloadFlags) }
 
-// Checksum is what is known of a packet's transport checksum.
+// Checksum is what is known of a packet's transport checksum. Good and bad speak
+// of the packet as it arrived, not of one inside its tunnel.
 type Checksum uint16
 
 const (
@@ -35,7 +42,7 @@ const (
 )
 
 // Checksum returns the state of the transport checksum.
-func (b Buf) Checksum() Checksum { return Checksum(b.header().flags & checksumFlags) }
+func (b Buf) Checksum() Checksum { return Checksum(b.header().flags & checksumFlags &^ flagCRC) }
 
 // SetChecksum marks the checksum unknown, good or bad. ChecksumUnfinished needs
 // a position, so here it reads as unknown; use SetUnfinishedChecksum.
@@ -46,11 +53,31 @@ func (b Buf) SetChecksum(state Checksum) {
 
 // SetUnfinishedChecksum asks that the bytes from start to the packet's end be
 // summed, and the checksum stored offset bytes after start. That field must
-// hold the pseudo-header's sum. Prepend and TrimFront keep start right.
+// hold the pseudo-header's sum. An offset of 8 asks for SCTP's CRC instead, and
+// the field must be zero.
+//
+// Prepend, TrimFront and Chain keep start right. Trimming away start or the field
+// ends the request, and the request for segmentation with it.
 func (b Buf) SetUnfinishedChecksum(start, offset int) {
 	h := b.header()
 	h.flags = h.flags&^checksumFlags | flagUnfinished
+	if offset == crcOffset {
+		h.flags |= flagCRC
+	}
 	h.checksumStart, h.checksumOffset = h.offset+uint16(start), uint16(offset)
+}
+
+// dropTransport forgets the work that was pending on a transport header that has gone.
+func (h *header) dropTransport() {
+	h.flags &^= checksumFlags | flagSegment
+	h.segmentSize = 0
+}
+
+// shortened follows the removal of bytes from the packet's end.
+func (h *header) shortened() {
+	if h.flags&flagUnfinished != 0 && uint32(h.checksumStart-h.offset)+uint32(h.checksumOffset)+2 > h.packetLen {
+		h.dropTransport()
+	}
 }
 
 // UnfinishedChecksum returns the position given to SetUnfinishedChecksum, if
@@ -104,7 +131,7 @@ func (b Buf) SetHeaders(lengths Headers) {
 
 // VLAN is an 802.1Q or 802.1ad tag.
 type VLAN struct {
-	TPID uint16 // 0x8100 or 0x88a8
+	TPID uint16 // 0x8100, 0x88a8 or 0x9100
 	TCI  uint16 // priority, drop eligibility and VLAN id
 }
 

@@ -37,10 +37,22 @@ func metadataOf(b mbuf.Buf) metadata {
 		maybe(b.Headers()), maybe(b.VLAN()), maybe(b.RSSHash()), maybe(b.Mark()), maybe(b.Timestamp())}
 }
 
-// shift follows the packet's front moving by n bytes. Positions are 16 bits wide.
+// shift follows the packet's front moving by n bytes.
 func (m *metadata) shift(n int) {
 	if m.checksum == mbuf.ChecksumUnfinished {
-		m.start = int(uint16(m.start + n))
+		m.start += n
+		m.forgetWorkIf(m.start < 0)
+	}
+}
+
+// shorten follows the packet's end moving to length n.
+func (m *metadata) shorten(n int) {
+	m.forgetWorkIf(m.checksum == mbuf.ChecksumUnfinished && m.start+m.offset+2 > n)
+}
+
+func (m *metadata) forgetWorkIf(gone bool) {
+	if gone {
+		m.checksum, m.start, m.offset, m.segmentSize = mbuf.ChecksumUnknown, 0, 0, 0
 	}
 }
 
@@ -164,12 +176,16 @@ func (m *machine) TrimBack(t *rapid.T) {
 	p, n := m.pick(t), size(t)
 	if fits := n >= 0 && n <= len(last(p.Buf).Bytes()); agree(t, p.TrimBack(n), fits) {
 		p.data = p.data[:len(p.data)-n]
+		p.meta.shorten(len(p.data))
 	}
 }
 
 func (m *machine) Chain(t *rapid.T) {
 	if p, tail := m.pick(t), m.pick(t); p != tail {
 		p.Chain(tail.Buf)
+		if to, from := &p.meta, tail.meta; from.checksum == mbuf.ChecksumUnfinished && to.checksum != from.checksum {
+			to.checksum, to.start, to.offset, to.segmentSize = from.checksum, len(p.data)+from.start, from.offset, from.segmentSize
+		}
 		p.data = slices.Concat(p.data, tail.data)
 		m.forget(tail)
 	}
@@ -179,6 +195,8 @@ func (m *machine) Write(t *rapid.T) {
 	p, data := m.pick(t), m.fill(make([]byte, rapid.IntRange(0, 300).Draw(t, "size")))
 	if m.cache(t).Write(p.Buf, data) {
 		p.data = slices.Concat(p.data, data)
+	} else {
+		p.meta.shorten(len(p.data))
 	}
 }
 
@@ -187,6 +205,7 @@ func (m *machine) Truncate(t *rapid.T) {
 	n := rapid.IntRange(-1, len(p.data)+1).Draw(t, "length")
 	m.cache(t).Truncate(p.Buf, n)
 	p.data = p.data[:min(max(n, 0), len(p.data))]
+	p.meta.shorten(len(p.data))
 }
 
 func (m *machine) Clone(t *rapid.T) {
@@ -285,6 +304,7 @@ func (m *machine) Check(t *rapid.T) {
 		}
 		agree(t, p.Offloads()&mbuf.OffloadChecksum != 0, p.meta.checksum == mbuf.ChecksumUnfinished)
 		agree(t, p.Offloads()&mbuf.OffloadSegmentation != 0, p.meta.segmentSize != 0)
+		agree(t, p.Offloads()&mbuf.OffloadCRC != 0, p.meta.offset == 8)
 		agree(t, p.Offloads()&mbuf.OffloadVLAN != 0, p.meta.vlan.set)
 		agree(t, p.Writable(), !slices.ContainsFunc(segments(p.Buf), m.shared))
 	}

@@ -15,7 +15,7 @@ const (
 
 // Bits of Flags, besides the values of mbuf.Checksum.
 const (
-	OffloadBits = 7
+	OffloadBits = 15
 	HashBit     = 1 << 11
 )
 
