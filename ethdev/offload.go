@@ -15,9 +15,12 @@ const (
 	mustCut
 )
 
-// maxUncut is the longest packet that a device is asked to cut: the most that
-// an IPv6 header can describe.
-const maxUncut = frameOverhead + 40 + math.MaxUint16
+// maxUncut is the longest packet that a device is asked to cut. A longer one, as
+// BIG TCP makes, may not state its length, and is split first.
+const maxUncut = math.MaxUint16
+
+// maxHeaders is the most that package packet finds before a payload.
+const maxHeaders = 512
 
 // sendPreparing is Send for a burst in which some packet needs work. Packets
 // still reach the driver in runs, which only a drop or a cut interrupts.
@@ -61,7 +64,7 @@ func (tx *TxQueue) prepare(b *mbuf.Buf) verdict {
 	case !large && b.Len() > q.maxFrame:
 		return verdict(TxTooLong)
 	}
-	cut := large && (needs&^mbuf.OffloadVLAN != 0 || b.Len() > maxUncut || packet.Tunnelled(*b))
+	cut := large && (b.Len() > maxUncut || !tx.deviceCuts(*b))
 	if needs == 0 && !cut {
 		return ready
 	}
@@ -72,7 +75,7 @@ func (tx *TxQueue) prepare(b *mbuf.Buf) verdict {
 	if cut {
 		return mustCut
 	}
-	if needs&mbuf.OffloadChecksum != 0 && !packet.FinishChecksum(*b) {
+	if needs&(mbuf.OffloadChecksum|mbuf.OffloadCRC) != 0 && !packet.FinishChecksum(*b) {
 		return verdict(TxMalformed)
 	}
 	if needs&mbuf.OffloadVLAN != 0 {
@@ -86,9 +89,14 @@ func (tx *TxQueue) prepare(b *mbuf.Buf) verdict {
 	return ready
 }
 
-// sendCut sends a large packet as frames, and reports whether it is consumed.
-// If the queue fills, *b becomes what is left. No frames wait here, since
-// nothing might come to push them out.
+// deviceCuts reports whether the device can cut b, if b is short enough.
+func (tx *TxQueue) deviceCuts(b mbuf.Buf) bool {
+	return tx.inSoftware&(mbuf.OffloadChecksum|mbuf.OffloadSegmentation) == 0 && packet.Offloadable(b)
+}
+
+// sendCut sends a large packet as frames, or as pieces that the device can cut,
+// and reports whether it is consumed. If the queue fills, *b becomes what is
+// left. No frames wait here, since nothing might come to push them out.
 func (tx *TxQueue) sendCut(b *mbuf.Buf) bool {
 	q := tx.q
 	left := packet.SegmentCount(*b)
@@ -96,21 +104,25 @@ func (tx *TxQueue) sendCut(b *mbuf.Buf) bool {
 		q.drop(TxMalformed, *b)
 		return true
 	}
+	each := 1 // frames in a piece
+	if tx.deviceCuts(*b) {
+		each = max((maxUncut-maxHeaders)/b.SegmentSize(), 1)
+	}
 	for {
-		frames := tx.frames[:packet.Segment(q.cache, *b, tx.frames[:])]
+		frames := tx.frames[:packet.Split(q.cache, *b, each, tx.frames[:])]
 		if len(frames) == 0 {
 			q.drop(TxNoBuffer, *b)
 			return true
 		}
 		sent := tx.sendPreparing(frames)
 		q.cache.Free(frames[sent:]...)
-		if left -= sent; left == 0 {
+		if left -= sent * each; left <= 0 {
 			q.cache.Free(*b)
 			return true
 		}
 		if sent > 0 {
 			var ok bool
-			if *b, ok = packet.SkipSegments(q.cache, *b, sent); !ok {
+			if *b, ok = packet.SkipSegments(q.cache, *b, sent*each); !ok {
 				q.drop(TxNoBuffer, *b)
 				return true
 			}

@@ -126,7 +126,7 @@ func TestOffloadsOfTheDeviceAreLeftToIt(t *testing.T) {
 		payload, frames int
 	}{
 		{all, all, 5000, 1},
-		{all, all &^ mbuf.OffloadSegmentation, 70000, 70}, // more than IP can describe
+		{all, all, 70000, 2}, // more than IP can describe
 		{all &^ mbuf.OffloadVLAN, all &^ mbuf.OffloadVLAN, 5000, 1},
 		{all &^ mbuf.OffloadChecksum, mbuf.OffloadVLAN, 5000, 5},
 		{mbuf.OffloadChecksum, mbuf.OffloadChecksum, 5000, 5},
@@ -139,6 +139,46 @@ func TestOffloadsOfTheDeviceAreLeftToIt(t *testing.T) {
 		if tx.Send([]mbuf.Buf{b}) != 1 || device.offloads != c.left || len(device.sent) != c.frames {
 			t.Errorf("%+v: %d frames left, needing %#x", c, len(device.sent), device.offloads)
 		}
+	}
+}
+
+// BIG TCP reaches a device that cuts as packets that state their lengths.
+func TestOverlongPacketsAreSplit(t *testing.T) {
+	const size, each = 1000, 65 // frames in a piece
+	h, device := newHost(t), newFake()
+	device.info.Offloads = mbuf.OffloadChecksum | mbuf.OffloadSegmentation
+	_, tx := h.lease(h.open(device, ethdev.Config{}), 0)
+	payload := make([]byte, 2*each*size+700)
+	for i := range payload {
+		payload[i] = byte(i % 251)
+	}
+	var want [][]byte
+	for piece := range slices.Chunk(payload, each*size) {
+		want = append(want, tcpFrame(uint16(len(want)*each), len(want)*each*size, piece, false))
+	}
+	for _, room := range []int{1, 1000} {
+		burst := []mbuf.Buf{h.unfinished(payload, size)}
+		packet.IPv4(burst[0].Bytes()[ipAt:]).SetTotalLen(0)
+		device.sent = nil
+		for turn := 0; turn < len(want) && len(burst) > 0; turn++ {
+			device.room = room
+			burst = burst[tx.Send(burst):]
+		}
+		if !slices.EqualFunc(device.sent, want, bytes.Equal) {
+			t.Errorf("with room for %d:\n got %.60x\nwant %.60x", room, device.sent, want)
+		}
+	}
+}
+
+func TestSCTPIsFinishedForADeviceThatSums(t *testing.T) {
+	h, device := newHost(t), newFake()
+	device.info.Offloads = mbuf.OffloadChecksum | mbuf.OffloadSegmentation | mbuf.OffloadVLAN
+	_, tx := h.lease(h.open(device, ethdev.Config{}), 0)
+	b := pooltest.Packet(t, h.cache, slices.Concat(tcpFrame(0, 0, nil, true)[:tcpAt], make([]byte, 32)))
+	b.SetUnfinishedChecksum(tcpAt, 8)
+	want := []byte{0xaa, 0x36, 0x91, 0x8a} // of 32 zeros: RFC 3720, B.4
+	if tx.Send([]mbuf.Buf{b}) != 1 || device.offloads != 0 || !bytes.Equal(device.sent[0][tcpAt+8:][:4], want) {
+		t.Errorf("%x left, needing %#x", device.sent, device.offloads)
 	}
 }
 

@@ -18,7 +18,7 @@ func LongestFrame(b mbuf.Buf) int {
 
 func longestSegment(b mbuf.Buf) int {
 	var plan cut
-	if !plan.plan(b, leading(b, new(headerRoom))) {
+	if _, ok := plan.plan(b, new(headerRoom)); !ok {
 		return b.Len()
 	}
 	return plan.headerLen + min(plan.size, plan.payload)

@@ -24,7 +24,7 @@ const (
 func ReplyToEcho(b mbuf.Buf, source netip.Addr) bool {
 	frame := b.Bytes()
 	var l layout
-	if !l.parse(frame) || l.fragment || l.final != l.destination() || l.end > b.Len() || source.BitLen() != 8*l.addrLen {
+	if !l.parse(frame) || l.fragment || l.authenticated || l.final != l.destination() || l.end > b.Len() || source.BitLen() != 8*l.addrLen {
 		return false
 	}
 	protocol, request, reply := ProtocolICMPv6, ICMPv6EchoRequest, ICMPv6EchoReply

@@ -1,6 +1,7 @@
 package packet
 
 import (
+	"encoding/binary"
 	"math"
 	"net/netip"
 )
@@ -8,7 +9,7 @@ import (
 // Protocol says what follows an IP header.
 type Protocol uint8
 
-// The protocols that this package knows. All but GRE and SCTP have views.
+// The protocols that this package knows. All but GRE, AH and SCTP have views.
 const (
 	ProtocolICMP   Protocol = 1
 	ProtocolIPv4   Protocol = 4
@@ -16,6 +17,7 @@ const (
 	ProtocolUDP    Protocol = 17
 	ProtocolIPv6   Protocol = 41
 	ProtocolGRE    Protocol = 47
+	ProtocolAH     Protocol = 51 // IPsec's authentication header
 	ProtocolICMPv6 Protocol = 58
 	ProtocolSCTP   Protocol = 132
 )
@@ -37,7 +39,14 @@ type IPv4 []byte
 // Valid reports whether the version is 4, the header is whole and the total
 // length covers it. The payload may continue in another segment, so compare
 // TotalLen with the buffer's length to find a packet that was cut short.
-func (p IPv4) Valid() bool { return p.whole() && p.TotalLen() >= p.HeaderLen() }
+func (p IPv4) Valid() bool {
+	if len(p) < IPv4Len {
+		return false
+	}
+	// Subtracting one makes an omitted length the largest.
+	n := uint16(p[0]&0xf) * 4
+	return p[0]>>4 == 4 && n >= IPv4Len && int(n) <= len(p) && binary.BigEndian.Uint16(p[2:])-1 >= n-1
+}
 
 func (p IPv4) whole() bool {
 	n := p.HeaderLen()
@@ -53,8 +62,22 @@ func (p IPv4) TOS() uint8 { return get8(p, 1) }
 // SetTOS sets what TOS returns.
 func (p IPv4) SetTOS(tos uint8) { put8(p, 1, tos) }
 
-// TotalLen returns the length that the header states, which includes itself.
-func (p IPv4) TotalLen() int { return int(get16(p, 2)) }
+// TotalLen returns the length that the header states, which includes itself, or
+// len(p) if [IPv4.LengthOmitted].
+func (p IPv4) TotalLen() int {
+	if len(p) < 4 {
+		return 0
+	}
+	if n := binary.BigEndian.Uint16(p[2:]); n != 0 {
+		return int(n)
+	}
+	return len(p)
+}
+
+// LengthOmitted reports whether the length field is zero, as Linux leaves it in
+// a packet of over 64 KiB (BIG TCP). The packet then ends with its buffer. Only
+// a buffer with a segment size may rightly hold one.
+func (p IPv4) LengthOmitted() bool { return len(p) >= 4 && p[2]|p[3] == 0 }
 
 // SetTotalLen sets what TotalLen returns.
 func (p IPv4) SetTotalLen(n uint16) { put16(p, 2, n) }
@@ -131,6 +154,26 @@ func (p IPv4) Options() []byte { return span(p, IPv4Len, p.HeaderLen()) }
 
 // Payload returns what follows the header, without Ethernet padding.
 func (p IPv4) Payload() []byte { return span(p, max(p.HeaderLen(), IPv4Len), p.TotalLen()) }
+
+// Transport returns the protocol and bytes that follow the header and any
+// authentication header. The bytes are nil if those headers are cut short, or if
+// p is a fragment other than the first.
+func (p IPv4) Transport() (Protocol, []byte) {
+	var l layout
+	if !l.parseIPv4(p) || l.laterFragment {
+		return p.Protocol(), nil
+	}
+	return l.protocol, span(p, l.transport, l.end)
+}
+
+// FinalDestination is [IPv6.FinalDestination] for IPv4's source route options.
+func (p IPv4) FinalDestination() netip.Addr {
+	var l layout
+	if !l.parseIPv4(p) {
+		return netip.Addr{}
+	}
+	return getAddr4(p, l.final)
+}
 
 // IPv4Fields is what [IPv4.Encode] writes.
 type IPv4Fields struct {

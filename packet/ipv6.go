@@ -1,14 +1,17 @@
 package packet
 
 import (
+	"encoding/binary"
 	"math"
 	"net/netip"
 )
 
 const (
+	ipv6NextHeaderAt  = 6
 	ipv6SourceAt      = 8
 	ipv6DestinationAt = 24
 	flowLabelMask     = 1<<20 - 1
+	noNextHeader      = 59
 )
 
 // IPv6 is a view of an IPv6 packet (RFC 8200). Its setters leave the transport
@@ -29,14 +32,29 @@ func (p IPv6) SetTrafficClass(class uint8) { put16(p, 0, get16(p, 0)&0xf00f|uint
 // FlowLabel returns the 20-bit flow label.
 func (p IPv6) FlowLabel() uint32 { return get32(p, 0) & flowLabelMask }
 
-// PayloadLen returns the length that the header states for what follows it.
-func (p IPv6) PayloadLen() int { return int(get16(p, 4)) }
+// PayloadLen returns the length that the header states for what follows it, or
+// that of the rest of p if [IPv6.LengthOmitted].
+func (p IPv6) PayloadLen() int {
+	if len(p) <= ipv6NextHeaderAt {
+		return 0
+	}
+	if n := binary.BigEndian.Uint16(p[4:]); n != 0 || p[ipv6NextHeaderAt] == noNextHeader {
+		return int(n)
+	}
+	return max(len(p)-IPv6Len, 0)
+}
+
+// LengthOmitted reports whether the length field is zero although a header
+// follows. See [IPv4.LengthOmitted]. Linux may add a jumbo payload option.
+func (p IPv6) LengthOmitted() bool {
+	return len(p) > ipv6NextHeaderAt && p[4]|p[5] == 0 && p[ipv6NextHeaderAt] != noNextHeader
+}
 
 // SetPayloadLen sets what PayloadLen returns.
 func (p IPv6) SetPayloadLen(n uint16) { put16(p, 4, n) }
 
 // NextHeader returns what Payload starts with, which may be an extension header.
-func (p IPv6) NextHeader() Protocol { return Protocol(get8(p, 6)) }
+func (p IPv6) NextHeader() Protocol { return Protocol(get8(p, ipv6NextHeaderAt)) }
 
 // HopLimit returns how many more routers may forward the packet.
 func (p IPv6) HopLimit() uint8 { return get8(p, 7) }
@@ -56,13 +74,27 @@ func (p IPv6) Destination() netip.Addr { return getAddr6(p, ipv6DestinationAt) }
 // SetDestination sets the receiver's address. It ignores one that is not IPv6.
 func (p IPv6) SetDestination(a netip.Addr) { putAddr6(p, ipv6DestinationAt, a) }
 
+// FinalDestination returns the address that a transport checksum covers: the
+// last of a routing header that has hops left, and otherwise Destination. It is
+// the zero Addr if the headers are cut short or that route is of an unknown type.
+func (p IPv6) FinalDestination() netip.Addr {
+	var l layout
+	if !l.parseIPv6(p) || l.final == 0 {
+		return netip.Addr{}
+	}
+	return getAddr6(p, l.final)
+}
+
 // Payload returns what follows the fixed header, without Ethernet padding.
 func (p IPv6) Payload() []byte { return span(p, IPv6Len, IPv6Len+p.PayloadLen()) }
 
 // Transport returns the protocol and bytes that follow the hop-by-hop, routing,
-// fragment and destination options headers. The bytes are nil if those headers
-// are cut short, or if p is a fragment other than the first.
+// fragment, authentication and destination options headers. The bytes are nil if
+// those headers are cut short, or if p is a fragment other than the first.
 func (p IPv6) Transport() (Protocol, []byte) {
+	if next := p.NextHeader(); p.Valid() && (next == ProtocolTCP || next == ProtocolUDP) {
+		return next, p.Payload()
+	}
 	var l layout
 	if !l.parseIPv6(p) || l.laterFragment {
 		return l.protocol, nil

@@ -11,10 +11,11 @@ func FinishChecksum(b mbuf.Buf) bool {
 	if !unfinished {
 		return true
 	}
-	if start+offset+2 > b.Len() || !b.Writable() {
+	crc := b.Offloads()&mbuf.OffloadCRC != 0
+	if start+offset+2 > b.Len() || crc && start+sctpLen > b.Len() || !b.Writable() {
 		return false
 	}
-	if isSCTP(b, start, offset) {
+	if crc {
 		finishSCTP(b, start, b.Len())
 	} else {
 		storeChecksum(b, start, offset, ^sumRange(b, start, b.Len()))
@@ -35,9 +36,31 @@ func checksumForm(offset int, checksum uint16) uint16 {
 	return checksum
 }
 
+// Offloadable reports whether b's unfinished checksum, and with it any
+// segmentation, is of the kind that devices and Linux's drivers expect: TCP or
+// UDP in the outermost IP packet, behind no tags but 802.1Q and 802.1ad.
+func Offloadable(b mbuf.Buf) bool {
+	frame := b.Bytes()
+	if scattered(b) {
+		frame = new(headerRoom).gather(b)
+	}
+	var l layout
+	start, offset, unfinished := b.UnfinishedChecksum()
+	if !unfinished || !l.parse(frame) || !l.summable() || l.authenticated || start != l.transport || offset != l.checksumOffset() {
+		return false
+	}
+	for at := etherTypeAt; at < l.network; at += VLANLen {
+		if EtherType(get16(frame, at)) == EtherTypeOldQinQ {
+			return false
+		}
+	}
+	held, _ := b.VLAN()
+	return EtherType(held.TPID) != EtherTypeOldQinQ
+}
+
 // RepairChecksum recomputes a TCP or UDP checksum whose state is unknown, marks
-// it good and reports true. It is for ports that receive unfinished checksums
-// without being told, as AF_XDP does on veth, and it hides real corruption.
+// it good and reports true. It hides real corruption, which [MarkUnfinished]
+// does not.
 //
 // It leaves all else alone: other states and protocols, fragments, UDP without
 // a checksum, and packets that are malformed, cut short or read-only.

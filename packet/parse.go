@@ -1,9 +1,17 @@
 package packet
 
-import "github.com/gopmd/gopmd/mbuf"
+import (
+	"math"
+
+	"github.com/gopmd/gopmd/mbuf"
+)
 
 // maxHeaders limits the length of a packet's Ethernet, IP and transport headers together.
 const maxHeaders = 512
+
+// endUnknown is the end of a packet whose header omits its length. It lies beyond
+// any buffer, so whatever needs the whole of a stated length refuses the packet.
+const endUnknown = math.MaxInt32
 
 // IPv6 extension headers (RFC 8200) and IPv4 options (RFC 791).
 const (
@@ -35,6 +43,7 @@ type layout struct {
 	protocol      Protocol
 	fragment      bool
 	laterFragment bool // which has no transport header
+	authenticated bool // by an authentication header, which any change would fail
 }
 
 func (l *layout) isIPv4() bool     { return l.addrLen == 4 }
@@ -59,13 +68,16 @@ func (l *layout) parseIPv4(frame []byte) bool {
 	if len(ip) < IPv4Len || !ip.whole() {
 		return false
 	}
-	l.transport, l.end = l.network+ip.HeaderLen(), l.network+ip.TotalLen()
+	l.transport, l.end = l.network+ip.HeaderLen(), l.network+int(get16(ip, 2))
+	if l.end == l.network {
+		l.end = endUnknown
+	}
 	l.source, l.addrLen, l.final = l.network+ipv4SourceAt, 4, l.network+ipv4DestinationAt
 	l.protocol, l.fragment, l.laterFragment = ip.Protocol(), ip.IsFragment(), ip.FragmentOffset() != 0
 	if ip.HeaderLen() > IPv4Len {
 		l.findSourceRoute(frame[:l.transport])
 	}
-	return true
+	return l.protocol != ProtocolAH || l.skipExtensions(frame)
 }
 
 func (l *layout) findSourceRoute(headers []byte) {
@@ -90,13 +102,23 @@ func (l *layout) parseIPv6(frame []byte) bool {
 	if !ip.Valid() {
 		return false
 	}
-	l.transport, l.end = l.network+IPv6Len, l.network+IPv6Len+ip.PayloadLen()
+	l.transport, l.end = l.network+IPv6Len, l.network+IPv6Len+int(get16(ip, 4))
+	if l.end == l.transport && ip.LengthOmitted() {
+		l.end = endUnknown
+	}
 	l.source, l.addrLen, l.final = l.network+ipv6SourceAt, 16, l.network+ipv6DestinationAt
 	l.protocol = ip.NextHeader()
-	for isExtension(l.protocol) && !l.laterFragment {
+	return l.isTCPOrUDP() || l.skipExtensions(frame)
+}
+
+// skipExtensions reports whether the extension headers are whole. IPv4 has only one kind.
+func (l *layout) skipExtensions(frame []byte) bool {
+	for (l.protocol == ProtocolAH || !l.isIPv4() && isExtension(l.protocol)) && !l.laterFragment {
 		header := frame[l.transport:]
 		n := 8
-		if l.protocol != extensionFragment {
+		if l.protocol == ProtocolAH {
+			n, l.authenticated = n+4*int(get8(header, 1)), true // RFC 4302
+		} else if l.protocol != extensionFragment {
 			n += 8 * int(get8(header, 1))
 		}
 		if n > len(header) {
@@ -180,7 +202,7 @@ func (l *layout) addressSum(frame []byte) uint16 {
 }
 
 // ParseHeaders finds the header lengths of an IP packet, records them in b and
-// returns them. L2 includes VLAN tags and L3 extension headers. L4 is zero
+// returns them. L2 includes VLAN tags and L3 extension and authentication headers. L4 is zero
 // unless a TCP, UDP or ICMP header is there; tunnels are not entered. It reports
 // false, and records nothing, if b is not IP or its headers are cut short or
 // longer than 512 bytes.

@@ -19,7 +19,8 @@ func RewriteDestination(b mbuf.Buf, a netip.Addr) bool { return rewriteAddr(b, a
 // RewriteSourcePort changes the source port of a TCP or UDP packet and keeps its
 // checksum right, be it finished, unfinished or absent. A fragment after the
 // first has no port and needs nothing. It reports false, and changes nothing, if
-// b is read-only, is of another protocol, or has headers cut short.
+// b is read-only, is of another protocol, is authenticated by IPsec, or has
+// headers cut short.
 func RewriteSourcePort(b mbuf.Buf, port uint16) bool { return rewritePort(b, port, sourcePortAt) }
 
 // RewriteDestinationPort is [RewriteSourcePort] for the destination port.
@@ -70,7 +71,7 @@ func rewritePort(b mbuf.Buf, port uint16, offset int) bool {
 		frame = new(headerRoom).gather(b)
 	}
 	var l layout
-	if !l.parseForRewrite(b, frame) || !l.isTCPOrUDP() {
+	if !l.parseForRewrite(b, frame) || !l.isTCPOrUDP() || l.authenticated {
 		return false
 	}
 	if l.laterFragment {

@@ -15,13 +15,6 @@ const (
 	sctpChecksumAt = 8
 )
 
-// isSCTP reports whether an unfinished checksum is SCTP's. No other protocol has
-// one at that offset, so this holds inside tunnels too.
-func isSCTP(b mbuf.Buf, start, offset int) bool {
-	var field [crc32.Size]byte
-	return offset == sctpChecksumAt && b.CopyTo(field[:], start+offset) == len(field) && field == [crc32.Size]byte{}
-}
-
 // finishSCTP stores the CRC of the bytes between two offsets, which hold a whole header.
 func finishSCTP(b mbuf.Buf, start, end int) {
 	var crc uint32

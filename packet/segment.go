@@ -1,125 +1,15 @@
 package packet
 
-import (
-	"math"
-
-	"github.com/gopmd/gopmd/mbuf"
-)
-
-// maxSegments admits 64 KiB at the smallest segment size that Linux lets a TCP
-// peer ask for, 48 bytes, and bounds the work that one packet can cause.
-const maxSegments = 2048
-
-// cut is the plan for segmenting one packet.
-type cut struct {
-	layout
-	headerLen int
-	payload   int // of the whole packet
-	size      int
-	count     int
-	addresses uint16 // their sum
-
-	// In a tunnel, the fields above are of the inner packet.
-	tunnelled bool
-	outer     layout
-}
-
-// plan reports whether b, which starts with frame, can be cut. Like Linux it
-// takes the length from the buffer, not from the headers.
-func (c *cut) plan(b mbuf.Buf, frame []byte) bool {
-	start, offset, unfinished := b.UnfinishedChecksum()
-	c.size = b.SegmentSize()
-	if c.size == 0 || !unfinished || b.WireLen() != b.Len() || !c.parse(frame) || !c.cuttable(frame) {
-		return false
-	}
-	outermost := c.layout
-	if start != c.transport && !c.enterTunnel(frame, start) {
-		return false
-	}
-	n, ok := c.transportLen(frame)
-	if !ok || !c.isTCPOrUDP() || offset != c.checksumOffset() {
-		return false
-	}
-	c.headerLen = c.transport + n
-	c.payload = b.Len() - c.headerLen
-	c.count = max((c.payload+c.size-1)/c.size, 1)
-	c.addresses = c.addressSum(frame)
-	return c.count <= maxSegments && outermost.statedLen(c.headerLen+min(c.size, c.payload)) <= math.MaxUint16
-}
-
-// cuttable rules out, among others, a length in a hop-by-hop option (RFC 2675),
-// which the frames must not repeat.
-func (l *layout) cuttable(frame []byte) bool {
-	ip := IPv6(frame[l.network:])
-	jumbogram := !l.isIPv4() && ip.PayloadLen() == 0 && ip.NextHeader() == extensionHopByHop
-	return !l.fragment && l.final != 0 && !jumbogram
-}
-
-// statedLen returns the IP header's length field in a packet of that length.
-func (l *layout) statedLen(packetLen int) int {
-	if l.isIPv4() {
-		return packetLen - l.network
-	}
-	return packetLen - l.network - IPv6Len
-}
-
-// adjust turns a copy of the original headers into those of a packet that starts
-// with frame number first and has so much payload.
-func (c *cut) adjust(headers []byte, first, payload int) {
-	c.adjustNetwork(headers, first, c.headerLen+payload)
-	c.adjustTransport(headers, first, payload)
-	if c.tunnelled {
-		c.adjustTunnel(headers, first, c.headerLen+payload)
-	}
-}
-
-func (l *layout) adjustNetwork(headers []byte, first, packetLen int) {
-	total := lengthField(l.statedLen(packetLen))
-	if !l.isIPv4() {
-		IPv6(headers[l.network:]).SetPayloadLen(total)
-		return
-	}
-	ip := IPv4(headers[l.network:])
-	id := ip.ID() + uint16(first)
-	// Summing before the stores keeps the loads from waiting for them.
-	rest := add(sum(ip[:ip.HeaderLen()]), ^fold(uint64(ip.TotalLen())+uint64(ip.ID())+uint64(ip.Checksum())))
-	ip.SetTotalLen(total)
-	ip.SetID(id)
-	ip.SetChecksum(^add(rest, add(total, id)))
-}
-
-func (c *cut) adjustTransport(headers []byte, first, payload int) {
-	length := c.headerLen - c.transport + payload
-	put16(headers, c.transport+c.checksumOffset(), pseudoSum(c.addresses, c.protocol, length))
-	if c.protocol == ProtocolUDP {
-		UDP(headers[c.transport:]).SetTotalLen(lengthField(length))
-		return
-	}
-	tcp := TCP(headers[c.transport:])
-	tcp.SetSequence(tcp.Sequence() + uint32(first*c.size))
-	if first > 0 {
-		tcp.SetFlags(tcp.Flags() &^ TCPCwr)
-	}
-	if first*c.size+payload < c.payload {
-		tcp.SetFlags(tcp.Flags() &^ (TCPFin | TCPPsh))
-	}
-}
-
-// lengthField follows Linux in writing zero for a length that does not fit.
-func lengthField(n int) uint16 {
-	if n > math.MaxUint16 {
-		return 0
-	}
-	return uint16(n)
-}
+import "github.com/gopmd/gopmd/mbuf"
 
 // SegmentCount returns how many frames a packet with a segment size is cut into.
 // It returns 0 unless b is unfragmented TCP or UDP with an unfinished checksum
-// at that header, which may be inside a VXLAN or Geneve tunnel. It also refuses
-// more than 2048 frames, more than 512 bytes of headers, and IPv6 jumbograms.
+// at that header, which may be inside a tunnel: VXLAN, VXLAN-GPE, Geneve, GRE or
+// IP in IP. It also refuses more than 512 bytes of headers, and more than 2048
+// frames if each has under 48 bytes of payload.
 func SegmentCount(b mbuf.Buf) int {
 	var plan cut
-	if !plan.plan(b, leading(b, new(headerRoom))) {
+	if _, ok := plan.plan(b, new(headerRoom)); !ok {
 		return 0
 	}
 	return plan.count
@@ -130,31 +20,38 @@ func SegmentCount(b mbuf.Buf) int {
 // owns b, which is unchanged. Each has b's metadata, no segment size, and an
 // unfinished checksum.
 //
-// As in Linux, the IPv4 id counts up, only the first frame keeps CWR, and only
-// the last keeps FIN and PSH. A tunnel's UDP checksum, unless it is zero, becomes
-// what is right once the inner one is finished.
-func Segment(c *mbuf.Cache, b mbuf.Buf, out []mbuf.Buf) int {
+// As in Linux, the IPv4 id counts up, only the first frame keeps CWR, only the
+// last keeps FIN and PSH, and none keeps a jumbo payload option. A tunnel's
+// checksum, if it has one, becomes what is right once the inner one is finished.
+func Segment(c *mbuf.Cache, b mbuf.Buf, out []mbuf.Buf) int { return Split(c, b, 1, out) }
+
+// Split is [Segment] for a device that cuts packets, but none as long as b. Each
+// piece stands for up to so many frames, and keeps the segment size unless it is
+// only one.
+func Split(c *mbuf.Cache, b mbuf.Buf, frames int, out []mbuf.Buf) int {
 	var plan cut
-	var original, scratch headerRoom
-	frame := leading(b, &original)
-	if !plan.plan(b, frame) {
+	var room, scratch headerRoom
+	original, ok := plan.plan(b, &room)
+	if !ok || frames < 1 {
 		return 0
 	}
-	out = out[:min(len(out), plan.count)]
+	frames = min(frames, plan.count)
+	out = out[:min(len(out), (plan.count+frames-1)/frames)]
 	headers := scratch[:plan.headerLen]
-	from := seek(b, plan.headerLen)
+	from := seek(b, plan.headerLen+plan.jumbo)
 	for i := range out {
-		payload := min(plan.size, plan.payload-i*plan.size)
+		first := i * frames
+		payload := min(frames*plan.size, plan.payload-first*plan.size)
 		piece, ok := c.Alloc()
 		if !ok {
 			return i
 		}
 		if direct := piece.Append(plan.headerLen); direct != nil {
-			copy(direct, frame)
-			plan.adjust(direct, i, payload)
+			copy(direct, original)
+			plan.adjust(direct, first, payload)
 		} else {
-			copy(headers, frame)
-			plan.adjust(headers, i, payload)
+			copy(headers, original)
+			plan.adjust(headers, first, payload)
 			ok = c.Write(piece, headers)
 		}
 		if !ok || !from.appendTo(c, piece, payload) {
@@ -162,7 +59,11 @@ func Segment(c *mbuf.Cache, b mbuf.Buf, out []mbuf.Buf) int {
 			return i
 		}
 		piece.CopyMetadata(b)
-		piece.SetSegmentSize(0)
+		if payload > plan.size {
+			plan.describe(piece, plan.size)
+		} else {
+			plan.describe(piece, 0)
+		}
 		out[i] = piece
 	}
 	return len(out)
@@ -174,27 +75,31 @@ func Segment(c *mbuf.Cache, b mbuf.Buf, out []mbuf.Buf) int {
 // n is not below its [SegmentCount].
 //
 // The headers' lengths and the pseudo-header's sum become those of the whole
-// remainder, as Linux expects them. With n zero that is all it does, and c may be nil.
+// remainder, as Linux expects them, and a jumbo payload option goes. With n zero
+// that is all it does, and c may be nil.
 func SkipSegments(c *mbuf.Cache, b mbuf.Buf, n int) (mbuf.Buf, bool) {
 	var plan cut
 	var room headerRoom
-	if !plan.plan(b, room.gather(b)) || n < 0 || n >= plan.count || !b.Writable() {
+	original, ok := plan.plan(b, &room)
+	if !ok || n < 0 || n >= plan.count || !b.Writable() {
 		return b, false
 	}
-	skipped := n * plan.size
-	headers, rest := room[:plan.headerLen], plan.payload-skipped
+	headers := room[:copy(room[:], original)]
+	skipped, rest := plan.jumbo+n*plan.size, plan.payload-n*plan.size
 	plan.adjust(headers, n, rest)
-	if n > 0 && b.Chained() {
+	// Trimming a chain would scatter its headers.
+	if n > 0 && b.Chained() || !b.TrimFront(skipped) {
+		if c == nil {
+			return b, false
+		}
 		// The head stands for the packet and must stay, so the payload moves up.
 		to, from := seek(b, plan.headerLen), seek(b, plan.headerLen+skipped)
 		for data := from.take(rest); len(data) > 0; data = from.take(rest) {
 			to.write(data)
 		}
 		c.Truncate(b, plan.headerLen+rest)
-	} else {
-		b.TrimFront(skipped)
-		b.SetUnfinishedChecksum(plan.transport, plan.checksumOffset())
 	}
 	writeAt(b, 0, headers)
+	plan.describe(b, plan.size)
 	return b, true
 }

@@ -78,7 +78,7 @@ func (t TCP) Options() []byte { return span(t, TCPLen, t.HeaderLen()) }
 func (t TCP) Payload() []byte { return span(t, max(t.HeaderLen(), TCPLen), len(t)) }
 
 // ChecksumValid reports whether the checksum of the whole segment t is right
-// for these addresses.
+// for these addresses, of which the second is [IPv6.FinalDestination].
 func (t TCP) ChecksumValid(source, destination netip.Addr) bool {
 	return t.Valid() && transportChecksum(source, destination, ProtocolTCP, t) == 0
 }

@@ -29,7 +29,8 @@ const (
 // its peer hands it a packet that is still to be cut.
 func Tunnelled(b mbuf.Buf) bool {
 	var plan cut
-	return plan.plan(b, leading(b, new(headerRoom))) && plan.tunnelled
+	_, ok := plan.plan(b, new(headerRoom))
+	return ok && plan.tunnelled
 }
 
 // parseInside parses the packet that outer carries, if that is a tunnel. Tunnels
@@ -123,7 +124,7 @@ func (c *cut) enterTunnel(frame []byte, start int) bool {
 	c.outer, c.tunnelled = c.layout, true
 	// Each frame would need a number of its own, which only the sender can give.
 	numbered := c.protocol == ProtocolGRE && get16(frame, c.transport)&greHasSequence != 0
-	return start != 0 && !numbered && c.parseInside(&c.outer, frame, start) && c.cuttable(frame)
+	return start > 0 && !numbered && c.parseInside(&c.outer, frame, start) && c.cuttable(frame)
 }
 
 // adjustTunnel follows the adjustment of the inner headers, for a packet of that length.

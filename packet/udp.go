@@ -47,7 +47,8 @@ func (u UDP) SetChecksum(checksum uint16) { put16(u, udpChecksumAt, checksum) }
 func (u UDP) Payload() []byte { return span(u, UDPLen, u.TotalLen()) }
 
 // ChecksumValid reports whether u holds the whole datagram and its checksum is
-// right for these addresses. IPv4 allows it to be absent.
+// right for these addresses, of which the second is [IPv6.FinalDestination]. IPv4
+// allows it to be absent.
 func (u UDP) ChecksumValid(source, destination netip.Addr) bool {
 	if !u.Valid() || u.TotalLen() > len(u) {
 		return false

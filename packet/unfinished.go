@@ -47,7 +47,7 @@ func MarkUnfinished(b mbuf.Buf) bool {
 // findUnfinished returns the position of the unfinished checksum, or zeros. Linux
 // leaves at most one, and gives the tunnels around it their final checksums.
 func (l *layout) findUnfinished(frame []byte) (start, offset int) {
-	if l.fragment || l.final == 0 {
+	if l.fragment || l.authenticated || l.final == 0 {
 		return 0, 0
 	}
 	var inner layout

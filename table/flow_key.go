@@ -29,8 +29,9 @@ type FlowKey struct {
 // flowAddr is an IPv6 address, or an IPv4 one mapped into IPv6.
 type flowAddr struct{ high, low uint64 }
 
-// FlowKeyOf returns the key of an Ethernet frame, looking past VLAN tags and
-// IPv6 extension headers. The ports are zero unless it is TCP, UDP or SCTP.
+// FlowKeyOf returns the key of an Ethernet frame, looking past VLAN tags, IPv6
+// extension headers and authentication headers. The ports are zero unless it is
+// TCP, UDP or SCTP. A tunnel's key is that of the outer packet.
 // It reports false if the frame is not IP, is cut short before the end of its
 // ports, or is a fragment after the first.
 func FlowKeyOf(frame []byte) (FlowKey, bool) {
@@ -49,6 +50,11 @@ func FlowKeyOf(frame []byte) (FlowKey, bool) {
 		both := binary.BigEndian.Uint64(ip[flowIPv4AddressesAt:])
 		source.low, destination.low = flowMappedPrefix|both>>32, flowMappedPrefix|uint64(uint32(both))
 		rest, protocol, transport = flowIPv4, ip.Protocol(), ip.Payload()
+		if protocol == packet.ProtocolAH {
+			if protocol, transport = ip.Transport(); transport == nil {
+				return FlowKey{}, false
+			}
+		}
 	case packet.EtherTypeIPv6:
 		ip := packet.IPv6(network)
 		if protocol, transport = ip.Transport(); transport == nil || !ip.Valid() {

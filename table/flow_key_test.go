@@ -94,6 +94,44 @@ func TestFlowKeyWithoutPorts(t *testing.T) {
 	}
 }
 
+func TestFlowKeySurvivesLinuxsVariations(t *testing.T) {
+	const ipAt = packet.EthernetLen
+	for _, c := range []struct {
+		from, to                    string
+		lengthAt, nextAt, headerLen int
+	}{
+		{"192.0.2.1:4000", "192.0.2.2:80", 2, 9, packet.IPv4Len},
+		{"[2001:db8::1]:4000", "[2001:db8::2]:80", 4, 6, packet.IPv6Len},
+	} {
+		plain := flowFrame(t, packet.ProtocolTCP, c.from, c.to, false)
+		with := func(kind packet.Protocol, extension []byte, stated bool) []byte {
+			frame := slices.Insert(slices.Clone(plain), ipAt+c.headerLen, extension...)
+			frame[ipAt+c.nextAt] = byte(kind)
+			if frame[ipAt+c.lengthAt+1] += byte(len(extension)); !stated {
+				frame[ipAt+c.lengthAt+1] = 0
+			}
+			return frame
+		}
+		frames := map[string][]byte{
+			"BIG TCP":       with(packet.ProtocolTCP, nil, false),
+			"authenticated": with(packet.ProtocolAH, []byte{6, 4, 23: 0}, true),
+			"old outer tag": slices.Insert(slices.Clone(plain), 12, 0x91, 0, 0, 1, 0x81, 0, 0, 2),
+		}
+		if c.headerLen == packet.IPv6Len {
+			frames["jumbo"] = with(0, []byte{6, 0, 0xc2, 4, 0, 2, 0, 0}, false)
+		}
+		want := FlowKeyFrom(packet.ProtocolTCP, netip.MustParseAddrPort(c.from), netip.MustParseAddrPort(c.to))
+		for name, frame := range frames {
+			if key, ok := FlowKeyOf(frame); !ok || key != want {
+				t.Errorf("%s: got %v, %v, want %v", name, key, ok, want)
+			}
+			if key, ok := FlowKeyOf(frame[:len(frame)-5]); ok {
+				t.Errorf("%s, cut short: got %v", name, key)
+			}
+		}
+	}
+}
+
 // FuzzFlowKeyOf requires a key that its own parts make again, that padding does
 // not change, and whose addresses and ports are those that gopacket finds.
 func FuzzFlowKeyOf(f *testing.F) {

@@ -34,17 +34,25 @@ func (w *worker) classify(port int, b mbuf.Buf) {
 		reason = dropNoBuffer
 	case e.Destination() != w.links[port].mac && !e.Destination().IsMulticast():
 		reason = dropOtherHost
-	case tagged || e.Type() == packet.EtherTypeVLAN || e.Type() == packet.EtherTypeQinQ:
+	case tagged:
 		reason = dropVLAN
 	case e.Type() == packet.EtherTypeIPv4 && v4.Valid() && v4.ChecksumValid():
 		source, destination, length = v4.Source(), v4.Destination(), v4.TotalLen()
+		if v4.LengthOmitted() {
+			length, reason = omittedLength(b)
+		}
 	case e.Type() == packet.EtherTypeARP || e.Type() == packet.EtherTypeIPv6 && isDiscovery(v6):
 		w.discover(port, b)
 		return
 	case e.Type() == packet.EtherTypeIPv6 && v6.Valid():
 		source, destination, length = v6.Source(), v6.Destination(), packet.IPv6Len+v6.PayloadLen()
+		if v6.LengthOmitted() {
+			length, reason = omittedLength(b)
+		}
 	case e.Type() == packet.EtherTypeIPv4 || e.Type() == packet.EtherTypeIPv6:
 		reason = dropBadHeader
+	case e.Type().IsVLAN():
+		reason = dropVLAN
 	default:
 		reason = dropNotIP
 	}
@@ -71,6 +79,15 @@ func (w *worker) classify(port int, b mbuf.Buf) {
 	default:
 		w.batch6.add(b, destination.As16())
 	}
+}
+
+// omittedLength returns the length of a packet whose header does not state it,
+// which only a large segment (BIG TCP) may do.
+func omittedLength(b mbuf.Buf) (int, reason) {
+	if b.SegmentSize() == 0 {
+		return 0, dropBadHeader
+	}
+	return b.Len() - packet.EthernetLen, keep
 }
 
 func (w *worker) routeBatches() {

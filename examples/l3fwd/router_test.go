@@ -126,7 +126,7 @@ func TestSilentDrops(t *testing.T) {
 	}
 	for why, frames := range map[reason][][]byte{
 		dropOtherHost:    {changed(0, 2, 0, 0, 0, 0, 0x77)},
-		dropVLAN:         {changed(12, 0x81, 0)},
+		dropVLAN:         {changed(12, 0x81, 0), changed(12, 0x91, 0)},
 		dropNotIP:        {changed(12, 0x88, 0xcc)},
 		dropBadDiscovery: {changed(12, 8, 6)},
 		dropBadHeader:    {changed(14, 0x44), changed(14, 0x55), changed(22, 8), changed(12, 0x86, 0xdd), changed(0)[:30]},

@@ -108,7 +108,7 @@ func (w *worker) sort(b mbuf.Buf, side int) {
 		client = key.Destination()
 	}
 	switch _, tagged := b.VLAN(); {
-	case tagged || frame.Type() == packet.EtherTypeVLAN || frame.Type() == packet.EtherTypeQinQ:
+	case tagged || frame.Type().IsVLAN():
 		w.drop(b, &w.counts.foreign)
 	case key.Protocol() != packet.ProtocolTCP && key.Protocol() != packet.ProtocolUDP:
 		w.hearNeighbour(b, side)

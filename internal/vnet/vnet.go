@@ -47,8 +47,9 @@ const (
 
 // Offsets of the checksum within a transport header.
 const (
-	tcpChecksumAt = 16
-	udpChecksumAt = 6
+	tcpChecksumAt  = 16
+	udpChecksumAt  = 6
+	sctpChecksumAt = 8
 )
 
 // Header is the little-endian header of virtio 1.
@@ -62,7 +63,8 @@ func (h *Header) Decode(b mbuf.Buf) bool {
 }
 
 // Encode writes what b still needs. It reports false if b's metadata does not
-// fit its bytes; drop b then. The receiver must have agreed to those offloads.
+// fit its bytes, or asks for SCTP's CRC, which the header has no words for and
+// ethdev therefore finishes; drop b then. The receiver must have agreed to those offloads.
 func (h *Header) Encode(b mbuf.Buf) bool { return h.clearOr(encode, b, false) }
 
 // MarkValid tells the receiver of an encoded packet not to verify its checksum,
@@ -82,9 +84,18 @@ func (h *NativeHeader) Decode(b mbuf.Buf) bool {
 	return h[flagsAt]|h[gsoTypeAt] == 0 || (*Header)(h).decode(b, cpu.IsBigEndian)
 }
 
-// Encode is [Header.Encode].
+// Encode is [Header.Encode], but first finishes a checksum that is not
+// [packet.Offloadable], if b is writable. Linux would pass one inside a tunnel to
+// a NIC without a word of the tunnel, and many would sum the outer packet instead.
 func (h *NativeHeader) Encode(b mbuf.Buf) bool {
-	return (*Header)(h).clearOr(encode, b, cpu.IsBigEndian)
+	return (*Header)(h).clearOr(encodeForLinux, b, cpu.IsBigEndian)
+}
+
+func encodeForLinux(b mbuf.Buf, bigEndian bool) (Header, bool) {
+	if b.SegmentSize() == 0 && !packet.Offloadable(b) {
+		packet.FinishChecksum(b)
+	}
+	return encode(b, bigEndian)
 }
 
 // SetLinearLen sets hdr_len of an encoded header: how many of the frame's bytes
@@ -174,7 +185,7 @@ func (h *Header) clearOr(slow func(mbuf.Buf, bool) (Header, bool), b mbuf.Buf, b
 
 func encode(b mbuf.Buf, bigEndian bool) (h Header, ok bool) {
 	if start, offset, unfinished := b.UnfinishedChecksum(); unfinished {
-		if !checksumFits(b, start, offset) {
+		if !checksumFits(b, start, offset) || b.Offloads()&mbuf.OffloadCRC != 0 {
 			return h, false
 		}
 		h[flagsAt] = flagNeedsChecksum
@@ -192,7 +203,11 @@ func encode(b mbuf.Buf, bigEndian bool) (h Header, ok bool) {
 }
 
 func checksumFits(b mbuf.Buf, start, offset int) bool {
-	return start >= packet.EthernetLen && start+offset+2 <= b.Len()
+	fieldLen := 2
+	if offset == sctpChecksumAt {
+		fieldLen = 4
+	}
+	return start >= packet.EthernetLen && start+offset+fieldLen <= b.Len()
 }
 
 // describe returns the gso_type and hdr_len of a packet, if it can be cut and

@@ -163,6 +163,18 @@ func TestMalformed(t *testing.T) {
 	}
 }
 
+func TestChecksumsThatAReceiverWouldGetWrong(t *testing.T) {
+	c := newCache(t)
+	sctp := shapes[0].packet(t, c)
+	if sctp.SetUnfinishedChecksum(34, 8); new(Header).Encode(sctp) {
+		t.Error("SCTP's CRC was encoded as an Internet checksum")
+	}
+	inner, h := shapes[0].packet(t, c), NativeHeader{}
+	if inner.SetUnfinishedChecksum(84, 16); !h.Encode(inner) || h != (NativeHeader{}) || inner.Checksum() != mbuf.ChecksumGood {
+		t.Errorf("Linux was left a checksum inside a tunnel: %x", h)
+	}
+}
+
 func TestNumBuffers(t *testing.T) {
 	header := make([]byte, MergeableLen)
 	SetNumBuffers(header, 0x102)
@@ -195,6 +207,9 @@ func FuzzDecode(f *testing.F) {
 		b := received(t, c, data[Len:])
 		if !(*Header)(data).Decode(b) {
 			return
+		}
+		if b.Offloads()&mbuf.OffloadCRC != 0 { // as ethdev does
+			packet.FinishChecksum(b)
 		}
 		if !new(Header).Encode(b) || (b.SegmentSize() != 0) != (packet.SegmentCount(b) != 0) || !packet.FinishChecksum(b) {
 			t.Errorf("accepted %x, which cannot be sent", data[:Len])
