@@ -8,7 +8,8 @@
 // in parallel with other tests.
 //
 // Frames are unicast between two made-up addresses, with an experimental
-// EtherType; those that test offloads are IPv4 within 198.18.0.0/15.
+// EtherType. Those that test offloads are traffic as Linux makes it (TCP, UDP and
+// SCTP, in VLANs and tunnels, up to BIG TCP) within 198.18.0.0/15 and 2001:2::/48.
 package ethdevtest
 
 import (

@@ -1,8 +1,7 @@
 package ethdevtest
 
 import (
-	"encoding/binary"
-	"net/netip"
+	"cmp"
 	"slices"
 
 	"github.com/gopmd/gopmd/internal/pooltest"
@@ -10,25 +9,19 @@ import (
 	"github.com/gopmd/gopmd/packet"
 )
 
-const (
-	transportAt = packet.EthernetLen + 20
-	tcpLen      = 20
-	udpLen      = 8
-	// Where the checksum is in each header.
-	tcpChecksumAt = 16
-	udpChecksumAt = 6
-)
-
-var sourceIP, destinationIP = netip.MustParseAddr("198.18.0.1"), netip.MustParseAddr("198.18.0.2")
-
 // offloadCase is a packet that is sent with work still to do.
 type offloadCase struct {
 	name        string
 	protocol    packet.Protocol
+	ipv6        bool
+	routed      bool // by an IPv6 routing header
 	payload     int
 	unfinished  bool
 	segmentSize int
-	vlan        mbuf.VLAN // none if zero
+	jumbo       bool // a length that does not fit IPv6's header goes in an option
+	tunnel      tunnel
+	tags        []packet.EtherType // in the bytes
+	vlan        mbuf.VLAN          // held; none if zero
 }
 
 var offloadCases = []offloadCase{
@@ -41,52 +34,67 @@ var offloadCases = []offloadCase{
 	{name: "all offloads", protocol: packet.ProtocolTCP, payload: 2500, unfinished: true, segmentSize: 1000, vlan: mbuf.VLAN{TPID: 0x8100, TCI: 5}},
 }
 
-// frame builds, finished but untagged, the index'th frame of a packet.
-func (c offloadCase) frame(p path, index int, payload []byte) []byte {
-	headerLen := udpLen
-	if c.protocol == packet.ProtocolTCP {
-		headerLen = tcpLen
+// linuxTraffic returns every kind of packet that Linux leaves unfinished, in
+// every wrapping. Those of over 64 KiB have that segment size.
+func linuxTraffic(bigSegmentSize int) (cases []offloadCase) {
+	wrappings := []offloadCase{
+		{name: "plain"},
+		{name: "802.1Q", tags: []packet.EtherType{packet.EtherTypeVLAN}},
+		{name: "802.1ad", tags: []packet.EtherType{packet.EtherTypeQinQ, packet.EtherTypeVLAN}},
+		{name: "0x9100", tags: []packet.EtherType{packet.EtherTypeOldQinQ, packet.EtherTypeVLAN}},
+		{name: "held 0x9100", vlan: mbuf.VLAN{TPID: 0x9100, TCI: 3}},
+		{name: "routing header", routed: true},
 	}
-	frame := append(make([]byte, transportAt+headerLen), payload...)
-	packet.Ethernet(frame).Encode(p.header(packet.EtherTypeIPv4))
-	packet.IPv4(frame[packet.EthernetLen:]).Encode(packet.IPv4Fields{
-		Source: sourceIP, Destination: destinationIP, Protocol: c.protocol, TTL: 64, ID: uint16(100 + index), DontFragment: true,
-	})
-	if c.protocol == packet.ProtocolTCP {
-		tcp := packet.TCP(frame[transportAt:])
-		tcp.Encode(packet.TCPFields{SourcePort: 9, DestinationPort: 9, Sequence: uint32(index * c.segmentSize), Ack: 1, Flags: packet.TCPAck, Window: 1000})
-		tcp.FillChecksum(sourceIP, destinationIP)
-	} else {
-		udp := packet.UDP(frame[transportAt:])
-		udp.Encode(packet.UDPFields{SourcePort: 9, DestinationPort: 9})
-		udp.FillChecksum(sourceIP, destinationIP)
+	for _, u := range tunnels {
+		wrappings = append(wrappings, offloadCase{name: u.name, tunnel: u})
 	}
-	return frame
+	for _, c := range wrappings {
+		add := func(name string, protocol packet.Protocol, payload, segmentSize int) {
+			c := c
+			c.name += ", " + name + map[bool]string{false: " over IPv4", true: " over IPv6"}[c.ipv6]
+			c.protocol, c.payload, c.segmentSize, c.unfinished = protocol, payload, segmentSize, true
+			cases = append(cases, c)
+		}
+		for _, c.ipv6 = range []bool{false, true} {
+			if c.routed && !c.ipv6 {
+				continue
+			}
+			add("TCP", packet.ProtocolTCP, 333, 0)
+			add("UDP", packet.ProtocolUDP, 333, 0)
+			add("large TCP", packet.ProtocolTCP, 2501, 1000)
+			if c.tunnel.name != "" {
+				continue
+			}
+			add("SCTP", packet.ProtocolSCTP, 332, 0)
+			add("BIG TCP", packet.ProtocolTCP, bigPayload, bigSegmentSize)
+			if c.jumbo = c.ipv6 && !c.routed; c.jumbo {
+				add("jumbo BIG TCP", packet.ProtocolTCP, bigPayload, bigSegmentSize)
+			}
+		}
+	}
+	return cases
 }
+
+const bigPayload = 66001
 
 // build returns the packet to send, and the frames that it is on a wire.
 func (c offloadCase) build(r *rig, p path) (b mbuf.Buf, want [][]byte) {
 	payload := make([]byte, c.payload)
 	fill(payload, c.payload)
-	size := c.segmentSize
-	if size == 0 {
-		size = c.payload
-	}
-	for part := range slices.Chunk(payload, size) {
-		frame := c.frame(p, len(want), part)
+	for part := range slices.Chunk(payload, cmp.Or(c.segmentSize, c.payload)) {
+		frame, _ := c.frame(p, len(want), part)
 		if c.vlan.TPID != 0 {
-			frame = slices.Insert(frame, 12, byte(c.vlan.TPID>>8), byte(c.vlan.TPID), byte(c.vlan.TCI>>8), byte(c.vlan.TCI))
+			frame = slices.Insert(frame, 12, words(int(c.vlan.TPID), int(c.vlan.TCI))...)
 		}
 		want = append(want, frame)
 	}
-	b = r.packet(c.frame(p, 0, payload))
-	if c.unfinished {
-		at := udpChecksumAt
-		if c.protocol == packet.ProtocolTCP {
-			at = tcpChecksumAt
-		}
-		binary.BigEndian.PutUint16(b.Bytes()[transportAt+at:], packet.PseudoHeaderSum(sourceIP, destinationIP, c.protocol, b.Len()-transportAt))
-		b.SetUnfinishedChecksum(transportAt, at)
+	frame, start := c.frame(p, 0, payload)
+	offset := checksumOffsets[c.protocol]
+	if c.unfinished { // a tunnel's checksum stays as it will be right
+		copy(frame[start+offset:], c.seed(len(frame)-start))
+	}
+	if b = r.packet(frame); c.unfinished {
+		b.SetUnfinishedChecksum(start, offset)
 	}
 	b.SetSegmentSize(uint16(c.segmentSize))
 	if c.vlan.TPID != 0 {
@@ -128,8 +136,13 @@ func checkOffloads(r *rig) {
 		}
 	}()
 	for _, p := range r.paths {
-		for _, c := range offloadCases {
-			current = c.name
+		const headers, jumboFrames = 200, 9000
+		bigSegmentSize := min(p.from.Info().MTU, p.to.Info().MTU, jumboFrames) - headers
+		for _, c := range slices.Concat(offloadCases, linuxTraffic(bigSegmentSize)) {
+			if current = c.name; c.segmentSize != 0 && c.payload > c.segmentSize*r.window() {
+				r.Logf("%s: skipped, as the link's Window is too small for its frames", c.name)
+				continue
+			}
 			b, want := c.build(r, p)
 			waiting := []mbuf.Buf{b}
 			var got [][]byte
