@@ -38,7 +38,8 @@ func checksumForm(offset int, checksum uint16) uint16 {
 
 // Offloadable reports whether b's unfinished checksum, and with it any
 // segmentation, is of the kind that devices and Linux's drivers expect: TCP or
-// UDP in the outermost IP packet, behind no tags but 802.1Q and 802.1ad.
+// UDP in the outermost IP packet, with no source route, and behind no tags but
+// 802.1Q and 802.1ad.
 func Offloadable(b mbuf.Buf) bool {
 	frame := b.Bytes()
 	if scattered(b) {
@@ -46,7 +47,8 @@ func Offloadable(b mbuf.Buf) bool {
 	}
 	var l layout
 	start, offset, unfinished := b.UnfinishedChecksum()
-	if !unfinished || !l.parse(frame) || !l.summable() || l.authenticated || start != l.transport || offset != l.checksumOffset() {
+	if !unfinished || !l.parse(frame) || !l.summable() || l.authenticated || l.final != l.destination() ||
+		start != l.transport || offset != l.checksumOffset() {
 		return false
 	}
 	for at := etherTypeAt; at < l.network; at += VLANLen {
