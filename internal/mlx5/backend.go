@@ -40,6 +40,8 @@ type backend interface {
 	// addRootRule gets a rule that has been checked.
 	addRootRule(rule Rule) (io.Closer, error)
 	port() Port
+	// subscribePort is subscribe for changes of the port.
+	subscribePort(fd eventfd.FD) (io.Closer, error)
 	// firmwareVersion is as in "22.39.1002".
 	firmwareVersion() string
 	// failure is nil until the function has stopped for good. It must be cheap.

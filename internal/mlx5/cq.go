@@ -94,11 +94,15 @@ func (q *CQ) Number() uint32 { return q.object.Number() }
 func (q *CQ) Close() error { return q.parts.Close() }
 
 // Peek returns the next completion without taking it, or nil.
-func (q *CQ) Peek() *prm.CQE {
+func (q *CQ) Peek() *prm.CQE { return q.At(q.consumed) }
+
+// At returns the completion that follows so many others, or nil if it has not come.
+// Any goroutine may call it.
+func (q *CQ) At(count uint32) *prm.CQE {
 	size := uint32(len(q.entries))
-	c := &q.entries[q.consumed&(size-1)]
+	c := &q.entries[count&(size-1)]
 	// The owner bit flips with each lap, and an unused entry has that of the second.
-	if owner(barrier.LoadAcquire32(c.Tail())) != (q.consumed&size != 0) {
+	if owner(barrier.LoadAcquire32(c.Tail())) != (count&size != 0) {
 		return nil
 	}
 	AfterCompletions()

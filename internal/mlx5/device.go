@@ -106,6 +106,16 @@ type Device struct {
 // Open opens the function at a PCI address, or joins the classes that have it
 // open. The kernel driver that holds it decides how it is reached.
 func Open(rt *eal.Runtime, address string, class Class) (*Device, error) {
+	d, err := join(rt, address, class)
+	if err == nil && class == ClassEth {
+		if err := d.checkEthernet(); err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+	}
+	return d, err
+}
+
+func join(rt *eal.Runtime, address string, class Class) (*Device, error) {
 	info, err := rt.LookupPCI(address)
 	if err != nil {
 		return nil, err

@@ -24,6 +24,7 @@ type devx struct {
 	verbs    *uverbs.Context
 	context  mlx5abi.ContextResponse
 	firmware string
+	sysfs    sysfsPort
 	// rawPackets is whether firmware was told that this context may use Ethernet.
 	rawPackets bool
 
@@ -48,7 +49,8 @@ func openUverbs(f *function) (_ backend, err error) {
 	case device.ABI != mlx5abi.Version:
 		return nil, f.named(fmt.Errorf("mlx5_ib has ABI version %d, and only %d is supported: bind it to vfio-pci", device.ABI, mlx5abi.Version))
 	}
-	b := &devx{holds: map[*devxHold]struct{}{}, netdev: sysfsPort{h, device}, rawPackets: hasNetRaw()}
+	b := &devx{holds: map[*devxHold]struct{}{}, sysfs: sysfsPort{h, device}, rawPackets: hasNetRaw()}
+	b.netdev = b.sysfs
 	if b.firmware, err = host.ReadText(h, path.Join(uverbs.DeviceClass, device.Name, "fw_ver")); err != nil {
 		return nil, f.named(err)
 	}

@@ -40,6 +40,7 @@ type scriptedIB struct {
 	abandoned int // objects that were left when a context ended
 	inputs    map[uverbs.Method]map[uverbs.AttrID][]byte
 	mr        uverbs.RegMR
+	portFlags uint64
 }
 
 type scriptedObject struct {
@@ -173,6 +174,8 @@ func (k *scriptedIB) serve(r *uverbs.Request) error {
 			return unix.EINVAL
 		}
 		copy(r.Out(abi.GeneralOut)[prm.Out.Size:], k.general)
+	case abi.QueryPort:
+		copy(r.Out(abi.PortResult), uverbs.Encode(abi.PortInfo{Flags: k.portFlags}))
 	case abi.QueryEQN:
 		reply(abi.EQNNumber, scriptedEQN)
 	case abi.CreateObject:

@@ -15,6 +15,8 @@ import (
 // Netdev controls a port through the kernel's network interface.
 type Netdev interface {
 	Port
+	// OnChange has changed, unless nil, called after each change of the interface.
+	OnChange(changed func())
 	Close() error
 }
 
@@ -81,6 +83,15 @@ func (p sysfsPort) number(attribute string) (int, error) {
 	return strconv.Atoi(text)
 }
 
+// lengthErrors is the sum of the port's counts of frames with a bad length.
+func (p sysfsPort) lengthErrors() (uint64, error) {
+	text, err := p.read("statistics/rx_length_errors")
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseUint(text, 10, 64)
+}
+
 func (p sysfsPort) MAC() (mac packet.MAC, err error) {
 	text, err := p.read("address")
 	if err != nil {
@@ -111,4 +122,5 @@ func (p sysfsPort) Link() (Link, error) {
 func (sysfsPort) SetMTU(int) error       { return errReadOnly }
 func (sysfsPort) SetUp(bool) error       { return errReadOnly }
 func (sysfsPort) SetFilter(Filter) error { return errReadOnly }
+func (sysfsPort) OnChange(func())        {}
 func (sysfsPort) Close() error           { return nil }

@@ -131,6 +131,9 @@ func (v *vfioBackend) findFirmware() (err error) {
 	if revision := v.read(prm.InitInterfaceRev); revision != prm.InterfaceRev {
 		return fmt.Errorf("firmware %s has command interface %d, and only %d is known", v.version, revision, prm.InterfaceRev)
 	}
+	if v.read(prm.InitEmbeddedCPU.Field()) != 0 { // it manages the host's functions, and their e-switch
+		return fmt.Errorf("driving BlueField's own function from its Arm cores through VFIO: %w; bind it to mlx5_core", errors.ErrUnsupported)
+	}
 	return v.device.SetBusMaster(true)
 }
 

@@ -87,12 +87,12 @@ func (p vfioPort) SetMTU(mtu int) error {
 }
 
 // FramesTooLong returns how many arriving frames the physical port has dropped
-// for their length, which Linux shows as part of rx_length_errors. Only
-// a function that is driven through VFIO can ask.
+// for their length. Beside the kernel it is the interface's rx_length_errors, which
+// may lag, and has frames with a wrong length field too.
 func (d *Device) FramesTooLong() (uint64, error) {
 	v, ok := d.backend.(*vfioBackend)
 	if !ok {
-		return 0, fmt.Errorf("reading the counters of the kernel's port: %w", errors.ErrUnsupported)
+		return d.backend.(*devx).sysfs.lengthErrors()
 	}
 	register := prm.PortCounters.New() // its group 0 is IEEE 802.3's
 	prm.PortCountersLocalPort.Set(register, localPort)

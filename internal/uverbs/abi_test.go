@@ -41,6 +41,7 @@ var layouts = map[reflect.Type]string{
 		attr.grh.hop_limit attr.grh.traffic_class attr.dlid attr.sl attr.src_path_bits attr.static_rate attr.is_global attr.port_num`,
 	reflect.TypeFor[u.PostSend]():        "ib_uverbs_post_send qp_handle wr_count sge_count wqe_size",
 	reflect.TypeFor[u.AsyncEvent]():      "ib_uverbs_async_event_desc element event_type",
+	reflect.TypeFor[m.PortInfo]():        "mlx5_ib_uapi_query_port flags",
 	reflect.TypeFor[m.ContextRequest]():  "mlx5_ib_alloc_ucontext_req_v2 total_num_bfregs flags max_cqe_version lib_caps",
 	reflect.TypeFor[m.ContextResponse](): "mlx5_ib_alloc_ucontext_resp comp_mask dump_fill_mkey",
 }
@@ -152,6 +153,7 @@ func mlx5Claims(o *oracle) {
 		"(DEVX_ASYNC_EVENT_FD, ALLOC)": m.AllocEventFD,
 	})
 	claim(o, "", map[string]u.Method{
+		"UVERBS_OBJECT_DEVICE << 16 | MLX5_IB_METHOD_QUERY_PORT":    m.QueryPort,
 		"MLX5_IB_OBJECT_VAR << 16 | MLX5_IB_METHOD_VAR_OBJ_ALLOC":   m.AllocVAR,
 		"MLX5_IB_OBJECT_VAR << 16 | MLX5_IB_METHOD_VAR_OBJ_DESTROY": m.DestroyVAR,
 		"MLX5_IB_OBJECT_UAR << 16 | MLX5_IB_METHOD_UAR_OBJ_ALLOC":   m.AllocUAR,
@@ -167,6 +169,8 @@ func mlx5Claims(o *oracle) {
 	for _, method := range []string{"CREATE", "MODIFY", "QUERY"} {
 		claim(o, "MLX5_IB_ATTR_DEVX_OBJ_"+method, map[string]u.AttrID{"_CMD_IN": m.ObjectIn, "_CMD_OUT": m.ObjectOut})
 	}
+	claim(o, "MLX5_IB_ATTR_QUERY_", map[string]u.AttrID{"PORT_PORT_NUM": m.PortNumber, "PORT": m.PortResult})
+	claim(o, "MLX5_IB_UAPI_QUERY_PORT_", map[string]int{"VPORT": m.PortHasVport})
 	claim(o, "MLX5_IB_ATTR_DEVX_", map[string]u.AttrID{
 		"OTHER_CMD_IN": m.GeneralIn, "OTHER_CMD_OUT": m.GeneralOut, "QUERY_EQN_USER_VEC": m.EQNVector, "QUERY_EQN_DEV_EQN": m.EQNNumber,
 		"ASYNC_EVENT_FD_ALLOC_FLAGS": m.EventFDFlags, "SUBSCRIBE_EVENT_FD_HANDLE": m.SubscribeChannel,

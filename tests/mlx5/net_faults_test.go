@@ -1,10 +1,14 @@
 package mlx5_test
 
 import (
+	"context"
 	"errors"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -118,11 +122,71 @@ func TestNetFailedRecovery(t *testing.T) {
 
 func TestNetLink(t *testing.T) {
 	r := newNetRig(t, nil).open("", ethdev.Config{})
-	for _, up := range []bool{false, true} {
+	for i, up := range []bool{false, true} {
 		r.model.SetLink(up)
-		if link := r.port.Link(); link.Up != up || up != (link.Mbps > 0) || up != (link.Reason == "") {
-			t.Errorf("the link is %+v, want up to be %v", link, up)
+		r.await("the link's event", func() bool { return r.port.Link().Up == up })
+		r.model.Trace()
+		if link := r.port.Link(); up != (link.Mbps > 0) || up != (link.Reason == "") || len(r.model.Trace()) > 0 {
+			t.Errorf("the link is %+v, want up to be %v, without a command", link, up)
 		}
+		r.tx.SendOrDrop(r.burst(netFlow{}.frame(), 5))
+		if r.settle(); r.port.Stats().TxPackets != uint64(5*i) || r.port.Stats().Drops[ethdev.TxLinkDown] != 5 || r.tx.Err() != nil {
+			t.Errorf("up %v: counters %+v, error %v", up, r.port.Stats(), r.tx.Err())
+		}
+	}
+}
+
+// A packet counts once it is complete, with no further Send, and never if it fails.
+func TestNetCountsOnlyWhatLeft(t *testing.T) {
+	eachSendMode(t, func(r *netRig) {
+		frame := netFlow{payload: 100}.frame()
+		want := func(sent, lost uint64) {
+			r.Helper()
+			if s := r.port.Stats(); s.TxPackets != sent || s.TxBytes != sent*uint64(len(frame)) || s.TxDropped != lost {
+				r.Fatalf("counters %+v, want %d sent and %d lost", s, sent, lost)
+			}
+		}
+		r.slot.SetManual(true)
+		r.tx.SendOrDrop(r.burst(frame, 9))
+		r.tx.SendOrDrop(r.burst(frame, 4))
+		want(0, 0)
+		r.settle()
+		want(13, 0)
+		r.model.FailNextSend(prm.SyndromeLocalProtection)
+		r.tx.SendOrDrop(r.burst(frame, 7))
+		r.settle()
+		want(13, 0)
+		r.slot.SetManual(false)
+		r.tx.Release()
+		want(13, 7)
+	})
+}
+
+func TestNetCountersUnderAReader(t *testing.T) {
+	r := newNetRig(t, nil).open("", ethdev.Config{Depth: 64})
+	var left atomic.Uint64
+	r.model.SetPeer(func([]byte) { left.Add(1) })
+	var reader sync.WaitGroup
+	ctx, stop := context.WithCancel(t.Context())
+	reader.Go(func() {
+		for ; ctx.Err() == nil; runtime.Gosched() {
+			if sent := r.port.QueueStats(0).TxPackets; sent > left.Load() {
+				t.Errorf("%d packets count as sent, and %d have left", sent, left.Load())
+				return
+			}
+		}
+	})
+	const rounds, burst = 400, 11
+	for round := range rounds {
+		if round%40 == 20 {
+			r.model.FailNextSend(prm.SyndromeLocalProtection)
+		}
+		r.send(r.burst(netFlow{payload: 46}.frame(), burst)...)
+	}
+	stop()
+	reader.Wait()
+	if s := r.port.Stats(); s.TxPackets != left.Load() || s.TxBytes != 100*s.TxPackets || s.TxPackets+s.TxDropped != rounds*burst {
+		t.Errorf("%d frames left, and the counters are %+v", left.Load(), s)
 	}
 }
 
@@ -140,7 +204,7 @@ func TestNetAdapterLoss(t *testing.T) {
 			r.await("the queue's end", func() bool { return len(r.arrive()) == 0 && r.rx[0].Err() != nil })
 			r.port.ResetStats()
 			r.tx.SendOrDrop(r.burst(netFlow{}.frame(), 3))
-			if link, s := r.port.Link(), r.port.Stats(); link.Up || !errors.Is(r.rx[0].Err(), mlx5.ErrFailed) || s.Drops[ethdev.TxLinkDown] != 3 {
+			if link, s := r.port.Link(), r.port.Stats(); link.Up || !errors.Is(r.rx[0].Err(), mlx5.ErrFailed) || s.Drops[ethdev.TxLinkDown] != 3 || !errors.Is(r.tx.Err(), mlx5.ErrFailed) {
 				t.Errorf("link %+v, error %v, counters %+v", link, r.rx[0].Err(), s)
 			}
 		})

@@ -32,3 +32,10 @@ func TestNetL2TableFollowsAddress(t *testing.T) {
 	testenv.Must(t, r.port.Close())
 	expect()
 }
+
+func TestNetRefusesBlueFieldsArmSideOverVFIO(t *testing.T) {
+	b := newBareModel(t, model.Config{Profile: "bf3", EmbeddedCPU: true})
+	_, err := ethdev.Open(b.rt, b.address, ethdev.Config{})
+	testenv.WantError(t, err, "bind it to mlx5_core")
+	b.checkClean(t)
+}

@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/vishvananda/netlink"
+
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/testenv"
@@ -62,6 +64,21 @@ func (g *uverbsGuest) checkPackets() {
 	p.exchange(stranger, 60, 1514)
 	g.must(p.port.SetPromiscuous(false), p.port.SetMTU(9000), p.waitLink())
 	p.exchange(info.MAC, 60, 2049, 9014)
+
+	// The port follows what the administrator does to the interface.
+	link, err := netlink.LinkByName(device.Netdev)
+	g.must(err)
+	g.must(netlink.LinkSetMTU(link, 1500), netlink.LinkSetHardwareAddr(link, stranger[:]))
+	testenv.Eventually(g, "the new MTU and address", func() bool { return p.port.Info().MTU == 1500 && p.port.Info().MAC == stranger })
+	g.must(netlink.LinkSetHardwareAddr(link, info.MAC[:]), netlink.LinkSetMTU(link, 4000), netlink.LinkSetDown(link))
+	testenv.Eventually(g, "the link to fall", func() bool { return !p.port.Link().Up && p.port.Info().MTU == 4000 && p.port.Info().MAC == info.MAC })
+	g.must(netlink.LinkSetUp(link), p.waitLink())
+	for _, rx := range p.rx { // which adopt their new rings
+		rx.Receive(make([]mbuf.Buf, 1))
+	}
+	p.exchange(info.MAC, 60, 4014)
+	g.must(netlink.LinkSetMTU(link, 1500))
+	testenv.Eventually(g, "the old MTU", func() bool { return p.port.Info().MTU == 1500 })
 }
 
 func (g *uverbsGuest) openPort() *uverbsPort {

@@ -114,17 +114,17 @@ func (p *farAdapter) kill() uint64 {
 	return 2 * depth // its two rings
 }
 
-// flap pulls the cable. An adapter completes what it sends without a carrier,
-// so that is lost too.
+// flap pulls the cable. Only the packets under way may vanish: those sent
+// afterwards must count as dropped.
 func (p *farAdapter) flap() uint64 {
 	l := p.lane
-	underWay, before := uint64(l.unaccounted()), l.outer.Stats().TxPackets
+	underWay := uint64(l.unaccounted())
 	p.near.SetLink(false)
 	l.awaitLink(false)
 	l.push(2 * burstSize)
 	p.near.SetLink(true)
 	l.awaitLink(true)
-	return underWay + l.outer.Stats().TxPackets - before
+	return underWay
 }
 
 func (p *farAdapter) sendError() uint64 {

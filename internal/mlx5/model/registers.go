@@ -32,6 +32,10 @@ func (m *Model) readWord(offset int) uint32 {
 		return prm.InitFWRevMajor.With(prm.InitFWRevMinor.With(0, version[1]), version[0])
 	case prm.InitInterfaceRev.Offset():
 		return prm.InitInterfaceRev.With(prm.InitFWRevSubminor.With(0, version[2]), prm.InterfaceRev)
+	case prm.InitEmbeddedCPU.Field().Offset():
+		if m.config.EmbeddedCPU {
+			return prm.InitEmbeddedCPU.Field().With(0, 1)
+		}
 	case prm.InitQueueHigh.Offset():
 		return uint32(m.queueAddress >> 32)
 	case prm.InitQueueLow.Offset():

@@ -15,6 +15,7 @@ var (
 	InitLogQueueStride = InitSeg.field("log_cmdq_stride", 0xbc, 4)
 	InitDoorbell       = InitSeg.field("command_doorbell_vector", 0xc0, 32)
 	InitInitializing   = InitSeg.flag("initializing", 0xfe0)
+	InitEmbeddedCPU    = InitSeg.flag("embedded_cpu", 0xfe8)
 	InitHealth         = InitSeg.part("health_buffer", 0x1000, 0x200)
 	InitHealthCounter  = InitSeg.field("health_counter", 0x8088, 24)
 )

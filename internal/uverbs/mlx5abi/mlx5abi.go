@@ -9,6 +9,8 @@ const Version = 1
 
 // Methods.
 const (
+	QueryPort uverbs.Method = 0x0000_1000 // from Linux 5.14
+
 	General   uverbs.Method = 0x1000_1000
 	QueryEQN  uverbs.Method = 0x1000_1002
 	Subscribe uverbs.Method = 0x1000_1003
@@ -40,6 +42,9 @@ const (
 	GeneralOut uverbs.AttrID = 0x1001
 	ObjectIn   uverbs.AttrID = 0x1001
 	ObjectOut  uverbs.AttrID = 0x1002
+
+	PortNumber uverbs.AttrID = 0x1000
+	PortResult uverbs.AttrID = 0x1001
 
 	EQNVector uverbs.AttrID = 0x1000
 	EQNNumber uverbs.AttrID = 0x1001
@@ -83,6 +88,7 @@ const (
 	FlowNormal       = 0      // MatcherType, whose data is a 16-bit priority
 	UARWriteCombined = 0      // UARType
 	UARUncached      = 1
+	PortHasVport     = 1 << 0 // PortInfo.Flags
 )
 
 // ContextRequest is mlx5_ib_alloc_ucontext_req_v2.
@@ -102,4 +108,10 @@ type ContextResponse struct {
 	Mask         uint32
 	_            [28]byte
 	DumpFillMkey uint32
+}
+
+// PortInfo is mlx5_ib_uapi_query_port.
+type PortInfo struct {
+	Flags uint64
+	_     [32]byte
 }

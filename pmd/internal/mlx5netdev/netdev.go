@@ -59,6 +59,8 @@ func (p *port) Close() error {
 	return unix.Close(socket)
 }
 
+func (p *port) OnChange(changed func()) { p.netdev.OnChange(changed) }
+
 func (p *port) MAC() (packet.MAC, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -85,7 +87,7 @@ func (p *port) Link() (mlx5.Link, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.netdev.Link().Up {
-		return mlx5.Link{}, nil
+		return mlx5.Link{}, p.netdev.Err()
 	}
 	link, _ := p.sysfs.Link() // for the speed, which a renamed interface leaves unknown
 	return mlx5.Link{Up: true, Mbps: link.Mbps}, nil

@@ -96,14 +96,14 @@ func offerGo(scatter []prm.DataSeg, bufs []mbuf.Buf) {
 
 // gatherGo points a segment at each packet and copies it to held, until one is
 // chained, needs an offload or is not of pool, which has that key.
-func gatherGo(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key uint32) int {
+func gatherGo(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key uint32) (n, bytes int) {
 	segments, held = segments[:len(bufs)], held[:len(bufs)]
 	for i, b := range bufs {
 		if b.Chained() || b.Offloads() != 0 || b.DataPool() != pool {
-			return i
+			return i, bytes
 		}
 		segments[i].Set(uint32(b.Len()), key, uint64(b.Addr()))
-		held[i] = b
+		held[i], bytes = b, bytes+b.Len()
 	}
-	return len(bufs)
+	return len(bufs), bytes
 }

@@ -62,13 +62,14 @@ func offer(scatter []prm.DataSeg, bufs []mbuf.Buf) {
 	offerGo(scatter[n:], bufs[n:])
 }
 
-func gather(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key uint32) (n int) {
+func gather(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key uint32) (n, bytes int) {
 	if whole := len(bufs) &^ (group - 1); whole > 0 && cpu.X86.HasAVX2 {
-		if n = gatherAVX(&segments[:whole][0], &held[:whole][0], &bufs[0], whole, pool, key); n == len(bufs) {
-			return n
+		if n, bytes = gatherAVX(&segments[:whole][0], &held[:whole][0], &bufs[0], whole, pool, key); n == len(bufs) {
+			return n, bytes
 		}
 	}
-	return n + gatherGo(segments[n:], held[n:], bufs[n:], pool, key)
+	more, moreBytes := gatherGo(segments[n:], held[n:], bufs[n:], pool, key)
+	return n + more, bytes + moreBytes
 }
 
 // harvestAVX also stops at a stripped tag. The buffers must be new, and allocated alike.
@@ -84,4 +85,4 @@ func offerFours(scatter *prm.DataSeg, bufs *mbuf.Buf, n int)
 // gatherAVX also stops at a buffer that a clone may share.
 //
 //go:noescape
-func gatherAVX(segments *prm.DataSeg, held, bufs *mbuf.Buf, n int, pool *mbuf.Pool, key uint32) int
+func gatherAVX(segments *prm.DataSeg, held, bufs *mbuf.Buf, n int, pool *mbuf.Pool, key uint32) (done, bytes int)

@@ -224,8 +224,8 @@ VECTOR(toSegment, 0x0c0d0e0f08090a0b, 0x0001020304050607)
 // POINT writes the segments of packets i and i+1. It leaves the start of their
 // headers in front, and in owners a top half that is zero if they are the pool's.
 #define POINT(i, xfront, front, xowners, owners) \
-	MOVQ        (i*8)(SI)(AX*8), R8                  \
-	MOVQ        (i*8+8)(SI)(AX*8), R9                \
+	MOVQ        (i*8)(SI)(AX*1), R8                  \
+	MOVQ        (i*8+8)(SI)(AX*1), R9                \
 	VMOVDQU     (R8), xfront                         \
 	VINSERTI128 $1, (R9), front, front               \
 	VMOVDQU     const_bufRoom(R8), xowners           \
@@ -237,9 +237,9 @@ VECTOR(toSegment, 0x0c0d0e0f08090a0b, 0x0001020304050607)
 	VPBLENDD    $0x44, Y5, Y4, Y4                    \
 	VPBLENDD    $0x88, Y13, Y4, Y4                   \
 	VPSHUFB     Y11, Y4, Y4                          \
-	VMOVDQU     Y4, (i*16)(DI)
+	VMOVDQU     Y4, (i*16)(DI)(AX*2)
 
-TEXT ·gatherAVX(SB), NOSPLIT, $0-56
+TEXT ·gatherAVX(SB), NOSPLIT, $0-64
 	MOVQ           segments+0(FP), DI
 	MOVQ           held+8(FP), DX
 	MOVQ           bufs+16(FP), SI
@@ -254,25 +254,39 @@ TEXT ·gatherAVX(SB), NOSPLIT, $0-56
 	MOVL           key+40(FP), R8
 	VMOVD          R8, X13
 	VPBROADCASTD   X13, Y13
-	XORL           AX, AX
+	VPXOR          Y7, Y7, Y7
+
+	// AX counts the handles' bytes up to zero, from the ends of the arrays.
+	MOVQ CX, AX
+	SHLQ $3, AX
+	ADDQ AX, SI
+	ADDQ AX, DX
+	LEAQ (DI)(AX*2), DI
+	NEGQ AX
 
 four:
 	POINT(0, X0, Y0, X1, Y1)
 	POINT(2, X2, Y2, X3, Y3)
-	VPOR    Y2, Y0, Y0
+	VPOR    Y2, Y0, Y4
 	VPOR    Y3, Y1, Y1
-	VPAND   Y9, Y0, Y0
-	VPOR    Y1, Y0, Y0
-	VPTEST  Y10, Y0
+	VPAND   Y9, Y4, Y4
+	VPOR    Y1, Y4, Y4
+	VPTEST  Y10, Y4
 	JNZ     done
-	VMOVDQU (SI)(AX*8), Y0
-	VMOVDQU Y0, (DX)(AX*8)
-	ADDQ    $64, DI
-	ADDQ    $4, AX
-	CMPQ    AX, CX
-	JB      four
+	VPADDD  Y0, Y7, Y7 // the second word of each half sums the lengths
+	VPADDD  Y2, Y7, Y7
+	VMOVDQU (SI)(AX*1), Y0
+	VMOVDQU Y0, (DX)(AX*1)
+	ADDQ    $32, AX
+	JNZ     four
 
 done:
-	MOVQ AX, ret+48(FP)
+	SARQ         $3, AX
+	ADDQ         CX, AX
+	MOVQ         AX, done+48(FP)
+	VEXTRACTI128 $1, Y7, X0
+	VPADDD       X0, X7, X7
+	VPEXTRD      $1, X7, AX
+	MOVQ         AX, bytes+56(FP)
 	VZEROUPPER
 	RET

@@ -136,11 +136,11 @@ func TestGather(t *testing.T) {
 		}
 		got, want, held := make([]prm.DataSeg, len(bufs)), make([]prm.DataSeg, len(bufs)), make([]mbuf.Buf, len(bufs))
 		key := r.Uint32()
-		n := gather(got, held, bufs, cache.Pool(), key)
+		n, bytes := gather(got, held, bufs, cache.Pool(), key)
 		if n != plain || !slices.Equal(held[:n], bufs[:n]) {
 			t.Fatalf("took %d of %d plain packets, or lost their handles", n, plain)
 		}
-		if gatherGo(want, held, bufs, cache.Pool(), key) != n || !slices.Equal(got[:n], want[:n]) {
+		if twin, twinBytes := gatherGo(want, held, bufs, cache.Pool(), key); twin != n || twinBytes != bytes || bytes != mbuf.Summarize(bufs[:n]).Bytes || !slices.Equal(got[:n], want[:n]) {
 			t.Fatalf("got %x, want %x", got[:n], want[:n])
 		}
 		mbuf.Free(bufs...)

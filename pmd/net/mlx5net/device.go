@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
+	"sync"
 	"sync/atomic"
 
 	"github.com/gopmd/gopmd/ethdev"
@@ -27,10 +29,17 @@ type device struct {
 	adapter *mlx5.Device
 	options Options
 	setup   ethdev.Setup
-	info    ethdev.Info
 	limits  limits
 	poolKey uint32
 
+	fault   atomic.Pointer[error] // why a queue gave up
+	down    atomic.Bool           // no carrier, or a fault
+	watcher io.Closer
+
+	mu          sync.Mutex // between the Port's calls and the watcher
+	info        ethdev.Info
+	link        ethdev.Link
+	port        portSettings
 	domain, tis mlx5.Object
 	counters    mlx5.Object
 	receivers   []*receiver
@@ -45,7 +54,6 @@ type device struct {
 		atOpen, last uint64
 		readable     bool
 	}
-	fault atomic.Pointer[error] // why a queue gave up
 }
 
 func (d *device) open() (err error) {
@@ -88,7 +96,10 @@ func (d *device) open() (err error) {
 	} else {
 		d.tooLong.atOpen, d.tooLong.last, d.tooLong.readable = n, n, true
 	}
-	return d.adapter.Port().SetUp(true)
+	if err := d.adapter.Port().SetUp(true); err != nil {
+		return err
+	}
+	return d.startFollowing()
 }
 
 func (d *device) describe() error {
@@ -97,14 +108,15 @@ func (d *device) describe() error {
 	if err != nil {
 		return err
 	}
-	if mac == (packet.MAC{}) { // a virtual function that was given none
+	if d.port.mac = mac; mac == (packet.MAC{}) { // a virtual function that was given none
 		mac = packet.RandomMAC()
 	}
 	mtu, largest, err := port.MTU()
 	if err != nil {
 		return err
 	}
-	d.restore.Push(mlx5.CloserFunc(func() error { return port.SetMTU(mtu) }))
+	d.port.mtu, d.port.othersMTU = mtu, mtu
+	d.restore.Push(mlx5.CloserFunc(func() error { return port.SetMTU(d.port.othersMTU) }))
 	d.info = ethdev.Info{
 		MAC: mac, RSSFields: packet.HashAll, Offloads: mbuf.OffloadVLAN,
 		MaxMTU: min(largest-d.secondTag(), d.limits.scatter*d.setup.Pool.DataRoom()-frameOverhead),
@@ -158,43 +170,20 @@ func (d *device) newUAR() (*mlx5.UAR, error) {
 	return uar, err
 }
 
-func (d *device) Info() ethdev.Info                  { return d.info }
+func (d *device) Info() ethdev.Info {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.info
+}
+
 func (d *device) Receiver(queue int) ethdev.Receiver { return d.receivers[queue] }
 func (d *device) Sender(queue int) ethdev.Sender     { return d.senders[queue] }
-
-// fail takes the port down for good. Any goroutine may call it.
-func (d *device) fail(err error) {
-	if !errors.Is(err, errStopped) && d.fault.CompareAndSwap(nil, &err) {
-		d.setup.Log.Error().Err(err).Msg("the port is down until it is opened again")
-	}
-}
-
-// failure is nil while the port can work. Any goroutine may call it.
-func (d *device) failure() error {
-	if err := d.fault.Load(); err != nil {
-		return *err
-	}
-	return d.adapter.Err()
-}
-
-func (d *device) Link() ethdev.Link {
-	var link mlx5.Link
-	err := d.failure()
-	if err == nil {
-		link, err = d.adapter.Port().Link()
-	}
-	switch {
-	case err != nil:
-		return ethdev.Link{Reason: err.Error()}
-	case !link.Up:
-		return ethdev.Link{Reason: "no carrier"}
-	}
-	return ethdev.Link{Up: true, Mbps: link.Mbps}
-}
 
 // Drops extends the adapter's 32-bit count of frames that found no buffer, and
 // adds its port's of those that were too long.
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	in, out := prm.QueryQCounterIn.Command(prm.OpQueryQCounter, 0), prm.QueryQCounterOut.New()
 	prm.QueryQCounterID.Set(in, d.counters.Number())
 	if err := d.counters.Query(in, out); err != nil {
@@ -214,6 +203,8 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 
 // SetMTU never lets the port admit a frame that the rings cannot hold.
 func (d *device) SetMTU(mtu int) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	first, second := d.fitRings, d.setPortMTU
 	if mtu < d.info.MTU {
 		first, second = second, first
@@ -228,7 +219,14 @@ func (d *device) SetMTU(mtu int) error {
 	return nil
 }
 
-func (d *device) setPortMTU(mtu int) error { return d.adapter.Port().SetMTU(mtu + d.secondTag()) }
+func (d *device) setPortMTU(mtu int) error {
+	mtu += d.secondTag()
+	err := d.adapter.Port().SetMTU(mtu)
+	if err == nil {
+		d.port.mtu = mtu
+	}
+	return err
+}
 
 // secondTag is what the adapter's MTU adds to ours. The kernel's interface gets
 // none, as its host would then send packets longer than the network's MTU.
@@ -283,7 +281,12 @@ func (d *device) rings() (rings []*rxRing) {
 }
 
 func (d *device) Stop() error {
-	errs := []error{d.steering.close()}
+	var errs []error
+	if d.watcher != nil {
+		errs = append(errs, d.watcher.Close())
+	}
+	d.awaitSends()
+	errs = append(errs, d.steering.close())
 	for _, r := range d.receivers {
 		errs = append(errs, r.newest.queue.Close())
 	}

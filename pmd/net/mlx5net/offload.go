@@ -2,6 +2,7 @@ package mlx5net
 
 import (
 	"encoding/binary"
+	"math"
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/mlx5"
@@ -17,6 +18,8 @@ import (
 const (
 	ipv4Len, tcpLen, udpLen      = 20, 20, 8
 	tcpChecksumAt, udpChecksumAt = 16, 6
+	// maxTSOPacket keeps from the adapter any packet whose IP header cannot say its length.
+	maxTSOPacket = packet.EthernetLen + math.MaxUint16
 )
 
 // verdict is an ethdev.DropReason, or one of these.
@@ -34,7 +37,7 @@ func (s *sender) postOne(q *ethdev.Queue, b *mbuf.Buf) bool {
 	if s.vacant() == 0 {
 		return false
 	}
-	var p plan
+	p := plan{worth: tallyOf(1, b.Len())}
 	v := s.prepare(q, b, &p)
 	if v == mustCut {
 		v = s.postCut(q, *b)
@@ -84,7 +87,7 @@ func (s *sender) planOffloads(q *ethdev.Queue, b *mbuf.Buf, p *plan) verdict {
 	switch {
 	case mss != 0:
 		payload := b.Len() - headers
-		if protocol != packet.ProtocolTCP || payload <= mss || payload > s.tsoPayload || b.WireLen() != b.Len() {
+		if protocol != packet.ProtocolTCP || payload <= mss || payload > s.tsoPayload || b.Len() > maxTSOPacket || b.WireLen() != b.Len() {
 			return mustCut
 		}
 		if headers+mss > longest {
@@ -170,9 +173,11 @@ func (s *sender) postCut(q *ethdev.Queue, b mbuf.Buf) verdict {
 		q.Cache().Free(frames...)
 		return v
 	}
-	s.cuts = append(s.cuts, cut{span{s.head, s.head + uint16(count)}, b.Len()})
 	for i := range frames {
 		var p plan
+		if i == count-1 { // the packet counts once, when all of it has left
+			p.worth = tallyOf(1, b.Len())
+		}
 		s.prepare(q, &frames[i], &p) // as in fit, which left nothing that can fail
 		s.write(frames[i], &p)
 	}

@@ -61,13 +61,14 @@ func (s *sender) sendPlain(bufs []mbuf.Buf) int {
 		return 0
 	}
 	pool, key := s.keys.Last()
-	n := gather(request[headerSegments:], held, bufs, pool, key)
+	n, bytes := gather(request[headerSegments:], held, bufs, pool, key)
+	s.count.taken += tallyOf(n, bytes)
 	if s.head += uint16(n); n < len(bufs) {
 		s.shared.segments, s.shared.checksums = headerSegments+n, 0
 		return n
 	}
 	request[1] = prm.DataSeg{} // an Ethernet segment that asks for nothing
-	s.spans[at/segmentsPerBlock], s.posted = span{s.posted, s.head}, s.head
+	s.note(counter)
 	s.ring.Submit(prm.WQEEnhancedMPSW, headerSegments+n)
 	return n
 }
@@ -83,7 +84,8 @@ func (s *sender) postRun(bufs []mbuf.Buf) int {
 	slot := int(s.head) & (len(s.held) - 1)
 	n := min(len(bufs), room, s.vacant(), len(s.data)-at, len(s.held)-slot)
 	pool, key := s.keys.Last()
-	n = gather(s.data[at:], s.held[slot:], bufs[:n], pool, key)
+	n, bytes := gather(s.data[at:], s.held[slot:], bufs[:n], pool, key)
+	s.count.taken += tallyOf(n, bytes)
 	s.shared.segments += n
 	s.head += uint16(n)
 	return n
@@ -94,6 +96,7 @@ type plan struct {
 	checksums uint8
 	mss       uint16 // 0 unless the adapter is to cut it
 	inline    int    // bytes of the packet to copy into the request
+	worth     tally  // what it counts as once sent
 	// Set by layOut:
 	shared   bool
 	segments int // that it takes, in a request of its own or a shared one
@@ -163,7 +166,7 @@ func (s *sender) write(b mbuf.Buf, p *plan) bool {
 			at, skip = at+1, 0
 		}
 	}
-	s.hold(b)
+	s.hold(b, p.worth)
 	if p.mss != 0 {
 		s.post(prm.WQETSO, at)
 	} else {
@@ -183,7 +186,7 @@ func (s *sender) writeShared(b mbuf.Buf, p *plan) bool {
 		s.point(at, b, b.Len())
 	}
 	s.shared.segments += p.segments
-	s.hold(b)
+	s.hold(b, p.worth)
 	return true
 }
 

@@ -150,14 +150,25 @@ func (s *steering) setKey(key []byte) error {
 func (d *device) RSS() ethdev.RSS { return d.steering.rss }
 
 func (d *device) SetRSS(rss ethdev.RSS) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	s := &d.steering
 	return change(&s.rss, rss, func() error {
 		return errors.Join(s.point(d.rings(), s.rss.Table), s.setKey(s.rss.Key), d.filter())
 	})
 }
 
-func (d *device) SetMAC(mac packet.MAC) error  { return change(&d.info.MAC, mac, d.filter) }
-func (d *device) SetPromiscuous(on bool) error { return change(&d.steering.promiscuous, on, d.filter) }
+func (d *device) SetMAC(mac packet.MAC) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return change(&d.info.MAC, mac, d.filter)
+}
+
+func (d *device) SetPromiscuous(on bool) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return change(&d.steering.promiscuous, on, d.filter)
+}
 
 // change applies a new value of a setting, and the old one again if that fails.
 func change[T any](setting *T, value T, apply func() error) error {

@@ -3,10 +3,10 @@ package mlx5net
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
@@ -27,7 +27,8 @@ type sender struct {
 	// Those from posted on are not yet in a request.
 	held               []mbuf.Buf
 	head, posted, tail uint16
-	spans              []span // of each request, by its first block
+	requests           []request // by their first block
+	count              ledger
 
 	// shared is the multi-packet request that is being built, if it has segments.
 	shared struct {
@@ -37,28 +38,19 @@ type sender struct {
 	ended  bool
 	device *device
 
-	header [maxInline]byte // staged for inlining
-	frames []mbuf.Buf      // cut from a packet in software
-	cuts   []cut           // among the held packets, oldest first
-	queue  workQueue
-	parts  mlx5.Closers
-	_      cpu.CacheLinePad
-}
-
-// span is a range of held packets.
-type span struct{ first, end uint16 }
-
-// cut is the frames that software made of one packet, of that length.
-type cut struct {
-	span
-	bytes int
+	header   [maxInline]byte // staged for inlining
+	frames   []mbuf.Buf      // cut from a packet in software
+	queue    workQueue
+	parts    mlx5.Closers
+	reported totals // by Sent, which alone uses it
+	_        cpu.CacheLinePad
 }
 
 func (d *device) addSender() (err error) {
 	l := d.limits
 	s := &sender{
 		limits: l, device: d, keys: d.adapter.NewKeyCache(),
-		held: make([]mbuf.Buf, l.descriptors), frames: make([]mbuf.Buf, l.descriptors), spans: make([]span, l.sendBlocks),
+		held: make([]mbuf.Buf, l.descriptors), frames: make([]mbuf.Buf, l.descriptors), requests: make([]request, l.sendBlocks),
 	}
 	defer s.parts.CloseIfFailed(&err)
 	uar, err := d.newUAR()
@@ -100,8 +92,8 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 	if !s.ended {
 		s.reap(q)
 	}
-	if s.ended || s.device.fault.Load() != nil {
-		q.Refuse(ethdev.TxLinkDown)
+	if s.ended || s.device.down.Load() {
+		s.refuse(q)
 		return 0
 	}
 	before := s.head
@@ -123,62 +115,65 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		s.ring.RequestCompletion()
 		s.ring.Ring()
 	}
-	if n < len(bufs) && s.device.failure() != nil { // a dead adapter's ring soon fills
-		q.Refuse(ethdev.TxLinkDown)
-	}
 	return n
 }
 
 // vacant returns how many more packets can be held.
 func (s *sender) vacant() int { return len(s.held) - int(s.head-s.tail) }
 
-func (s *sender) hold(b mbuf.Buf) {
+// hold keeps a frame until its request completes, when it counts as worth.
+func (s *sender) hold(b mbuf.Buf, worth tally) {
 	s.held[int(s.head)&(len(s.held)-1)] = b
 	s.head++
+	s.count.taken += worth
 }
 
 // post ends a request for the packets held since the last one.
 func (s *sender) post(op prm.WQEOpcode, segments int) {
-	counter := s.ring.Post(op, 0, segments, 0, 0)
-	s.spans[int(counter)&(len(s.spans)-1)] = span{s.posted, s.head}
-	s.posted = s.head
+	s.note(s.ring.Post(op, 0, segments, 0, 0))
 }
 
-// reap frees the packets that have gone out.
+// note records that request, before the adapter is told of it.
+func (s *sender) note(counter uint16) {
+	r := &s.requests[int(counter)&(len(s.requests)-1)]
+	r.first, r.end, s.posted = s.posted, s.head, s.head
+	barrier.StoreRelease64(&r.before, s.count.posted)
+	barrier.StoreRelease64(&r.after, s.count.taken)
+	barrier.StoreRelease64(&s.count.posted, s.count.taken)
+}
+
+// reap counts and frees the packets that have gone out.
 func (s *sender) reap(q *ethdev.Queue) {
-	done := s.tail
+	done, sent := s.tail, s.count.done.tally()
 	// Each turn frees blocks or returns, so a faulty adapter cannot hold it here.
 	for completion := s.cq.Next(); completion != nil; completion = s.cq.Next() {
 		kind, counter := completion.Opcode(), completion.WQECounter.Get()
-		packets := s.spans[int(counter)&(len(s.spans)-1)]
+		r := &s.requests[int(counter)&(len(s.requests)-1)]
 		switch {
-		case !s.ring.Complete(counter) || packets.first-done >= s.head-done || packets.end-done > s.head-done:
-			s.end(fmt.Errorf("the adapter completed send request %d, which is not outstanding", counter))
+		case !s.ring.Complete(counter) || r.first-done >= s.head-done || r.end-done > s.head-done:
+			s.end(q, sent, fmt.Errorf("the adapter completed send request %d, which is not outstanding", counter))
 			return
 		case kind == prm.CQERequestError:
-			s.recover(q, mlx5.CompletionError(completion), packets.first)
+			s.recover(q, r.before, mlx5.CompletionError(completion))
 			return
 		case kind != prm.CQERequest:
-			s.end(fmt.Errorf("the adapter wrote a send completion of unknown kind %d", kind))
+			s.end(q, sent, fmt.Errorf("the adapter wrote a send completion of unknown kind %d", kind))
 			return
 		}
-		done = packets.end
+		done, sent = r.end, r.after
 	}
 	if done != s.tail {
+		s.settle(sent)
 		s.cq.Release()
 		s.free(q.Cache().Free, done)
 	}
 }
 
+// Release counts the losses that no later Send would.
+func (s *sender) Release(q *ethdev.Queue) { s.Send(q, nil) }
+
 // free gives up the packets before end.
 func (s *sender) free(free func(...mbuf.Buf), end uint16) {
-	gone := 0
-	for gone < len(s.cuts) && s.cuts[gone].end-s.tail <= end-s.tail {
-		gone++
-	}
-	if gone > 0 {
-		s.cuts = slices.Delete(s.cuts, 0, gone)
-	}
 	for s.tail != end {
 		at := int(s.tail) & (len(s.held) - 1)
 		n := min(int(end-s.tail), len(s.held)-at)
@@ -187,9 +182,9 @@ func (s *sender) free(free func(...mbuf.Buf), end uint16) {
 	}
 }
 
-// recover restarts the queue after an error. The packets from failed on are lost.
-func (s *sender) recover(q *ethdev.Queue, cause error, failed uint16) {
-	s.retract(q, failed)
+// recover restarts the queue after an error. The packets after sent are lost.
+func (s *sender) recover(q *ethdev.Queue, sent tally, cause error) {
+	s.abandon(q, sent)
 	err := s.queue.restart(func() {
 		s.cq.Drain()
 		s.ring.Reset()
@@ -197,39 +192,40 @@ func (s *sender) recover(q *ethdev.Queue, cause error, failed uint16) {
 	})
 	switch {
 	case err == nil:
+		s.settle(sent)
 		s.device.setup.Log.Warn().Err(cause).Msg("restarted a transmit queue")
 	case errors.Is(err, errStopped):
 		s.ended = true
 	default:
-		s.end(fmt.Errorf("%w; restarting it: %w", cause, err))
+		s.end(q, sent, fmt.Errorf("%w; restarting it: %w", cause, err))
 	}
 }
 
-// retract counts the packets held from failed on as lost, and no longer as sent.
-func (s *sender) retract(q *ethdev.Queue, failed uint16) {
-	packets, bytes := 0, 0
-	for at := failed; at != s.head; at++ {
-		packets, bytes = packets+1, bytes+s.held[int(at)&(len(s.held)-1)].Len()
-	}
-	for _, c := range s.cuts { // each was counted as one packet
-		if c.end-s.tail > failed-s.tail {
-			at := failed
-			if c.first-failed < s.head-failed {
-				at = c.first
-			}
-			for ; at != c.end; at++ {
-				packets, bytes = packets-1, bytes-s.held[int(at)&(len(s.held)-1)].Len()
-			}
-			packets, bytes = packets+1, bytes+c.bytes
-		}
-	}
-	q.Retract(ethdev.TxError, packets, bytes)
+// abandon counts the packets up to sent as such, and the others as lost.
+func (s *sender) abandon(q *ethdev.Queue, sent tally) {
+	barrier.StoreRelease64(&s.count.reaped, sealed)
+	s.count.credit(sent)
+	q.Count(ethdev.TxError, s.count.writeOff())
 }
 
 // end gives up on the queue, whose packets stay held until it is closed.
-func (s *sender) end(err error) {
+func (s *sender) end(q *ethdev.Queue, sent tally, err error) {
+	s.abandon(q, sent)
 	s.ended = true
 	s.device.fail(err)
+}
+
+// refuse turns a burst away from a port that is down.
+func (s *sender) refuse(q *ethdev.Queue) {
+	q.Refuse(ethdev.TxLinkDown)
+	if err := s.device.adapter.Err(); err != nil && !s.ended { // it will complete nothing more
+		if s.reap(q); !s.ended {
+			s.end(q, s.count.done.tally(), err)
+		}
+	}
+	if err := s.device.failure(); err != nil {
+		q.End(err)
+	}
 }
 
 func (s *sender) close() error {
