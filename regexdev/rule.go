@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -60,8 +61,9 @@ func (e *RuleError) Error() string {
 const maxLine = 1 << 20
 
 // ReadRules reads lines of ID,/PATTERN/FLAGS, skipping blank ones and those that
-// start with #. The pattern ends at the line's last slash, and is checked only
-// when a device loads it. The flags are any of i, s and m.
+// start with #. A space and a # after the flags start a comment, which may hold
+// anything. The pattern ends at the last slash before that, and is checked only when
+// a device loads it. The flags are any of i, s and m.
 func ReadRules(r io.Reader) (rules []Rule, err error) {
 	lines, number := bufio.NewScanner(r), 1
 	lines.Buffer(nil, maxLine)
@@ -88,22 +90,52 @@ func ReadRules(r io.Reader) (rules []Rule, err error) {
 func parseRule(line string) (Rule, error) {
 	number, rest, _ := strings.Cut(line, ",")
 	rest, opened := strings.CutPrefix(strings.TrimSpace(rest), "/")
-	end := strings.LastIndexByte(rest, '/')
-	if !opened || end < 0 {
+	if !opened || !strings.Contains(rest, "/") {
 		return Rule{}, fmt.Errorf("%.60q is not ID,/PATTERN/FLAGS or a # comment", line)
 	}
 	id, err := strconv.ParseUint(strings.TrimSpace(number), 10, 32)
 	if err != nil {
 		return Rule{}, fmt.Errorf("the id %.60q is not a whole number from 0 to 4294967295", number)
 	}
+	end, err := patternEnd(rest)
+	if err != nil {
+		return Rule{}, fmt.Errorf(`rule %d %w; if that slash is part of the pattern, write \/`, id, err)
+	}
 	rule := Rule{ID: uint32(id), Pattern: rest[:end]}
 	flags, _, _ := strings.Cut(rest[end+1:], "#")
 	for _, letter := range strings.Join(strings.Fields(flags), "") {
 		bit := strings.IndexRune(flagLetters, letter|0x20)
 		if bit < 0 {
-			return Rule{}, fmt.Errorf("rule %d has the flag %q: the flags, after the line's last slash, are i, s and m", id, letter)
+			return Rule{}, fmt.Errorf(`rule %d has the flag %q: the flags are i, s and m, a comment starts with #, and a slash in a pattern may be written \/`, id, letter)
 		}
 		rule.Flags |= 1 << bit
 	}
 	return rule, nil
+}
+
+var (
+	// slashOrQuoted finds the slashes that are neither escaped nor in a class.
+	slashOrQuoted = regexp.MustCompile(`/|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*\]`)
+	// These match what follows a slash.
+	comment      = regexp.MustCompile(`^(?:[\pL\s\pZ]*[\s\pZ]#\s|(?i:[ism\s\pZ])*[\s\pZ]#)`)
+	tightComment = regexp.MustCompile(`^(?i:[ism])*#`)
+	otherText    = regexp.MustCompile(`^(?i:[ism])*(?:\s+(?://|/\*|;|--)\s|\s*[,;\s]\s*\d+\s*,\s*/|[,;\t]\s*"?https?://)`)
+)
+
+// patternEnd returns the index of the slash that closes a pattern. Where an earlier
+// one than the last may be meant, a guess would give a rule that never matches.
+func patternEnd(text string) (int, error) {
+	last := strings.LastIndexByte(text, '/')
+	for _, found := range slashOrQuoted.FindAllStringIndex(text[:last], -1) {
+		switch at, after := found[0], text[found[1]:]; {
+		case text[at] != '/':
+		case comment.MatchString(after):
+			return at, nil
+		case tightComment.MatchString(after):
+			return 0, fmt.Errorf("may end before %.20q: put a space before the # of a comment", after)
+		case otherText.MatchString(after):
+			return 0, fmt.Errorf("may end before %.20q: give each rule a line, and start a comment with #", after)
+		}
+	}
+	return last, nil
 }

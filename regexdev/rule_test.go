@@ -22,12 +22,31 @@ func TestReadRules(t *testing.T) {
 		"-1,/a/":                     "whole number",
 		"4294967296,/a/":             "whole number",
 		"1,/a/x":                     "flag 'x'",
+		"1,/a/x # see http://x/":     "flag 'x'",
+		"1,/a/#/b/":                  "space before the #",
+		"1,/a/i // see http://x/":    "comment with #",
+		"1,/a/ /* why */":            "comment with #",
+		"1,/a/,https://example.org/": "comment with #",
+		"1,/a/ 2,/b/":                "each rule a line",
 		"# old Mac\r1,/a/":           "carriage return",
 		"1\x00,\x00/\x00a\x00/\x00":  "UTF-8",
 		strings.Repeat("#", maxLine): "longer",
 	} {
 		if _, err := ReadRules(strings.NewReader("9,/z/\n" + line + "\n")); err == nil || !strings.HasPrefix(err.Error(), "line 2") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.20q: got %v, want %q", line, err, want)
+		}
+	}
+}
+
+func TestCommentsMayHoldSlashes(t *testing.T) {
+	for _, pattern := range []string{"a", "GET / HTTP/1", `[^/#]+`, `[]/ # ]`, `[[:alpha:]/ # ]`, `a\/ # b`, `a/b#c`, `http://x/`, `a\\`} {
+		for _, comment := range []string{"", " # see https://example.org/", "\t#a/i", "\u00a0# 1,/b/s # c/", " # [a/"} {
+			for letters, flags := range map[string]Flags{"": 0, "I m": Caseless | Multiline} {
+				line := "7,/" + pattern + "/" + letters + comment
+				if got, err := ReadRules(strings.NewReader(line)); err != nil || !slices.Equal(got, []Rule{{ID: 7, Pattern: pattern, Flags: flags}}) {
+					t.Errorf("%q reads as %+v, %v", line, got, err)
+				}
+			}
 		}
 	}
 }
