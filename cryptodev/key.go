@@ -35,14 +35,12 @@ const (
 
 // ReadKeyFile reads a key written in hexadecimal, in a file of at most 4 KiB.
 // Letter case, white space, colons, a leading 0x and a byte order mark do not
-// matter. No error holds any of the file's contents.
+// matter. No error holds any of the file's contents, or the name of a file that
+// cannot be opened.
 func ReadKeyFile(path string) (Key, error) {
 	file, err := os.Open(path)
-	if err != nil && looksLikeKey(path) {
-		return nil, fmt.Errorf("the key file's name looks like a key (%w): put the key in a file, and name that", errors.Unwrap(err))
-	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot open the key file: %w (its name is not shown, as it may be the key itself: put that in a file, and name the file)", errors.Unwrap(err))
 	}
 	defer file.Close()
 	text := make([]byte, maxKeyFile+1)
@@ -60,10 +58,6 @@ func ReadKeyFile(path string) (Key, error) {
 		return nil, err
 	}
 	return nil, fmt.Errorf("key file %q: %w; it should hold the key alone, in hexadecimal, as ASCII or UTF-8", path, err)
-}
-
-func looksLikeKey(path string) bool {
-	return len(path) >= 32 && strings.Trim(path, hexDigits+"xX: \t\r\n") == ""
 }
 
 // parseKey overwrites text.

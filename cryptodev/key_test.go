@@ -36,7 +36,7 @@ func TestReadKeyFile(t *testing.T) {
 
 func TestKeyGivenAsTheFileNameIsNotRepeated(t *testing.T) {
 	key := strings.Repeat("0badcafe", 8)
-	for _, name := range []string{key, key[1:], "0X" + key, key + "\r\n", key[:32] + "\n" + key[32:], strings.Repeat(key, 5)} {
+	for _, name := range []string{key, key[1:], "0X" + key, key + "\r\n", key[:32] + "\n" + key[32:], strings.Repeat(key, 5), "C63K/cafe+qVEOlJ/3Y0bA==", "key=" + key, "cafe au lait"} {
 		if _, err := cryptodev.ReadKeyFile(name); err == nil || strings.Contains(err.Error(), "cafe") {
 			t.Errorf("%q: %v", name, err)
 		}

@@ -7,10 +7,13 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/mattn/go-isatty"
+
+	"github.com/gopmd/gopmd/eal"
 )
 
 // openInput also returns the input's size, or 0 if that is not known.
@@ -22,9 +25,15 @@ func openInput(o options) (*os.File, int64, error) {
 	if size%int64(o.unit) != 0 {
 		return nil, 0, partialUnit(size, o.unit)
 	}
-	key, _ := os.Stat(o.keyFile)
-	if out, err := os.Stat(o.out); err == nil && os.SameFile(key, out) {
-		return nil, 0, fmt.Errorf("%q is the key file: name another output", o.out)
+	device, err := eal.ParseDeviceArgs(o.device)
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, name := range slices.Concat([]string{o.keyFile}, device.Strings("kek_file"), device.Strings("wcs_file")) {
+		key, _ := os.Stat(name)
+		if out, err := os.Stat(o.out); err == nil && os.SameFile(key, out) {
+			return nil, 0, fmt.Errorf("%q is the key file: name another output", o.out)
+		}
 	}
 	in, err := os.Open(o.in)
 	return in, size, err

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"regexp"
 	"slices"
 	"syscall"
 
@@ -30,16 +31,19 @@ type options struct {
 	decrypt          bool
 }
 
+// keyLike finds a key, in hexadecimal or base64, that was typed where it does not belong.
+var keyLike = regexp.MustCompile(`(?:[[:xdigit:]][:\s]?){31,}|[[:alnum:]+/_-]{22,}==?|[[:alnum:]+/]{64,}`)
+
 func main() {
 	if err := eal.Main(os.Args[1:], run); err != nil {
-		fmt.Fprintln(os.Stderr, "cryptfile:", err)
+		fmt.Fprintln(os.Stderr, "cryptfile:", keyLike.ReplaceAllString(err.Error(), "[a key?]"))
 		os.Exit(eal.ExitStatus(err))
 	}
 }
 
 func parse(args, devices []string) (o options, err error) {
 	o.device = "crypto_soft"
-	flags := pflag.NewFlagSet("cryptfile", pflag.ExitOnError)
+	flags := pflag.NewFlagSet("cryptfile", pflag.ContinueOnError)
 	flags.StringVar(&o.keyFile, "key-file", "", "`HEXFILE` with a key of 32 or 64 bytes, or one wrapped for the device")
 	flags.IntVar(&o.unit, "unit", 0, "`BYTES` in a data unit: 512 or 4096")
 	flags.BoolVar(&o.decrypt, "decrypt", false, "decrypt IN")
@@ -64,7 +68,9 @@ func parse(args, devices []string) (o options, err error) {
 
 func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	o, err := parse(args, rt.Config().Devices)
-	if err != nil {
+	if errors.Is(err, pflag.ErrHelp) {
+		return nil
+	} else if err != nil {
 		return fmt.Errorf("%w\n%w: %s", err, eal.ErrUsage, synopsis)
 	}
 	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{Size: batch, DataRoom: o.unit, Headroom: -1})

@@ -103,16 +103,21 @@ func TestFailuresLeaveTheOutputAlone(t *testing.T) {
 	f.write("out", []byte("old"))
 	f.write("short", []byte(key[:32]))
 	for line, want := range map[string]string{
-		"-- --key-file key --unit 4096 in out":                                "1 not a multiple of the 4096-byte",
-		"-- --key-file key --unit 512 . out":                                  "1 is a directory",
-		"-- --key-file key --unit 512 in key":                                 "1 is the key file",
-		"-- --key-file key --unit 512 in .":                                   "1 not a regular file",
-		"-- --key-file short --unit 512 in out":                               "1 has 16 bytes",
-		"-- --key-file " + key[:32] + " --unit 512 in out":                    "1 looks like a key",
-		"--sim mlx5,profile=cx5 -- --key-file key --unit 512 in out":          "1 no crypto engine",
-		"--sim mlx5,profile=bf3,algo=gcm -- --key-file key --unit 512 in out": "1 no engine for AES-XTS",
-		"-- --key-file key --unit 520 in out":                                 "2 512 or 4096",
-		"-- --key-file key --unit 512 in":                                     "2 IN and OUT",
+		"-- --key-file key --unit 4096 in out":                                     "1 not a multiple of the 4096-byte",
+		"-- --key-file key --unit 512 . out":                                       "1 is a directory",
+		"-- --key-file key --unit 512 in key":                                      "1 is the key file",
+		"-- --key-file key --unit 512 in .":                                        "1 not a regular file",
+		"-- --key-file short --unit 512 in out":                                    "1 has 16 bytes",
+		"-- --key-file " + key[:32] + " --unit 512 in out":                         "1 may be the key",
+		"-- --key-file key --unit 512 " + key[:32] + " out":                        "1 no such file",
+		"-- --key-file key --unit 512 " + key[:20] + "+w== out":                    "1 no such file",
+		"-- --key-file key --unit " + key[:32] + " in out":                         "2 --unit",
+		"-- -k" + key[:32] + " --unit 512 in out":                                  "2 unknown shorthand",
+		"--vdev crypto_soft0,kek_file=short -- --key-file key --unit 512 in short": "1 is the key file",
+		"--sim mlx5,profile=cx5 -- --key-file key --unit 512 in out":               "1 no crypto engine",
+		"--sim mlx5,profile=bf3,algo=gcm -- --key-file key --unit 512 in out":      "1 no engine for AES-XTS",
+		"-- --key-file key --unit 520 in out":                                      "2 512 or 4096",
+		"-- --key-file key --unit 512 in":                                          "2 IN and OUT",
 	} {
 		status, output := f.run(line)
 		if fmt.Sprint(status) != want[:1] || !strings.Contains(output, want[2:]) || strings.Contains(output, key[:8]) {
