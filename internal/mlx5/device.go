@@ -50,7 +50,16 @@ const (
 	ClassRegex  Class = "regex"
 	ClassVDPA   Class = "vdpa"
 	ClassRDMA   Class = "rdma"
+	// ClassARP is the RDMA driver's hold on the port's ARP frames.
+	ClassARP Class = "arp"
 )
+
+// rivals are the classes that would take each other's received frames.
+var rivals = map[[2]Class]string{
+	{ClassEth, ClassVDPA}: "one function cannot serve both eth and vdpa: give each a function of its own",
+	{ClassEth, ClassARP}:  "rdma would take the ARP frames of eth: open rdma with arp=0 and next_hop",
+	{ClassVDPA, ClassARP}: "rdma would take the ARP frames of vdpa: open rdma with arp=0 and next_hop",
+}
 
 // Tuning replaces defaults, for tests. A zero field keeps its default.
 type Tuning struct {
@@ -135,9 +144,10 @@ func join(rt *eal.Runtime, address string, class Class) (*Device, error) {
 		}
 		all.open[info.Address] = f
 	}
-	// Both would claim the port's received traffic.
-	if class == ClassEth && slices.Contains(f.users, ClassVDPA) || class == ClassVDPA && slices.Contains(f.users, ClassEth) {
-		return nil, fmt.Errorf("%v: one function cannot serve both eth and vdpa: give each a function of its own", info.Address)
+	for _, other := range f.users {
+		if reason := cmp.Or(rivals[[2]Class{class, other}], rivals[[2]Class{other, class}]); reason != "" {
+			return nil, fmt.Errorf("%v: %s", info.Address, reason)
+		}
 	}
 	f.users = append(f.users, class)
 	return &Device{function: f, pd: f.pd, class: class}, nil

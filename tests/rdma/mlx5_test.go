@@ -13,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/testenv"
 	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/rdma"
@@ -230,4 +231,17 @@ func TestMLX5MemoryIsStrictUnlessAsked(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestMLX5NeverTakesAnEthernetPortsARP(t *testing.T) {
+	h := newMLX5Host(t, model.Config{})
+	d := h.open(t, 1, "")
+	_, err := mlx5.Open(h.rt, h.address, mlx5.ClassEth)
+	testenv.WantError(t, err, "arp=0")
+	vt.Check(t, d.Close())
+	eth, err := mlx5.Open(h.rt, h.address, mlx5.ClassEth)
+	vt.Check(t, err)
+	_, err = rdma.Open(h.rt, h.address+",class=rdma", rdma.Config{})
+	testenv.WantError(t, err, "arp=0")
+	vt.Check(t, errors.Join(h.open(t, 1, ",arp=0").Close(), eth.Close()))
 }

@@ -53,7 +53,7 @@ func joinHost(rt *eal.Runtime, o Options, addr netip.Addr) (_ *host, err error) 
 	if h.parts.Push(h.source); h.hca.SharesPort() {
 		return h, nil
 	}
-	if err := h.standAlone(o.NoARP); err != nil {
+	if err := h.standAlone(rt, o.NoARP); err != nil {
 		return nil, err
 	}
 	if all.open == nil {
@@ -63,13 +63,18 @@ func joinHost(rt *eal.Runtime, o Options, addr netip.Addr) (_ *host, err error) 
 	return h, nil
 }
 
-func (h *host) standAlone(noARP bool) (err error) {
+func (h *host) standAlone(rt *eal.Runtime, noARP bool) (err error) {
 	if h.mac, err = h.hca.Port().MAC(); err != nil {
 		return err
 	}
 	if err := h.hca.Port().SetUp(true); err != nil || noARP {
 		return err
 	}
+	claim, err := mlx5.Open(rt, h.function, mlx5.ClassARP)
+	if err != nil {
+		return err
+	}
+	h.parts.Push(claim)
 	if h.arp, err = startARP(h, &h.parts); err != nil {
 		return fmt.Errorf("making queues for ARP: %w", err)
 	}

@@ -22,7 +22,7 @@ type Options struct {
 	// NextHop, unless zero, gets the frames for every peer, as a router does.
 	NextHop packet.MAC
 	// NoARP (arp=0) leaves the port's ARP frames to the application's Ethernet
-	// driver. Otherwise, over VFIO, this driver takes them all.
+	// driver. Over VFIO, the two cannot share a function without it.
 	NoARP bool
 	// EmulateMasked runs masked atomics as loops of compare-swaps. It is for peers
 	// that are not ConnectX adapters, since the native ones are in no standard.
