@@ -19,7 +19,6 @@ type device struct {
 	sockets   []*socket
 	receivers []*receiver
 	senders   []*sender
-	missed    uint64
 
 	promiscuous bool
 	ownOnly     atomic.Bool // virtual links have no filter, so receivers apply one
@@ -53,6 +52,7 @@ func (d *device) openQueues(s ethdev.Setup) error {
 		}
 		d.receivers = append(d.receivers, &receiver{
 			ring: sock.ring, fd: sock.fd, large: frameio.New(sock.fd), port: s.Port, ownOnly: &d.ownOnly, iface: d.Interface,
+			socket: sock, stall: stall{log: s.Log.With().Int("queue", i).Logger()},
 		})
 	}
 	for i := range s.TxQueues {
@@ -107,13 +107,11 @@ func (d *device) SetPromiscuous(on bool) error {
 }
 
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
+	var total uint64
 	for _, r := range d.receivers {
-		// Reading resets the kernel's count.
-		if stats, err := unix.GetsockoptTpacketStats(r.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
-			d.missed += uint64(stats.Drops)
-		}
+		total += r.missed.read(r.fd)
 	}
-	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed}
+	return map[ethdev.DropReason]uint64{ethdev.RxMissed: total}
 }
 
 func (d *device) Stop() error {

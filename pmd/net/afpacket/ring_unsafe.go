@@ -56,3 +56,30 @@ func flush(fd int) unix.Errno {
 	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
 	return errno
 }
+
+// takeDrops returns how many frames the kernel has dropped since the last call.
+// It does not allocate, as unix.GetsockoptTpacketStats does.
+func takeDrops(fd int) uint32 {
+	var stats unix.TpacketStats
+	size := uint32(unsafe.Sizeof(stats))
+	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_PACKET, unix.PACKET_STATISTICS,
+		uintptr(unsafe.Pointer(&stats)), uintptr(unsafe.Pointer(&size)), 0) // cannot fail on a packet socket
+	return stats.Drops
+}
+
+// envelope is what recvmsg says about a frame, with PACKET_AUXDATA.
+type envelope struct {
+	message unix.Msghdr
+	from    unix.RawSockaddrLinklayer
+	control struct {
+		unix.Cmsghdr
+		unix.TpacketAuxdata
+	}
+}
+
+func (e *envelope) prepare() *unix.Msghdr {
+	e.message.Name, e.message.Namelen = (*byte)(unsafe.Pointer(&e.from)), unix.SizeofSockaddrLinklayer
+	e.message.Control = (*byte)(unsafe.Pointer(&e.control))
+	e.message.SetControllen(int(unsafe.Sizeof(e.control)))
+	return &e.message
+}

@@ -77,6 +77,18 @@ func (s *socket) mapRing(option int, o Options) {
 	})
 }
 
+// removeReceiveRing leaves a socket that queues frames for recvmsg.
+func (s *socket) removeReceiveRing() {
+	s.set("PACKET_AUXDATA", unix.PACKET_AUXDATA, 1)
+	s.step("removing the ring", func() error {
+		if err := unix.Munmap(s.memory); err != nil {
+			return err
+		}
+		s.memory, s.ring = nil, ring{}
+		return unix.SetsockoptTpacketReq(s.fd, unix.SOL_PACKET, unix.PACKET_RX_RING, new(unix.TpacketReq))
+	})
+}
+
 func (s *socket) bind(index int, protocol uint16) {
 	networkOrder := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, protocol))
 	s.step("binding", func() error { return unix.Bind(s.fd, &unix.SockaddrLinklayer{Ifindex: index, Protocol: networkOrder}) })

@@ -34,7 +34,7 @@ func New(fd int) *File {
 }
 
 // reserve makes the spill area hold n bytes, if Linux could make such a packet.
-// It allocates once at most, and only for BIG TCP in small buffers.
+// It allocates once at most, and few Files ever need it to.
 func (f *File) reserve(n int) {
 	if n >= len(f.spill) && len(f.spill) < bigSpillLen {
 		f.spill = make([]byte, bigSpillLen)
@@ -56,6 +56,17 @@ func (f *File) add(data []byte) {
 // With ENOBUFS (the pool ran out) or EMSGSIZE the frame is lost; with any other
 // error none was taken.
 func (f *File) Read(cache *mbuf.Cache, b mbuf.Buf, expected int) (*vnet.NativeHeader, unix.Errno) {
+	return f.read(cache, b, expected, nil)
+}
+
+// ReadMessage is Read for a socket, with the address and control data that message
+// has room for. The frame may be of any length, whatever is expected.
+func (f *File) ReadMessage(cache *mbuf.Cache, b mbuf.Buf, expected int, message *unix.Msghdr) (*vnet.NativeHeader, unix.Errno) {
+	f.reserve(bigSpillLen)
+	return f.read(cache, b, expected, message)
+}
+
+func (f *File) read(cache *mbuf.Cache, b mbuf.Buf, expected int, message *unix.Msghdr) (*vnet.NativeHeader, unix.Errno) {
 	f.parts = f.parts[:0]
 	f.add(f.header[:])
 	f.add(b.SetLen(b.Tailroom()))
@@ -70,7 +81,7 @@ func (f *File) Read(cache *mbuf.Cache, b mbuf.Buf, expected int) (*vnet.NativeHe
 	room := b.Len()
 	f.reserve(expected - room)
 	f.add(f.spill)
-	n, errno := transfer(unix.SYS_READV, f.fd, f.parts)
+	n, errno := receive(f.fd, f.parts, message)
 	n = max(n-vnet.Len, 0)
 	cache.Truncate(b, n)
 	switch {
