@@ -162,25 +162,27 @@ func TestNoWakeUpIsLost(t *testing.T) {
 	}
 }
 
-func TestForwarderOutlivesItsInterface(t *testing.T) {
+func TestForwarderOutlivesALinkFlapAndEndsWithItsInterface(t *testing.T) {
 	for name, c := range map[string]crossing{"right": afPacket, "right-tap": tap} {
 		t.Run(c.name, func(t *testing.T) {
 			line, f := c.start(t, "--idle=sleep")
-			expectSilenceAndSleep := func() {
+			ping := func() {
 				if _, err := netlab.RunTool(t, line.Left, "iputils-ping", "ping", "-n", "-c1", "-W0.1", netlab.RightIPv4); err == nil {
 					t.Error("a ping crossed")
 				}
-				f.awaitSleep(t)
 			}
 			testenv.Must(t, line.Middle.SetUp(name, false))
-			expectSilenceAndSleep()
+			ping()
+			f.awaitSleep(t)
 			testenv.Must(t, line.Middle.SetUp(name, true))
 			netlab.CheckPing(t, line.Left, netlab.RightIPv4)
 			netlab.CheckTCP(t, line, netlab.RightIPv4)
 			testenv.Must(t, line.Middle.Delete(name))
-			expectSilenceAndSleep()
-			if right := f.report(t)[1]; right.TxDropped < 2 {
-				t.Errorf("the lost pings are not counted: %+v", right)
+			ping()
+			f.wantStatus = 1
+			f.Expect(1, "link down", "link up", "has been deleted")
+			if right := f.counters(t)[1]; right.TxDropped == 0 {
+				t.Errorf("the lost ping is not counted: %+v", right)
 			}
 		})
 	}

@@ -29,16 +29,19 @@ func fwdCommand(t *testing.T, devices []string, args ...string) *exec.Cmd {
 }
 
 // forwarder is a running "gopmd fwd".
-type forwarder struct{ *testprog.Process }
+type forwarder struct {
+	*testprog.Process
+	wantStatus int
+}
 
 func startForwarder(t *testing.T, n *netlab.Namespace, devices []string, args ...string) *forwarder {
 	t.Helper()
-	f := &forwarder{testprog.Start(t, n, fwdCommand(t, devices, args...))}
+	f := &forwarder{Process: testprog.Start(t, n, fwdCommand(t, devices, args...))}
 	t.Cleanup(func() {
 		if !f.Exited() {
 			f.Signal(os.Interrupt)
 		}
-		f.Expect(0)
+		f.Expect(f.wantStatus)
 	})
 	return f
 }
@@ -46,8 +49,15 @@ func startForwarder(t *testing.T, n *netlab.Namespace, devices []string, args ..
 // report stops the forwarder and returns its ports' counters.
 func (f *forwarder) report(t *testing.T) []forward.PortReport {
 	t.Helper()
+	f.Stop()
+	return f.counters(t)
+}
+
+// counters returns those that the forwarder printed as it ended.
+func (f *forwarder) counters(t *testing.T) []forward.PortReport {
+	t.Helper()
 	var report forward.Report
-	testenv.Must(t, json.Unmarshal([]byte(f.Stop().Stdout()), &report))
+	testenv.Must(t, json.Unmarshal([]byte(f.Stdout()), &report))
 	return report.Ports
 }
 
