@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/eventfd"
@@ -310,31 +309,4 @@ func (rx *receiver) takeOne(q *ethdev.Queue, r *ring) (whole mbuf.Buf, err error
 	}
 	q.Cache().Free(b)
 	return whole, nil
-}
-
-func (rx *receiver) Arm(q *ethdev.Queue) (fd int, ready bool) {
-	r := rx.current()
-	switch {
-	case r != nil && r.session.ended.Load():
-		return -1, true
-	case r == nil || rx.faulted:
-		return int(rx.interrupt), false
-	}
-	rx.refill(q, r, true)
-	r.setInterrupts(true)
-	barrier.Full() // either the device sees the request, or we see its entry
-	if n, err := r.finished(1); n > 0 || err != nil {
-		return -1, true
-	}
-	if r.room() > 0 {
-		return -1, false // no interrupt tells of buffers returning to the pool
-	}
-	return int(rx.interrupt), false
-}
-
-func (rx *receiver) Disarm(*ethdev.Queue) {
-	if rx.ring != nil {
-		rx.ring.setInterrupts(false)
-	}
-	rx.interrupt.Clear()
 }
