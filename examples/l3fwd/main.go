@@ -48,7 +48,7 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) (err error) {
 	var r router
 	flags := pflag.NewFlagSet("l3fwd", pflag.ContinueOnError)
 	flags.StringVar(&r.file, "config", "", "read addresses and routes from `FILE`, and again at SIGHUP")
-	flags.BoolVar(&r.fixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, as AF_XDP on a veth needs")
+	flags.BoolVar(&r.fixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, to replay a capture taken on a sending host")
 	flags.Usage = func() {
 		fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage())
 		os.Exit(0)

@@ -1,6 +1,10 @@
 package main
 
 import (
+	"cmp"
+	"errors"
+	"io"
+	"log"
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
@@ -13,12 +17,15 @@ const burstSize = 32
 // worker is one goroutine's state. Its methods consume the packet that they are given.
 type worker struct {
 	*router
-	cache  *mbuf.Cache
-	rx     []*ethdev.RxQueue
-	tx     []*ethdev.TxQueue
-	known  map[host]*neighbour // those that it has used, so that it needs no lock for them
-	latest *neighbour
-	drops  drops
+	cache    *mbuf.Cache
+	rx       []*ethdev.RxQueue
+	tx       []*ethdev.TxQueue
+	known    map[host]*neighbour // those that it has used, so that it needs no lock for them
+	latest   *neighbour
+	drops    drops
+	failed   map[int]bool // the ports whose failure it has logged
+	failure  error
+	stranded bool // failures have left no input or no output
 
 	// These hold for one turn of the loop.
 	*fib
@@ -38,7 +45,7 @@ func (r *router) work(ew *eal.Worker) error {
 	if queues, _ := r.ports[0].QueueCounts(); ew.Index() >= queues {
 		return nil
 	}
-	w := &worker{router: r, cache: ew.Cache(r.ports[0].Pool()), known: map[host]*neighbour{}}
+	w := &worker{router: r, cache: ew.Cache(r.ports[0].Pool()), known: map[host]*neighbour{}, failed: map[int]bool{}}
 	for _, port := range r.ports {
 		rx, tx, err := port.Queues(ew)
 		if err != nil {
@@ -52,10 +59,31 @@ func (r *router) work(ew *eal.Worker) error {
 	}
 	defer sleeper.Close()
 	defer r.totals.take(&w.drops)
-	for ew.Running() {
+	for ew.Running() && !w.stranded {
 		sleeper.Polled(w.turn(time.Now()))
 	}
-	return nil
+	return w.failure
+}
+
+// checkPorts logs each port that has failed for good.
+func (w *worker) checkPorts() {
+	inputs, outputs := 0, 0
+	for port, rx := range w.rx {
+		rxErr, txErr := rx.Err(), w.tx[port].Err()
+		if rxErr == nil {
+			inputs++
+		} else if errors.Is(rxErr, io.EOF) {
+			rxErr = nil
+		}
+		if txErr == nil {
+			outputs++
+		}
+		if err := cmp.Or(txErr, rxErr); err != nil && !w.failed[port] {
+			log.Printf("port %d has failed: %v", port, err)
+			w.failed[port], w.failure = true, cmp.Or(w.failure, err)
+		}
+	}
+	w.stranded = w.failure != nil && (inputs == 0 || outputs == 0)
 }
 
 // turn routes a burst from each port, and returns how many packets came.
@@ -72,6 +100,7 @@ func (w *worker) turn(now time.Time) (received int) {
 	}
 	if now.After(w.nextAgeing) {
 		w.age()
+		w.checkPorts()
 		w.totals.take(&w.drops)
 	}
 	for _, tx := range w.tx {

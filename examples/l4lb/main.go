@@ -57,7 +57,7 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	flags := pflag.NewFlagSet("l4lb", pflag.ContinueOnError)
 	path := flags.String("config", "", "read the service and its back ends from `FILE`, and again at SIGHUP")
 	flags.IntVar(&lb.connections, "connections", 1<<18, "let each worker track `N` connections")
-	flags.BoolVar(&lb.fixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, as AF_XDP on veth needs")
+	flags.BoolVar(&lb.fixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, to replay a capture taken on a sending host")
 	flags.Usage = func() {
 		fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage())
 		os.Exit(0)

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"net/netip"
 	"time"
 
@@ -67,12 +69,25 @@ func (lb *balancer) work(core *eal.Worker) (counts, error) {
 		}
 	}
 	var clock table.Clock
-	for start := clock.Now(); core.Running(); {
+	for start, turns := clock.Now(), uint8(0); core.Running() && err == nil; turns++ {
 		if w.turn(clock.Now()-start) > 0 {
 			core.MarkBusy()
 		}
+		if turns == 0 {
+			err = w.failure()
+		}
 	}
-	return w.counts, nil
+	return w.counts, err
+}
+
+// failure returns what has ended a queue for good. A balancer needs all of them.
+func (w *worker) failure() error {
+	for _, err := range [...]error{w.rx[front].Err(), w.rx[back].Err(), w.tx[front].Err(), w.tx[back].Err()} {
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+	}
+	return nil
 }
 
 // turn returns how many packets it took from the inbox.

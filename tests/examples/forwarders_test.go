@@ -2,11 +2,14 @@ package examples
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
@@ -79,6 +82,42 @@ func TestForwardersExplainTheirOptions(t *testing.T) {
 		if output := start(t, nil, "examples/"+name, "-- --confg x").Expect(2, name+": unknown flag: --confg", "usage: "+name).Stdout(); output != "" {
 			t.Errorf("%s buries a mistake under:\n%s", name, output)
 		}
+	}
+}
+
+func TestForwardersEndWithTheirLastOutput(t *testing.T) {
+	input := captest.Write(t, make([]byte, 1000))
+	for name, counts := range map[string]string{"skeleton": "net_pcap0: received", "l2fwd": "port 0: received", "pipeline": "port 0: received"} {
+		pipe := filepath.Join(t.TempDir(), "pipe")
+		testenv.Must(t, syscall.Mkfifo(pipe, 0o600))
+		reader, err := os.OpenFile(pipe, os.O_RDWR, 0)
+		testenv.Must(t, err)
+		p := start(t, nil, "examples/"+name, fmt.Sprint("--no-huge -l ", firstCPU(t), " --vdev"), "net_pcap0,infinite_rx=1,rx_pcap="+input+",tx_pcap="+pipe)
+		testenv.Must(t, reader.SetReadDeadline(time.Now().Add(testenv.Patience)))
+		_, err = io.ReadFull(reader, make([]byte, 2000))
+		testenv.Must(t, err, reader.Close())
+		p.Expect(1, counts, "broken pipe")
+	}
+}
+
+func TestForwardersEndWithTheirInterfaces(t *testing.T) {
+	config := func(name string) string {
+		return "-- --config " + filepath.Join(testenv.ModuleRoot(), "examples", name, name+".conf")
+	}
+	for _, c := range []struct{ folder, command, options, ready, counts string }{
+		{"cmd/gopmd", "fwd", "--stats-period=20ms", " lost ", "Ran for"},
+		{"cmd/gopmd", "fwd", "--stats-period=20ms --idle=sleep", " lost ", "Ran for"},
+		{"examples/l2fwd", "", "", "forwards to", "port 1: received"},
+		{"examples/pipeline", "", "", "running", "port 1: received"},
+		{"examples/l3fwd", "", config("l3fwd"), "loaded", "port 1 has failed"},
+		{"examples/l4lb", "", config("l4lb"), "balancing", "worker 0:"},
+	} {
+		t.Run(c.folder, func(t *testing.T) {
+			line := netlab.LineForTest(t, netlab.VethOptions{})
+			p := start(t, line.Middle, c.folder, fmt.Sprint(c.command, " -l ", firstCPU(t), " ", bridgePorts, " ", c.options)).Await(c.ready)
+			testenv.Must(t, line.Middle.Delete("left"), line.Middle.Delete("right"))
+			p.Expect(1, c.counts, "deleted")
+		})
 	}
 }
 

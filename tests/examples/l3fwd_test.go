@@ -26,8 +26,8 @@ func TestL3fwd(t *testing.T) {
 		options      string
 	}{
 		{"af_packet", "net_af_packet", 1, "--"},
-		{"af_xdp", "net_af_xdp", min(2, runtime.NumCPU()), "-- --fix-checksums"},
-		{"af_xdp with too few queues", "net_af_xdp", 1, "-- --fix-checksums"},
+		{"af_xdp", "net_af_xdp", min(2, runtime.NumCPU()), "--"},
+		{"af_xdp with too few queues", "net_af_xdp", 1, "--"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()

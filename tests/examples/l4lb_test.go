@@ -203,7 +203,7 @@ func TestL4lb(t *testing.T) {
 	for name, c := range map[string]struct{ outer, inner, bits, ports, options string }{
 		"IPv4":   {"192.0.2.%d", "198.51.100.%d", "/24", lbPacketPorts, lbWorkers(t, 2) + " --"},
 		"IPv6":   {"2001:db8::%d", "2001:db8:1::%d", "/64", lbPacketPorts, lbWorkers(t, 1) + " --"},
-		"AF_XDP": {"192.0.2.%d", "198.51.100.%d", "/24", "--vdev net_af_xdp0,iface=left --vdev net_af_xdp1,iface=right", lbWorkers(t, 1) + " -- --fix-checksums"},
+		"AF_XDP": {"192.0.2.%d", "198.51.100.%d", "/24", "--vdev net_af_xdp0,iface=left --vdev net_af_xdp1,iface=right", lbWorkers(t, 1) + " --"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLBLab(t, c.outer, c.inner, c.bits, c.ports)
@@ -255,7 +255,7 @@ func TestL4lbUsage(t *testing.T) {
 
 func TestL4lbOnPortsWithOneQueue(t *testing.T) {
 	l := newLBLab(t, "192.0.2.%d", "198.51.100.%d", "/24", "--vdev net_af_xdp0,iface=left --vdev net_af_xdp1,iface=right")
-	l.start(lbWorkers(t, 2)+" -- --fix-checksums", 2)
+	l.start(lbWorkers(t, 2)+" --", 2)
 	l.exchange(100, l.dial("tcp"))
 	l.balancer.Stop().Expect(0, "worker 0: 1 connections")
 }
