@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/capio"
 	"github.com/gopmd/gopmd/internal/usage"
 )
 
@@ -21,25 +22,15 @@ func resultsOutput(cmd *cobra.Command, devices []string) (io.Writer, error) {
 			return nil, usage.Mark(err)
 		}
 		for _, path := range args.Strings("tx_pcap") {
-			file, err := os.Stat(path)
-			if path == "-" {
-				file, err = os.Stdout.Stat()
-			}
-			if err != nil || path == os.DevNull {
-				continue
-			}
-			if isOpenAs(file, os.Stderr) && file.Mode()&os.ModeCharDevice == 0 {
+			file, err := capio.Stat(path, true)
+			messages, _ := os.Stderr.Stat() // SameFile takes nil
+			if err == nil && os.SameFile(file, messages) && file.Mode()&os.ModeCharDevice == 0 {
 				return nil, usage.Mark(fmt.Errorf("%s would write its packets among the messages on standard error: redirect those elsewhere, as with 2>fwd.log", args.Name()))
 			}
-			if isOpenAs(file, os.Stdout) {
+			if capio.IsStdout(path) {
 				out = textOutput{os.Stderr}
 			}
 		}
 	}
 	return &impatientOutput{w: out}, nil
-}
-
-func isOpenAs(file os.FileInfo, stream *os.File) bool {
-	open, err := stream.Stat()
-	return err == nil && os.SameFile(file, open)
 }
