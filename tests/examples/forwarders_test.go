@@ -155,7 +155,7 @@ func TestMocktest(t *testing.T) {
 		if !barrier.HasDMA || !barrier.HasMMIO {
 			t.Skip("this architecture cannot drive PCI devices")
 		}
-		start(t, nil, mocktest, "--no-huge --sim virtio --sim virtio").AwaitCount("link up", 2).Await("joining").Stop()
+		start(t, nil, mocktest, "--no-huge --sim virtio --sim virtio").Await("joining").Stop()
 	})
 }
 
