@@ -169,7 +169,7 @@ func TestShortAndDamagedRecords(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, l := range links {
 		record, frame := unhex(l.record), unhex(l.frame)
-		for n := range len(record) {
+		for n := range record {
 			p := capfile.Packet{Data: record[:n:n], WireLen: uint32(len(record)), LinkType: capfile.LinkType(l.link)}
 			// Multicast addresses depend on bytes that may be missing, and NFLOG does not say how many are.
 			if framer.Frame(&p) && len(p.Data) > 6 && (!bytes.HasPrefix(frame[6:], p.Data[6:]) || int(p.WireLen) != len(frame) && l.link != 239) {
