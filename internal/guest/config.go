@@ -9,8 +9,14 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"runtime"
+	"slices"
 	"strings"
+	"sync"
 	"time"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/eal/cpu"
 )
 
 // IOMMU is the kind of VT-d unit that a guest has.
@@ -72,8 +78,15 @@ func (c Config) withDefaults() Config {
 const quickBoot = "mitigations=off cryptomgr.notests no_timer_check tsc=reliable noreplace-smp " +
 	"rcupdate.rcu_expedited=1 audit=0 lsm=capability init_on_alloc=0 nowatchdog rodata=off"
 
+// tscKHz returns the rate of this machine's cycle counter, which is the guest's
+// too. On a busy machine Linux measures it wrongly, and its clock then races.
+var tscKHz = sync.OnceValue(func() uint64 { return cpu.Info{}.Calibrated(barrier.Cycles).CounterHz / 1000 })
+
 func (c Config) kernelArgs() string {
 	args := []string{"console=ttyS1 loglevel=5 panic=-1", quickBoot, fmt.Sprint("hugepages=", c.Hugepages)}
+	if runtime.GOARCH == "amd64" && !slices.Contains(c.Args, "-icount") {
+		args = append(args, fmt.Sprint("tsc_early_khz=", tscKHz()))
+	}
 	if c.IOMMU != WithoutIOMMU {
 		args = append(args, "intel_iommu=on")
 	}
