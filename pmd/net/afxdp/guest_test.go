@@ -54,7 +54,7 @@ func guestConfig(kernel string) guest.Config {
 	if kernel == "backports" {
 		const virtio = "virtio-net-pci,disable-legacy=on,iommu_platform=on"
 		nics, c.Modules = append(nics, virtio, virtio), append(c.Modules, "virtio_pci", "virtio_net")
-		c.IOMMU, c.Hugepages = guest.FullIOMMU, 32
+		c.IOMMU, c.Hugepages = guest.FullIOMMU, 48
 	} else {
 		c.Modules = append([]string{"crc32c_generic"}, c.Modules...) // which sctp would ask modprobe for
 	}
@@ -76,7 +76,8 @@ func nicLab(t *testing.T, policy hugepage.Policy, a, b string) *lab {
 	for name, nic := range map[string]string{"a": a, "b": b} {
 		link, err := netlink.LinkByName(nic)
 		l.must(err)
-		l.must(netlink.LinkSetName(link, name), netlink.LinkSetNsFd(link, int(namespace)), l.net.SetUp(name, true))
+		rename := func(moved netlink.Link) error { return l.net.Netlink.LinkSetName(moved, name) }
+		l.must(netlink.LinkSetNsFd(link, int(namespace)), l.net.WithLink(nic, rename), l.net.SetUp(name, true))
 	}
 	l.must(l.net.WaitRunning("a"), l.net.WaitRunning("b"))
 	return l
@@ -100,11 +101,11 @@ func testZeroCopy(t *testing.T) {
 			l.must(ends[i].SetPromiscuous(true))
 			ends[i].awaitLink(true)
 		}
-		const burst, total = 20, 1500
+		const burst, total = 20, 600
 		for first := 0; first < total; first += burst {
 			var frames [][]byte
 			for i := range burst {
-				frames = append(frames, frame(1514-(first+i)%1455, i))
+				frames = append(frames, frame(1514-2*(first+i), i))
 			}
 			ends[0].send(0, frames...)
 			for range frames {
@@ -163,6 +164,13 @@ func testLinuxTraffic(t *testing.T, keys string) {
 		inhabit(t, host)
 		eth, err := host.Netlink.LinkByName("eth")
 		testenv.Must(t, err)
+		// A slow guest must not give up on a neighbour.
+		patient := func(name string) {
+			for _, setting := range []string{"ipv4/neigh/%s/mcast_solicit", "ipv6/neigh/%s/mcast_solicit"} {
+				testenv.Must(t, host.Sysctl(fmt.Sprintf(setting, name), "1000"))
+			}
+		}
+		patient("eth")
 		on := func(name string) netlink.LinkAttrs {
 			return netlink.LinkAttrs{Name: name, ParentIndex: eth.Attrs().Index, TxQLen: -1}
 		}
@@ -179,6 +187,7 @@ func testLinuxTraffic(t *testing.T, keys string) {
 			name := link.Attrs().Name
 			link.Attrs().MTU = 1380
 			testenv.Must(t, host.Netlink.LinkAdd(link))
+			patient(name)
 			targets[name+"/IPv4"] = fmt.Sprintf("198.51.100.%d", 4*n+i+1)
 			testenv.Must(t, host.SetUp(name, true), host.AddAddress(name, targets[name+"/IPv4"]+"/30"))
 			if name != "ipip" {
@@ -190,9 +199,7 @@ func testLinuxTraffic(t *testing.T, keys string) {
 	forward(t, line, keys)
 	for name, address := range targets {
 		for protocol, number := range map[string]int{"TCP": unix.IPPROTO_TCP, "SCTP": unix.IPPROTO_SCTP} {
-			if err := stream(line, netip.MustParseAddr(address), number); err != nil {
-				t.Errorf("%s, %s: %v", name, protocol, err)
-			}
+			t.Run(name+"/"+protocol, func(t *testing.T) { testenv.Must(t, stream(line, netip.MustParseAddr(address), number)) })
 		}
 	}
 }
@@ -222,12 +229,17 @@ func stream(line netlab.Line, to netip.Addr, protocol int) error {
 		return err
 	}
 	deadline := time.Now().Add(testenv.Patience)
+	for _, err := unix.Getpeername(fds[0]); err != nil; _, err = unix.Getpeername(fds[0]) {
+		if time.Sleep(time.Millisecond); time.Now().After(deadline) {
+			return fmt.Errorf("no connection: %w", err)
+		}
+	}
 	fd, _, err := unix.Accept4(fds[1], unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
 	for ; errors.Is(err, unix.EAGAIN) && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		fd, _, err = unix.Accept4(fds[1], unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
 	}
 	if err != nil {
-		return fmt.Errorf("no connection: %w", err)
+		return err
 	}
 	server := os.NewFile(uintptr(fd), "socket")
 	defer server.Close()

@@ -44,7 +44,15 @@ func forward(t *testing.T, line netlab.Line, keys string) {
 	sleeper, err := ethdev.NewSleeper(ctx, ends[0].rx[0], ends[1].rx[0])
 	l.must(err)
 	done := make(chan struct{})
-	t.Cleanup(func() { cancel(); <-done })
+	t.Cleanup(func() {
+		cancel()
+		<-done
+		for _, e := range ends {
+			if s := e.Stats(); s.RxErrors != 0 {
+				t.Errorf("%s: %+v", e.Name(), s)
+			}
+		}
+	})
 	go func() {
 		defer close(done)
 		defer sleeper.Close()
@@ -77,6 +85,9 @@ func TestTagsAreKept(t *testing.T) {
 			if b.close(); !slices.Equal(features(t, l.net, "a"), before) {
 				t.Errorf("the peer had %v, and is left with %v", before, features(t, l.net, "a"))
 			}
+			b = l.open("b,mode=skb,ignore_vlan", ethdev.Config{}) // shows that there was something to keep
+			c.send(0, tagged("\x81\x00\x00\x64", 0))
+			b.expect(0, tagged("", 0))
 			_, err := l.try("bridge", ethdev.Config{})
 			testenv.WantError(t, err, "lose VLAN tags", "ignore_vlan=1")
 		})
