@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -43,7 +42,7 @@ func ParseArgs(args []string) (config Config, rest []string, err error) {
 	if err != nil {
 		return Config{}, nil, usage.Mark(fmt.Errorf("eal: %w", err))
 	}
-	console := zerolog.ConsoleWriter{Out: os.Stderr, NoColor: true, TimeFormat: time.TimeOnly}
+	console := zerolog.ConsoleWriter{Out: terminal{os.Stderr}, NoColor: true, TimeFormat: time.TimeOnly}
 	logger := zerolog.New(console).Level(zerolog.InfoLevel).With().Timestamp().Logger()
 	o.Logger = &logger
 	return o.Config, rest, nil
@@ -66,23 +65,52 @@ func separate(flags *pflag.FlagSet, args []string) (own, rest []string, err erro
 			own = append(own, args[i])
 			if flag.NoOptDefVal == "" && !hasValue && i+1 < len(args) {
 				if i++; strings.HasPrefix(args[i], "--") {
-					return nil, nil, fmt.Errorf("%s needs a value before %s", args[i-1], echo(args[i]))
+					return nil, nil, fmt.Errorf("%s needs a value before %s", args[i-1], usage.Word(args, i))
 				}
 				own = append(own, args[i])
+			}
+			if i+1 < len(args) && slices.Contains(deviceOptions, flag.Name) && splitBySpace(args[i], args[i+1]) {
+				return nil, nil, fmt.Errorf("%s seems to belong to the device before it; remove the space between them", usage.Word(args, i+1))
 			}
 		case strict && (args[i] == "--help" || args[i] == "-h"):
 			rest = slices.Concat(args[i:i+1], rest)
 		case strict:
-			word := args[i]
-			if len(word) > maxEcho {
-				word, _, _ = strings.Cut(word, "=") // its name may be short enough to show
-			}
-			return nil, nil, fmt.Errorf("%s is not an EAL option; the program's own options go after --", echo(word))
+			return nil, nil, fmt.Errorf("%s is not an EAL option; the program's own options go after --", usage.Word(args, i))
 		default:
 			rest = append(rest, args[i])
 		}
 	}
 	return own, rest, nil
+}
+
+var deviceOptions = []string{"vdev", "allow", "sim"}
+
+// splitBySpace reports whether two words look like the halves of one device's arguments.
+func splitBySpace(device, next string) bool {
+	last := device[strings.LastIndex(device, ",")+1:]
+	_, value, hasValue := strings.Cut(last, "=")
+	unfinished := last == "" || last != device && hasValue && value == ""
+	return unfinished && !strings.HasPrefix(next, "-") || strings.IndexAny(next, ",=") == 0
+}
+
+// HintMisplaced adds a hint to an error that matches [ErrUsage], if the program's
+// own arguments hold an EAL option. [Main] does so by itself.
+func HintMisplaced(err error, rest []string) error {
+	if !usage.Is(err) {
+		return err
+	}
+	flags := new(options).flags()
+	for _, arg := range rest {
+		flag, _ := lookup(flags, arg, false)
+		switch {
+		case flag == nil:
+		case strings.HasPrefix(arg, "--"):
+			return fmt.Errorf("%w; --%s is an EAL option: put it before --", err, flag.Name)
+		case !flag.Hidden:
+			return fmt.Errorf("%w; if -%s is meant as an EAL option, put it before --", err, flag.Shorthand)
+		}
+	}
+	return err
 }
 
 func lookup(flags *pflag.FlagSet, arg string, strict bool) (flag *pflag.Flag, hasValue bool) {
@@ -117,20 +145,25 @@ func (o *options) flags() *pflag.FlagSet {
 	f.FuncP("lcores", "l", "run a worker on each CPU of a `LIST` such as 1-3,5, or of a map such as 0@2,1@3", o.lcoresFrom(parseLcores))
 	f.FuncP("coremask", "c", "run a worker on each CPU of a hexadecimal `MASK`", o.lcoresFrom(parseCoremask))
 	o.mainLcore = -1
-	f.Func("main-lcore", "make lcore `ID` worker 0", func(text string) (err error) {
-		o.mainLcore, err = parseCount(text, "an lcore id")
-		return err
+	f.Func("main-lcore", "make lcore `ID` worker 0", func(text string) error {
+		id, err := parseInt(text, true)
+		if o.mainLcore = id; err != nil || id < 0 {
+			return errors.New("give the number of an lcore")
+		}
+		return nil
 	})
 	f.Func("vdev", "use a virtual device, given as `NAME[,KEY=VALUE...]`", addDevice)
 	f.FuncP("allow", "a", "use a PCI device, given as `ADDRESS[,KEY=VALUE...]`", addDevice)
 	f.StringArrayVarP(&o.Block, "block", "b", nil, "never open the PCI device at `ADDRESS`")
 	f.BoolVar(&o.NoPCI, "no-pci", false, "never open a PCI device")
+	f.StringVar(&o.VFToken, "vfio-vf-token", "", "the `UUID` that an SR-IOV physical function on vfio-pci shares with its virtual functions")
 	f.StringArrayVar(&o.Sim, "sim", nil, "use a simulated device, given as `MODEL[,KEY=VALUE...]`")
 	f.FuncP("memory-size", "m", "map at most `MIB` of packet memory", func(text string) (err error) {
 		o.Memory.Limit, err = parseMiB(text)
 		return err
 	})
-	f.Func("socket-mem", "map at most this much on each NUMA node: `MIB,MIB...`", o.setNodeLimits)
+	f.Func("socket-mem", "map at most this much on each NUMA node: `MIB,MIB...`", sizesInto(&o.Memory.NodeLimits))
+	f.Func("socket-limit", "as --socket-mem, but 0 in `MIB,MIB...` means no limit", sizesInto(&o.Memory.NodeCaps))
 	f.StringVar(&o.Memory.Dir, "huge-dir", "", "require hugepages, from the hugetlbfs mount at `DIR`")
 	f.BoolVar(&o.noHuge, "no-huge", false, "leave reserved hugepages alone")
 	f.Func("iova-mode", "give devices addresses of this `KIND`: va (behind an IOMMU) or pa (physical)", o.setIOVAMode)
@@ -152,9 +185,8 @@ func (o *options) flags() *pflag.FlagSet {
 // names for ours or that ask for something that is always so or never matters.
 func (o *options) addCompatibilityFlags(f *pflag.FlagSet) {
 	hidden := pflag.NewFlagSet("", pflag.ContinueOnError)
-	for _, name := range []string{"numa-mem", "numa-limit", "socket-limit"} {
-		hidden.Func(name, "", o.setNodeLimits)
-	}
+	hidden.Var(f.Lookup("socket-mem").Value, "numa-mem", "")
+	hidden.Var(f.Lookup("socket-limit").Value, "numa-limit", "")
 	hidden.Func("proc-type", "", func(text string) error {
 		if !strings.EqualFold(text, "primary") && !strings.EqualFold(text, "auto") {
 			return errors.New("there are no secondary processes; join programs with net_memif")
@@ -189,18 +221,6 @@ func (o *options) lcoresFrom(parse func(string) ([]lcore, error)) func(string) e
 	}
 }
 
-func (o *options) setNodeLimits(text string) error {
-	o.Memory.NodeLimits = nil
-	for field := range strings.SplitSeq(text, ",") {
-		limit, err := parseMiB(field)
-		if err != nil {
-			return err
-		}
-		o.Memory.NodeLimits = append(o.Memory.NodeLimits, limit)
-	}
-	return nil
-}
-
 func (o *options) setIOVAMode(text string) error {
 	switch strings.ToLower(text) {
 	case "va":
@@ -219,6 +239,9 @@ func (o *options) finish() (err error) {
 			return err
 		}
 	}
+	if o.VFToken, err = parseVFToken(o.VFToken); err != nil {
+		return err
+	}
 	if o.noHuge {
 		o.Memory.Policy = hugepage.Never
 	}
@@ -231,19 +254,6 @@ func (o *options) finish() (err error) {
 	}
 	o.CPUs, err = placeLcores(o.lcores, o.mainLcore)
 	return err
-}
-
-func parseCount(text, what string) (int, error) {
-	n, err := strconv.ParseUint(strings.TrimSpace(text), 10, 31)
-	if err != nil {
-		return 0, fmt.Errorf("give %s, in digits alone", what)
-	}
-	return int(n), nil
-}
-
-func parseMiB(text string) (int64, error) {
-	n, err := parseCount(text, "a number of MiB")
-	return int64(n) << 20, err
 }
 
 func checkFilePrefix(prefix string) error {

@@ -48,7 +48,18 @@ var goodLines = []struct {
 		Config{Memory: hugepage.Config{NodeLimits: []int64{1 << 30, 0}, Dir: "/mnt/huge", IOVA: hugepage.IOVAPhysical}}, ""},
 	{"-a 0000:03:00.0,k=v -b 0000:04:00.0 --vdev net_null0", Config{Devices: []string{"0000:03:00.0,k=v", "net_null0"}, Block: []string{"0000:04:00.0"}}, ""},
 	{"--log-level=8 --log-level lib.eal:ERROR --log-level=pmd.net.*,~Info", Config{LogLevels: []LogLevel{
-		{"*", zerolog.DebugLevel}, {"eal", zerolog.ErrorLevel}, {"pmd.net.*", zerolog.InfoLevel}}}, ""},
+		{"*", zerolog.DebugLevel}, {"eal", zerolog.ErrorLevel}, {"/pmd.net.*/", zerolog.InfoLevel}}}, ""},
+	{"--log-level=0x7 --log-level 99 --log-level eal:d --log-level e", Config{LogLevels: []LogLevel{
+		{"*", zerolog.InfoLevel}, {"*", zerolog.DebugLevel}, {"eal", zerolog.DebugLevel}, {"*", zerolog.FatalLevel}}}, ""},
+	{"-l 8,9 --main-lcore 011", cpus(9, 8), ""},
+	{"-l 8,10 --main-lcore 0xA", cpus(10, 8), ""},
+	{"-m 2G --numa-mem 0100,0x1b,512M,1~GiB,2048kB", Config{Memory: hugepage.Config{Limit: 2 << 30,
+		NodeLimits: []int64{100 << 20, 27 << 20, 512 << 20, 1 << 30, 2 << 20}}}, ""},
+	{"--socket-limit 0,64", Config{Memory: hugepage.Config{NodeCaps: []int64{0, 64 << 20}}}, ""},
+	{"--vfio-vf-token=14D63F20-8445-11ea-8900-1f9ce7d5650d", Config{VFToken: "14d63f20-8445-11ea-8900-1f9ce7d5650d"}, ""},
+	{"--vfio-vf-token 00000000-0000-0000-0000-000000000000", Config{}, ""},
+	{"--vdev x,secret=YQ== file", Config{Devices: []string{"x,secret=YQ=="}}, "file"},
+	{"-b 3:0.0,k=v", Config{Block: []string{"3:0.0,k=v"}}, ""},
 	{"--lcores=0@1,1@1 --in-memory --no-pci --no-telemetry --file-prefix=a -m 256 --vdev net_memif0,role=client -- --stats-period=1 -a",
 		Config{CPUs: []int{1}, NoPCI: true, NoTelemetry: true, FilePrefix: "a", Memory: hugepage.Config{Limit: 256 << 20}, Devices: []string{"net_memif0,role=client"}},
 		"--stats-period=1 -a"},
@@ -86,7 +97,11 @@ var badLines = map[string]string{
 	"-c -1":                              "hexadecimal",
 	"-c " + strings.Repeat("f", 3000):    "more than 8192",
 	"-l 1 --main-lcore 0":                "add it to -l",
-	"-m 1G":                              "number of MiB",
+	"-m 9999999999T":                     "number of MiB",
+	"--vfio-vf-token 14d6":               "UUID",
+	"--log-level (,debug":                "log pattern",
+	"--no-huge stray --":                 "word 2 ",
+	"-m 1X":                              "number of MiB",
 	"--socket-mem 1,,2":                  "number of MiB",
 	"--iova-mode dc":                     "va or pa",
 	"--file-prefix ../a":                 "plain file name",
@@ -97,7 +112,7 @@ var badLines = map[string]string{
 	"--vdev --no-pci":                    "needs a value",
 	"--file-prefix --no-pci":             "needs a value",
 	"--forward-mode=io -- --burst=8":     "go after --",
-	"--vdev net_null0, size=64 -- --foo": `"size=64" is not an EAL option`,
+	"--vdev net_null0, size=64 -- --foo": "word 3 ",
 }
 
 func TestBadArgs(t *testing.T) {

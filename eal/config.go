@@ -22,6 +22,9 @@ type Config struct {
 	Block []string
 	// NoPCI forbids opening any PCI device but those of Sim.
 	NoPCI bool
+	// VFToken is the UUID that an SR-IOV physical function on vfio-pci shares with
+	// its virtual functions. Devices that have no use for it open without it.
+	VFToken string
 	// Host is the kernel in which drivers find devices. Nil means Linux.
 	Host host.Host
 	// Sim lists device models, each as MODEL[,KEY=VALUE...]. Init attaches them
@@ -44,6 +47,8 @@ type Config struct {
 // "hugepage", "ethdev", "telemetry", "metrics", "capture", and one for each
 // driver, such as "pmd.net.memif".
 type LogLevel struct {
-	Pattern string // as for path.Match, so "pmd.*" covers all drivers
+	// Pattern is as for path.Match, so "pmd.*" covers all drivers, or else a
+	// regular expression between slashes.
+	Pattern string
 	Level   zerolog.Level
 }

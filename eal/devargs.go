@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/annex"
 	"github.com/gopmd/gopmd/internal/simhook"
 	"github.com/gopmd/gopmd/internal/usage"
@@ -22,43 +22,55 @@ const maxDeviceArgs = 64 << 10
 // A driver asks for each key it knows, and then calls Err. A getter stores the
 // value only if the key is present, so the destination holds the default.
 //
-// Errors match [ErrUsage]. They quote no word or value of more than 24 bytes, as it
-// may be a secret.
+// Errors match [ErrUsage]. They name a setting by its position, and leave a value
+// out, wherever the text may be a mistyped secret.
 type DeviceArgs struct {
 	annexed //nolint:unused // package annex keeps the keys of its --sim model here
 
 	name     string
 	settings []setting
 	known    []string
+	octal    bool
 	err      error
 }
 
-type setting struct{ key, value string }
+type setting struct {
+	key, value string
+	plainKey   bool // it looks like a key, and not like part of a secret
+}
 
 // ParseDeviceArgs reads NAME[,KEY=VALUE]..., of at most 64 KiB. Spaces around
-// each part, and the case of keys, do not matter. A value cannot hold a comma.
+// each part, and the case of keys, do not matter. A value can hold a comma only
+// between square brackets.
+//
+// It also takes DPDK's other forms: vdev:NAME, pci:ADDRESS, bus=vdev,name=NAME
+// and bus=pci,addr=ADDRESS/class=CLASS/driver=DRIVER,KEY=VALUE.
 func ParseDeviceArgs(text string) (*DeviceArgs, error) {
 	if len(text) > maxDeviceArgs {
 		return nil, usage.Mark(fmt.Errorf("device arguments of %d bytes are over the limit of %d", len(text), maxDeviceArgs))
 	}
-	name, rest, _ := strings.Cut(strings.TrimPrefix(text, "\ufeff"), ",")
+	name, rest, _ := strings.Cut(withoutLayers(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))), ",")
 	a := &DeviceArgs{name: strings.TrimSpace(name)}
-	if a.name == "" || strings.ContainsFunc(a.name, func(r rune) bool { return r <= ' ' || r > '~' || r == '=' }) {
-		return nil, usage.Mark(fmt.Errorf("device %s must start with a name and then a comma, as in net_null0,size=64", echo(name)))
+	if address, err := pci.ParseAddress(a.name); err == nil {
+		a.name = address.String()
 	}
-	for field := range strings.SplitSeq(rest, ",") {
+	if a.name == "" || strings.ContainsFunc(a.name, func(r rune) bool { return r <= ' ' || r > '~' || r == '=' }) {
+		return nil, usage.Mark(errors.New("a device must start with a name and then a comma, as in net_null0,size=64"))
+	}
+	for _, field := range settingSyntax.FindAllString(rest, -1) {
 		key, value, _ := strings.Cut(field, "=")
-		s := setting{strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(value)}
-		if s.key != "" {
-			a.settings = append(a.settings, s)
-		} else if s.value != "" {
-			return nil, usage.Mark(fmt.Errorf("%s: the value %s has no key; write KEY=VALUE", a.name, echo(s.value)))
+		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+		if key != "" {
+			a.settings = append(a.settings, setting{strings.ToLower(key), value, plainKey.MatchString(key) && strings.Trim(value, "=") != ""})
+		} else if value != "" {
+			return nil, usage.Mark(fmt.Errorf("%s: setting %d has no key; write KEY=VALUE", a.name, len(a.settings)+1))
 		}
 	}
 	return a, nil
 }
 
-// Name returns the device's name, such as "net_memif0" or "0000:03:00.0".
+// Name returns the device's name, such as "net_memif0" or "0000:03:00.0". A PCI
+// address is spelled in full.
 func (a *DeviceArgs) Name() string { return a.name }
 
 // Strings returns the values of a key that may be repeated, in order.
@@ -82,7 +94,7 @@ func (a *DeviceArgs) Func(key string, parse func(value string) error) {
 	case 0:
 	case 1:
 		if err := parse(values[0]); err != nil {
-			a.err = cmp.Or(a.err, fmt.Errorf("%s: %s=%s: %w", a.name, key, echo(values[0]), err))
+			a.err = cmp.Or(a.err, fmt.Errorf("%s: %w", a.name, badValue(key, values[0], err)))
 		}
 	default:
 		a.err = cmp.Or(a.err, fmt.Errorf("%s: %s is given %d times; keep one", a.name, key, len(values)))
@@ -99,33 +111,37 @@ func (a *DeviceArgs) Text(key string, dst *string) {
 	})
 }
 
+// AllowOctal has Int read a number that starts with 0 as octal. It is for a driver
+// whose twin in DPDK does so.
+func (a *DeviceArgs) AllowOctal() { a.octal = true }
+
 // Int reads a whole number: decimal, or hexadecimal after "0x".
 func (a *DeviceArgs) Int(key string, dst *int, lowest, highest int) {
 	a.Func(key, func(value string) error {
-		digits, hex := strings.CutPrefix(strings.ToLower(value), "0x")
-		base := 10
-		if hex {
-			base = 16
-		}
-		n, err := strconv.ParseInt(digits, base, 0)
-		if err != nil || int(n) < lowest || int(n) > highest {
+		n, err := parseInt(value, a.octal)
+		if err != nil || n < lowest || n > highest {
 			return fmt.Errorf("give a whole number from %d to %d", lowest, highest)
 		}
-		*dst = int(n)
+		*dst = n
 		return nil
 	})
 }
 
-// Bool reads 1, yes, on or true, or their opposites. A key alone means yes.
+// Bool reads yes, y, on, true, enable or a number other than 0, or their opposites.
+// A key alone means yes.
 func (a *DeviceArgs) Bool(key string, dst *bool) {
 	a.Func(key, func(value string) error {
 		switch strings.ToLower(value) {
-		case "", "1", "yes", "on", "true":
+		case "", "yes", "y", "on", "true", "enable", "enabled":
 			*dst = true
-		case "0", "no", "off", "false":
+		case "no", "n", "off", "false", "disable", "disabled":
 			*dst = false
 		default:
-			return errors.New("give yes or no, or 1 or 0")
+			n, err := parseInt(value, false)
+			if err != nil {
+				return errors.New("give yes or no, or 1 or 0")
+			}
+			*dst = n != 0
 		}
 		return nil
 	})
@@ -144,34 +160,38 @@ func (a *DeviceArgs) Choice(key string, dst *string, choices ...string) {
 
 // Unmarshal reads a value of a type that can read itself, such as a MAC address.
 func (a *DeviceArgs) Unmarshal(key string, dst encoding.TextUnmarshaler) {
-	a.Func(key, func(value string) error { return dst.UnmarshalText([]byte(value)) })
+	a.Func(key, func(value string) error {
+		err := dst.UnmarshalText([]byte(value))
+		if err != nil && !plainValue(key, value) {
+			return errMalformed // err is likely to repeat the value
+		}
+		return err
+	})
 }
 
 // Err reports a key that nobody asked for, listing the known ones, or else the
 // first bad value.
 func (a *DeviceArgs) Err() error {
-	for _, s := range a.settings {
+	for i, s := range a.settings {
 		if !slices.Contains(a.known, s.key) {
 			known := listKeys(a.known)
 			if model := *annex.Of[simhook.Keys](a); model != nil {
 				known += "; and for the model, in --sim: " + listKeys(model)
 			}
-			return usage.Mark(fmt.Errorf("%s: unknown key %s; the known keys are: %s", a.name, echo(s.key), known))
+			which := fmt.Sprintf("in setting %d %s", i+1, notShown)
+			if s.plainKey {
+				which = fmt.Sprintf("%q", s.key)
+			}
+			return usage.Mark(fmt.Errorf("%s: unknown key %s; the known keys are: %s", a.name, which, known))
+		}
+		// Taken as part of a path, the next setting would reach logs and errors.
+		for _, next := range runOn.FindAllStringSubmatch(s.value, -1) {
+			if key := strings.ToLower(next[1]); slices.Contains(a.known, key) {
+				return usage.Mark(fmt.Errorf("%s: put a comma between the settings %s and %s", a.name, s.key, key))
+			}
 		}
 	}
 	return usage.Mark(a.err)
-}
-
-// maxEcho is longer than any key's name, and shorter than a 128-bit secret in hex.
-const maxEcho = 24
-
-// echo quotes what the user typed for an error, unless it may be a secret that
-// has lost its key or is mistyped.
-func echo(text string) string {
-	if len(text) > maxEcho {
-		return fmt.Sprintf("(%d bytes, not shown in case they are secret)", len(text))
-	}
-	return strconv.Quote(text)
 }
 
 func listKeys(keys []string) string {

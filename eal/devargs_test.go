@@ -32,12 +32,17 @@ func readDevice(text string) (device, error) {
 }
 
 var goodDevices = map[string]device{
-	"net_x0":                            {name: "net_x0", size: 64},
-	"0000:03:00.0,":                     {name: "0000:03:00.0", size: 64},
-	" net_x0 , Size = 0X10 ,, COPY\r\n": {name: "net_x0", size: 16, copies: true},
-	"\ufeffx,size=010,copy=No":          {name: "x", size: 10},
-	"x,role=Server,path=/A b=c,size=-1": {name: "x", size: -1, role: "server", path: "/A b=c"},
-	"x,file=b,address=192.0.2.1,file=a": {name: "x", size: 64, files: []string{"b", "a"}, address: netip.MustParseAddr("192.0.2.1")},
+	"vdev:net_x0,copy=0x1,size=+7":          {name: "net_x0", size: 7, copies: true},
+	"bus=vdev,name=net_x0,copy=00":          {name: "net_x0", size: 64},
+	"bus=pci,addr=3:0.1/driver=x,path=/a/b": {name: "0000:03:00.1", size: 64, path: "/a/b"},
+	"pci:0x0:0x3:000.01,copy=2":             {name: "0000:03:00.1", size: 64, copies: true},
+	"x,file=[0,2-3],file=[,copy=y,path=]":   {name: "x", size: 64, files: []string{"[0,2-3]", "["}, copies: true, path: "]"},
+	"net_x0":                                {name: "net_x0", size: 64},
+	"0000:03:00.0,":                         {name: "0000:03:00.0", size: 64},
+	" net_x0 , Size = 0X10 ,, COPY\r\n":     {name: "net_x0", size: 16, copies: true},
+	"\ufeffx,size=010,copy=No":              {name: "x", size: 10},
+	"x,role=Server,path=/A b=c,size=-1":     {name: "x", size: -1, role: "server", path: "/A b=c"},
+	"x,file=b,address=192.0.2.1,file=a":     {name: "x", size: 64, files: []string{"b", "a"}, address: netip.MustParseAddr("192.0.2.1")},
 }
 
 var badDevices = map[string]string{
@@ -46,10 +51,10 @@ var badDevices = map[string]string{
 	"x size=64":                       "and then a comma",
 	"x,=64":                           "has no key",
 	"x,size=0x,sise=1":                `unknown key "sise"; the known keys are: address, copy, file, path, role, size`,
-	"x,a\x1b[2J=1":                    `"a\x1b[2j"`,
+	"x,a\x1b[2J=1":                    "unknown key in setting 1",
 	"x,size=1001":                     `x: size="1001": give a whole number from -1 to 1000`,
 	"x,size=4294967297":               "whole number",
-	"x,size=1 copy=1":                 "whole number",
+	"x,size=1 copy=1":                 "comma between the settings size and copy",
 	"x,size":                          "whole number",
 	"x,size=1,SIZE=1":                 "given 2 times",
 	"x,copy=maybe":                    "yes or no",
@@ -91,7 +96,7 @@ func FuzzParseDeviceArgs(f *testing.F) {
 			t.Errorf("read %+v", d)
 		}
 		spaced, err := readDevice(strings.ReplaceAll(text, ",", " , ") + "\r\n")
-		if len(text) < 1000 && (err != nil || !reflect.DeepEqual(spaced, d)) {
+		if len(text) < 1000 && !strings.Contains(text, "[") && !strings.Contains(strings.ToLower(text), "bus=") && (err != nil || !reflect.DeepEqual(spaced, d)) {
 			t.Errorf("with spaces it reads %+v and %v, not %+v", spaced, err, d)
 		}
 	})

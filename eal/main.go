@@ -3,10 +3,6 @@ package eal
 import (
 	"context"
 	"errors"
-	"os"
-	"os/signal"
-	"syscall"
-	"time"
 
 	"github.com/gopmd/gopmd/internal/usage"
 )
@@ -32,23 +28,23 @@ func ExitStatus(err error) int {
 
 // Main is the frame of a whole program. It reads the EAL options in args as
 // [ParseArgs] does, and calls program with a new Runtime, the other arguments,
-// and a context that ends at SIGINT or SIGTERM. Then it closes the Runtime.
+// and a context that ends at SIGINT, SIGTERM or SIGHUP. Then it closes the Runtime.
+// SIGHUP is left alone if it was ignored at the start, as under nohup, or if
+// program asks for it with [os/signal.Notify].
 //
-// A second signal ends the process at once. Main itself never exits: print its
-// error, and give [os.Exit] the [ExitStatus].
+// A second SIGINT or SIGTERM ends the process at once. Otherwise Main never exits:
+// print its error, in which control characters are spelled out, and give [os.Exit]
+// the [ExitStatus].
 func Main(args []string, program func(ctx context.Context, rt *Runtime, args []string) error) error {
 	config, rest, err := ParseArgs(args)
 	if err != nil {
 		return err
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := untilSignal()
 	defer stop()
-	// timeout(1) signals its child and then the whole group, which is one request.
-	const echo = 50 * time.Millisecond
-	context.AfterFunc(ctx, func() { time.AfterFunc(echo, stop) })
 	rt, err := Init(config)
 	if err != nil {
 		return err
 	}
-	return errors.Join(program(ctx, rt, rest), rt.Close())
+	return usage.Escape(errors.Join(HintMisplaced(program(ctx, rt, rest), rest), rt.Close()))
 }

@@ -27,7 +27,11 @@ func (rt *Runtime) LookupPCI(address string) (pci.Device, error) {
 
 func parseBlockList(list []string) (blocked []pci.Address, err error) {
 	for _, text := range list {
-		address, err := pci.ParseAddress(text)
+		device, err := ParseDeviceArgs(text) // as in DPDK, it may keep the keys of its -a
+		if err != nil {
+			return nil, fmt.Errorf("block list: %w", err)
+		}
+		address, err := pci.ParseAddress(device.name)
 		if err != nil {
 			return nil, fmt.Errorf("block list: %w", err)
 		}

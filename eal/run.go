@@ -60,6 +60,7 @@ func (rt *Runtime) Run(ctx context.Context, work func(*Worker) error) error {
 				r.fail(w, pinErr)
 				return
 			}
+			defer w.state.TakeThread()()
 			w.state.Enter()
 			defer w.state.Leave()
 			defer w.finish()
@@ -75,7 +76,8 @@ func (rt *Runtime) Run(ctx context.Context, work func(*Worker) error) error {
 // shared table before the call is then out of the workers' sight, and can be
 // reused. Without running workers it returns at once.
 //
-// A worker that calls it waits for itself, unless it does so in [Worker.Offline].
+// A worker may call it too. That worker is offline meanwhile, so it must keep
+// nothing from a shared table across the call.
 func (rt *Runtime) Synchronize() { rt.crew.Synchronize() }
 
 func (rt *Runtime) begin(r *run) error {

@@ -49,6 +49,9 @@ func Init(config Config) (*Runtime, error) {
 		rt.config.CPUs, err = chooseCPUs(config.CPUs)
 	}
 	if err == nil {
+		rt.config.VFToken, err = parseVFToken(config.VFToken)
+	}
+	if err == nil {
 		rt.blocked, err = parseBlockList(config.Block)
 	}
 	if err == nil {

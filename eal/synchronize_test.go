@@ -72,6 +72,23 @@ func TestSynchronizeSkipsOfflineAndFinishedWorkers(t *testing.T) {
 	testenv.Eventually(t, "Synchronize to return", returned.Load)
 }
 
+func TestWorkersMaySynchronize(t *testing.T) {
+	var finished atomic.Int64
+	var self atomic.Pointer[eal.Runtime]
+	rt := running(t, func(w *eal.Worker) error {
+		for self.Load() == nil && w.Running() {
+			time.Sleep(time.Millisecond)
+		}
+		for range 20 {
+			self.Load().Synchronize()
+		}
+		finished.Add(1)
+		return nil
+	})
+	self.Store(rt)
+	testenv.Eventually(t, "every worker to return", func() bool { return int(finished.Load()) == rt.Workers() })
+}
+
 func TestMainClosesTheRuntimeAndKeepsTheError(t *testing.T) {
 	var kept *eal.Runtime
 	failure := errors.New("the program failed")

@@ -51,7 +51,10 @@ type Config struct {
 	// NodeLimits, unless empty, caps the mapped bytes of each NUMA node by
 	// index. A node that has zero or no entry is not used.
 	NodeLimits []int64
-	IOVA       IOVAMode
+	// NodeCaps, unless empty, replaces NodeLimits. It differs in that a node that
+	// has zero or no entry has no cap.
+	NodeCaps []int64
+	IOVA     IOVAMode
 	// Logger is told which kind of pages is in use. The zero value is silent.
 	Logger zerolog.Logger
 }
@@ -96,12 +99,30 @@ func (c Config) validate(basePage int) error {
 		return errors.New("physical addresses (--iova-mode=pa) need hugepages, which policy Never (--no-huge) forbids: drop one")
 	case c.Limit < 0:
 		return fmt.Errorf("the memory limit (-m) is negative: %d", c.Limit)
+	case len(c.NodeCaps) > 0:
+		if slices.Min(c.NodeCaps) < 0 {
+			return fmt.Errorf("a node cap (--socket-limit) is negative: %v", c.NodeCaps)
+		}
 	case len(c.NodeLimits) > 0 && slices.Min(c.NodeLimits) < 0:
 		return fmt.Errorf("a node limit (--socket-mem) is negative: %v", c.NodeLimits)
 	case len(c.NodeLimits) > 0 && slices.Max(c.NodeLimits) == 0:
 		return errors.New("the node limits (--socket-mem) are all zero: give memory to at least one node")
 	}
 	return nil
+}
+
+// limitsFromCaps turns NodeCaps into NodeLimits for a machine's nodes, which are sorted.
+func limitsFromCaps(caps []int64, nodes []int) []int64 {
+	if slices.Max(caps) == 0 {
+		return nil
+	}
+	limits := make([]int64, nodes[len(nodes)-1]+1)
+	for _, node := range nodes {
+		if limits[node] = math.MaxInt64; node < len(caps) && caps[node] > 0 {
+			limits[node] = caps[node]
+		}
+	}
+	return limits
 }
 
 func powerOfTwo(n int) bool { return n > 0 && bits.OnesCount(uint(n)) == 1 }

@@ -98,7 +98,11 @@ func (m *Memory) room(size int, nodes []int) (int64, error) {
 	}
 	if len(m.cfg.NodeLimits) > 0 {
 		if left := m.cfg.NodeLimits[nodes[0]] - onNode; left < room {
-			room, used, name = left, onNode, fmt.Sprintf("the limit of node %d (--socket-mem)", nodes[0])
+			option := "--socket-mem"
+			if len(m.cfg.NodeCaps) > 0 {
+				option = "--socket-limit"
+			}
+			room, used, name = left, onNode, fmt.Sprintf("the limit of node %d (%s)", nodes[0], option)
 		}
 	}
 	if int64(size) > room {

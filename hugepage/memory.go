@@ -57,7 +57,10 @@ func newMemory(cfg Config, h host, basePage int) (*Memory, error) {
 		cfg.Policy = Require
 	}
 	m := &Memory{cfg: cfg, host: h, basePage: basePage, nodes: h.nodes(), iovas: freeList{{firstIOVA, endIOVA}}}
-	for node, limit := range cfg.NodeLimits {
+	if len(cfg.NodeCaps) > 0 {
+		m.cfg.NodeLimits = limitsFromCaps(cfg.NodeCaps, m.nodes)
+	}
+	for node, limit := range m.cfg.NodeLimits {
 		if limit > 0 && !slices.Contains(m.nodes, node) {
 			return nil, fmt.Errorf("the node limits (--socket-mem) give memory to NUMA node %d, but this machine has nodes %v", node, m.nodes)
 		}

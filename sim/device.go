@@ -25,6 +25,11 @@ type Slot struct {
 	Interface string
 	// GroupWith is a device whose IOMMU group it shares.
 	GroupWith *Device
+	// SRIOV makes it a physical function, as far as vfio-pci's VF token goes.
+	SRIOV bool
+	// VirtualFunctionOf is the device with SRIOV whose VF token it needs, for as
+	// long as that one is bound to vfio-pci.
+	VirtualFunctionOf *Device
 	// Node is its NUMA node.
 	Node int
 
@@ -47,6 +52,7 @@ type Device struct {
 	// Guarded by host.kernel.
 	driver, override string
 	opens            int
+	vfToken          string // of a physical function; nobody knows it until it is set
 	stopPolling      func()
 
 	// mu is held during every call of the model. Changing the fields of the first

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -153,7 +154,8 @@ func (g *group) deviceFD(arg []byte) (int, error) {
 	return file.Fd(), nil
 }
 
-func (g *group) openDevice(address string) (simfs.Ops, error) {
+func (g *group) openDevice(name string) (simfs.Ops, error) {
+	address, options, _ := strings.Cut(name, " ")
 	g.host.kernel.Lock()
 	defer g.host.kernel.Unlock()
 	d := g.host.find(address)
@@ -162,6 +164,9 @@ func (g *group) openDevice(address string) (simfs.Ops, error) {
 		return simfs.Ops{}, unix.ENODEV
 	case g.container == nil || g.container.kind == 0:
 		return simfs.Ops{}, unix.EINVAL
+	}
+	if err := d.checkVFToken(options); err != nil {
+		return simfs.Ops{}, err
 	}
 	return d.open(), nil
 }

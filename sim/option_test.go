@@ -58,7 +58,7 @@ func TestChoosingDevices(t *testing.T) {
 		"--sim greeter,class=regex:eth":                      "probed f51a:01:00.0 []",
 		"--sim greeter,class=vdpa -a F51A:1:0.0,speed=1":     "probed f51a:01:00.0 [1]",
 		"--sim greeter,class=vdpa --vdev crypto_null0":       "no port is named",
-		"--sim greeter,class=ether":                          `f51a:01:00.0: class="ether": give one or more of`,
+		"--sim greeter,class=ether":                          `f51a:01:00.0: class: give one or more of`,
 		"--sim greeter,sped=9":                               `f51a:01:00.0: unknown key "sped"; the known keys are: class, speed; and for the model, in --sim: node`,
 		"--sim greeter,node=7":                               `eal: --sim: greeter: node="7"`,
 		"--sim greater":                                      `eal: --sim: no model "greater" among those linked, [greeter]`,

@@ -13,9 +13,10 @@ type Address struct {
 	Bus, Device, Function uint8
 }
 
-var addressSyntax = regexp.MustCompile(`^(?:pci:)?(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([01]?[0-9a-f])\.([0-7])$`)
+var addressSyntax = regexp.MustCompile(`^(?:pci[:=])?(?:(?:0x)?0*([0-9a-f]{1,8}):)?(?:0x)?0*([0-9a-f]{1,2}):(?:0x)?0*([01]?[0-9a-f])\.(?:0x)?0*([0-7])$`)
 
-// ParseAddress reads "0000:03:00.0", or "03:00.0" for domain 0, in any case.
+// ParseAddress reads "0000:03:00.0", or "03:00.0" for domain 0, in any case. As
+// in DPDK, each number may have any count of digits and start with 0x.
 func ParseAddress(text string) (Address, error) {
 	fields := addressSyntax.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if fields == nil {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
@@ -41,12 +43,30 @@ func (c *container) openDevice(rt *eal.Runtime, info pci.Device) (host.File, err
 			return nil, errors.Join(err, c.prune(info.Group))
 		}
 	}
-	fd, err := c.groups[info.Group].Ioctl(abi.GroupGetDeviceFD, append([]byte(info.Address.String()), 0))
+	fd, err := deviceFD(c.groups[info.Group], info.Address, rt.Config().VFToken)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("getting the device from VFIO (dmesg may say why): %w", err), c.prune(info.Group))
+		return nil, errors.Join(err, c.prune(info.Group))
 	}
 	c.devices[info.Address] = info.Group
 	return h.Adopt(fd), nil
+}
+
+// deviceFD offers the VF token, if there is one. Linux answers EINVAL where the
+// device has no use for it (vfio_pci_core_match).
+func deviceFD(group host.File, address pci.Address, token string) (fd int, err error) {
+	if token != "" {
+		fd, err = group.Ioctl(abi.GroupGetDeviceFD, fmt.Appendf(nil, "%v vf_token=%s\x00", address, token))
+	}
+	if token == "" || errors.Is(err, unix.EINVAL) {
+		fd, err = group.Ioctl(abi.GroupGetDeviceFD, fmt.Appendf(nil, "%v\x00", address))
+	}
+	switch {
+	case errors.Is(err, unix.EACCES):
+		return 0, fmt.Errorf("the VF token is missing or wrong (%w): give the physical function's program and those of its virtual functions the same --vfio-vf-token", err)
+	case err != nil:
+		return 0, fmt.Errorf("getting the device from VFIO (dmesg may say why): %w", err)
+	}
+	return fd, nil
 }
 
 // addGroup leaves what it opened for prune to close if it fails.

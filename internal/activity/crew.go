@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -62,8 +64,24 @@ func (c *Crew) Owner(cache *mbuf.Cache) *Worker {
 	return c.owners[cache]
 }
 
-// Synchronize waits until each worker has checked in or been offline.
+// Synchronize waits until each worker has checked in or been offline. A worker
+// that calls it is offline meanwhile, so it waits neither for itself nor for
+// another that does the same.
 func (c *Crew) Synchronize() {
+	// Locked, this goroutine cannot lose its thread to a worker that is starting.
+	runtime.LockOSThread()
+	var caller *Worker
+	thread := int32(unix.Gettid())
+	for i := range c.workers {
+		if c.workers[i].thread.Load() == thread {
+			caller = &c.workers[i]
+		}
+	}
+	runtime.UnlockOSThread()
+	caller.Offline(c.awaitCheckIns)
+}
+
+func (c *Crew) awaitCheckIns() {
 	// A polling worker answers within microseconds, well before a timer would.
 	const yields, pause = 100, 100 * time.Microsecond
 	epochs := make([]uint64, len(c.workers))

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/cpu"
+	"golang.org/x/sys/unix"
 )
 
 // Requests to a worker, as bits.
@@ -26,7 +27,8 @@ type Worker struct {
 	// Moved is set by whatever does useful work in a turn.
 	Moved bool
 
-	epoch atomic.Uint64 // odd while online; it changes at each check-in
+	thread atomic.Int32  // the id of the thread that the worker is locked to, or 0
+	epoch  atomic.Uint64 // odd while online; it changes at each check-in
 	// usage is twice the busy time so far. While the worker is busy it is
 	// instead odd, and its half is the time that was not busy, so that a
 	// saturated worker need not read the clock.
@@ -84,6 +86,13 @@ func (w *Worker) busy(at time.Duration) time.Duration {
 		return at - time.Duration(usage>>1)
 	}
 	return time.Duration(usage >> 1)
+}
+
+// TakeThread lets Synchronize recognise the worker, whose goroutine must stay
+// locked to its thread until it calls release.
+func (w *Worker) TakeThread() (release func()) {
+	w.thread.Store(int32(unix.Gettid()))
+	return func() { w.thread.Store(0) }
 }
 
 // Enter puts an offline worker online.

@@ -8,6 +8,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/devlist"
+	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // Attachment is a runtime's record of an open device.
@@ -20,8 +21,9 @@ func Attach(rt *eal.Runtime, name string, device io.Closer) (*Attachment, error)
 }
 
 // Named starts an error with a device's name, unless a lower layer has done so.
-// Those spell a PCI address in full. Nil stays nil.
+// Those spell a PCI address in full. Control characters are spelled out. Nil stays nil.
 func Named(name string, err error) error {
+	name, err = usage.Printable(name), usage.Escape(err)
 	if err == nil || strings.HasPrefix(err.Error(), name+": ") {
 		return err
 	}

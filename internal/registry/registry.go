@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -87,10 +88,25 @@ func (r *Registry[D]) Find(rt *eal.Runtime, device string) (driver D, args *eal.
 		driver, found = r.named(args.Name())
 	}
 	if !found {
-		return driver, nil, usage.Mark(fmt.Errorf("%s: %s among those linked, %v: check the name, or import the driver's package (pmd/all has them all)", args.Name(), what, r.Names()))
+		return driver, nil, usage.Mark(fmt.Errorf("%s: %s among those linked, %v: check the name, or import the driver's package (pmd/all has them all)", shown(args.Name()), what, r.Names()))
 	}
 	return driver, args, nil
 }
+
+// longerWord matches what makes a driver's name into another word, as in
+// net_nullify. One letter tells devices apart, as in DPDK's net_ringa.
+var longerWord = regexp.MustCompile(`^[a-z]{2}`)
+
+// shown returns the name of a device that has no driver, unless it is more like a key than a name.
+func shown(name string) string {
+	const shortestKey = 16
+	if len(name) >= shortestKey && !driverLike.MatchString(name) {
+		return "a device's name (not shown in case it is secret)"
+	}
+	return name
+}
+
+var driverLike = regexp.MustCompile(`^[a-z]+_[a-z0-9_]+$|^[0-9a-f:]+\.[0-7]$`)
 
 // named finds the driver with the longest name that starts the device's.
 func (r *Registry[D]) named(device string) (best D, found bool) {
@@ -105,7 +121,7 @@ func (r *Registry[D]) named(device string) (best D, found bool) {
 	defer r.mu.Unlock()
 	longest := 0
 	for name, driver := range r.byName {
-		if strings.HasPrefix(device, name) && len(name) > longest {
+		if suffix, ok := strings.CutPrefix(device, name); ok && !longerWord.MatchString(suffix) && len(name) > longest {
 			best, longest = driver, len(name)
 		}
 	}
@@ -160,16 +176,12 @@ func isPCI(name string) bool {
 
 // parse also returns the classes that the class key lists, if it is present.
 func parse(rt *eal.Runtime, device string) (args *eal.DeviceArgs, listed []string, err error) {
-	name, settings, _ := strings.Cut(device, ",")
-	if address, err := pci.ParseAddress(name); err == nil {
-		device = address.String() + "," + settings
-	}
 	if args, err = eal.ParseDeviceArgs(device); err != nil {
 		return nil, nil, err
 	}
 	*annex.Of[simhook.Keys](args) = (*eal.Shared[simhook.Models](rt))[args.Name()]
 	// Asking makes a key known, and most virtual devices should not list this one.
-	if !isPCI(args.Name()) && !strings.Contains(strings.ToLower(settings), "class") {
+	if !isPCI(args.Name()) && !strings.Contains(strings.ToLower(device), "class") {
 		return args, nil, nil
 	}
 	for _, value := range args.Strings("class") {
@@ -178,7 +190,7 @@ func parse(rt *eal.Runtime, device string) (args *eal.DeviceArgs, listed []strin
 				class = "eth"
 			}
 			if !slices.Contains(classes, class) {
-				return nil, nil, usage.Mark(fmt.Errorf("%s: class=%.80q: give one or more of %s, joined by colons", args.Name(), value, strings.Join(classes, ", ")))
+				return nil, nil, usage.Mark(fmt.Errorf("%s: class: give one or more of %s, joined by colons", args.Name(), strings.Join(classes, ", ")))
 			}
 			listed = append(listed, class)
 		}

@@ -1,5 +1,5 @@
 // Package usage marks the errors that are mistakes on a command line, so that a
-// program can tell them from failures.
+// program can tell them from failures, and keeps what users typed safe to show.
 package usage
 
 import "errors"
@@ -13,12 +13,12 @@ func (mistake) Is(target error) bool { return target == Err }
 
 func (m mistake) Unwrap() error { return m.error }
 
-// Mark returns err, with the same text, as a mistake. Nil stays nil.
+// Mark returns err, with its text made [Printable], as a mistake. Nil stays nil.
 func Mark(err error) error {
 	if err == nil {
 		return nil
 	}
-	return mistake{err}
+	return mistake{Escape(err)}
 }
 
 // Is reports whether err is or wraps a mistake.

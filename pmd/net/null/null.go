@@ -37,6 +37,7 @@ type Options struct {
 func init() {
 	ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 		o := Options{Name: args.Name()}
+		args.AllowOctal()
 		args.Int("size", &o.Size, 1, soft.MaxMTU)
 		args.Bool("copy", &o.Copy)
 		args.Bool("no-rx", &o.NoRx)

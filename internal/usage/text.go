@@ -1,0 +1,51 @@
+package usage
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Printable spells out, as Go would, whatever in text a terminal might obey. It
+// keeps newlines and tabs.
+func Printable(text string) string {
+	var out strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if r == '\n' || r == '\t' || unicode.IsGraphic(r) && r != utf8.RuneError {
+			out.WriteString(text[:size])
+		} else {
+			out.WriteString(strings.Trim(strconv.Quote(text[:size]), `"`))
+		}
+		text = text[size:]
+	}
+	return out.String()
+}
+
+type escaped struct{ error }
+
+func (e escaped) Error() string { return Printable(e.error.Error()) }
+
+func (e escaped) Unwrap() error { return e.error }
+
+// Escape returns err with its text made [Printable]. Nil stays nil.
+func Escape(err error) error {
+	if err == nil || Printable(err.Error()) == err.Error() {
+		return err
+	}
+	return escaped{err}
+}
+
+var optionName = regexp.MustCompile(`^(-[a-zA-Z]|--?[a-z][a-z0-9-]{1,23})(=|$)`)
+
+// Word names args[i] for an error: an option by its name, and anything else by
+// its position, as it may be a secret that a stray space has cut off.
+func Word(args []string, i int) string {
+	if match := optionName.FindStringSubmatch(args[i]); match != nil {
+		return strconv.Quote(match[1])
+	}
+	return fmt.Sprintf("word %d (not shown in case it is secret)", i+1)
+}
