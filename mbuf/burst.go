@@ -46,14 +46,17 @@ func initialiseGo(dst, from []Buf, template freshWords) {
 	}
 }
 
-// stackPlainGo copies handles to dst until it meets one that is zero or whose
-// owner word differs from plain, and returns how many it copied.
+// stackPlainGo copies handles to dst until it meets one that is zero, freed
+// already, or whose owner word differs from plain. It marks those that it copied
+// as freed, and returns how many they are.
 func stackPlainGo(dst, bufs []Buf, plain uintptr) int {
 	dst = dst[:len(bufs)]
 	for i, b := range bufs {
-		if b.addr == 0 || headerAt(b.addr).owner != plain {
+		h := headerAt(b.addr)
+		if b.addr == 0 || h.owner != plain || h.flags >= flagFreed {
 			return i
 		}
+		h.flags = flagFreed
 		dst[i] = b
 	}
 	return len(bufs)

@@ -103,34 +103,53 @@ TEXT ·initialiseAVX(SB), NOSPLIT, $0-40
 	VZEROUPPER
 	RET
 
-#define STACK \
-	VMOVDQU  (SI), Y1              \
-	VPCMPEQQ Y0, Y1, Y2            \
-	VPTEST   Y2, Y2                \
-	JNZ      refuse                \
-	VMOVDQU  Y1, (DI)              \
-	LOAD_FOUR(SI)                  \
-	CMPQ     header_owner(R8), DX  \
-	JNE      refuse                \
-	CMPQ     header_owner(R9), DX  \
-	JNE      refuse                \
-	CMPQ     header_owner(R10), DX \
-	JNE      refuse                \
-	CMPQ     header_owner(R11), DX \
-	JNE      refuse
+// STACK_ONE marks the buffer at r as freed, or leaves unless it is plain and held.
+#define STACK_ONE(r, leave) \
+	CMPQ  header_owner(r), DX                  \
+	JNE   leave                                \
+	TESTB BX, (header_fresh+fresh_flags+1)(r)  \
+	JNZ   leave                                \
+	MOVB  BX, (header_fresh+fresh_flags+1)(r)
 
-TEXT ·stackAllAVX(SB), NOSPLIT, $0-33
+TEXT ·stackPlainAVX(SB), NOSPLIT, $0-40
 	MOVQ  dst+0(FP), DI
 	MOVQ  bufs+8(FP), SI
 	MOVQ  n+16(FP), CX
 	MOVQ  plain+24(FP), DX
+	MOVL  $(const_flagFreed>>8), BX
+	ANDQ  $~3, CX
+	XORL  AX, AX
 	VPXOR X0, X0, X0
-	EACH_FOUR(STACK)
-	MOVB  $1, ret+32(FP)
+
+four:
+	VMOVDQU  (SI)(AX*8), Y1
+	VPCMPEQQ Y0, Y1, Y2
+	VPTEST   Y2, Y2
+	JNZ      done
+	VMOVDQU  Y1, (DI)(AX*8)
+	MOVQ     (SI)(AX*8), R8
+	MOVQ     8(SI)(AX*8), R9
+	MOVQ     16(SI)(AX*8), R10
+	MOVQ     24(SI)(AX*8), R11
+	STACK_ONE(R8, done)
+	STACK_ONE(R9, plusOne)
+	STACK_ONE(R10, plusTwo)
+	STACK_ONE(R11, plusThree)
+	ADDQ     $4, AX
+	CMPQ     AX, CX
+	JB       four
+
+done:
+	MOVQ AX, ret+32(FP)
 	VZEROUPPER
 	RET
 
-refuse:
-	MOVB $0, ret+32(FP)
-	VZEROUPPER
-	RET
+plusThree:
+	INCQ AX
+
+plusTwo:
+	INCQ AX
+
+plusOne:
+	INCQ AX
+	JMP  done

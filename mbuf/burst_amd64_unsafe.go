@@ -44,10 +44,13 @@ func initialise(dst, from []Buf, template freshWords) {
 }
 
 func stackPlain(dst, bufs []Buf, plain uintptr) int {
-	if len(bufs) >= shortestVector && cpu.X86.HasAVX2 && stackAllAVX(&dst[:len(bufs)][0], &bufs[0], len(bufs), plain) {
-		return len(bufs)
+	n := 0
+	if len(bufs) >= shortestVector && cpu.X86.HasAVX2 {
+		if n = stackPlainAVX(&dst[:len(bufs)][0], &bufs[0], len(bufs), plain); n == len(bufs) {
+			return n
+		}
 	}
-	return stackPlainGo(dst, bufs, plain)
+	return n + stackPlainGo(dst[n:], bufs[n:], plain)
 }
 
 //go:noescape
@@ -56,7 +59,7 @@ func summarizeAVX(bufs []Buf) (bytes, shortest, longest uint32, flags uint16)
 //go:noescape
 func initialiseAVX(dst, from *Buf, n int, lengths, metadata uint64)
 
-// stackAllAVX reports whether all n are plain. If not, dst holds nothing of use.
+// stackPlainAVX is stackPlainGo, but may stop up to three handles early.
 //
 //go:noescape
-func stackAllAVX(dst, bufs *Buf, n int, plain uintptr) bool
+func stackPlainAVX(dst, bufs *Buf, n int, plain uintptr) int

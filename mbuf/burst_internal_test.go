@@ -45,15 +45,25 @@ func TestBurstLoopsMatchTheirTwins(t *testing.T) {
 			t.Fatalf("summary of %d buffers is %+v, want %+v", n, got, want)
 		}
 
+		for _, b := range bufs {
+			b.header().flags &^= flagFreed
+		}
 		odd := random.IntN(2 * n)
-		if odd < n && round%2 == 0 {
+		if odd < n && round%3 == 0 {
 			bufs[odd] = Buf{}
+		} else if odd < n && odd > 0 && round%3 == 1 {
+			bufs[odd] = bufs[random.IntN(odd)]
 		} else if odd < n {
 			bufs[odd].header().owner |= stateShared
 		}
 		clear(got)
 		if k := stackPlain(got, bufs, pool.address()); k != min(odd, n) || !slices.Equal(got[:k], bufs[:k]) || !got[n].IsZero() {
 			t.Fatalf("stacked %d of %d buffers; the first odd one is %d", k, n, odd)
+		}
+		for i, b := range all[:n] {
+			if freed := b.header().flags&flagFreed != 0; freed != (i < odd) {
+				t.Fatalf("buffer %d of %d is marked as freed: %t; the first odd one is %d", i, n, freed, odd)
+			}
 		}
 		all[min(odd, n)].header().owner = pool.address()
 	}

@@ -21,6 +21,7 @@ type Cache struct {
 	template  fresh
 	published uint32 // count, for Pool.Available
 	pool      *Pool
+	user      user
 	strays    strays
 	_         cpu.CacheLinePad
 }
@@ -46,6 +47,8 @@ func (c *Cache) Pool() *Pool { return c.pool }
 // Close returns the cached buffers to the pool and ends the lease. A closed
 // cache allocates nothing, and frees straight to the pool.
 func (c *Cache) Close() {
+	c.user.enter()
+	defer c.user.leave()
 	c.pool.put(c.slots[:c.count])
 	c.setCount(0)
 	c.slots, c.plain = nil, 0
@@ -84,6 +87,10 @@ func (c *Cache) AllocBurst(bufs []Buf) int { return c.AllocPackets(bufs, NoPort,
 func (c *Cache) AllocPackets(bufs []Buf, port uint16, length int) int {
 	if uint(length) > uint(c.template.roomSize-c.template.offset) {
 		panic("mbuf: AllocPackets beyond the pool's data room")
+	}
+	if debugging {
+		c.user.enter()
+		defer c.user.leave()
 	}
 	template := c.template.words().with(port, length)
 	if rest := c.count - len(bufs); rest >= 0 && len(bufs) < shortestVector {
@@ -125,11 +132,17 @@ func (c *Cache) refill(bufs []Buf) int {
 
 // Free releases packets of any pool, with all their segments, and skips zero
 // handles. A room that clones share is reused after the last of them is freed.
+// It panics at a buffer that is free already.
 func (c *Cache) Free(bufs ...Buf) {
-	if count := c.count + len(bufs); !debugging && len(bufs) < shortestVector && count <= min(c.limit, len(c.slots)) &&
-		stackPlainGo(c.slots[c.count:], bufs, c.plain) == len(bufs) {
-		c.setCount(count)
-		return
+	if debugging {
+		c.user.enter()
+		defer c.user.leave()
+	} else if len(bufs) < shortestVector && c.count+len(bufs) <= min(c.limit, len(c.slots)) {
+		n := stackPlainGo(c.slots[c.count:], bufs, c.plain)
+		if c.setCount(c.count + n); n == len(bufs) {
+			return
+		}
+		bufs = bufs[n:]
 	}
 	c.freeMany(bufs)
 }

@@ -7,7 +7,11 @@ const debugging = false
 type (
 	life  struct{}
 	trace struct{}
+	user  struct{}
 )
+
+func (*user) enter() {}
+func (*user) leave() {}
 
 func (b Buf) header() *header { return headerAt(b.addr) }
 

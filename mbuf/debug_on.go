@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 )
 
 const debugging = true
@@ -23,6 +24,17 @@ type trace struct {
 	poisoned         bool
 	allocated, freed site
 }
+
+// user exposes two goroutines that are in one cache's methods at once.
+type user struct{ inside atomic.Bool }
+
+func (u *user) enter() {
+	if u.inside.Swap(true) {
+		panic(fmt.Sprintf("mbuf: two goroutines use one Cache; give each its own, from Worker.Cache or Pool.NewCache. One is at%v", here()))
+	}
+}
+
+func (u *user) leave() { u.inside.Store(false) }
 
 // site is the top of a call stack.
 type site [10]uintptr

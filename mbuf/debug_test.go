@@ -3,8 +3,11 @@
 package mbuf_test
 
 import (
+	"context"
 	"fmt"
 	"regexp"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/gopmd/gopmd/hugepage"
@@ -67,6 +70,34 @@ func TestDebugSeesWriteAfterFree(t *testing.T) {
 	giveBack(c, b)
 	stale[3] = 0
 	wantReport(t, panicOf(func() { c.Alloc() }), "write after free to a buffer freed "+site("giveBack")+`\nand allocated `+site("takeBuffer"))
+}
+
+func TestDebugSeesTwoGoroutinesOnOneCache(t *testing.T) {
+	c := pooltest.Cache(t, pooltest.New(t, mbuf.PoolConfig{Size: 4096}))
+	var report atomic.Pointer[string]
+	var users sync.WaitGroup
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	for range 2 {
+		users.Go(func() {
+			for bufs := make([]mbuf.Buf, 64); ctx.Err() == nil; {
+				clear(bufs)
+				for _, step := range []func(){func() { c.AllocBurst(bufs) }, func() { c.Free(bufs...) }} {
+					if text := panicOf(step); text != "" {
+						report.Store(&text)
+						cancel()
+						mbuf.Free(bufs...)
+						return
+					}
+				}
+			}
+		})
+	}
+	users.Wait()
+	if report.Load() == nil {
+		t.Fatal("nothing was reported")
+	}
+	wantReport(t, *report.Load(), "two goroutines use one Cache")
 }
 
 // abandoned keeps pools that cannot be closed from the collector, as they are pinned.

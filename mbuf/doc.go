@@ -10,8 +10,10 @@
 // A packet is one buffer, or a chain of them called segments. The first
 // segment stands for the packet and carries its length and metadata.
 //
-// Building with -tags gopmd_debug turns a double free, a use after free and a
-// write after free into a panic that names the call sites, and makes
+// Freeing a buffer that is free already panics in any build. Building with -tags
+// gopmd_debug also exposes a use or write after free, a second free after the
+// buffer was allocated again, and two goroutines on one cache. Its panics name
+// the call sites, and it makes
 // [Pool.Close] list where each leaked buffer was allocated.
 //
 // # Getting started

@@ -31,6 +31,9 @@ func (s *strays) flush() {
 	}
 }
 
+const doubleFree = "mbuf: double free: a buffer was freed or sent twice, or two goroutines share a cache or a queue; " +
+	"build with -tags gopmd_debug to see where"
+
 func (c *Cache) freeSlowly(bufs []Buf) {
 	for _, b := range bufs {
 		if b.IsZero() {
@@ -38,6 +41,10 @@ func (c *Cache) freeSlowly(bufs []Buf) {
 		}
 		b.checkLive("double free")
 		for h := headerAt(b.addr); h != nil; {
+			if h.flags&flagFreed != 0 {
+				c.strays.flush()
+				panic(doubleFree)
+			}
 			next := h.nextSegment() // h may be another goroutine's once released
 			c.release(h)
 			h = next
@@ -49,6 +56,7 @@ func (c *Cache) freeSlowly(bufs []Buf) {
 // release gives up one segment.
 func (c *Cache) release(h *header) {
 	h.markFreed()
+	h.flags = flagFreed
 	if h.owner&stateClone != 0 {
 		parent := headerAt(h.parent)
 		h.pool().useOwnRoom(h)

@@ -64,6 +64,9 @@ const (
 	flagMark         = 1 << 12
 	flagTimestamp    = 1 << 13
 	flagCut          = 1 << 14
+	// flagFreed exposes a double free. Allocation clears it at no cost, with the
+	// rest of fresh, so only Free pays for it.
+	flagFreed = 1 << 15
 
 	checksumFlags = flagUnfinished | flagCRC | flagChecksumGood | flagChecksumBad
 )
