@@ -128,7 +128,7 @@ func limitsFromCaps(caps []int64, nodes []int) []int64 {
 func powerOfTwo(n int) bool { return n > 0 && bits.OnesCount(uint(n)) == 1 }
 
 // roundUp rounds n up to a multiple of unit, a power of two.
-func roundUp[T int | uint64](n, unit T) T { return (n + unit - 1) &^ (unit - 1) }
+func roundUp[T int | int64 | uint64](n, unit T) T { return (n + unit - 1) &^ (unit - 1) }
 
 // byteCount prints in the largest unit that keeps it exact.
 type byteCount int64

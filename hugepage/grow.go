@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/gopmd/gopmd/internal/memlimit"
 )
 
 // grow adds a segment that can hold r at offset 0, and maps it for DMA.
@@ -118,6 +120,9 @@ func (m *Memory) hugeSegment(r request, pageSize int, nodes []int) (*segment, er
 		return nil, err
 	}
 	l.hugetlb, l.dir = true, m.cfg.Dir
+	if err := m.checkLimits(memlimit.Request{Reserved: int64(l.size)}); err != nil {
+		return nil, err
+	}
 	s, err := newSegment(l)
 	if errors.Is(err, errNoPages) {
 		return nil, m.host.explainShortage(l, err)
@@ -134,9 +139,8 @@ func (m *Memory) plainSegment(r request, nodes []int) (*segment, error) {
 	if !r.Exclusive {
 		l.size = int(min(int64(roundUp(l.size, usualPage)), room)) &^ (m.basePage - 1)
 	}
-	// Faulting in more than there is would wake the OOM killer, not fail.
-	if free, known := m.host.availableMemory(); known && int64(l.size) > free {
-		return nil, fmt.Errorf("%w: %v needed, %d MiB free on this machine: ask for less", ErrNoMemory, byteCount(l.size), free>>20)
+	if err := m.checkLimits(memlimit.Request{Shared: int64(l.size), Nodes: nodes}); err != nil {
+		return nil, err
 	}
 	if size := m.host.transparentSize(); size > 0 && size <= l.size {
 		l.transparentSize, l.align = size, max(l.align, size)
@@ -146,6 +150,15 @@ func (m *Memory) plainSegment(r request, nodes []int) (*segment, error) {
 		return nil, fmt.Errorf("%w: %w: ask for less, or raise the process's memory limits", ErrNoMemory, err)
 	}
 	return s, err
+}
+
+// checkLimits comes before pages are faulted in, as too many would wake the OOM
+// killer and not fail.
+func (m *Memory) checkLimits(r memlimit.Request) error {
+	if len(m.nodes) == 1 {
+		r.Nodes = nil
+	}
+	return memlimit.Check(m.host.root, r)
 }
 
 func (m *Memory) layoutFor(r request, pageSize int, nodes []int) layout {

@@ -119,11 +119,6 @@ func (h host) transparentSize() int {
 	return int(size)
 }
 
-// availableMemory estimates the bytes to be had without swapping.
-func (h host) availableMemory() (int64, bool) {
-	return h.kilobyteField("/proc/meminfo", "", "MemAvailable:")
-}
-
 // transparentBytes returns how much of the mapping at addr has hugepage entries.
 func (h host) transparentBytes(addr uintptr) int64 {
 	n, _ := h.kilobyteField("/proc/self/smaps", fmt.Sprintf("%08x-", addr), "ShmemPmdMapped:")

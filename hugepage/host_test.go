@@ -114,7 +114,27 @@ func TestLargeBasePages(t *testing.T) {
 func TestMoreThanTheMachineHas(t *testing.T) {
 	h := fakeHost(map[string]string{"/proc/meminfo": "MemTotal: 99999 kB\nMemAvailable:   3072 kB"})
 	m := openOn(t, Config{Policy: Never}, h, 64<<10)
-	wantError(t, allocError(m, 4*mib, Options{}), ErrNoMemory, "4 MiB needed, 3 MiB free")
+	wantError(t, allocError(m, 4*mib, Options{}), ErrNoMemory, "4 MiB needed", "on this machine")
+}
+
+func TestNodeCapOfZeroIsNoCap(t *testing.T) {
+	m := openOn(t, Config{Policy: Never, NodeLimits: []int64{0}, NodeCaps: []int64{0, 0, mib}}, threeNodes(), 4096)
+	if got, _ := m.placements(nil); len(got) != 3 {
+		t.Errorf("placements = %v", got)
+	}
+	wantError(t, allocError(m, 2*mib, Options{Nodes: []int{2}}), ErrNoMemory, "node 2 (--socket-limit)")
+	alloc(t, open(t, Config{Policy: Never, NodeCaps: []int64{0}}), 4*mib, Options{})
+}
+
+func TestPlanAdvisesForAllItsBlocks(t *testing.T) {
+	m := openOn(t, Config{Policy: Require}, threeNodes(), 4096)
+	need := Need{Size: func(int) int64 { return 11 * mib }}
+	_, err := m.Plan(0, need, need)
+	wantError(t, err, ErrNoMemory, "24 MiB in hugepages of 2 MiB needed, 20 MiB free; run: echo 32 ")
+	pages, err := openOn(t, Config{}, threeNodes(), 4096).Plan(0, need, need)
+	if err != nil || !slices.Equal(pages, []int{2 * mib, 4096}) {
+		t.Errorf("with a fallback, the plan is %v, %v", pages, err)
+	}
 }
 
 func TestNodeChoice(t *testing.T) {

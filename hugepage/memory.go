@@ -8,12 +8,13 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/internal/annex"
+	"github.com/gopmd/gopmd/internal/memlimit"
 )
 
 var (
 	// ErrNoMemory means that the machine, a cgroup or a configured limit
 	// cannot supply an allocation. The wrapping error names the remedy.
-	ErrNoMemory = errors.New("not enough memory")
+	ErrNoMemory = memlimit.ErrNoMemory
 	// ErrInUse is returned by Close while blocks are outstanding.
 	ErrInUse = errors.New("memory is still in use")
 	// ErrClosed is returned by Alloc and Attach after Close.

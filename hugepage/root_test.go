@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/memlimit"
 	"github.com/gopmd/gopmd/internal/testenv"
 )
 
@@ -25,8 +26,9 @@ func write(t *testing.T, path, text string) {
 func newCgroup(t *testing.T) string {
 	testenv.Root(t)
 	needHugepages(t, 16)
-	mounts, _ := linux().text("/proc/self/mountinfo")
-	top, _, _ := findCgroupMount(mounts, "/", true)
+	var top string
+	for _, top = range memlimit.CgroupDirs(linux().root, "only v2") {
+	}
 	if offered, _ := linux().text(top + "/cgroup.controllers"); !strings.Contains(offered, "hugetlb") {
 		testenv.Missing(t, "needs cgroup v2 with the hugetlb controller")
 	}

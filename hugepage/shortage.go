@@ -2,20 +2,29 @@ package hugepage
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/gopmd/gopmd/internal/memlimit"
 )
 
 // explainShortage finds everything that stands between l and its hugepages.
 // The failed attempt must have been released, or it would count as in use.
 func (h host) explainShortage(l layout, cause error) error {
+	if err := h.shortage(l); err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: %s needed and seemingly free, but %w: try again, or raise the container's hugepage limit",
+		ErrNoMemory, pagesNeeded(l), cause)
+}
+
+// shortage returns nil unless a count or a limit is known to stand in l's way.
+func (h host) shortage(l layout) error {
 	reasons := slices.Concat(h.poolShortage(l), h.cgroupShortage(l), mountShortage(l))
 	if len(reasons) == 0 {
-		return fmt.Errorf("%w: %s needed and seemingly free, but %w: try again, or raise the container's hugepage limit",
-			ErrNoMemory, pagesNeeded(l), cause)
+		return nil
 	}
 	return fmt.Errorf("%w: %s needed, %s", ErrNoMemory, pagesNeeded(l), strings.Join(reasons, "; also "))
 }
@@ -45,7 +54,7 @@ func (h host) poolShortage(l layout) []string {
 		where = fmt.Sprintf(" on NUMA nodes %v", l.nodes)
 	}
 	missing := int64(l.size)/pageSize - free
-	if missing <= 0 {
+	if surplus, _ := h.number(poolDir(pageSize) + "/nr_overcommit_hugepages"); missing <= surplus {
 		return nil
 	}
 	return []string{fmt.Sprintf("%v free%s; %s", byteCount(free*pageSize), where, writeCommand(total+missing, dir+"/nr_hugepages"))}
@@ -76,7 +85,7 @@ var cgroupCounters = [...]struct{ limit, usage string }{
 func (h host) cgroupShortage(l layout) []string {
 	sizeName := strings.NewReplacer(" ", "", "i", "").Replace(byteCount(l.pageSize).String()) // "2MB"
 	var reasons []string
-	for _, dir := range h.cgroupDirs() {
+	for _, dir := range memlimit.CgroupDirs(h.root, "hugetlb") {
 		prefix := dir + "/hugetlb." + sizeName + "."
 		for _, counter := range cgroupCounters {
 			limit, err := h.number(prefix + counter.limit)
@@ -91,54 +100,6 @@ func (h host) cgroupShortage(l layout) []string {
 		}
 	}
 	return reasons
-}
-
-// cgroupDirs lists the process's cgroup and its visible ancestors, in each
-// hierarchy that can hold the hugetlb controller.
-func (h host) cgroupDirs() []string {
-	memberships, _ := h.text("/proc/self/cgroup")
-	mounts, _ := h.text("/proc/self/mountinfo")
-	var dirs []string
-	for line := range strings.Lines(memberships) {
-		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3) // ID:controllers:path
-		if len(fields) != 3 || (fields[1] != "" && !namesHugetlb(fields[1])) {
-			continue
-		}
-		top, below, ok := findCgroupMount(mounts, fields[2], fields[1] == "")
-		if !ok {
-			continue
-		}
-		for ; below != "/"; below = path.Dir(below) {
-			dirs = append(dirs, path.Join(top, below))
-		}
-		dirs = append(dirs, top)
-	}
-	return dirs
-}
-
-func namesHugetlb(commaList string) bool {
-	return slices.Contains(strings.Split(commaList, ","), "hugetlb")
-}
-
-// findCgroupMount returns the mount point that shows a cgroup, and the
-// cgroup's path from there, which starts with a slash.
-func findCgroupMount(mountinfo, cgroup string, v2 bool) (top, below string, ok bool) {
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	for line := range strings.Lines(mountinfo) {
-		// ID parent device root point options... - type source options
-		before, after, _ := strings.Cut(line, " - ")
-		place, kind := strings.Fields(before), strings.Fields(after)
-		if len(place) < 5 || len(kind) < 3 {
-			continue
-		}
-		if (v2 && kind[0] == "cgroup2") || (!v2 && kind[0] == "cgroup" && namesHugetlb(kind[2])) {
-			root := strings.TrimSuffix(unescape.Replace(place[3]), "/")
-			if rest, found := strings.CutPrefix(cgroup+"/", root+"/"); found {
-				return unescape.Replace(place[4]), path.Clean("/" + rest), true
-			}
-		}
-	}
-	return "", "", false
 }
 
 // shellWord quotes a path so that a suggested command can be pasted as it is.

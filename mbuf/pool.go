@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"reflect"
 	"runtime"
 	"sync"
 	"unicode/utf8"
@@ -117,6 +118,7 @@ func NewPool(mem *hugepage.Memory, config PoolConfig) (*Pool, error) {
 	for i := range p.free {
 		h := p.headerOf(i)
 		h.index, h.owner = uint32(i), p.address()
+		h.flags = flagFreed
 		p.useOwnRoom(h)
 		p.free[config.Size-1-i] = h.handle()
 	}
@@ -127,26 +129,41 @@ func NewPool(mem *hugepage.Memory, config PoolConfig) (*Pool, error) {
 	return p, nil
 }
 
-func (p *Pool) allocate(mem *hugepage.Memory, config PoolConfig) (err error) {
-	alloc := func(size int64, exclusive bool) (*hugepage.Block, error) {
+// allocate takes the pool's blocks, or refuses the whole pool before it takes any.
+func (p *Pool) allocate(mem *hugepage.Memory, config PoolConfig) error {
+	roomSize := int(p.template.roomSize)
+	layoutPage := func(pageSize int) int {
+		if config.WithinPage && roomSize <= os.Getpagesize() {
+			return os.Getpagesize()
+		}
+		return pageSize
+	}
+	headers := hugepage.Need{Options: hugepage.Options{Nodes: config.Nodes}, Size: func(int) int64 {
+		return int64(config.Size) * int64(p.headerStride)
+	}}
+	rooms := hugepage.Need{Options: hugepage.Options{Nodes: config.Nodes, Exclusive: true}, Size: func(pageSize int) int64 {
+		l := newLayout(config.Size, roomSize, layoutPage(pageSize))
+		return l.size()
+	}}
+	pageSizes, err := mem.Plan(int64(config.Size)*int64(reflect.TypeFor[Buf]().Size()), headers, rooms)
+	if err != nil {
+		return err
+	}
+	alloc := func(size int64, o hugepage.Options) (*hugepage.Block, error) {
 		if size > math.MaxInt {
 			return nil, fmt.Errorf("%d bytes exceed the address space: use fewer or smaller buffers", size)
 		}
-		return mem.Alloc(int(size), hugepage.Options{Nodes: config.Nodes, Exclusive: exclusive})
+		return mem.Alloc(int(size), o)
 	}
-	if p.headers, err = alloc(int64(config.Size)*int64(p.headerStride), false); err != nil {
+	if p.headers, err = alloc(headers.Size(0), headers.Options); err != nil {
 		return err
 	}
 	p.headerBase = p.headers.Addr()
-	// The layout depends on the page size, which is known only once memory is
-	// granted. Expect the headers' kind of page, and try again on a smaller one.
-	pageSize := p.headers.PageSize()
-	if config.WithinPage && int(p.template.roomSize) <= os.Getpagesize() {
-		pageSize = os.Getpagesize()
-	}
-	for ; ; pageSize = p.rooms.PageSize() {
-		p.layout = newLayout(config.Size, int(p.template.roomSize), pageSize)
-		if p.rooms, err = alloc(p.layout.size(), true); err == nil && p.rooms.PageSize() >= pageSize {
+	// The layout depends on the page size, which is certain only once memory is
+	// granted. Expect the planned kind of page, and try again on a smaller one.
+	for pageSize := layoutPage(pageSizes[1]); ; pageSize = p.rooms.PageSize() {
+		p.layout = newLayout(config.Size, roomSize, pageSize)
+		if p.rooms, err = alloc(p.layout.size(), rooms.Options); err == nil && p.rooms.PageSize() >= pageSize {
 			return nil
 		}
 		if err == nil {

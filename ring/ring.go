@@ -5,6 +5,8 @@ import (
 	"math"
 	"math/bits"
 	"reflect"
+
+	"github.com/gopmd/gopmd/internal/memlimit"
 )
 
 const (
@@ -48,7 +50,11 @@ func New[T any](cfg Config) (*Ring[T], error) {
 		return nil, fmt.Errorf("ring: %d slots of %d bytes exceed %d GiB: lower Size or queue pointers",
 			slots, element.Size(), maxBytes>>30)
 	}
-	r := &Ring[T]{slots: make([]T, slots), size: cfg.Size, pointers: holdsPointers(element)}
+	storage, err := memlimit.Make[T](slots)
+	if err != nil {
+		return nil, fmt.Errorf("ring: size %d: %w", cfg.Size, err)
+	}
+	r := &Ring[T]{slots: storage, size: cfg.Size, pointers: holdsPointers(element)}
 	r.wideFrom = math.MaxInt
 	if !r.pointers {
 		r.wideFrom = wideMinimum(element.Size())

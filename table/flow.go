@@ -8,6 +8,8 @@ import (
 	"math/bits"
 	"reflect"
 	"time"
+
+	"github.com/gopmd/gopmd/internal/memlimit"
 )
 
 const (
@@ -78,12 +80,15 @@ func NewFlows[K comparable, V any](config FlowConfig) (*Flows[K, V], error) {
 	if config.Timeout < 0 {
 		return nil, fmt.Errorf("table: a flow timeout of %v: choose a positive one, or zero for none", config.Timeout)
 	}
-	return &Flows[K, V]{
-		slots:   make([]flowSlot, 2<<bits.Len(uint(capacity-1))),
-		entries: make([]flowEntry[K, V], 0, capacity),
-		hasher:  newFlowHasher[K](),
-		timeout: flowTimeout(config.Timeout),
-	}, nil
+	t := &Flows[K, V]{hasher: newFlowHasher[K](), timeout: flowTimeout(config.Timeout)}
+	slots := 2 << bits.Len(uint(capacity-1))
+	err := memlimit.Take(memlimit.Request{Heap: int64(slots)*int64(reflect.TypeFor[flowSlot]().Size()) + int64(capacity)*int64(size)}, func() {
+		t.slots, t.entries = memlimit.Resident[flowSlot](slots), memlimit.Resident[flowEntry[K, V]](capacity)[:0]
+	})
+	if err != nil {
+		return nil, fmt.Errorf("table: a capacity of %d flows: %w", capacity, err)
+	}
+	return t, nil
 }
 
 // Len returns the number of flows.

@@ -8,9 +8,12 @@ import (
 	"math"
 	"math/bits"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/gopmd/gopmd/internal/memlimit"
 )
 
 // NextHop is where a route leads: a number up to [MaxNextHop] that the program
@@ -69,6 +72,7 @@ type routes[A address] struct {
 	mu       sync.Mutex
 	rules    ruleSet[A]
 	capacity int
+	readers  Readers
 }
 
 func (r *routes[A]) init(cfg RouteConfig) error {
@@ -85,11 +89,19 @@ func (r *routes[A]) init(cfg RouteConfig) error {
 	}
 	var addr A
 	nodes := cmp.Or(cfg.Nodes, min(r.capacity*(len(addr)-rootBytes), defaultNodes))
-	if err := r.trie.init(rootBytes, nodes, cfg.Readers); err != nil {
-		return err
+	slots := r.capacity + r.capacity/2 + 1
+	root := int64(entrySize) << (8 * rootBytes)
+	need := memlimit.Request{Heap: int64(slots) * int64(reflect.TypeFor[rule[A]]().Size()), Private: root, Untouched: int64(nodes) * nodeSize * entrySize}
+	var err error
+	refusal := memlimit.Take(need, func() {
+		if err = r.trie.init(rootBytes, nodes); err == nil {
+			r.rules, r.readers = newRuleSet[A](slots), cfg.Readers
+		}
+	})
+	if refusal != nil {
+		return fmt.Errorf("table: %d routes and %d nodes (RouteConfig): %w", r.capacity, nodes, refusal)
 	}
-	r.rules = newRuleSet[A](r.capacity)
-	return nil
+	return err
 }
 
 // checkPrefix says why a prefix cannot be in a table of addresses of size bytes.
@@ -130,23 +142,48 @@ func (r *routes[A]) add(p netip.Prefix, hop NextHop) error {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.trie.closed() {
-		return errRoutesClosed
-	}
-	slot, found := r.rules.find(key, p.Bits())
-	route := leaf(hop, p.Bits())
-	switch {
-	case found == route:
+	for {
+		if r.trie.closed.Load() {
+			return errRoutesClosed
+		}
+		slot, found := r.rules.find(key, p.Bits())
+		route := leaf(hop, p.Bits())
+		switch wanted := r.trie.missing(&path, p.Bits()); {
+		case found == route:
+			return nil
+		case found == vacant && r.len() == r.capacity:
+			return fmt.Errorf("table: add %v: %w at %d routes; raise RouteConfig.Routes", p, ErrFull, r.capacity)
+		case wanted > r.trie.nodes.unused():
+			return fmt.Errorf("table: add %v: %w at %d nodes; raise RouteConfig.Nodes", p, ErrFull, r.trie.nodes.capacity)
+		case r.trie.nodes.shouldReclaim(wanted):
+			r.reclaim()
+			continue
+		default:
+			if err := r.trie.back(wanted); err != nil {
+				return fmt.Errorf("table: add %v: %w", p, err)
+			}
+		}
+		r.trie.insert(&path, route)
+		if found == vacant {
+			r.count.Add(1)
+		}
+		r.rules.put(slot, key, route)
 		return nil
-	case found == vacant && r.len() == r.capacity:
-		return fmt.Errorf("table: add %v: %w at %d routes; raise RouteConfig.Routes", p, ErrFull, r.capacity)
-	case !r.trie.insert(&path, route):
-		return fmt.Errorf("table: add %v: %w at %d nodes; raise RouteConfig.Nodes", p, ErrFull, r.trie.nodes.capacity)
-	case found == vacant:
-		r.count.Add(1)
 	}
-	r.rules.put(slot, key, route)
-	return nil
+}
+
+// reclaim frees the nodes that are retired by now. It lets go of the lock for the
+// grace period, which a worker that waited for the lock would never end.
+func (r *routes[A]) reclaim() {
+	upTo := r.trie.nodes.reclaimed + uint64(len(r.trie.nodes.retired))
+	if r.readers != nil {
+		func() {
+			r.mu.Unlock()
+			defer r.mu.Lock()
+			r.readers.Synchronize()
+		}()
+	}
+	r.trie.nodes.reclaim(upTo)
 }
 
 func (r *routes[A]) delete(p netip.Prefix) bool {
@@ -158,7 +195,7 @@ func (r *routes[A]) delete(p netip.Prefix) bool {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.trie.closed() {
+	if r.trie.closed.Load() {
 		return false
 	}
 	slot, found := r.rules.find(key, p.Bits())

@@ -9,9 +9,9 @@ import (
 //
 // Lookups take no lock and allocate nothing. Those of [RouteConfig.Readers] may
 // run during updates, and give each address an answer that it had at some
-// moment of the call. Any other goroutine may update the table; updates take
-// turns. As Add may wait for the workers, one of them may call Add, Delete or
-// All only inside eal.Worker.Offline.
+// moment of the call. Any goroutine may update the table; updates take turns.
+// Add may call Synchronize, so a worker must keep nothing that it has looked up
+// in a shared table across its own call of Add.
 type IPv4Routes struct{ routes routes[[4]byte] }
 
 // NewIPv4Routes returns an empty table, which the caller must close.
@@ -41,6 +41,7 @@ func (t *IPv4Routes) Lookup(addr [4]byte) NextHop { return t.routes.trie.lookup(
 func (t *IPv4Routes) LookupBurst(addrs [][4]byte, hops []NextHop) {
 	checkBurst(len(addrs), len(hops))
 	lookupBurstIPv4(&t.routes.trie, addrs, hops)
+	t.routes.trie.checkOpen()
 }
 
 // Len returns the number of routes. It takes no lock.
@@ -50,7 +51,7 @@ func (t *IPv4Routes) Len() int { return t.routes.len() }
 // length. The loop may add and delete routes.
 func (t *IPv4Routes) All() iter.Seq2[netip.Prefix, NextHop] { return t.routes.all(netip.AddrFrom4) }
 
-// Close frees the table. Lookups must have ended, and a later one panics.
+// Close frees the table. A lookup that overlaps or follows it panics.
 // Closing twice does no harm.
 func (t *IPv4Routes) Close() error { return t.routes.close() }
 
@@ -82,6 +83,7 @@ func (t *IPv6Routes) Lookup(addr [16]byte) NextHop { return t.routes.trie.lookup
 func (t *IPv6Routes) LookupBurst(addrs [][16]byte, hops []NextHop) {
 	checkBurst(len(addrs), len(hops))
 	lookupBurstIPv6(&t.routes.trie, addrs, hops)
+	t.routes.trie.checkOpen()
 }
 
 // Len returns the number of routes. It takes no lock.

@@ -12,6 +12,7 @@ func (t *trie) lookup(addr []byte) NextHop {
 	for depth := t.rootBytes; e.isLink(); depth++ {
 		e = load(t.entries, e.node()*nodeSize+uint32(addr[depth]))
 	}
+	t.checkOpen()
 	return e.hop()
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"hash/maphash"
 	"math/bits"
+
+	"github.com/gopmd/gopmd/internal/memlimit"
 )
 
 // A rule is a route as it was added. The trie alone cannot restore a route that
@@ -30,8 +32,8 @@ type ruleSet[A address] struct {
 	byLength [129]int32   // how many rules have each length
 }
 
-func newRuleSet[A address](capacity int) ruleSet[A] {
-	return ruleSet[A]{slots: make([]rule[A], capacity+capacity/2+1), seed: maphash.MakeSeed()}
+func newRuleSet[A address](slots int) ruleSet[A] {
+	return ruleSet[A]{slots: memlimit.Resident[rule[A]](slots), seed: maphash.MakeSeed()}
 }
 
 func (s *ruleSet[A]) home(key A, length int) int {

@@ -2,9 +2,13 @@ package table
 
 import (
 	"fmt"
+	"runtime"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/memlimit"
 )
 
 // An entry is a leaf or a link. Its upper 24 bits hold one more than the next
@@ -17,6 +21,7 @@ const vacant entry = 0
 const (
 	linkLength = 0xff // longer than any prefix
 	nodeSize   = 256  // entries
+	entrySize  = 4    // bytes
 )
 
 func leaf(hop NextHop, length int) entry { return entry(hop+1)<<8 | entry(length) }
@@ -38,30 +43,55 @@ type trie struct {
 	entries   []uint32 // the root, then the nodes; node n starts at n*nodeSize
 	rootBytes int
 	mapping   []byte
+	closed    atomic.Bool
 
 	_     [64]byte // keeps updates off the cache line that readers load
 	nodes nodePool
 }
 
-func (t *trie) init(rootBytes, nodes int, readers Readers) (err error) {
+func (t *trie) init(rootBytes, nodes int) (err error) {
 	first := 1 << (8 * rootBytes) / nodeSize
 	if t.mapping, t.entries, err = mapEntries((first + nodes) * nodeSize); err != nil {
 		return fmt.Errorf("table: map %d MiB for routes: %w; lower RouteConfig.Nodes", (first+nodes)>>10, err)
 	}
+	clear(t.entries[:first*nodeSize]) // makes the root resident
 	t.rootBytes = rootBytes
-	t.nodes = nodePool{readers: readers, capacity: nodes, fresh: uint32(first), end: uint32(first + nodes)}
+	t.nodes = nodePool{capacity: nodes, fresh: uint32(first), backed: uint32(first), end: uint32(first + nodes)}
+	// Close keeps the addresses, as a lookup may be under way.
+	runtime.AddCleanup(t, func(mapping []byte) { _ = unix.Munmap(mapping) }, t.mapping)
 	return nil
 }
 
-func (t *trie) closed() bool { return t.mapping == nil }
-
-func (t *trie) close() error {
-	if t.closed() {
+// back makes sure that the process has memory for the next n nodes.
+func (t *trie) back(n int) error {
+	const step = 1 << 10 // nodes; no route needs as many
+	p := &t.nodes
+	if n <= len(p.free)+int(p.backed-p.fresh) {
 		return nil
 	}
-	mapping := t.mapping
-	*t = trie{}
-	return unix.Munmap(mapping)
+	more := min(step, p.end-p.backed)
+	return memlimit.Take(memlimit.Request{Mapped: int64(more) * nodeSize * entrySize}, func() {
+		clear(t.entries[p.backed*nodeSize:][:more*nodeSize])
+		p.backed += more
+	})
+}
+
+// close gives the pages back. They then read as zeros, which do a lookup no harm
+// until it reaches checkOpen.
+func (t *trie) close() error {
+	if t.closed.Swap(true) {
+		return nil
+	}
+	t.nodes = nodePool{}
+	_ = unix.Munlock(t.mapping) // after mlockall, the advice would be refused
+	return unix.Madvise(t.mapping, unix.MADV_DONTNEED)
+}
+
+// checkOpen ends each lookup, and so also keeps the mapping alive for it.
+func (t *trie) checkOpen() {
+	if t.closed.Load() {
+		panic("table: lookup in a closed route table; stop the workers, or unlink the table and call Synchronize, before Close")
+	}
 }
 
 // rootShift brings an address's first four bytes down to an index in the root.
@@ -78,17 +108,25 @@ func (t *trie) store(at uint32, e entry) { atomic.StoreUint32(&t.entries[at], ui
 
 func (t *trie) node(n uint32) []uint32 { return t.entries[n*nodeSize:][:nodeSize] }
 
-// insert adds or replaces a route. It reports false, having changed nothing, if
-// there are too few nodes.
-func (t *trie) insert(path *[16]byte, route entry) bool {
-	length := route.length()
-	at, depth := t.rootIndex(path), t.rootBytes
+// reach follows links along a prefix, and returns the entry at which they end.
+func (t *trie) reach(path *[16]byte, length int) (at uint32, depth int) {
+	at, depth = t.rootIndex(path), t.rootBytes
 	for ; 8*depth < length && load(t.entries, at).isLink(); depth++ {
 		at = load(t.entries, at).node()*nodeSize + uint32(path[depth])
 	}
-	if !t.nodes.reserve((length+7)/8 - depth) {
-		return false
-	}
+	return at, depth
+}
+
+// missing returns how many nodes insert would take for a prefix.
+func (t *trie) missing(path *[16]byte, length int) int {
+	_, depth := t.reach(path, length)
+	return max((length+7)/8-depth, 0)
+}
+
+// insert adds or replaces a route. The missing nodes must be ready.
+func (t *trie) insert(path *[16]byte, route entry) {
+	length := route.length()
+	at, depth := t.reach(path, length)
 	for ; 8*depth < length; depth++ {
 		// The new node gives the same answers as the leaf that it replaces.
 		n, inherited := t.nodes.take(), t.entries[at]
@@ -100,7 +138,6 @@ func (t *trie) insert(path *[16]byte, route entry) bool {
 		at = n*nodeSize + uint32(path[depth])
 	}
 	t.paint(at, 1<<(8*depth-length), length, route)
-	return true
 }
 
 // remove hands a route's addresses to cover, and retires the nodes that only
@@ -140,33 +177,31 @@ func (t *trie) paint(first, count uint32, length int, e entry) {
 
 // nodePool hands out node numbers.
 type nodePool struct {
-	readers    Readers
 	capacity   int
 	fresh, end uint32   // the nodes that were never used, and take no memory yet
+	backed     uint32   // but for those below this one
 	free       []uint32 // out of every reader's sight
 	retired    []uint32 // unlinked, but a reader may still be in them
+	reclaimed  uint64   // how many have ever left retired
 }
 
 // reclaimBatch is how many retired nodes are worth a grace period while there
 // are still fresh ones. It bounds the memory that churn wastes.
 const reclaimBatch = 1024
 
-// reserve reports whether take may be called n times.
-func (p *nodePool) reserve(n int) bool {
-	if n <= len(p.free) {
-		return true
+func (p *nodePool) unused() int { return len(p.free) + int(p.end-p.fresh) + len(p.retired) }
+
+// shouldReclaim reports whether a grace period is due before n nodes are taken.
+func (p *nodePool) shouldReclaim(n int) bool {
+	return n > len(p.free) && (n > p.unused()-len(p.retired) || len(p.retired) >= reclaimBatch)
+}
+
+// reclaim frees those that remain of the first upTo nodes ever retired.
+func (p *nodePool) reclaim(upTo uint64) {
+	if upTo > p.reclaimed {
+		n := min(int(upTo-p.reclaimed), len(p.retired)) // there are none after close
+		p.free, p.retired, p.reclaimed = append(p.free, p.retired[:n]...), slices.Delete(p.retired, 0, n), upTo
 	}
-	ready := len(p.free) + int(p.end-p.fresh)
-	if n > ready+len(p.retired) {
-		return false
-	}
-	if n > ready || len(p.retired) >= reclaimBatch {
-		if p.readers != nil {
-			p.readers.Synchronize()
-		}
-		p.free, p.retired = append(p.free, p.retired...), p.retired[:0]
-	}
-	return true
 }
 
 func (p *nodePool) take() (n uint32) {

@@ -91,3 +91,49 @@ func TestWorkersSeeTheOldRouteOrTheNew(t *testing.T) {
 		updateUnderWorkers(t, table.NewIPv6Routes, table.RouteConfig{Nodes: 14}, netip.Addr.As16, "2001:db8::1", "3fff::1")
 	})
 }
+
+func TestWorkersMayUpdateRoutes(t *testing.T) {
+	rt, err := eal.Init(eal.Config{})
+	testenv.Must(t, err)
+	// So few nodes that most calls of Add wait for a grace period.
+	routes, err := table.NewIPv4Routes(table.RouteConfig{Nodes: 2 * (rt.Workers() + 1), Readers: rt})
+	testenv.Must(t, err)
+	churn := func(site int, checkIn func() bool) error {
+		addr := [4]byte{10, byte(site), byte(site >> 8), 1}
+		host := netip.PrefixFrom(netip.AddrFrom4(addr), 32)
+		for turn := 0; turn < 50 && checkIn(); turn++ {
+			if err := routes.Add(host, table.NextHop(site)); err != nil {
+				return err
+			}
+			if hop := routes.Lookup(addr); hop != table.NextHop(site) || !routes.Delete(host) {
+				return fmt.Errorf("%v went to %d", host, hop)
+			}
+		}
+		return nil
+	}
+	results := make(chan error, 2)
+	go func() { results <- churn(rt.Workers(), func() bool { return true }) }()
+	go func() {
+		results <- rt.Run(t.Context(), func(w *eal.Worker) error { return churn(w.Index(), w.Running) })
+	}()
+	testenv.Eventually(t, "the updates to end", func() bool { return len(results) == 2 })
+	testenv.Must(t, <-results, <-results, routes.Close(), rt.Close())
+}
+
+func TestClosingUnderLookupsNamesTheCause(t *testing.T) {
+	routes, err := table.NewIPv4Routes(table.RouteConfig{})
+	testenv.Must(t, err)
+	testenv.Must(t, routes.Add(netip.MustParsePrefix("0.0.0.0/32"), 7))
+	var bursts atomic.Int64
+	ending := make(chan string, 1)
+	go func() {
+		defer func() { ending <- fmt.Sprint(recover()) }()
+		addrs, hops := make([][4]byte, 4096), make([]table.NextHop, 4096)
+		for routes.LookupBurst(addrs, hops); slices.Max(hops) == 7; routes.LookupBurst(addrs, hops) {
+			bursts.Add(1)
+		}
+	}()
+	testenv.Eventually(t, "lookups to begin", func() bool { return bursts.Load() > 0 })
+	testenv.Must(t, routes.Close())
+	testenv.WantText(t, <-ending, "lookup in a closed route table")
+}
