@@ -56,7 +56,7 @@ func stackPlainGo(dst, bufs []Buf, plain uintptr) int {
 		if b.addr == 0 || h.owner != plain || h.flags >= flagFreed {
 			return i
 		}
-		h.flags = flagFreed
+		h.flags |= flagFreed
 		dst[i] = b
 	}
 	return len(bufs)

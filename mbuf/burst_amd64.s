@@ -3,7 +3,7 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// The routines take four handles at a time, and need at least four.
+// The routines take four or eight handles at a time, and need at least as many.
 
 #define LOAD_FOUR(at) \
 	MOVQ (at), R8    \
@@ -103,13 +103,24 @@ TEXT ·initialiseAVX(SB), NOSPLIT, $0-40
 	VZEROUPPER
 	RET
 
-// STACK_ONE marks the buffer at r as freed, or leaves unless it is plain and held.
-#define STACK_ONE(r, leave) \
-	CMPQ  header_owner(r), DX                  \
-	JNE   leave                                \
-	TESTB BX, (header_fresh+fresh_flags+1)(r)  \
-	JNZ   leave                                \
-	MOVB  BX, (header_fresh+fresh_flags+1)(r)
+#define FLAGS_TOP (header_fresh+fresh_flags+1)
+
+// MARK marks buffer i of eight as freed. The flag is the top bit of its byte, so
+// one addition both tests and sets it.
+#define MARK(i, odd, twice) \
+	MOVQ (8*i)(SI)(AX*8), R8  \
+	CMPQ header_owner(R8), DX \
+	JNE  odd                  \
+	ADDB BX, FLAGS_TOP(R8)    \
+	JCS  twice
+
+// STOP ends the routine before buffer i, whose flag MARK may have wrapped to zero.
+#define STOP(i, odd, twice) \
+twice:                    \
+	ORB  BX, FLAGS_TOP(R8) \
+odd:                      \
+	ADDQ $i, AX           \
+	JMP  done
 
 TEXT ·stackPlainAVX(SB), NOSPLIT, $0-40
 	MOVQ  dst+0(FP), DI
@@ -117,39 +128,42 @@ TEXT ·stackPlainAVX(SB), NOSPLIT, $0-40
 	MOVQ  n+16(FP), CX
 	MOVQ  plain+24(FP), DX
 	MOVL  $(const_flagFreed>>8), BX
-	ANDQ  $~3, CX
+	ANDQ  $~7, CX
 	XORL  AX, AX
 	VPXOR X0, X0, X0
 
-four:
-	VMOVDQU  (SI)(AX*8), Y1
-	VPCMPEQQ Y0, Y1, Y2
-	VPTEST   Y2, Y2
-	JNZ      done
-	VMOVDQU  Y1, (DI)(AX*8)
-	MOVQ     (SI)(AX*8), R8
-	MOVQ     8(SI)(AX*8), R9
-	MOVQ     16(SI)(AX*8), R10
-	MOVQ     24(SI)(AX*8), R11
-	STACK_ONE(R8, done)
-	STACK_ONE(R9, plusOne)
-	STACK_ONE(R10, plusTwo)
-	STACK_ONE(R11, plusThree)
-	ADDQ     $4, AX
-	CMPQ     AX, CX
-	JB       four
+eight:
+	VMOVDQU   (SI)(AX*8), Y1
+	VMOVDQU   32(SI)(AX*8), Y2
+	VMOVDQU   Y1, (DI)(AX*8)
+	VMOVDQU   Y2, 32(DI)(AX*8)
+	VPMINUD   Y1, Y2, Y1 // a zero handle stays zero
+	VPCMPEQQ  Y0, Y1, Y1
+	VPMOVMSKB Y1, R9
+	TESTL     R9, R9
+	JNZ       done
+	MARK(0, odd0, twice0)
+	MARK(1, odd1, twice1)
+	MARK(2, odd2, twice2)
+	MARK(3, odd3, twice3)
+	MARK(4, odd4, twice4)
+	MARK(5, odd5, twice5)
+	MARK(6, odd6, twice6)
+	MARK(7, odd7, twice7)
+	ADDQ      $8, AX
+	CMPQ      AX, CX
+	JB        eight
 
 done:
 	MOVQ AX, ret+32(FP)
 	VZEROUPPER
 	RET
 
-plusThree:
-	INCQ AX
-
-plusTwo:
-	INCQ AX
-
-plusOne:
-	INCQ AX
-	JMP  done
+	STOP(0, odd0, twice0)
+	STOP(1, odd1, twice1)
+	STOP(2, odd2, twice2)
+	STOP(3, odd3, twice3)
+	STOP(4, odd4, twice4)
+	STOP(5, odd5, twice5)
+	STOP(6, odd6, twice6)
+	STOP(7, odd7, twice7)

@@ -59,7 +59,8 @@ func summarizeAVX(bufs []Buf) (bytes, shortest, longest uint32, flags uint16)
 //go:noescape
 func initialiseAVX(dst, from *Buf, n int, lengths, metadata uint64)
 
-// stackPlainAVX is stackPlainGo, but may stop up to three handles early.
+// stackPlainAVX is stackPlainGo, but may stop early: at the last few handles,
+// or at the eight that hold a zero one.
 //
 //go:noescape
 func stackPlainAVX(dst, bufs *Buf, n int, plain uintptr) int

@@ -56,7 +56,7 @@ func (c *Cache) freeSlowly(bufs []Buf) {
 // release gives up one segment.
 func (c *Cache) release(h *header) {
 	h.markFreed()
-	h.flags = flagFreed
+	h.flags |= flagFreed
 	if h.owner&stateClone != 0 {
 		parent := headerAt(h.parent)
 		h.pool().useOwnRoom(h)
