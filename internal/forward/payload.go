@@ -1,6 +1,8 @@
 package forward
 
 import (
+	"slices"
+
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
@@ -32,7 +34,9 @@ func (e *Engine) makeBlankPool() {
 	if queues == 0 {
 		return
 	}
-	dataRoom := e.ports[outputs[0]].Pool().DataRoom()
+	// A jumbo frame in one buffer has no later segments to erase.
+	const mostRoom = 16 << 10
+	dataRoom := max(e.ports[outputs[0]].Pool().DataRoom(), min(slices.Max(c.Traffic.Segments), mostRoom))
 	burst := c.Burst * (len(c.Traffic.Segments) + c.Traffic.frameLen()/dataRoom)
 	cacheSize := min(burst, MaxBurst)
 	pool, err := mbuf.NewPool(e.rt.Memory(), mbuf.PoolConfig{

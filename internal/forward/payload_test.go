@@ -29,7 +29,7 @@ func TestGeneratedFramesHoldNothingElse(t *testing.T) {
 		"txonly": {Mode: TxOnly}, "flowgen": {Mode: FlowGen}, "latency": {Mode: FlowGen, Latency: true},
 		"multi-flow": {Mode: TxOnly, Traffic: Traffic{MultiFlow: true}}, "tx-first": {TxFirst: true},
 	} {
-		for _, segments := range [][]int{{58}, {64}, {65}, {1000}, {5000}, {10, 100, 1, 300}} {
+		for _, segments := range [][]int{{58}, {64}, {65}, {1000}, {5000}, {100, 200}, {10, 100, 1, 300}} {
 			config.Traffic.Segments = segments
 			written := headersLen
 			if config.Latency {
