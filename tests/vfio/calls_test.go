@@ -106,6 +106,9 @@ func (s *script) attach() {
 	s.value("set IOMMU", c, abi.SetIOMMU, abi.Type1v2IOMMU)
 	s.value("set IOMMU twice", c, abi.SetIOMMU, abi.Type1v2IOMMU)
 	s.status("absent device", g, abi.GroupGetDeviceFD, []byte("0000:7f:00.0\x00"))
+	for _, option := range []string{"vf_token=14d63f20-8445-11ea-8900-1f9ce7d5650d", "vf_token=14d6", "colour=red"} {
+		s.status("device with "+option, g, abi.GroupGetDeviceFD, fmt.Appendf(nil, "%v %s\x00", s.info.Address, option))
+	}
 	s.device = s.host.Adopt(must(g.Ioctl(abi.GroupGetDeviceFD, s.name())))
 	for i, f := range []host.File{c, g, s.device} {
 		s.value(fmt.Sprint("unknown request on file ", i), f, abi.GetAPIVersion+99, 0)
