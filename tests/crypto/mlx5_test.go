@@ -89,6 +89,7 @@ func TestRefusedDevices(t *testing.T) {
 		{"cx6dx", ",algo=1", "no AES-GCM engine"},
 		{"cx6dx", "", "give wcs_file"},
 		{"cx6dx", ",wcs_file=" + wrong, "logging in"},
+		{"cx6dx", ",algo=0x1,keytag=+017,max_segs_num=060", "no AES-GCM engine"},
 		{"bf3", ",keytag=tag", "64 bits"},
 		{"bf3", ",max_segs_num=49", "48"},
 	} {

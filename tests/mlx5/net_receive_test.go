@@ -164,7 +164,7 @@ func TestNetRefusals(t *testing.T) {
 		want   string
 	}{
 		{keys: ",mprq_en=1", want: "txq_inline_mpw"},
-		{keys: ",txq_inline_max=961", want: "960"},
+		{keys: ",txq_inline_max=-1", want: "whole number"},
 		{keys: ",multicast=02:00:00:00:00:01", want: "not a multicast group"},
 		{keys: ",multicast=all", want: "multicast"},
 		{config: ethdev.Config{Queues: 9}, want: "use a larger pool"},

@@ -23,7 +23,7 @@ func eachSendMode(t *testing.T, test func(*netRig)) {
 		"Pointers":     {},
 		"Inline":       {keys: ",txqs_min_inline=0"},
 		"Single":       {keys: ",txq_mpw_en=0"},
-		"SingleInline": {keys: ",txq_mpw_en=0,txqs_min_inline=1,txq_inline_max=960"},
+		"SingleInline": {keys: ",txq_mpw_en=0x0,txqs_min_inline=+1,txq_inline_max=02000"},
 		"InlineMin":    {keys: ",txq_inline_min=100"},
 		"ConnectX4":    {adjust: likeConnectX4},
 		"NoOffloads":   {adjust: func(c model.Capabilities) { prm.EthCapChecksum.Set(c.Page(prm.CapTypeEthernet), false) }},

@@ -7,6 +7,10 @@
 package mlx5crypto
 
 import (
+	"errors"
+	"strconv"
+	"strings"
+
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
@@ -39,12 +43,21 @@ type Options struct {
 	CredentialID, ImportKEKID int
 }
 
+var algorithms = map[string]cryptodev.Algorithm{"xts": cryptodev.AESXTS, "0": cryptodev.AESXTS, "gcm": cryptodev.AESGCM, "1": cryptodev.AESGCM}
+
 func init() {
 	cryptodev.Register(cryptodev.Driver{Name: driverName, PCI: mlx5.IDs(), Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config cryptodev.Config) (*cryptodev.Device, error) {
 		o := Options{Address: args.Name()}
-		var algo string
-		args.Choice("algo", &algo, "xts", "gcm", "0", "1")
-		o.Only = map[string]cryptodev.Algorithm{"xts": cryptodev.AESXTS, "0": cryptodev.AESXTS, "gcm": cryptodev.AESGCM, "1": cryptodev.AESGCM}[algo]
+		args.AllowOctal()
+		args.Func("algo", func(value string) error {
+			if n, err := keyargs.Number(value); err == nil {
+				value = strconv.FormatUint(n, 10)
+			}
+			if o.Only = algorithms[strings.ToLower(value)]; o.Only == 0 {
+				return errors.New("give one of xts, gcm, 0, 1")
+			}
+			return nil
+		})
 		args.Int("max_segs_num", &o.MaxSegments, 1, maxSegments)
 		args.Int("credential_id", &o.CredentialID, 0, maxID)
 		args.Int("import_kek_id", &o.ImportKEKID, 0, maxID)

@@ -59,27 +59,29 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	if _, err := pci.ParseAddress(o.Address); err != nil {
 		return nil, fmt.Errorf("%s: %s takes a PCI address, as in -a 03:00.0", o.Address, driverName)
 	}
-	// A key's zero means none, where an option's means the default.
+	args.AllowOctal()
+	// A key's zero means none, where an option's means the default. Like DPDK, the
+	// driver lowers a length that no request can hold.
 	limit := func(key string, dst *int, highest int) {
 		n := -1
-		if args.Int(key, &n, 0, highest); n == 0 {
+		if args.Int(key, &n, 0, math.MaxInt32); n == 0 {
 			*dst = -1
 		} else if n > 0 {
-			*dst = n
+			*dst = min(n, highest)
 		}
 	}
 	multiPacket := true
 	args.Bool("txq_mpw_en", &multiPacket)
 	o.NoMultiPacket = !multiPacket
-	args.Int("txq_inline_min", &o.InlineMin, 0, maxInline)
+	limit("txq_inline_min", &o.InlineMin, maxInline)
 	limit("txq_inline_max", &o.InlineMax, maxInline)
 	limit("txq_inline_mpw", &o.InlineMultiPacket, maxInline)
 	limit("txqs_min_inline", &o.InlineQueues, math.MaxInt32)
 	args.Bool("vlan_strip", &o.StripVLAN)
-	for _, text := range args.Strings("multicast") {
+	for i, text := range args.Strings("multicast") {
 		var group packet.MAC
-		if err := group.UnmarshalText([]byte(text)); err != nil {
-			return nil, fmt.Errorf("%s: multicast: %w", o.Address, err)
+		if group.UnmarshalText([]byte(text)) != nil {
+			return nil, fmt.Errorf("%s: multicast group %d is not a MAC address, such as 01:00:5e:00:00:01", o.Address, i+1)
 		}
 		o.Multicast = append(o.Multicast, group)
 	}

@@ -5,15 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal"
 )
 
+// Number reads a value as DPDK does: decimal, or octal after 0, or hexadecimal after 0x.
+func Number(value string) (uint64, error) {
+	return strconv.ParseUint(strings.TrimPrefix(value, "+"), 0, 64)
+}
+
 // Tag reads keytag.
 func Tag(args *eal.DeviceArgs, tag *uint64) {
 	args.Func("keytag", func(value string) (err error) {
-		if *tag, err = strconv.ParseUint(value, 0, 64); err != nil {
+		if *tag, err = Number(value); err != nil {
 			return errors.New("give a number of up to 64 bits, such as 0x1122334455667788")
 		}
 		return nil
