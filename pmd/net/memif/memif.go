@@ -17,13 +17,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strings"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/unixsock"
-	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 
@@ -84,9 +82,6 @@ func init() { ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o := Options{Name: args.Name(), Socket: defaultSocket}
 	role, abstract, owner, id, log2RingSize := "client", true, Owner{-1, -1}, 0, 0
-	if err := checkStraySecret(args); err != nil {
-		return nil, err
-	}
 	mode := "ethernet"
 	args.Choice("mode", &mode, "ethernet", "ip")
 	args.Text("peer-user", &o.PeerUser)
@@ -117,21 +112,6 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	}
 	return Open(rt, o, config)
 }
-
-// checkStraySecret finds a secret that lacks the comma before it, and so has
-// become part of a value that errors and logs would show.
-func checkStraySecret(args *eal.DeviceArgs) error {
-	for _, key := range []string{"role", "id", "socket", "socket-abstract", "owner-uid", "owner-gid", "mac", "bsize", "rsize", "zero-copy", "mode", "peer-user", "share-pool"} {
-		for _, value := range args.Strings(key) {
-			if straySecret.MatchString(value) {
-				return usage.Mark(fmt.Errorf("%s: the value of %s runs on into a secret: put a comma between them", args.Name(), key))
-			}
-		}
-	}
-	return nil
-}
-
-var straySecret = regexp.MustCompile(`(?i)secret\s*=`)
 
 // Open opens a memif port. Its link comes up once the peer is there; see
 // [ethdev.Port.WaitLink].

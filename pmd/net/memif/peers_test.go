@@ -76,10 +76,13 @@ func TestOtherUsersServerGetsNoSecret(t *testing.T) {
 func TestErrorsShowNoSecret(t *testing.T) {
 	h := newHost(t)
 	for _, keys := range []string{
-		"role=server secret=sesame", "socket=/x;secret=sesame", "id=1.Secret = sesame", "mac=2 secret=sesame",
+		"role=server secret=sesame", "socket=SOCKET;secret=sesame", "id=1 Secret = sesame", "id=1.secret=sesame", "mac=2 secret=sesame",
 		"secret=sesame,secret=sesame", "secret=" + strings.Repeat("sesame", 5), "secert=sesame",
 	} {
-		_, err := ethdev.Open(h.rt, "net_memif0,socket="+testenv.SocketPath(t)+","+keys, ethdev.Config{Pool: h.pool})
+		if !strings.Contains(keys, "SOCKET") {
+			keys = "socket=SOCKET," + keys
+		}
+		_, err := ethdev.Open(h.rt, "net_memif0,"+strings.ReplaceAll(keys, "SOCKET", testenv.SocketPath(t)), ethdev.Config{Pool: h.pool})
 		if err == nil || strings.Contains(err.Error(), "sesame") {
 			t.Errorf("%s: %v", keys, err)
 		}

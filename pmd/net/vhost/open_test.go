@@ -17,6 +17,8 @@ func TestKeys(t *testing.T) {
 	for keys, want := range map[string]string{
 		iface + ",queues=4,client=1,tso=1,linear-buffer=1,ext-buffer=1,legacy-ol-flags=1,iommu-support=0,postcopy-support=0": "",
 
+		iface + ",queues=0200,client=2": "", // 128, as DPDK reads it
+
 		"":                                    "add iface=PATH",
 		iface + ",queues=1":                   "allows fewer",
 		iface + ",queues=129":                 "128",

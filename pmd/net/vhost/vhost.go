@@ -47,6 +47,7 @@ func init() { ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o := Options{Name: args.Name()}
 	var iommu, postcopy, ignored bool
+	args.AllowOctal()
 	args.Text("iface", &o.Socket)
 	args.Int("queues", &o.Queues, 1, vhostuser.MaxRings/2)
 	args.Bool("client", &o.Client)

@@ -10,6 +10,7 @@ import (
 
 func needs(args *eal.DeviceArgs, config ethdev.Config) (n ethdev.Needs) {
 	size := cmp.Or(config.Depth, defaultRingSize)
+	args.AllowOctal()
 	args.Int("queue_size", &size, minRingSize, virtio.MaxRingSize)
 	args.Int("queues", &n.Queues, 1, maxUserPairs)
 	n.RingBuffers = 2 * size

@@ -43,6 +43,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 		return nil, fmt.Errorf("%s: %s takes a PCI address, as in -a 00:04.0; for a vhost-user socket use %s", o.Address, pciDriver, userDriver)
 	}
 	var vdpa bool
+	args.AllowOctal()
 	args.Bool("vdpa", &vdpa)
 	readArgs(args, &o.Rings, &o.Mbps, &config)
 	if err := args.Err(); err != nil {

@@ -175,7 +175,7 @@ func TestPathThatIsNoSocket(t *testing.T) {
 	rt, file := porttest.Runtime(t), testenv.SocketPath(t)
 	testenv.Must(t, os.WriteFile(file, nil, 0o600))
 	for path, want := range map[string]string{"/dev/vhost-net": "net_tap", "/dev/vhost-vdpa-0": "not supported", file: "not a socket", file + "\x1b": `\x1b`} {
-		_, err := ethdev.Open(rt, "virtio_user0,speed=0xFFFFFFFF,path="+path, ethdev.Config{})
+		_, err := ethdev.Open(rt, "virtio_user0,speed=0xFFFFFFFF,queue_size=0400,path="+path, ethdev.Config{})
 		testenv.WantError(t, err, want)
 	}
 }

@@ -56,6 +56,7 @@ func init() {
 
 func openUserArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o, pairs, controlQueue := UserOptions{Name: args.Name()}, maxUserPairs, false
+	args.AllowOctal()
 	args.Text("path", &o.Socket)
 	args.Bool("server", &o.Server)
 	args.Text("peer-user", &o.PeerUser)
