@@ -127,7 +127,15 @@ func (r *rig) onWire(b mbuf.Buf) (frames [][]byte) {
 
 // checkOffloads accepts finished frames, or pending work that leads to the same.
 func checkOffloads(r *rig) {
+	const headers, jumboMTU = 200, 9000
 	r.open(1)
+	for _, e := range r.ends { // so that BIG TCP is few enough frames for a lossy link
+		if info := e.Info(); r.Window != 0 && info.MTU < jumboMTU && info.MaxMTU >= jumboMTU {
+			defer r.setMTU(e, info.MTU)
+			r.setMTU(e, jumboMTU)
+		}
+	}
+	r.waitLinks()
 	room := make([]mbuf.Buf, 32)
 	var current string
 	defer func() {
@@ -136,8 +144,7 @@ func checkOffloads(r *rig) {
 		}
 	}()
 	for _, p := range r.paths {
-		const headers, jumboFrames = 200, 9000
-		bigSegmentSize := min(p.from.Info().MTU, p.to.Info().MTU, jumboFrames) - headers
+		bigSegmentSize := min(p.from.Info().MTU, p.to.Info().MTU, jumboMTU) - headers
 		for _, c := range slices.Concat(offloadCases, linuxTraffic(bigSegmentSize)) {
 			if current = c.name; c.segmentSize != 0 && c.payload > c.segmentSize*r.window() {
 				r.Logf("%s: skipped, as the link's Window is too small for its frames", c.name)

@@ -97,6 +97,36 @@ func (r *rig) datagram(client netip.AddrPort) packet.Ethernet {
 	return frame
 }
 
+// BIG TCP states no length, and may have a jumbo payload option.
+func TestBigTCPIsBalanced(t *testing.T) {
+	const payload = 100_000
+	r := newRig(t, 1)
+	server := r.current.backends[0]
+	r.answer(server.addr.Addr())
+	for next, options := range map[byte][]byte{6: nil, 0: {6, 0, 0xc2, 4, 0, 1, 0x86, 0xbc}} {
+		const start = packet.EthernetLen + packet.IPv6Len
+		small := r.datagram(r.clientOf(server))
+		frame := slices.Concat(small[:start], options, small[start:][:4], []byte{8: 5 << 4, 15: 0}, make([]byte, payload))
+		copy(frame[packet.EthernetLen+4:], []byte{0, 0, next})
+		b := r.buffer(frame)
+		b.SetUnfinishedChecksum(start+len(options), 16)
+		b.SetSegmentSize(1000)
+		r.sent(back)
+		r.sort(b, front) // a port would split it on the way
+		r.turn(r.now)
+		pieces, arrived := make([]mbuf.Buf, 256), 0
+		for _, b := range pieces[:r.hostRx[back].Receive(pieces)] {
+			if key, _ := table.FlowKeyOf(b.Bytes()); key.Destination() == server.addr {
+				arrived += b.Len() - start - packet.TCPLen
+			}
+			r.cache.Free(b)
+		}
+		if arrived != payload {
+			t.Errorf("%d bytes reached the back end; %v", arrived, r.counts)
+		}
+	}
+}
+
 // clientOf returns a client that ranks a back end first.
 func (r *rig) clientOf(server *backend) netip.AddrPort {
 	for port := uint16(1); ; port++ {
