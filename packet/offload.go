@@ -15,12 +15,16 @@ func FinishChecksum(b mbuf.Buf) bool {
 	if start+offset+2 > b.Len() || crc && start+sctpLen > b.Len() || !b.Writable() {
 		return false
 	}
-	if crc {
-		finishSCTP(b, start, b.Len())
-	} else {
-		storeChecksum(b, start, offset, ^sumRange(b, start, b.Len()))
-	}
+	finish(b, start, offset, b.Len())
 	return true
+}
+
+func finish(b mbuf.Buf, start, offset, end int) {
+	if offset == sctpChecksumAt {
+		finishSCTP(b, start, end)
+	} else {
+		storeChecksum(b, start, offset, ^sumRange(b, start, end))
+	}
 }
 
 func storeChecksum(b mbuf.Buf, start, offset int, checksum uint16) {
@@ -62,7 +66,7 @@ func Offloadable(b mbuf.Buf) bool {
 
 // RepairChecksum recomputes a TCP or UDP checksum whose state is unknown, marks
 // it good and reports true. It hides real corruption, which [MarkUnfinished]
-// does not.
+// does not. In SCTP and inside tunnels it only finishes what that would mark.
 //
 // It leaves all else alone: other states and protocols, fragments, UDP without
 // a checksum, and packets that are malformed, cut short or read-only.
@@ -75,7 +79,17 @@ func RepairChecksum(b mbuf.Buf) bool {
 		frame = new(headerRoom).gather(b)
 	}
 	var l layout
-	if !l.parse(frame) || !l.summable() || l.end > b.Len() {
+	if !l.parse(frame) || l.end > b.Len() {
+		return false
+	}
+	var inner layout
+	if l.protocol != ProtocolTCP && (l.protocol != ProtocolUDP || inner.parseInside(&l, frame, 0)) {
+		if start, offset := l.findUnfinished(frame); start != 0 {
+			finish(b, start, offset, l.end)
+			return true
+		}
+	}
+	if !l.summable() {
 		return false
 	}
 	if n, ok := l.transportLen(frame); !ok || l.transport+n > l.end {

@@ -33,13 +33,10 @@ func MarkUnfinished(b mbuf.Buf) bool {
 	if offset == tcpChecksumAt && get16(frame, start+offset) == 0xffff && sumRange(b, start, l.end) == 0xffff {
 		return false
 	}
-	switch {
-	case l.end == b.Len():
+	if l.end == b.Len() {
 		b.SetUnfinishedChecksum(start, offset)
-	case offset == sctpChecksumAt:
-		finishSCTP(b, start, l.end)
-	default:
-		storeChecksum(b, start, offset, ^sumRange(b, start, l.end))
+	} else {
+		finish(b, start, offset, l.end)
 	}
 	return true
 }
