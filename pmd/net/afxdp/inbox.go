@@ -20,17 +20,20 @@ type inbox struct {
 	several atomic.Bool
 	epoll   int // readable while a socket is
 
-	mu   sync.Mutex // not needed for first alone
-	all  []*receiver
-	turn int
-	_    cpu.CacheLinePad
+	mu    sync.Mutex // not needed for first alone
+	all   []*receiver
+	turn  int
+	armed bool
+	_     cpu.CacheLinePad
 }
 
 func (in *inbox) add(r *receiver) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if err := unix.EpollCtl(in.epoll, unix.EPOLL_CTL_ADD, r.FD, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
-		return err
+	if r.sender == nil {
+		if err := in.watch(unix.EPOLL_CTL_ADD, r); err != nil {
+			return err
+		}
 	}
 	if in.first == nil {
 		in.first = r
@@ -38,6 +41,10 @@ func (in *inbox) add(r *receiver) error {
 	in.all = append(in.all, r)
 	in.several.Store(len(in.all) > 1)
 	return nil
+}
+
+func (in *inbox) watch(change int, r *receiver) error {
+	return unix.EpollCtl(in.epoll, change, r.FD, &unix.EpollEvent{Events: unix.EPOLLIN})
 }
 
 // remove returns once the queue's goroutine has done with r.
@@ -67,7 +74,8 @@ func (in *inbox) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	return n, bytes
 }
 
-// Arm has nothing to ask for: a socket is readable while its ring has packets.
+// Arm starts to watch the sockets that also send. The kernel would tell a
+// standing watcher of every packet that they have sent.
 func (in *inbox) Arm(*ethdev.Queue) (fd int, ready bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -78,7 +86,30 @@ func (in *inbox) Arm(*ethdev.Queue) (fd int, ready bool) {
 			fd = -1
 		}
 	}
+	if ready || fd < 0 || in.armed {
+		return fd, ready
+	}
+	in.armed = true
+	for _, r := range in.all {
+		if r.sender != nil && in.watch(unix.EPOLL_CTL_ADD, r) != nil {
+			in.disarm()
+			return -1, false
+		}
+	}
 	return fd, ready
 }
 
-func (in *inbox) Disarm(*ethdev.Queue) {}
+func (in *inbox) Disarm(*ethdev.Queue) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.disarm()
+}
+
+func (in *inbox) disarm() {
+	for _, r := range in.all {
+		if in.armed && r.sender != nil {
+			_ = in.watch(unix.EPOLL_CTL_DEL, r) // fails only if Arm did not get so far
+		}
+	}
+	in.armed = false
+}
