@@ -88,6 +88,7 @@ func TestWaitingBurstCountsOnce(t *testing.T) {
 			l := newLab(t, netlab.VethOptions{})
 			a := l.open("a", ethdev.Config{})
 			l.must(l.net.SetUp("a", false))
+			a.awaitLink(false)
 			s := a.device().sockets[0].sender
 			b := pooltest.Packet(t, a.cache, frame(70, 0))
 			s.add(xsk.Desc{Addr: uint64(b.Addr() - s.base), Len: 70}, b, 70)
