@@ -92,7 +92,7 @@ func testZeroCopy(t *testing.T) {
 		var ends [2]*end
 		for i, name := range []string{"a", "b"} {
 			l.must(l.net.Do(func() error {
-				ends[i] = l.lease(ethdev.Open(l.rt, driverName+name+",iface="+name, ethdev.Config{Pool: pool, Depth: 256}))
+				ends[i] = l.lease(ethdev.Open(l.rt, driverName+"_"+name+",iface="+name, ethdev.Config{Pool: pool, Depth: 256}))
 				return nil
 			}))
 			if s := ends[i].device().sockets[0]; s.mode.ZeroCopy != zeroCopy || (s.stage != nil) != staged {
@@ -101,6 +101,11 @@ func testZeroCopy(t *testing.T) {
 			l.must(ends[i].SetPromiscuous(true))
 			ends[i].awaitLink(true)
 		}
+		defer func() {
+			if t.Failed() {
+				t.Logf("zero-copy %v, staged %v: %+v, %+v\n%s", zeroCopy, staged, ends[0].Stats(), ends[1].Stats(), l.log.String())
+			}
+		}()
 		const burst, total = 20, 600
 		for first := 0; first < total; first += burst {
 			var frames [][]byte

@@ -99,7 +99,7 @@ func (l *lab) withDefaults(config ethdev.Config) ethdev.Config {
 func (l *lab) try(keys string, config ethdev.Config) (port *ethdev.Port, err error) {
 	name := strings.NewReplacer(",", "_", "=", "_", " ", "").Replace(keys)
 	err = l.net.Do(func() error {
-		port, err = ethdev.Open(l.rt, driverName+name+",iface="+keys, l.withDefaults(config))
+		port, err = ethdev.Open(l.rt, driverName+"_"+name+",iface="+keys, l.withDefaults(config))
 		return err
 	})
 	return port, err
