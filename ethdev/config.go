@@ -15,9 +15,10 @@ const (
 	maxExtraBuffers = 1 << 25
 	minMTU          = 68
 	headerLen       = 14
-	// frameOverhead is what a frame may add to the MTU: a header and two VLAN tags.
-	frameOverhead = headerLen + 2*4
 )
+
+// FrameOverhead is what a frame may add to the MTU: a header and two VLAN tags.
+const FrameOverhead = headerLen + 2*4
 
 // Config says how to open a port. The zero value works with [Open] and [OpenAll].
 type Config struct {

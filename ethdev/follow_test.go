@@ -45,6 +45,15 @@ func TestAPortFollowsEventsAndNotLooks(t *testing.T) {
 	changed() // a late event is harmless
 }
 
+func TestAFrameBeyondTheDevicesOneTagIsCounted(t *testing.T) {
+	h, device := newHost(t), newFake()
+	device.info.OneTag = true
+	port := h.open(device, ethdev.Config{})
+	_, tx := h.lease(port, 0)
+	tx.SendOrDrop(h.packets(1518, 1519))
+	wantStats(t, port.Stats(), ethdev.Stats{TxPackets: 1, TxBytes: 1518, TxDropped: 1, Drops: drops{ethdev.TxTooLong: 1}})
+}
+
 // late is a device that says afterwards what it has sent.
 type late struct {
 	*fake

@@ -12,9 +12,11 @@ import (
 // Info is what a device is and can do. A driver fills it in.
 type Info struct {
 	MAC packet.MAC
-	// MTU limits frames, in both directions, to MTU plus 22 bytes: an Ethernet
-	// header and two VLAN tags. Frames here never include the FCS.
+	// MTU limits frames, in both directions, to [Info.MaxFrame]. Frames here never
+	// include the FCS.
 	MTU, MaxMTU int
+	// OneTag says that the device leaves room beyond the MTU for one VLAN tag, not two.
+	OneTag bool
 	// Offloads are the steps that the device does when sending. The others are
 	// done in software, so a program may ask for any of them on any port.
 	Offloads mbuf.Offload
@@ -27,6 +29,14 @@ type Info struct {
 	Runts bool
 
 	_ [0]func() // not comparable, so that it can gain a list
+}
+
+// MaxFrame returns the length of the longest frame: the MTU and [FrameOverhead].
+func (i Info) MaxFrame() int {
+	if i.OneTag {
+		return i.MTU + FrameOverhead - packet.VLANLen
+	}
+	return i.MTU + FrameOverhead
 }
 
 // Link is the state of a port's link.
@@ -47,7 +57,7 @@ func (p *Port) Info() Info {
 // refresh reads the device's Info, and tells the queues their frame limit.
 func (p *Port) refresh() {
 	p.info = p.device.Info()
-	p.eachQueue(func(q *Queue) { q.setFrameLimit(p.info.MTU + frameOverhead) })
+	p.eachQueue(func(q *Queue) { q.setFrameLimit(p.info.MaxFrame()) })
 }
 
 // changed is Setup.Changed. A goroutine does the work, as the driver may hold a

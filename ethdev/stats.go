@@ -79,14 +79,6 @@ func add(counter *uint64, n int) {
 	barrier.StoreRelease64(counter, *counter+uint64(n)) // pairs with load
 }
 
-// Retract moves packets of that total length, which an earlier Send took and the
-// device then lost, from the count of those sent to that of a drop reason.
-func (q *Queue) Retract(reason DropReason, packets, bytes int) {
-	add(&q.counters.packets, -packets)
-	add(&q.counters.bytes, -bytes)
-	q.Count(reason, packets)
-}
-
 func (c *counters) load() counters {
 	now := counters{packets: barrier.LoadAcquire64(&c.packets), bytes: barrier.LoadAcquire64(&c.bytes)}
 	for r := range now.drops {

@@ -120,10 +120,9 @@ func (e *Engine) plan() (routes []route) {
 }
 
 func (e *Engine) checkFrameFits(r route) error {
-	const frameOverhead = 22 // see ethdev.Info.MTU
 	port, length := e.ports[r.output], e.config.Traffic.frameLen()
-	if mtu := port.Info().MTU; (r.mode.generates() || e.config.TxFirst) && length > mtu+frameOverhead {
-		return fmt.Errorf("%s: frames of %d bytes exceed its MTU of %d: lower --txpkts or raise --max-pkt-len", port.Name(), length, mtu)
+	if info := port.Info(); (r.mode.generates() || e.config.TxFirst) && length > info.MaxFrame() {
+		return fmt.Errorf("%s: frames of %d bytes exceed its MTU of %d: lower --txpkts or raise --max-pkt-len", port.Name(), length, info.MTU)
 	}
 	return nil
 }

@@ -14,8 +14,6 @@ const (
 	// maxPieces bounds the descriptors of a packet to send. The kernel takes 17
 	// fragments, and a piece that crosses a page may make two.
 	maxPieces = 8
-	// frameOverhead is a header and two VLAN tags, as in ethdev.Info.
-	frameOverhead = 22
 
 	minRing     = 32
 	defaultRing = 2048
@@ -42,9 +40,9 @@ func memoryOf(pool *mbuf.Pool) (memory, error) {
 // maxMTU returns the MTU that fits so many descriptors.
 func (m *memory) maxMTU(pieces int) int {
 	if pieces > 1 { // a segment just over a chunk takes two
-		return pieces*min(m.piece, os.Getpagesize()/2) - frameOverhead
+		return pieces*min(m.piece, os.Getpagesize()/2) - ethdev.FrameOverhead
 	}
-	return m.piece - frameOverhead
+	return m.piece - ethdev.FrameOverhead
 }
 
 // ringSize leaves most of the pool to caches, other ports and packets under way.

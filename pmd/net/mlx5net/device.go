@@ -19,9 +19,6 @@ import (
 const (
 	defaultDescriptors = 512
 	minDescriptors     = 64
-	// frameOverhead is what ethdev lets a frame add to the MTU. That is one tag
-	// more than the adapter's port does.
-	frameOverhead = packet.EthernetLen + 2*packet.VLANLen
 )
 
 // device is the control side of a port.
@@ -118,8 +115,8 @@ func (d *device) describe() error {
 	d.port.mtu, d.port.othersMTU = mtu, mtu
 	d.restore.Push(mlx5.CloserFunc(func() error { return port.SetMTU(d.port.othersMTU) }))
 	d.info = ethdev.Info{
-		MAC: mac, RSSFields: packet.HashAll, Offloads: mbuf.OffloadVLAN,
-		MaxMTU: min(largest-d.secondTag(), d.limits.scatter*d.setup.Pool.DataRoom()-frameOverhead),
+		MAC: mac, RSSFields: packet.HashAll, Offloads: mbuf.OffloadVLAN, OneTag: d.secondTag() == 0,
+		MaxMTU: min(largest-d.secondTag(), d.limits.scatter*d.setup.Pool.DataRoom()-ethdev.FrameOverhead),
 	}
 	if d.info.MaxMTU < 1 {
 		return fmt.Errorf("no frame fits buffers of %d bytes and a port MTU of %d: use a pool with more data room", d.setup.Pool.DataRoom(), largest)
@@ -267,7 +264,7 @@ func (d *device) fitRings(mtu int) (err error) {
 // strideFor returns the buffers for each frame, which must be a power of two.
 func (d *device) strideFor(mtu int) int {
 	stride := 1
-	for stride*d.setup.Pool.DataRoom() < mtu+frameOverhead {
+	for stride*d.setup.Pool.DataRoom() < mtu+ethdev.FrameOverhead {
 		stride *= 2
 	}
 	return stride

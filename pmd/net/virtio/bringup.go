@@ -97,7 +97,7 @@ func (p *pciDevice) chooseControl(offered virtio.Features) virtio.Features {
 		}
 	}
 	if offered.Has(virtio.NetMTU) { // accepting it is a promise to have room for such frames
-		if mtu := int(p.config.Read16(virtio.NetConfigMTU)); mtu >= minMTU && mtu+frameOverhead <= p.longestFrame(p.features, p.rings.Size) {
+		if mtu := int(p.config.Read16(virtio.NetConfigMTU)); mtu >= minMTU && mtu+ethdev.FrameOverhead <= p.longestFrame(p.features, p.rings.Size) {
 			wanted |= virtio.NetMTU
 		}
 	}

@@ -73,8 +73,7 @@ func (d *device) Sender(i int) ethdev.Sender     { return d.senders[i] }
 const (
 	sendSegmentation    = virtio.NetHostTSO4 | virtio.NetHostTSO6
 	receiveSegmentation = virtio.NetGuestTSO4 | virtio.NetGuestTSO6
-	frameOverhead       = packet.EthernetLen + 2*packet.VLANLen
-	longestMerged       = frameOverhead + packet.IPv6Len + 1<<16
+	longestMerged       = ethdev.FrameOverhead + packet.IPv6Len + 1<<16
 )
 
 // choose picks the features of the data path.

@@ -121,7 +121,7 @@ func (p *pciDevice) describe() {
 		p.info.MTU = int(p.config.Read16(virtio.NetConfigMTU))
 		p.info.MaxMTU = p.info.MTU
 	}
-	p.info.MaxMTU = min(p.info.MaxMTU, p.longestFrame(p.features, p.session.rx[0].size())-frameOverhead)
+	p.info.MaxMTU = min(p.info.MaxMTU, p.longestFrame(p.features, p.session.rx[0].size())-ethdev.FrameOverhead)
 	p.info.MTU = min(p.info.MTU, p.info.MaxMTU)
 	if p.features.Has(virtio.NetMAC) {
 		p.info.MAC = p.readMAC()

@@ -131,7 +131,7 @@ func (u *userDevice) open() (err error) {
 		info.Offloads = mbuf.OffloadChecksum | mbuf.OffloadSegmentation
 	}
 	hoped, _ := u.choose(^virtio.Features(0))
-	info.MaxMTU = min(soft.MaxMTU, u.longestFrame(hoped, u.rings.Size)-frameOverhead)
+	info.MaxMTU = min(soft.MaxMTU, u.longestFrame(hoped, u.rings.Size)-ethdev.FrameOverhead)
 	u.Settings = soft.NewSettings(info)
 	rings := 2 * u.setup.Queues
 	for range 2 * rings {
