@@ -28,9 +28,7 @@ func ExitStatus(err error) int {
 
 // Main is the frame of a whole program. It reads the EAL options in args as
 // [ParseArgs] does, and calls program with a new Runtime, the other arguments,
-// and a context that ends at SIGINT, SIGTERM or SIGHUP. Then it closes the Runtime.
-// SIGHUP is left alone if it was ignored at the start, as under nohup, or if
-// program asks for it with [os/signal.Notify].
+// and a context that ends at SIGINT or SIGTERM. Then it closes the Runtime.
 //
 // A second SIGINT or SIGTERM ends the process at once. Otherwise Main never exits:
 // print its error, in which control characters are spelled out, and give [os.Exit]

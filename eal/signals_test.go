@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,22 +22,10 @@ const roleVariable = "GOPMD_EAL_TEST_ROLE"
 // signalled is the program of a child process. It prints how it ended.
 func signalled(ctx context.Context, _ *Runtime, _ []string) error {
 	role := os.Getenv(roleVariable)
-	reloads := make(chan os.Signal, 1)
-	if role == "reloads" {
-		signal.Notify(reloads, syscall.SIGHUP)
-	}
 	if role == "blocked" {
 		go os.Stderr.Write(make([]byte, 1<<20)) //nolint:errcheck // it never returns
 	}
-	_ = syscall.Kill(os.Getpid(), syscall.SIGHUP)
-	if role == "reloads" {
-		<-reloads
-	}
-	if role == "reloads" || role == "nohup" {
-		time.Sleep(100 * time.Millisecond)
-		fmt.Println("context:", ctx.Err())
-		return nil
-	}
+	_ = syscall.Kill(os.Getpid(), syscall.SIGTERM)
 	<-ctx.Done()
 	fmt.Println("context:", ctx.Err())
 	for role == "blocked" {
@@ -56,11 +43,8 @@ func TestSignals(t *testing.T) {
 	if _, ok := errors.AsType[*exec.ExitError](exec.Command(os.Args[0], "-no-such-flag").Run()); !ok {
 		t.Skip("an emulated test cannot start itself")
 	}
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // so that children do not inherit it ignored
 	for _, c := range []struct{ role, ignored, said, status string }{
 		{"plain", "USR1", "context canceled", "exit status 0"},
-		{"nohup", "HUP", "<nil>", "exit status 0"},
-		{"reloads", "USR1", "<nil>", "exit status 0"},
 		{"blocked", "INT", "context canceled", "exit status 130"},
 	} {
 		cmd := exec.CommandContext(t.Context(), "sh", "-c", `trap "" $1; exec "$0" -test.run='^TestSignals$' -test.timeout=$2`, os.Args[0], c.ignored, testenv.Patience.String())
