@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // ParseArgs reads DPDK's EAL options from a command line without its program
@@ -40,7 +39,7 @@ func ParseArgs(args []string) (config Config, rest []string, err error) {
 		err = o.devicesFromEnvironment()
 	}
 	if err != nil {
-		return Config{}, nil, usage.Mark(fmt.Errorf("eal: %w", err))
+		return Config{}, nil, UsageError(fmt.Errorf("eal: %w", err))
 	}
 	console := zerolog.ConsoleWriter{Out: terminal{os.Stderr}, NoColor: true, TimeFormat: time.TimeOnly}
 	logger := zerolog.New(console).Level(zerolog.InfoLevel).With().Timestamp().Logger()
@@ -65,17 +64,17 @@ func separate(flags *pflag.FlagSet, args []string) (own, rest []string, err erro
 			own = append(own, args[i])
 			if flag.NoOptDefVal == "" && !hasValue && i+1 < len(args) {
 				if i++; strings.HasPrefix(args[i], "--") {
-					return nil, nil, fmt.Errorf("%s needs a value before %s", args[i-1], usage.Word(args, i))
+					return nil, nil, fmt.Errorf("%s needs a value before %s", args[i-1], word(args, i))
 				}
 				own = append(own, args[i])
 			}
 			if i+1 < len(args) && slices.Contains(deviceOptions, flag.Name) && splitBySpace(args[i], args[i+1]) {
-				return nil, nil, fmt.Errorf("%s seems to belong to the device before it; remove the space between them", usage.Word(args, i+1))
+				return nil, nil, fmt.Errorf("%s seems to belong to the device before it; remove the space between them", word(args, i+1))
 			}
 		case strict && (args[i] == "--help" || args[i] == "-h"):
 			rest = slices.Concat(args[i:i+1], rest)
 		case strict:
-			return nil, nil, fmt.Errorf("%s is not an EAL option; the program's own options go after --", usage.Word(args, i))
+			return nil, nil, fmt.Errorf("%s is not an EAL option; the program's own options go after --", word(args, i))
 		default:
 			rest = append(rest, args[i])
 		}
@@ -93,10 +92,10 @@ func splitBySpace(device, next string) bool {
 	return unfinished && !strings.HasPrefix(next, "-") || strings.IndexAny(next, ",=") == 0
 }
 
-// HintMisplaced adds a hint to an error that matches [ErrUsage], if the program's
+// hintMisplaced adds a hint to an error that matches [ErrUsage], if the program's
 // own arguments hold an EAL option. [Main] does so by itself.
-func HintMisplaced(err error, rest []string) error {
-	if !usage.Is(err) {
+func hintMisplaced(err error, rest []string) error {
+	if !errors.Is(err, ErrUsage) {
 		return err
 	}
 	flags := new(options).flags()

@@ -1,6 +1,8 @@
 package eal
 
 import (
+	"log/slog"
+
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/eal/host"
@@ -39,6 +41,8 @@ type Config struct {
 
 	// Logger receives every message. Nil discards them.
 	Logger *zerolog.Logger
+	// Slog, if set, receives the messages in place of Logger, at its own level.
+	Slog *slog.Logger
 	// LogLevels overrides the Logger's level by component; the last match wins.
 	LogLevels []LogLevel
 }

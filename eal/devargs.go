@@ -9,9 +9,6 @@ import (
 	"strings"
 
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/annex"
-	"github.com/gopmd/gopmd/internal/simhook"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // maxDeviceArgs has room for a long file name on each of many queues.
@@ -25,13 +22,12 @@ const maxDeviceArgs = 64 << 10
 // Errors match [ErrUsage]. They name a setting by its position, and leave a value
 // out, wherever the text may be a mistyped secret.
 type DeviceArgs struct {
-	annexed //nolint:unused // package annex keeps the keys of its --sim model here
-
-	name     string
-	settings []setting
-	known    []string
-	octal    bool
-	err      error
+	name      string
+	settings  []setting
+	known     []string
+	modelKeys []string // of its --sim model, listed beside the known ones in an error
+	octal     bool
+	err       error
 }
 
 type setting struct {
@@ -47,7 +43,7 @@ type setting struct {
 // and bus=pci,addr=ADDRESS/class=CLASS/driver=DRIVER,KEY=VALUE.
 func ParseDeviceArgs(text string) (*DeviceArgs, error) {
 	if len(text) > maxDeviceArgs {
-		return nil, usage.Mark(fmt.Errorf("device arguments of %d bytes are over the limit of %d", len(text), maxDeviceArgs))
+		return nil, UsageError(fmt.Errorf("device arguments of %d bytes are over the limit of %d", len(text), maxDeviceArgs))
 	}
 	name, rest, _ := strings.Cut(withoutLayers(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))), ",")
 	a := &DeviceArgs{name: strings.TrimSpace(name)}
@@ -55,7 +51,7 @@ func ParseDeviceArgs(text string) (*DeviceArgs, error) {
 		a.name = address.String()
 	}
 	if a.name == "" || strings.ContainsFunc(a.name, func(r rune) bool { return r <= ' ' || r > '~' || r == '=' }) {
-		return nil, usage.Mark(errors.New("a device must start with a name and then a comma, as in net_null0,size=64"))
+		return nil, UsageError(errors.New("a device must start with a name and then a comma, as in net_null0,size=64"))
 	}
 	for _, field := range settingSyntax.FindAllString(rest, -1) {
 		key, value, _ := strings.Cut(field, "=")
@@ -63,7 +59,7 @@ func ParseDeviceArgs(text string) (*DeviceArgs, error) {
 		if key != "" {
 			a.settings = append(a.settings, setting{strings.ToLower(key), value, plainKey.MatchString(key) && strings.Trim(value, "=") != ""})
 		} else if value != "" {
-			return nil, usage.Mark(fmt.Errorf("%s: setting %d has no key; write KEY=VALUE", a.name, len(a.settings)+1))
+			return nil, UsageError(fmt.Errorf("%s: setting %d has no key; write KEY=VALUE", a.name, len(a.settings)+1))
 		}
 	}
 	return a, nil
@@ -175,23 +171,23 @@ func (a *DeviceArgs) Err() error {
 	for i, s := range a.settings {
 		if !slices.Contains(a.known, s.key) {
 			known := listKeys(a.known)
-			if model := *annex.Of[simhook.Keys](a); model != nil {
-				known += "; and for the model, in --sim: " + listKeys(model)
+			if a.modelKeys != nil {
+				known += "; and for the model, in --sim: " + listKeys(a.modelKeys)
 			}
 			which := fmt.Sprintf("in setting %d %s", i+1, notShown)
 			if s.plainKey {
 				which = fmt.Sprintf("%q", s.key)
 			}
-			return usage.Mark(fmt.Errorf("%s: unknown key %s; the known keys are: %s", a.name, which, known))
+			return UsageError(fmt.Errorf("%s: unknown key %s; the known keys are: %s", a.name, which, known))
 		}
 		// Taken as part of a path, the next setting would reach logs and errors.
 		for _, next := range runOn.FindAllStringSubmatch(s.value, -1) {
 			if key := strings.ToLower(next[1]); slices.Contains(a.known, key) {
-				return usage.Mark(fmt.Errorf("%s: put a comma between the settings %s and %s", a.name, s.key, key))
+				return UsageError(fmt.Errorf("%s: put a comma between the settings %s and %s", a.name, s.key, key))
 			}
 		}
 	}
-	return usage.Mark(a.err)
+	return UsageError(a.err)
 }
 
 func listKeys(keys []string) string {

@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"github.com/rs/zerolog"
-
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // Logger returns the runtime's logger, labelled with a component and set to
@@ -90,6 +88,6 @@ type terminal struct{ out io.Writer }
 
 func (t terminal) Write(entry []byte) (int, error) {
 	line := strings.ReplaceAll(strings.TrimSuffix(string(entry), "\n"), "\n", `\n`)
-	_, err := io.WriteString(t.out, usage.Printable(line)+"\n")
+	_, err := io.WriteString(t.out, Printable(line)+"\n")
 	return len(entry), err
 }

@@ -6,14 +6,13 @@ import (
 	"slices"
 
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/simhook"
 )
 
 // LookupPCI describes the device at an address, if the configuration allows it
 // to be opened. A driver calls it before it touches a PCI device.
 func (rt *Runtime) LookupPCI(address string) (pci.Device, error) {
 	a, err := pci.ParseAddress(address)
-	_, simulated := (*Shared[simhook.Models](rt))[a.String()]
+	_, simulated := rt.modelKeys[a.String()]
 	switch {
 	case err != nil:
 		return pci.Device{}, err

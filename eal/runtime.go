@@ -8,11 +8,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/activity"
-	"github.com/gopmd/gopmd/internal/devlist"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // ErrClosed is returned when a closed Runtime is asked for more work.
@@ -20,14 +20,16 @@ var ErrClosed = errors.New("eal: the runtime is closed")
 
 // Runtime owns memory, workers and open devices. It is safe for concurrent use.
 type Runtime struct {
-	annexed //nolint:unused // package annex keeps the values of Shared here
-
 	config    Config
 	memory    *hugepage.Memory
 	crew      *activity.Crew
 	stopGrace time.Duration // how long Close waits for workers
 	blocked   []pci.Address
 	ownHost   io.Closer // the Host, if Init made it
+	// modelKeys has the keys that the model of each simulated device takes.
+	modelKeys map[string][]string
+	devices   deviceList
+	shared    sync.Map // the values of Shared, by type
 
 	mu      sync.Mutex
 	closed  bool
@@ -40,6 +42,9 @@ type Runtime struct {
 func Init(config Config) (*Runtime, error) {
 	config.Devices, config.Block = slices.Clone(config.Devices), slices.Clone(config.Block)
 	config.LogLevels = slices.Clone(config.LogLevels)
+	if config.Slog != nil {
+		config.Logger = new(zerolog.New(toSlog{config.Slog}))
+	}
 	rt := &Runtime{config: config, stopGrace: 10 * time.Second}
 	err := checkFilePrefix(config.FilePrefix)
 	for _, level := range config.LogLevels {
@@ -58,13 +63,13 @@ func Init(config Config) (*Runtime, error) {
 		err = rt.chooseHost()
 	}
 	if err != nil {
-		return nil, usage.Mark(fmt.Errorf("eal: %w", err))
+		return nil, UsageError(fmt.Errorf("eal: %w", err))
 	}
 	rt.crew = Shared[activity.Crew](rt)
 	rt.crew.Init(rt.Workers())
 	config.Memory.Logger = rt.Logger("hugepage")
 	if rt.memory, err = hugepage.New(config.Memory); err != nil {
-		return nil, errors.Join(usage.Mark(err), rt.closeHost())
+		return nil, errors.Join(UsageError(err), rt.closeHost())
 	}
 	return rt, nil
 }
@@ -103,8 +108,7 @@ func (rt *Runtime) OnClose(f func() error) (forget func(), err error) {
 // is still held, Close returns an error and leaves that memory mapped. It may
 // be called again.
 func (rt *Runtime) Close() error {
-	devices := Shared[devlist.List](rt)
-	devices.Seal(ErrClosed)
+	rt.devices.seal()
 	rt.mu.Lock()
 	rt.closed = true
 	run := rt.run
@@ -125,7 +129,7 @@ func (rt *Runtime) Close() error {
 	for _, f := range slices.Backward(closers) {
 		errs = append(errs, (*f)())
 	}
-	errs = append(errs, devices.CloseAll())
+	errs = append(errs, rt.devices.closeAll())
 	err := rt.memory.Close()
 	if err == nil { // else a device may still be in use
 		err = rt.closeHost()

@@ -12,7 +12,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/devlist"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
@@ -100,7 +99,7 @@ func TestCloseOrder(t *testing.T) {
 	note := func(name string, err error) closer { return func() error { order = append(order, name); return err } }
 	rt.Memory().OnClose(note("memory", nil))
 	for _, name := range []string{"older", "newer"} {
-		_, err := Shared[devlist.List](rt).Attach(name, note(name, failure))
+		_, err := rt.Attach(name, note(name, failure))
 		testenv.Must(t, err)
 	}
 	wait := background(t, rt, func(w *Worker) {
@@ -112,7 +111,7 @@ func TestCloseOrder(t *testing.T) {
 		t.Errorf("closed %v, with error %v", order, err)
 	}
 	testenv.Must(t, wait())
-	_, err := Shared[devlist.List](rt).Attach("late", note("late", nil))
+	_, err := rt.Attach("late", note("late", nil))
 	if !errors.Is(err, ErrClosed) || !errors.Is(rt.Run(context.Background(), nil), ErrClosed) {
 		t.Error("a closed runtime takes work")
 	}
@@ -152,9 +151,9 @@ func TestCloseGivesUpOnAStuckWorker(t *testing.T) {
 
 func TestAttachGivesOutNamesAndNumbers(t *testing.T) {
 	rt, nothing := start(t, Config{}), closer(func() error { return nil })
-	attach := func(name string, want int) *devlist.Entry {
+	attach := func(name string, want int) *Attachment {
 		t.Helper()
-		a, err := Shared[devlist.List](rt).Attach(name, nothing)
+		a, err := rt.Attach(name, nothing)
 		if err != nil || a.ID() != want {
 			t.Fatalf("%q got %+v and %v, want number %d", name, a, err, want)
 		}
@@ -163,7 +162,7 @@ func TestAttachGivesOutNamesAndNumbers(t *testing.T) {
 	a := attach("a", 0)
 	attach("", 1)
 	attach("", 2)
-	_, err := Shared[devlist.List](rt).Attach("a", nothing)
+	_, err := rt.Attach("a", nothing)
 	testenv.WantError(t, err, "already open")
 	a.Detach()
 	attach("a", 0)

@@ -8,14 +8,30 @@ import (
 	"strings"
 
 	"github.com/gopmd/gopmd/eal/host"
-	"github.com/gopmd/gopmd/internal/simhook"
 )
 
-// simulator is a Host that can attach models by name, as that of package sim can.
-type simulator interface {
+// Simulator is a Host that can attach models by name, as that of package sim can.
+type Simulator interface {
+	host.Host
 	// Simulate attaches the model that args names, asking args for the model's
 	// own keys, and returns the name of the device that a driver would open.
 	Simulate(args *DeviceArgs) (device string, err error)
+}
+
+var newSimulator func() Simulator
+
+// RegisterSimulator says how to make the mock machine of [Config.Sim]. Package
+// sim calls it from its init function.
+func RegisterSimulator(newHost func() Simulator) { newSimulator = newHost }
+
+// DeviceArgs is [ParseDeviceArgs] for a device of this runtime. If the device is
+// simulated, the error for an unknown key also lists its model's keys.
+func (rt *Runtime) DeviceArgs(text string) (*DeviceArgs, error) {
+	args, err := ParseDeviceArgs(text)
+	if err == nil {
+		args.modelKeys = rt.modelKeys[args.name]
+	}
+	return args, err
 }
 
 // chooseHost fills in the host, and attaches and names the simulated devices.
@@ -28,17 +44,17 @@ func (rt *Runtime) chooseHost() error {
 		return nil
 	}
 	if c.Host == nil {
-		if simhook.NewHost == nil {
+		if newSimulator == nil {
 			return errors.New(`--sim needs the device models: add import _ "github.com/gopmd/gopmd/sim/all" to the program`)
 		}
-		c.Host = simhook.NewHost()
+		c.Host = newSimulator()
 		rt.ownHost, _ = c.Host.(io.Closer)
 	}
-	machine, ok := c.Host.(simulator)
+	machine, ok := c.Host.(Simulator)
 	if !ok {
 		return errors.New("the Host cannot attach models: leave it unset, or take one from package sim")
 	}
-	*Shared[simhook.Models](rt) = simhook.Models{}
+	rt.modelKeys = map[string][]string{}
 	for _, text := range c.Sim {
 		if err := rt.simulate(machine, text); err != nil {
 			return errors.Join(fmt.Errorf("--sim: %w", err), rt.closeHost())
@@ -47,7 +63,7 @@ func (rt *Runtime) chooseHost() error {
 	return nil
 }
 
-func (rt *Runtime) simulate(machine simulator, text string) error {
+func (rt *Runtime) simulate(machine Simulator, text string) error {
 	args, err := ParseDeviceArgs(text)
 	if err != nil {
 		return err
@@ -65,7 +81,7 @@ func (rt *Runtime) simulate(machine simulator, text string) error {
 			device = append(device, s.key+"="+s.value)
 		}
 	}
-	(*Shared[simhook.Models](rt))[name] = args.known
+	rt.modelKeys[name] = args.known
 	rt.config.Devices = append(rt.config.Devices, strings.Join(device, ","))
 	return nil
 }

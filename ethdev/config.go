@@ -2,7 +2,6 @@ package ethdev
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/gopmd/gopmd/mbuf"
@@ -20,14 +19,13 @@ const (
 // FrameOverhead is what a frame may add to the MTU: a header and two VLAN tags.
 const FrameOverhead = headerLen + 2*4
 
-// Config says how to open a port. The zero value works with [Open] and [OpenAll].
+// Config says how to open a port. The zero value works.
 type Config struct {
 	// Pool supplies the buffers for received packets. Ports may share one. If it
-	// is nil, Open and OpenAll make one that fits their devices' queues and the
+	// is nil, opening makes one that fits the devices' queues and the
 	// runtime's workers, and lasts as long as the runtime; [Port.Pool] returns it.
-	// A driver's own constructor must be given one.
 	Pool *mbuf.Pool
-	// ExtraBuffers enlarges a pool that Open or OpenAll makes, by as many buffers
+	// ExtraBuffers enlarges a pool that opening makes, by as many buffers
 	// as the program keeps beyond a burst, such as in its own rings.
 	ExtraBuffers int
 	// Queues is the number of queues in each direction: 1 by default, at most
@@ -61,9 +59,6 @@ func (c Config) check() error {
 }
 
 func (c Config) withDefaults() (Config, error) {
-	if c.Pool == nil {
-		return c, errors.New("no buffer pool: set Config.Pool to one from mbuf.NewPool")
-	}
 	c.RxQueues, c.TxQueues = c.rxQueues(), c.txQueues()
 	c.Queues = max(c.RxQueues, c.TxQueues)
 	return c, c.check()

@@ -54,6 +54,9 @@ func (p *Port) Info() Info {
 	return p.info
 }
 
+// MAC returns the port's own address.
+func (p *Port) MAC() packet.MAC { return p.Info().MAC }
+
 // refresh reads the device's Info, and tells the queues their frame limit.
 func (p *Port) refresh() {
 	p.info = p.device.Info()
@@ -71,7 +74,7 @@ func (p *Port) changed() {
 func (p *Port) follow() {
 	p.mu.Lock()
 	p.stale.Store(false)
-	if p.closed || p.device == nil {
+	if p.life.Closed() || p.device == nil {
 		p.mu.Unlock()
 		return
 	}
@@ -102,7 +105,7 @@ var closedLink = Link{Reason: ErrClosed.Error()}
 func (p *Port) Link() Link {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed {
+	if p.life.Closed() {
 		return closedLink
 	}
 	return p.device.Link()

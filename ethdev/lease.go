@@ -75,7 +75,7 @@ func (p *Port) lease(queues []*Queue, index int, cache *mbuf.Cache) (Info, error
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case p.closed:
+	case p.life.Closed():
 		return Info{}, ErrClosed
 	case cache == nil:
 		return Info{}, errors.New("no cache: pass one from Worker.Cache or Pool.NewCache")
@@ -86,7 +86,7 @@ func (p *Port) lease(queues []*Queue, index int, cache *mbuf.Cache) (Info, error
 	}
 	queues[index].leased, queues[index].cache = true, cache
 	queues[index].worker = cmp.Or(p.crew.Owner(cache), new(activity.Worker))
-	p.leases++
+	p.life.Take()
 	return p.info, nil
 }
 
@@ -100,8 +100,5 @@ func (q *Queue) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	q.leased, q.cache, q.wake = false, nil, nil
-	p.leases--
-	if err := p.freeIfUnused(); err != nil {
-		p.log.Error().Err(err).Msg("closing the device after its last queue")
-	}
+	p.life.Release(&p.log)
 }

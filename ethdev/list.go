@@ -32,5 +32,5 @@ func (l *portList) add(p *Port) {
 func (p *Port) isClosed() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.closed
+	return p.life.Closed()
 }

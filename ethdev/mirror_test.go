@@ -4,19 +4,15 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/mirror"
 	"github.com/gopmd/gopmd/internal/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
-func (h host) tap(port *ethdev.Port) (tap *mirror.Tap, detach func()) {
-	tap = mirror.NewTap(1, 1, 0, 2000)
-	attach := *eal.Shared[mirror.Hook[*ethdev.Port]](h.rt).Attach.Load()
-	detach, err := attach(port, tap, func() {})
+func (h host) tap(port *ethdev.Port) (tap *ethdev.Mirror, detach func()) {
+	tap, err := port.Mirror(ethdev.MirrorConfig{Rx: true, Tx: true, SnapLen: 2000})
 	testenv.Must(h, err)
-	return tap, detach
+	return tap, tap.Close
 }
 
 func TestCaptureShowsWhatWasSentOnce(t *testing.T) {
@@ -24,7 +20,7 @@ func TestCaptureShowsWhatWasSentOnce(t *testing.T) {
 	port := h.open(device, ethdev.Config{})
 	_, tx := h.lease(port, 0)
 	tap, detach := h.tap(port)
-	port.Info() // which stores the frame limit again
+	testenv.Must(t, port.SetMTU(1500)) // which stores the frame limit again
 
 	device.room = 3
 	burst := h.packets(60, unsendable, 1600, 61, 62, 63, 64)

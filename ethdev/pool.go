@@ -36,18 +36,15 @@ const (
 )
 
 // NeedsOf returns what a device, given as [Open] takes it, would ask of its pool.
-// It opens nothing.
+// It opens nothing. With an error, it returns the needs of a usual device.
 func NeedsOf(rt *eal.Runtime, device string, config Config) (Needs, error) {
 	driver, args, err := drivers.Find(rt, device)
-	if err != nil {
-		return Needs{}, err
-	}
 	needs := Needs{RingBuffers: 2 * max(config.Depth, usualRing)}
-	if driver.Needs != nil {
+	if err == nil && driver.Needs != nil {
 		needs = driver.Needs(args, config)
 	}
 	needs.Queues = max(needs.Queues, config.rxQueues(), config.txQueues())
-	return needs, nil
+	return needs, err
 }
 
 // FitPool returns pool with the layout that the devices need and, if its Size is

@@ -3,7 +3,6 @@ package ethdev
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -11,6 +10,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/activity"
+	"github.com/gopmd/gopmd/internal/lease"
 	"github.com/gopmd/gopmd/internal/registry"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
@@ -35,23 +35,24 @@ type Port struct {
 	device     Backend // nil once closed and no queue is leased
 	info       Info
 	loggedLink Link
-	attachment *registry.Attachment
-	poolLease  *mbuf.Cache // keeps the pool mapped for as long as the device may use it
-	closed     bool
-	leases     int
-	endCapture func() // set while the port is captured
+	life       lease.Life
+	mirror     *Mirror // set while the port is captured
 
 	lost, lostAtReset [dropReasons]uint64 // the device's own drops
 }
 
-// NewPort checks config, calls open, and wraps the device in a Port. It is how
+// NewPort checks config, gives it a pool if it has none, calls open,
+// and wraps the device in a Port. It is how
 // a driver's typed constructor ends. Without a name, the port is called after the
 // driver and its own number, as in "net_null0", or the next that is free.
 //
 // If open fails it must leave nothing behind. Its error gains the port's name.
 func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
+	return withPool(rt, []string{driver}, config, func(config Config) (*Port, error) { return newPort(rt, driver, name, config, open) })
+}
+
+func newPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
 	p := &Port{name: name, driver: driver, crew: eal.Shared[activity.Crew](rt)}
-	offerMirrors(rt)
 	if err := p.open(rt, config, open); err != nil {
 		if p.name == "" {
 			p.name = driver
@@ -91,17 +92,24 @@ func (p *Port) start(rt *eal.Runtime, config Config, open func(Setup) (Backend, 
 	if err := p.attach(rt); err != nil {
 		return err
 	}
-	if p.attachment.ID() >= mbuf.NoPort {
+	if p.life.ID() >= mbuf.NoPort {
 		return fmt.Errorf("%d devices are open, which is the limit", mbuf.NoPort)
 	}
-	p.id, p.pool = uint16(p.attachment.ID()), config.Pool
+	p.id, p.pool = uint16(p.life.ID()), config.Pool
 	p.log = rt.Logger("ethdev").With().Str("port", p.name).Logger()
-	log := rt.Logger("pmd."+strings.Replace(p.driver, "_", ".", 1)).With().Str("port", p.name).Logger()
+	log := rt.Logger(lease.Component(p.driver)).With().Str("port", p.name).Logger()
 	device, err := open(Setup{Config: config, Name: p.name, Port: p.id, Log: log, Changed: p.changed})
 	if err != nil {
 		return err
 	}
-	p.device, p.poolLease = device, config.Pool.NewCache()
+	p.device = device
+	poolLease := config.Pool.NewCache() // keeps the pool mapped for as long as the device may use it
+	p.life.Opened(func() error {
+		defer poolLease.Close()
+		p.eachQueue((*Queue).readSent)
+		p.device = nil
+		return device.Close()
+	})
 	for i := range config.RxQueues {
 		p.rx = append(p.rx, &Queue{port: p, index: i, receiver: device.Receiver(i)})
 	}
@@ -114,17 +122,17 @@ func (p *Port) start(rt *eal.Runtime, config Config, open func(Setup) (Backend, 
 }
 
 // attach claims the port's name, making up a free one if it has none.
-func (p *Port) attach(rt *eal.Runtime) (err error) {
-	if p.attachment, err = registry.Attach(rt, p.name, p); err != nil || p.name != "" {
+func (p *Port) attach(rt *eal.Runtime) error {
+	if p.name != "" {
+		return p.life.Attach(rt, p.name, p)
+	}
+	probe, err := rt.Attach("", p) // which tells the port's number
+	if err != nil {
 		return err
 	}
-	p.attachment.Detach() // it has told us the port's number
-	for n := p.attachment.ID(); ; n++ {
-		p.name = fmt.Sprint(p.driver, n)
-		if p.attachment, err = registry.Attach(rt, p.name, p); err == nil || errors.Is(err, eal.ErrClosed) {
-			return err
-		}
-	}
+	probe.Detach()
+	p.name, err = p.life.AttachNumbered(rt, p.driver, probe.ID(), p)
+	return err
 }
 
 func (p *Port) named(err error) error { return registry.Named(p.name, err) }
@@ -159,31 +167,12 @@ func (p *Port) QueueCounts() (rx, tx int) { return len(p.rx), len(p.tx) }
 func (p *Port) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed {
-		return nil
-	}
 	p.readDeviceDrops()
-	p.closed = true
-	if p.attachment != nil {
-		defer p.attachment.Detach()
-	}
-	if p.device == nil {
-		return nil
-	}
-	p.eachQueue((*Queue).shut)
-	if p.endCapture != nil {
-		p.endCapture()
-	}
-	return p.named(errors.Join(p.device.Stop(), p.freeIfUnused()))
-}
-
-func (p *Port) freeIfUnused() error {
-	if !p.closed || p.leases > 0 {
-		return nil
-	}
-	p.eachQueue((*Queue).readSent)
-	err := p.device.Close()
-	p.device = nil
-	p.poolLease.Close()
-	return err
+	return p.named(p.life.Close(func() error {
+		p.eachQueue((*Queue).shut)
+		if p.mirror != nil {
+			p.mirror.end()
+		}
+		return p.device.Stop()
+	}))
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/registry"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // Driver opens devices by name or by PCI address.
@@ -23,6 +22,9 @@ type Driver struct {
 	// leaves bad ones for Open to report. If it is nil, the device is taken to have
 	// two rings a queue pair, each of Config.Depth buffers and at least 2048.
 	Needs func(args *eal.DeviceArgs, config Config) Needs
+	// Limits narrows limits, which starts as the widest that Config allows, to the
+	// device's own. It may be nil. The device may or may not be open.
+	Limits func(rt *eal.Runtime, args *eal.DeviceArgs, limits *Limits) error
 }
 
 // DPDK still accepts eth_ for net_.
@@ -60,7 +62,7 @@ func Devices(rt *eal.Runtime) []string { return drivers.Devices(rt) }
 func OpenAll(rt *eal.Runtime, config Config) ([]*Port, error) {
 	devices := Devices(rt)
 	if len(devices) == 0 {
-		return nil, usage.Mark(errors.New("no port is named: add one, as in --vdev net_null0"))
+		return nil, eal.UsageError(errors.New("no port is named: add one, as in --vdev net_null0"))
 	}
 	return withPool(rt, devices, config, func(config Config) ([]*Port, error) {
 		return registry.OpenAll(devices, func(device string) (*Port, error) { return Open(rt, device, config) })

@@ -59,7 +59,7 @@ func (p *Port) SetPromiscuous(on bool) error {
 func (p *Port) configure(change func() error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed {
+	if p.life.Closed() {
 		return ErrClosed
 	}
 	defer p.refresh()

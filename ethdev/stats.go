@@ -195,7 +195,7 @@ func (p *Port) ResetStats() {
 }
 
 func (p *Port) readDeviceDrops() {
-	if d, ok := p.device.(DropCounter); ok && !p.closed {
+	if d, ok := p.device.(DropCounter); ok && !p.life.Closed() {
 		for r, n := range d.Drops() {
 			p.lost[r] = max(p.lost[r], n) // one below lostAtReset would wrap around
 		}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gopmd/gopmd/internal/annex"
 	"github.com/gopmd/gopmd/internal/memlimit"
 )
 
@@ -21,13 +20,9 @@ var (
 	ErrClosed = errors.New("memory is closed")
 )
 
-type annexed = annex.Values //nolint:unused // embedded for its method, which only package annex can call
-
 // Memory is an allocator. It is safe for concurrent use, but takes a lock and
 // makes system calls: allocate at set-up, not on the packet path.
 type Memory struct {
-	annexed //nolint:unused // package annex keeps the list of pools here
-
 	cfg       Config
 	host      host
 	basePage  int

@@ -2,33 +2,30 @@ package mbuf
 
 import (
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/annex"
 )
 
-// poolList is the open pools of one memory.
-type poolList struct {
-	mu    sync.Mutex
-	pools []*Pool
-}
-
 // Pools returns the open pools that were made in mem, oldest first.
-func Pools(mem *hugepage.Memory) []*Pool {
-	l := annex.Of[poolList](mem)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Clone(l.pools)
+func Pools(mem *hugepage.Memory) (pools []*Pool) {
+	for _, owner := range mem.Owners() {
+		if p, ok := owner.(*Pool); ok {
+			pools = append(pools, p)
+		}
+	}
+	return pools
 }
 
-// add gives p the name, or a free one if that is empty.
-func (l *poolList) add(p *Pool, name string) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// naming keeps two new pools from taking the same name.
+var naming sync.Mutex
+
+// join makes p one of mem's pools, under that name or, if it is empty, a free one.
+func (p *Pool) join(mem *hugepage.Memory, name string) error {
+	naming.Lock()
+	defer naming.Unlock()
 	taken := map[string]bool{}
-	for _, other := range l.pools {
+	for _, other := range Pools(mem) {
 		taken[other.name] = true
 	}
 	if taken[name] {
@@ -37,12 +34,9 @@ func (l *poolList) add(p *Pool, name string) error {
 	for n := 0; name == "" || taken[name]; n++ {
 		name = fmt.Sprint("pool", n)
 	}
-	p.name, l.pools = name, append(l.pools, p)
+	p.mu.Lock() // mem may close p as soon as it has it
+	defer p.mu.Unlock()
+	p.name = name
+	p.forget = mem.AddOwner(p)
 	return nil
-}
-
-func (l *poolList) remove(p *Pool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.pools = slices.DeleteFunc(l.pools, func(other *Pool) bool { return other == p })
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/annex"
 )
 
 // Defaults and limits of a PoolConfig.
@@ -86,7 +85,6 @@ type Pool struct {
 	pin          runtime.Pinner // headers point here from outside the heap
 	forget       func()         // withdraws Close from the memory's owners
 	name         string
-	list         *poolList
 
 	// A stack hands out the buffers that are likeliest still in a CPU cache.
 	// Caches lock it once per CacheSize buffers.
@@ -108,7 +106,7 @@ func NewPool(mem *hugepage.Memory, config PoolConfig) (*Pool, error) {
 		privateSize:  config.PrivateSize,
 		cacheSize:    config.CacheSize,
 		caches:       map[*Cache]struct{}{},
-		list:         annex.Of[poolList](mem),
+		forget:       func() {},
 	}
 	if err := p.allocate(mem, config); err != nil {
 		return nil, fmt.Errorf("mbuf: pool of %d buffers: %w", config.Size, err)
@@ -122,8 +120,7 @@ func NewPool(mem *hugepage.Memory, config PoolConfig) (*Pool, error) {
 		p.useOwnRoom(h)
 		p.free[config.Size-1-i] = h.handle()
 	}
-	p.forget = mem.OnClose(p.Close)
-	if err := p.list.add(p, config.Name); err != nil {
+	if err := p.join(mem, config.Name); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
@@ -261,6 +258,5 @@ func (p *Pool) Close() error {
 	p.closed, p.free = true, nil
 	p.pin.Unpin()
 	p.forget()
-	p.list.remove(p)
 	return errors.Join(p.rooms.Free(), p.headers.Free())
 }

@@ -52,7 +52,7 @@ func NewDevice(rt *eal.Runtime, driver, name string, config Config, open func(Se
 	d := &Device{name: name, driver: driver, loopback: config.Loopback, resource: resource{kind: "device"}}
 	d.mu.Lock() // the runtime may close d once it is attached
 	defer d.mu.Unlock()
-	attachment, err := registry.Attach(rt, "", d) // a device can be open many times
+	attachment, err := rt.Attach("", d) // a device can be open many times
 	if err != nil {
 		return nil, d.wrap(err)
 	}

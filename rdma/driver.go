@@ -7,7 +7,6 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/registry"
-	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/internal/uverbs"
 )
 
@@ -69,7 +68,7 @@ func find(rt *eal.Runtime, device string) (Driver, *eal.DeviceArgs, error) {
 		if driver, args, unknown := drivers.Find(rt, device); unknown == nil {
 			return driver, args, nil // a driver may need no kernel device
 		}
-		return Driver{}, nil, usage.Mark(err)
+		return Driver{}, nil, eal.UsageError(err)
 	case known.PCI != "":
 		return drivers.Find(rt, known.PCI+","+settings)
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gopmd/gopmd/internal/annex"
 	"github.com/gopmd/gopmd/internal/simfs"
 )
 
@@ -41,9 +40,8 @@ type Config struct {
 
 // Host is a mock machine, and a host.Host. Any goroutine may use it.
 type Host struct {
-	annexed //nolint:unused // simfs.Of reaches it
-	config  Config
-	fs      *simfs.FS
+	config Config
+	fs     *simfs.FS
 
 	// kernel guards devices, groups and containers. It is taken before a
 	// Device's lock, and that before the file system's.
@@ -54,17 +52,18 @@ type Host struct {
 	closed     bool
 }
 
-// annexed keeps the embedded field out of the API.
-type annexed = annex.Values //nolint:unused // as the field is
-
 // New returns a machine with vfio-pci loaded and no devices.
 func New(config Config) *Host {
 	config.AddressBits = cmp.Or(config.AddressBits, 48)
 	h := &Host{config: config, containers: map[*container]struct{}{}}
-	h.fs = simfs.Of(h)
+	h.fs = simfs.New()
 	h.boot()
 	return h
 }
+
+// FS returns the machine's file system, to which this module's models of other
+// kernel interfaces add their device nodes.
+func (h *Host) FS() *simfs.FS { return h.fs }
 
 // Devices returns the attached devices in order, removed ones included.
 func (h *Host) Devices() []*Device {

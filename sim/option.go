@@ -8,8 +8,6 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/eal/host"
-	"github.com/gopmd/gopmd/internal/simhook"
 )
 
 // A Factory adds a model to a machine for the --sim option, and returns the name
@@ -22,7 +20,7 @@ var factories = struct {
 	byName map[string]Factory
 }{byName: map[string]Factory{}}
 
-func init() { simhook.NewHost = func() host.Host { return New(Config{}) } }
+func init() { eal.RegisterSimulator(func() eal.Simulator { return New(Config{}) }) }
 
 // Register gives a model a lower-case name for --sim. Call it from the model
 // package's init function; it panics if the name is taken.

@@ -119,9 +119,9 @@ func TestCloseReportsLeaksAndFaults(t *testing.T) {
 func TestOwnDeviceNode(t *testing.T) {
 	machine := sim.New(sim.Config{})
 	var events *simfs.File
-	simfs.Of(machine).SetNode("/dev/infiniband/uverbs0", func() (simfs.Ops, error) {
+	machine.FS().SetNode("/dev/infiniband/uverbs0", func() (simfs.Ops, error) {
 		return simfs.Ops{Write: func(p []byte) (n int, err error) {
-			if events, err = simfs.Of(machine).NewFile("events", simfs.Ops{}); err != nil {
+			if events, err = machine.FS().NewFile("events", simfs.Ops{}); err != nil {
 				return 0, err
 			}
 			binary.NativeEndian.PutUint32(uverbs.Memory(binary.NativeEndian.Uint64(p), 4), uint32(events.Fd()))

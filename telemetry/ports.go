@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/drops"
 )
 
 // portNumber is what strtoul takes of the parameters. DPDK ignores the rest.
@@ -122,6 +121,9 @@ func (s *Server) basicCounters(port *ethdev.Port, _ string) basicStats {
 	return b
 }
 
+// DropsSuffix follows a drop reason's name in /ethdev/xstats, as in "tx_full_drops".
+const DropsSuffix = "_drops"
+
 type counter struct {
 	name  string
 	value uint64
@@ -148,7 +150,7 @@ func (s *Server) extendedCounters(port *ethdev.Port, options string) counters {
 		{"tx_errors", total.TxDropped}, {"rx_mbuf_allocation_errors", total.RxNoBuf},
 	}
 	for _, reason := range ethdev.DropReasons() {
-		list = append(list, counter{reason.String() + drops.Suffix, total.Drops[reason]})
+		list = append(list, counter{reason.String() + DropsSuffix, total.Drops[reason]})
 	}
 	rx, tx := port.QueueCounts()
 	for i, q := range queues {

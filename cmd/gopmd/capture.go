@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/capwire"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 type captureOptions struct {
@@ -40,13 +40,13 @@ that is too slow loses captured packets, which are counted, never forwarded ones
 		DisableFlagsInUseLine: true,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 1 {
-				return usage.Mark(fmt.Errorf("unexpected argument %.80q: give one port, and leave filtering to tshark -Y", args[1]))
+				return eal.UsageError(fmt.Errorf("unexpected argument %.80q: give one port, and leave filtering to tshark -Y", args[1]))
 			}
 			return nil
 		},
 		RunE: o.run,
 	}
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usage.Mark(err) })
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return eal.UsageError(err) })
 	f := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.SortFlags, cmd.Flags().SortFlags = false, false
 	o.addFlags(f)
@@ -75,7 +75,7 @@ func (o *captureOptions) request(args []string) (capwire.Request, error) {
 	case "inout", "both":
 		request.Rx, request.Tx = true, true
 	default:
-		return request, usage.Mark(fmt.Errorf("there is no direction %.80q: give in, out or inout", o.direction))
+		return request, eal.UsageError(fmt.Errorf("there is no direction %.80q: give in, out or inout", o.direction))
 	}
 	return request, nil
 }
@@ -86,7 +86,7 @@ func (o *captureOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if o.file == "" {
-		return usage.Mark(errors.New("-w is empty: give a file, or - for standard output"))
+		return eal.UsageError(errors.New("-w is empty: give a file, or - for standard output"))
 	}
 	out, err := openCapture(cmd.Context(), o.file, cmd.ErrOrStderr())
 	if out == nil {

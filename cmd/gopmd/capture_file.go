@@ -16,9 +16,9 @@ import (
 	"github.com/gopacket/gopacket/pcapgo"
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/capio"
 	"github.com/gopmd/gopmd/internal/capwire"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // openCapture opens the output, and changes nothing in it. It waits for the
@@ -37,7 +37,7 @@ func openCapture(ctx context.Context, path string, stderr io.Writer) (*capio.Fil
 		}
 	}
 	if errors.Is(err, capio.ErrTerminal) {
-		return nil, usage.Mark(errors.New(`pcapng is not for a terminal: give -w FILE, or add "| tshark -i -"`))
+		return nil, eal.UsageError(errors.New(`pcapng is not for a terminal: give -w FILE, or add "| tshark -i -"`))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("-w %q: %w", path, err)

@@ -17,7 +17,6 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/forward"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // withEAL makes cmd take EAL options before its own, and call run with them.
@@ -39,7 +38,7 @@ func withEAL(cmd *cobra.Command, run func(*cobra.Command, eal.Config) error) *co
 			err = parseOwnOptions(cmd.Flags(), rest, args)
 		}
 		if err != nil {
-			return usage.Mark(err)
+			return eal.UsageError(err)
 		}
 		config.Logger = new(config.Logger.Output(zerolog.ConsoleWriter{Out: lineOutput{cmd.ErrOrStderr()}, NoColor: true, TimeFormat: time.TimeOnly}))
 		return run(cmd, config)
@@ -77,7 +76,7 @@ func withPorts(config eal.Config, p forward.PortConfig, f forward.Config, run fu
 	signal.Ignore(syscall.SIGPIPE) // a reader that leaves must not end the process with its ports open
 	rt, err := eal.Init(config)
 	if err != nil {
-		return usage.Mark(err) // Init only checks the options
+		return eal.UsageError(err) // Init only checks the options
 	}
 	ports, err := forward.OpenPorts(rt, p, f)
 	if err == nil {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -34,11 +33,11 @@ func completionCommand() *cobra.Command {
 			case "fish":
 				return writeFishScript(cmd.OutOrStdout(), cmd.Root())
 			default:
-				return usage.Mark(fmt.Errorf("name one shell, of bash, zsh and fish, not %.80q", shell))
+				return eal.UsageError(fmt.Errorf("name one shell, of bash, zsh and fish, not %.80q", shell))
 			}
 		},
 	}
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usage.Mark(err) })
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return eal.UsageError(err) })
 	return cmd
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/forward"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 type demoOptions struct {
@@ -48,7 +47,7 @@ func (o *demoOptions) run(cmd *cobra.Command, config eal.Config) error {
 	// PCI devices may come from a pod's environment, unasked; they are left alone.
 	notPCI := func(device string) bool { _, err := pci.ParseAddress(device); return err != nil }
 	if len(config.Sim) > 0 || slices.ContainsFunc(config.Devices, notPCI) {
-		return usage.Mark(errors.New("the demo makes its own ports; use gopmd fwd for others"))
+		return eal.UsageError(errors.New("the demo makes its own ports; use gopmd fwd for others"))
 	}
 	socket := ",socket=gopmd-demo-" + rand.Text() // abstract, so no file is made
 	config.Devices = []string{generatorPort: "net_memif0,role=server" + socket, forwarderPort: "net_memif1,role=client" + socket}

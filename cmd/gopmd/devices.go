@@ -10,19 +10,19 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // plainCommand finishes a command that takes no EAL options: its mistakes are
 // wrong usage, and it and its subcommands take --json.
 func plainCommand(cmd *cobra.Command, asJSON *bool) *cobra.Command {
 	cmd.PersistentFlags().BoolVar(asJSON, "json", false, "print one JSON object")
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usage.Mark(err) })
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return eal.UsageError(err) })
 	for _, c := range append(slices.Clone(cmd.Commands()), cmd) {
 		check := c.Args
-		c.Args = func(c *cobra.Command, args []string) error { return usage.Mark(check(c, args)) }
+		c.Args = func(c *cobra.Command, args []string) error { return eal.UsageError(check(c, args)) }
 	}
 	return cmd
 }
@@ -125,7 +125,7 @@ func findDevices(h host.Host, names []string) ([]pci.Device, error) {
 			return notAddress == nil && d.Address == address || slices.Contains(d.Interfaces, strings.TrimSpace(name))
 		})
 		if i < 0 {
-			return nil, usage.Mark(fmt.Errorf("%.80q is not the address or interface of a PCI device; gopmd devices --all lists them", name))
+			return nil, eal.UsageError(fmt.Errorf("%.80q is not the address or interface of a PCI device; gopmd devices --all lists them", name))
 		}
 		found = append(found, all[i])
 	}

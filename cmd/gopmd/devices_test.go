@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -8,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/vishvananda/netlink"
 
+	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/netlab"
 	"github.com/gopmd/gopmd/internal/testenv"
-	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -40,7 +41,7 @@ func outcome(cmd *cobra.Command, line string) string {
 	cmd.SetArgs(append([]string{}, strings.Fields(line)...))
 	cmd.SetOut(&out)
 	cmd.SilenceErrors, cmd.SilenceUsage = true, true
-	if err := cmd.Execute(); usage.Is(err) {
+	if err := cmd.Execute(); errors.Is(err, eal.ErrUsage) {
 		fmt.Fprint(&out, "usage: ", err)
 	} else if err != nil {
 		fmt.Fprint(&out, "failure: ", err)

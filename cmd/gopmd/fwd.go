@@ -17,7 +17,6 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/forward"
-	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/packet"
 )
 
@@ -59,10 +58,10 @@ has failed.`,
 func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 	devices := len(config.Devices) + len(config.Sim)
 	if devices == 0 {
-		return usage.Mark(errors.New("no port is named: add one, as in --vdev net_null0"))
+		return eal.UsageError(errors.New("no port is named: add one, as in --vdev net_null0"))
 	}
 	if err := o.engine.Check(devices); err != nil {
-		return usage.Mark(err)
+		return eal.UsageError(err)
 	}
 	out, err := resultsOutput(cmd, config.Devices)
 	if err != nil {
@@ -81,12 +80,12 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 		}
 		numbers, err := o.choice.among(len(ports))
 		if err != nil {
-			return usage.Mark(err)
+			return eal.UsageError(err)
 		}
 		ports, o.engine = o.engine.Select(ports, numbers)
 		engine, err := forward.New(rt, ports, o.engine)
 		if err != nil {
-			return usage.Mark(err)
+			return eal.UsageError(err)
 		}
 		if err := o.observers.start(rt); err != nil {
 			return err

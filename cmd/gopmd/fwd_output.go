@@ -9,7 +9,6 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/capio"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // resultsOutput returns where fwd's report goes: to standard output, unless a
@@ -19,13 +18,13 @@ func resultsOutput(cmd *cobra.Command, devices []string) (io.Writer, error) {
 	for _, device := range devices {
 		args, err := eal.ParseDeviceArgs(device)
 		if err != nil {
-			return nil, usage.Mark(err)
+			return nil, eal.UsageError(err)
 		}
 		for _, path := range args.Strings("tx_pcap") {
 			file, err := capio.Stat(path, true)
 			messages, _ := os.Stderr.Stat() // SameFile takes nil
 			if err == nil && os.SameFile(file, messages) && file.Mode()&os.ModeCharDevice == 0 {
-				return nil, usage.Mark(fmt.Errorf("%s would write its packets among the messages on standard error: redirect those elsewhere, as with 2>fwd.log", args.Name()))
+				return nil, eal.UsageError(fmt.Errorf("%s would write its packets among the messages on standard error: redirect those elsewhere, as with 2>fwd.log", args.Name()))
 			}
 			if capio.IsStdout(path) {
 				out = textOutput{os.Stderr}

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 func hugepagesCommand(h host.Host) *cobra.Command {
@@ -74,7 +74,7 @@ var amountSyntax = regexp.MustCompile(`^(\d{1,9}) *(?:([kmg])(?:i?b)?)?$`)
 func parseAmount(text string) (n int64, isSize bool, err error) {
 	fields := amountSyntax.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if fields == nil {
-		return 0, false, usage.Mark(fmt.Errorf("%.80q: give a whole number, or a size such as 512M or 2G", text))
+		return 0, false, eal.UsageError(fmt.Errorf("%.80q: give a whole number, or a size such as 512M or 2G", text))
 	}
 	n, err = strconv.ParseInt(fields[1], 10, 64)
 	return n << map[string]int{"k": 10, "m": 20, "g": 30}[fields[2]], fields[2] != "", err
@@ -85,7 +85,7 @@ func parseAmount(text string) (n int64, isSize bool, err error) {
 func reserveHugepages(h host.Host, amount, pageSize string, node int) error {
 	page, isSize, err := parseAmount(pageSize)
 	if err != nil || !isSize || page == 0 {
-		return usage.Mark(fmt.Errorf("--page-size %.80q: give a size such as 2M or 1G", pageSize))
+		return eal.UsageError(fmt.Errorf("--page-size %.80q: give a size such as 2M or 1G", pageSize))
 	}
 	pages, isSize, err := parseAmount(amount)
 	if err != nil {

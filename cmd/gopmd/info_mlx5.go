@@ -6,7 +6,6 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 )
 
@@ -17,7 +16,7 @@ func queryAdapters(config eal.Config) (adapters []mlx5.Adapter, err error) {
 	}
 	rt, err := eal.Init(config)
 	if err != nil {
-		return nil, usage.Mark(err)
+		return nil, eal.UsageError(err)
 	}
 	defer func() { err = errors.Join(err, rt.Close()) }()
 	for _, device := range rt.Config().Devices {

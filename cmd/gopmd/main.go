@@ -18,8 +18,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
-	"github.com/gopmd/gopmd/internal/usage"
 	_ "github.com/gopmd/gopmd/pmd/all"
 	_ "github.com/gopmd/gopmd/sim/all"
 )
@@ -64,7 +64,7 @@ func main() {
 	if err != nil {
 		status = exitFailure
 		root.PrintErrf("%s: %s\n", cmd.CommandPath(), withoutSecrets(err.Error(), os.Args[1:]))
-		if cmd == root || usage.Is(err) {
+		if cmd == root || errors.Is(err, eal.ErrUsage) {
 			status = exitUsage
 			root.PrintErrf("Run '%s --help' for usage.\n", cmd.CommandPath())
 		}

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/telemetry"
 	"github.com/gopmd/gopmd/telemetry/capture"
 	"github.com/gopmd/gopmd/telemetry/metrics"
@@ -34,7 +33,7 @@ func (o *observers) start(rt *eal.Runtime) error {
 	if o.metrics != "" {
 		server, err := metrics.Serve(rt, metrics.Config{Address: o.metrics})
 		if errors.As(err, new(*net.AddrError)) {
-			return usage.Mark(err)
+			return eal.UsageError(err)
 		} else if err != nil {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 // harmless spells out the characters that could command a terminal or reorder a
-// line. Unlike usage.Printable, it keeps JSON valid.
+// line. Unlike eal.Printable, it keeps JSON valid.
 func harmless(text string) string {
 	var out strings.Builder
 	for len(text) > 0 {

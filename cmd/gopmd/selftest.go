@@ -21,7 +21,6 @@ import (
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/selftest"
-	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/regexdev"
 )
 
@@ -35,11 +34,11 @@ func selftestCommand() *cobra.Command {
 	}, func(cmd *cobra.Command, options eal.Config) error {
 		switch {
 		case config.Timeout == 0:
-			return usage.Mark(errors.New("--timeout is 0: give each step some time, as in 90s"))
+			return eal.UsageError(errors.New("--timeout is 0: give each step some time, as in 90s"))
 		case len(config.Sample) > selftest.MaxSample:
-			return usage.Mark(fmt.Errorf("--regex-text has %d bytes: give %d at most", len(config.Sample), selftest.MaxSample))
+			return eal.UsageError(fmt.Errorf("--regex-text has %d bytes: give %d at most", len(config.Sample), selftest.MaxSample))
 		case config.Sample != "" && config.Rules.Compiled == nil:
-			return usage.Mark(errors.New("--regex-text needs the rules that match it: add --regex-rules FILE"))
+			return eal.UsageError(errors.New("--regex-text needs the rules that match it: add --regex-rules FILE"))
 		}
 		info, _ := debug.ReadBuildInfo()
 		config.EAL, config.Progress, config.Version = options, cmd.ErrOrStderr(), versionOf(cmp.Or(info, new(debug.BuildInfo))).String()

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/gopmd/gopmd/internal/usage"
+	"github.com/gopmd/gopmd/eal"
 )
 
 const (
@@ -46,13 +46,13 @@ follow each other as plain text.`,
 		Example: "  gopmd top\n  gopmd top --file-prefix edge --interval 0.5 --count 10",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return usage.Mark(fmt.Errorf("unexpected argument %.80q: name the program with --file-prefix", args[0]))
+				return eal.UsageError(fmt.Errorf("unexpected argument %.80q: name the program with --file-prefix", args[0]))
 			}
 			return nil
 		},
 		RunE: o.run,
 	}
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usage.Mark(err) })
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return eal.UsageError(err) })
 	f := cmd.Flags()
 	f.SortFlags = false
 	o.addFlags(f)
@@ -63,7 +63,7 @@ follow each other as plain text.`,
 
 func (o *topOptions) run(cmd *cobra.Command, _ []string) error {
 	if o.interval < shortestInterval || o.interval > longestInterval {
-		return usage.Mark(fmt.Errorf("--interval is %v: choose 10ms to 1h", o.interval))
+		return eal.UsageError(fmt.Errorf("--interval is %v: choose 10ms to 1h", o.interval))
 	}
 	ctx, quit := context.WithCancel(cmd.Context())
 	defer quit()

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gopmd/gopmd/internal/drops"
+	"github.com/gopmd/gopmd/telemetry"
 )
 
 // historyLen is the most points in a graph.
@@ -86,7 +86,7 @@ func (h *history) addPort(was, now portReading) {
 	}
 	for _, counter := range dropCounters(now.counters) {
 		if total := now.counters[counter]; total > 0 {
-			reason := printable(strings.TrimSuffix(counter, drops.Suffix))
+			reason := printable(strings.TrimSuffix(counter, telemetry.DropsSuffix))
 			h.drops = append(h.drops, row(counter, label, reason, rate(gain(counter), "pps"), fmt.Sprint(total)))
 		}
 	}
@@ -94,7 +94,7 @@ func (h *history) addPort(was, now portReading) {
 
 // dropCounters names the counters of each reason, or the few that DPDK has.
 func dropCounters(counters map[string]uint64) []string {
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(counters)), func(name string) bool { return !strings.HasSuffix(name, drops.Suffix) })
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(counters)), func(name string) bool { return !strings.HasSuffix(name, telemetry.DropsSuffix) })
 	if len(names) == 0 {
 		return []string{"rx_missed_errors", "rx_errors", "rx_mbuf_allocation_errors", "tx_errors"}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/lease"
 	"github.com/gopmd/gopmd/internal/registry"
 )
 
@@ -51,11 +52,9 @@ type Device[Op any] struct {
 	log    zerolog.Logger
 	queues []*Queue[Op]
 
-	mu         sync.Mutex
-	driver     Driver // nil once closed and no queue is leased
-	attachment *registry.Attachment
-	closed     bool
-	leases     int
+	mu     sync.Mutex
+	driver Driver
+	life   lease.Life
 }
 
 // Open attaches d to the runtime and calls open with the defaults and the log
@@ -83,13 +82,14 @@ func (d *Device[Op]) open(rt *eal.Runtime, s Setup, open func(Setup) (Driver, er
 	if err := d.attach(rt, s.Driver); err != nil {
 		return err
 	}
-	d.log = rt.Logger("pmd."+strings.Replace(s.Driver, "_", ".", 1)).With().Str("device", d.name).Logger()
+	d.log = rt.Logger(lease.Component(s.Driver)).With().Str("device", d.name).Logger()
 	s.Name, s.Log = d.name, d.log
 	driver, err := open(s)
 	if err != nil {
 		return err
 	}
 	d.driver = driver
+	d.life.Opened(driver.Close)
 	for range s.Queues {
 		d.queues = append(d.queues, &Queue[Op]{ring: make([]*Op, s.Depth)})
 	}
@@ -103,15 +103,10 @@ func (d *Device[Op]) attach(rt *eal.Runtime, driver string) (err error) {
 		if class, _, _ := strings.Cut(driver, "_"); strings.Contains(claim, ":") {
 			claim += " (" + class + ")"
 		}
-		d.attachment, err = registry.Attach(rt, claim, d)
-		return err
+		return d.life.Attach(rt, claim, d)
 	}
-	for n := 0; ; n++ {
-		d.name = fmt.Sprint(driver, n)
-		if d.attachment, err = registry.Attach(rt, d.name, d); err == nil || errors.Is(err, eal.ErrClosed) {
-			return err
-		}
-	}
+	d.name, err = d.life.AttachNumbered(rt, driver, 0, d)
+	return err
 }
 
 // Name returns the device's name.
@@ -125,7 +120,7 @@ func (d *Device[Op]) Queues() []*Queue[Op] { return d.queues }
 func (d *Device[Op]) Control(f func() error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.closed {
+	if d.life.Closed() {
 		return d.named(ErrClosed)
 	}
 	return d.named(f())
@@ -148,35 +143,17 @@ func (d *Device[Op]) named(err error) error { return registry.Named(d.name, err)
 func (d *Device[Op]) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.closed {
-		return nil
-	}
-	d.closed = true
-	if d.attachment != nil {
-		defer d.attachment.Detach()
-	}
-	if d.driver == nil {
-		return nil
-	}
-	d.setState(stopping)
-	err := d.driver.Stop()
-	d.setState(stopped)
-	return d.named(errors.Join(err, d.freeIfUnused()))
+	return d.named(d.life.Close(func() error {
+		d.setState(stopping)
+		defer d.setState(stopped)
+		return d.driver.Stop()
+	}))
 }
 
 func (d *Device[Op]) setState(s uint32) {
 	for _, q := range d.queues {
 		q.state.Store(s)
 	}
-}
-
-func (d *Device[Op]) freeIfUnused() error {
-	if !d.closed || d.leases > 0 {
-		return nil
-	}
-	err := d.driver.Close()
-	d.driver = nil
-	return err
 }
 
 // Counters returns the sum of the counters of queues from to to-1, as far as

@@ -35,7 +35,7 @@ func (d *Device[Op]) Lease(index int, engine func() Engine, abandon func(*Op)) (
 		}
 		l = Lease[Op]{Queue: d.queues[index], device: d, engine: engine(), abandon: abandon}
 		l.leased = true
-		d.leases++
+		d.life.Take()
 		return nil
 	})
 	return l, err
@@ -108,8 +108,5 @@ func (l *Lease[Op]) Release(dequeue func([]*Op) int) {
 	defer d.mu.Unlock()
 	l.leased = false
 	l.Queue = nil
-	d.leases--
-	if err := d.freeIfUnused(); err != nil {
-		d.log.Error().Err(err).Msg("closing the device after its last queue")
-	}
+	d.life.Release(&d.log)
 }

@@ -1,26 +1,14 @@
-// Package mirror carries copies of a port's packets from its queues to a
-// capture. Package ethdev writes them and telemetry/capture reads them.
+// Package mirror carries copies of a port's packets from its queues to an
+// ethdev.Mirror.
 package mirror
 
 import (
 	"iter"
-	"sync/atomic"
 	"time"
 )
 
 // MinRingSize holds a few of the longest packets.
 const MinRingSize = 256 << 10
-
-// Hook is how a capture reaches ports without a public method. A runtime has
-// one, in eal.Shared, which ethdev fills in before it opens a port.
-type Hook[Port any] struct {
-	Attach atomic.Pointer[AttachFunc[Port]]
-}
-
-// AttachFunc has a port's queues write to a tap until detach is called, or until
-// the port closes, at which it calls closed. That must not block or use the port.
-// A burst that is under way at either moment may be left out.
-type AttachFunc[Port any] func(port Port, tap *Tap, closed func()) (detach func(), err error)
 
 // Tap is the rings of one capture. One goroutine may call its methods.
 type Tap struct {

@@ -199,7 +199,7 @@ func (k *scriptedIB) serve(r *uverbs.Request) error {
 		k.record(r, abi.FlowValue)
 		create(r.Object(abi.FlowMatcher), r.Object(abi.FlowDest))
 	case abi.AllocEventFD:
-		file, err := simfs.Of(k.host).NewFile("[devx_async_event]", simfs.Ops{})
+		file, err := k.host.FS().NewFile("[devx_async_event]", simfs.Ops{})
 		if err != nil {
 			return err
 		}

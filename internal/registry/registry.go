@@ -1,6 +1,5 @@
 // Package registry finds the driver of a device, by the start of its name or by
-// its PCI id. Each device class keeps one Registry, and shares the rest of this
-// package: attaching a device to its runtime, and naming it in errors.
+// its PCI id. Each device class keeps one Registry.
 package registry
 
 import (
@@ -15,9 +14,6 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/annex"
-	"github.com/gopmd/gopmd/internal/simhook"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // classes are the values of the class key: DPDK's, and rdma.
@@ -71,7 +67,7 @@ func (r *Registry[D]) Find(rt *eal.Runtime, device string) (driver D, args *eal.
 		return driver, nil, err
 	}
 	if listed != nil && !slices.Contains(listed, r.Class) {
-		return driver, nil, usage.Mark(fmt.Errorf("%s: its class key leaves out %s; write class=%s:%[2]s", args.Name(), r.Class, strings.Join(listed, ":")))
+		return driver, nil, eal.UsageError(fmt.Errorf("%s: its class key leaves out %s; write class=%s:%[2]s", args.Name(), r.Class, strings.Join(listed, ":")))
 	}
 	var found bool
 	what := "no such driver"
@@ -88,7 +84,7 @@ func (r *Registry[D]) Find(rt *eal.Runtime, device string) (driver D, args *eal.
 		driver, found = r.named(args.Name())
 	}
 	if !found {
-		return driver, nil, usage.Mark(fmt.Errorf("%s: %s among those linked, %v: check the name, or import the driver's package (pmd/all has them all)", shown(args.Name()), what, r.Names()))
+		return driver, nil, eal.UsageError(fmt.Errorf("%s: %s among those linked, %v: check the name, or import the driver's package (pmd/all has them all)", shown(args.Name()), what, r.Names()))
 	}
 	return driver, args, nil
 }
@@ -176,10 +172,9 @@ func isPCI(name string) bool {
 
 // parse also returns the classes that the class key lists, if it is present.
 func parse(rt *eal.Runtime, device string) (args *eal.DeviceArgs, listed []string, err error) {
-	if args, err = eal.ParseDeviceArgs(device); err != nil {
+	if args, err = rt.DeviceArgs(device); err != nil {
 		return nil, nil, err
 	}
-	*annex.Of[simhook.Keys](args) = (*eal.Shared[simhook.Models](rt))[args.Name()]
 	// Asking makes a key known, and most virtual devices should not list this one.
 	if !isPCI(args.Name()) && !strings.Contains(strings.ToLower(device), "class") {
 		return args, nil, nil
@@ -190,7 +185,7 @@ func parse(rt *eal.Runtime, device string) (args *eal.DeviceArgs, listed []strin
 				class = "eth"
 			}
 			if !slices.Contains(classes, class) {
-				return nil, nil, usage.Mark(fmt.Errorf("%s: class: give one or more of %s, joined by colons", args.Name(), strings.Join(classes, ", ")))
+				return nil, nil, eal.UsageError(fmt.Errorf("%s: class: give one or more of %s, joined by colons", args.Name(), strings.Join(classes, ", ")))
 			}
 			listed = append(listed, class)
 		}

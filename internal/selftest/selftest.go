@@ -15,7 +15,6 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/regexdev"
 )
 
@@ -59,7 +58,7 @@ func Run(ctx context.Context, config Config) (*Report, error) {
 	config.Timeout = cmp.Or(config.Timeout, DefaultTimeout)
 	r := &runner{Config: config, ctx: ctx, scrub: newScrubber(slices.Concat(config.EAL.Devices, config.EAL.Sim))}
 	if err := r.findTargets(); err != nil {
-		return nil, usage.Mark(err)
+		return nil, eal.UsageError(err)
 	}
 	report := &Report{Format: formatVersion, Version: config.Version, Machine: describeMachine(r.scrub), SendTo: tracker}
 	// Every device is identified first, since a loopback step needs to know its peer.

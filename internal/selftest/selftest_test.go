@@ -5,13 +5,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/usage"
 	_ "github.com/gopmd/gopmd/pmd/all"
 	"github.com/gopmd/gopmd/regexdev"
 	"github.com/gopmd/gopmd/sim"
@@ -226,7 +226,7 @@ func TestMistakes(t *testing.T) {
 	} {
 		config := options(line)
 		config.Loopback = true
-		if _, err := Run(t.Context(), config); !usage.Is(err) || !strings.Contains(err.Error(), want) {
+		if _, err := Run(t.Context(), config); !errors.Is(err, eal.ErrUsage) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", line, err)
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/usage"
 )
 
 // suite is the checks of one class, on a device of type D. Its steps are open,
@@ -75,7 +74,7 @@ func (u suite[D]) run(r *runner, t *target) {
 			}
 			if err := mine.start(opener, u.open); err != nil {
 				// With a bare address, a refused setting is the test's own, and belongs in the report.
-				if i == 0 && usage.Is(err) && (t.Kind == kindVirtual || t.keys != "") {
+				if i == 0 && errors.Is(err, eal.ErrUsage) && (t.Kind == kindVirtual || t.keys != "") {
 					mistake = err
 				}
 				return err

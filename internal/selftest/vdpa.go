@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/registry"
 	"github.com/gopmd/gopmd/pmd/vdpa"
 )
 
@@ -27,7 +26,7 @@ func openVDPA(s *step, rt *eal.Runtime) (*vdpa.Device, error) {
 		return nil, err
 	}
 	// Attached before the device, it is closed after it.
-	if _, err := registry.Attach(rt, "", tempDir(dir)); err != nil {
+	if _, err := rt.Attach("", tempDir(dir)); err != nil {
 		return nil, errors.Join(err, tempDir(dir).Close())
 	}
 	d, err := vdpa.Open(rt, s.target.text(classVDPA), vdpa.Config{Socket: filepath.Join(dir, "vdpa")})

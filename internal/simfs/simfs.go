@@ -1,14 +1,12 @@
 // Package simfs is the file system of a sim.Host: sysfs attributes, device nodes,
 // open files, and the system calls on them, any of which can be made to fail.
-// Models of kernel interfaces other than VFIO add their nodes through [Of].
+// Models of kernel interfaces other than VFIO add their nodes to it.
 package simfs
 
 import (
 	"sync"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/gopmd/gopmd/internal/annex"
 )
 
 // FS is a host.Host. Any goroutine may use it, and it calls back without a lock.
@@ -20,15 +18,9 @@ type FS struct {
 	failure *failure
 }
 
-// Of returns the file system of a sim.Host, which starts empty.
-func Of(host annex.Owner) *FS {
-	s := annex.Of[FS](host)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.tree == nil {
-		s.tree, s.files, s.mmaps = map[string]entry{}, map[int]*File{}, map[*byte]*File{}
-	}
-	return s
+// New returns an empty file system.
+func New() *FS {
+	return &FS{tree: map[string]entry{}, files: map[int]*File{}, mmaps: map[*byte]*File{}}
 }
 
 // Leaks lists the files that are open or mapped.

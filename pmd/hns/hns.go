@@ -23,7 +23,6 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
 	hw "github.com/gopmd/gopmd/internal/hns"
-	"github.com/gopmd/gopmd/internal/usage"
 	"github.com/gopmd/gopmd/internal/uverbs"
 	"github.com/gopmd/gopmd/pmd/internal/kverbs"
 	"github.com/gopmd/gopmd/rdma"
@@ -81,7 +80,7 @@ func loopbackFromEnvironment() (bool, error) {
 	text := os.Getenv(loopbackVariable)
 	on, err := strconv.ParseBool(cmp.Or(text, "false"))
 	if err != nil {
-		return false, usage.Mark(fmt.Errorf("%s=%.40q: set it to true or false, or unset it", loopbackVariable, text))
+		return false, eal.UsageError(fmt.Errorf("%s=%.40q: set it to true or false, or unset it", loopbackVariable, text))
 	}
 	return on, nil
 }

@@ -14,10 +14,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/lease"
 	"github.com/gopmd/gopmd/internal/registry"
 	"github.com/gopmd/gopmd/internal/vhostuser"
 	"github.com/gopmd/gopmd/internal/virtio"
@@ -58,7 +58,7 @@ type Device struct {
 	zero         []Stats // by queue, at the last reset; guarded by handler.mu
 
 	mu         sync.Mutex // orders Open and Close
-	attachment *registry.Attachment
+	attachment *eal.Attachment
 	server     *vhostuser.Server
 }
 
@@ -78,10 +78,10 @@ func (d *Device) start(rt *eal.Runtime, config Config, open func(Setup) (Backend
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	// The name is taken first, so that a second Open leaves the hardware alone.
-	if d.attachment, err = registry.Attach(rt, d.name+",class=vdpa", d); err != nil {
+	if d.attachment, err = rt.Attach(d.name+",class=vdpa", d); err != nil {
 		return err
 	}
-	log := rt.Logger("pmd."+strings.Replace(d.driver, "_", ".", 1)).With().Str("device", d.name).Logger()
+	log := rt.Logger(lease.Component(d.driver)).With().Str("device", d.name).Logger()
 	backend, err := open(Setup{Config: config, Name: d.name, Log: log})
 	if err != nil {
 		return err

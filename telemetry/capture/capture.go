@@ -25,7 +25,6 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/capwire"
-	"github.com/gopmd/gopmd/internal/mirror"
 	"github.com/gopmd/gopmd/internal/rundir"
 )
 
@@ -152,24 +151,18 @@ func (s *Server) capture(ctx context.Context, conn *net.UnixConn, request capwir
 	default:
 		return fmt.Errorf("%d captures are running, which is the limit; end one first", maxCaptures)
 	}
-	rx, tx := port.QueueCounts()
-	if !request.Rx {
-		rx = 0
-	}
-	if !request.Tx {
-		tx = 0
-	}
-	tap := mirror.NewTap(rx, tx, s.bufferSize, request.SnapLen)
-	ctx, end := context.WithCancel(ctx)
-	defer end()
-	attach := *eal.Shared[mirror.Hook[*ethdev.Port]](s.rt).Attach.Load()
-	detach, err := attach(port, tap, end)
+	tap, err := port.Mirror(ethdev.MirrorConfig{Rx: request.Rx, Tx: request.Tx, SnapLen: request.SnapLen, BufferSize: s.bufferSize})
 	if err != nil {
 		return err
 	}
+	ctx, end := context.WithCancel(ctx)
+	defer end()
 	// The port is let go at once, even if the stream is stuck in a write.
-	detach = sync.OnceFunc(detach)
-	context.AfterFunc(ctx, detach)
+	context.AfterFunc(ctx, tap.Close)
+	s.running.Go(func() {
+		<-tap.Done()
+		end()
+	})
 	s.running.Go(func() {
 		_, _ = io.Copy(io.Discard, conn) // however this ends, so does the capture
 		end()
@@ -180,7 +173,7 @@ func (s *Server) capture(ctx context.Context, conn *net.UnixConn, request capwir
 	if out.err = json.NewEncoder(conn).Encode(capwire.Reply{Port: port.Name()}); out.err == nil {
 		out.follow(ctx)
 	}
-	detach()
+	tap.Close()
 	out.finish()
 	s.log.Debug().Str("port", port.Name()).Err(out.err).Msg("capture ended")
 	return nil

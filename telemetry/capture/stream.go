@@ -7,8 +7,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/capwire"
-	"github.com/gopmd/gopmd/internal/mirror"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 // stream moves packets from a tap to a reader, without allocating for each.
 type stream struct {
 	conn  *net.UnixConn
-	tap   *mirror.Tap
+	tap   *ethdev.Mirror
 	limit uint64 // of packets, or 0
 
 	batch     []byte // records that are still to be written

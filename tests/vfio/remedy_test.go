@@ -14,7 +14,7 @@ import (
 func TestRemedies(t *testing.T) {
 	needDevices(t)
 	deny := func(path string, errno unix.Errno) func(*sim.Host) {
-		return func(h *sim.Host) { simfs.Of(h).SetNode(path, func() (simfs.Ops, error) { return simfs.Ops{}, errno }) }
+		return func(h *sim.Host) { h.FS().SetNode(path, func() (simfs.Ops, error) { return simfs.Ops{}, errno }) }
 	}
 	for _, c := range []struct {
 		config sim.Config

@@ -36,7 +36,7 @@ func Add(h *sim.Host, device uverbs.Device, id uverbs.DriverID, open func(*Event
 	if device.Netdev != "" {
 		h.SetFile(path.Join(uverbs.DeviceClass, device.Name, "ports/1/gid_attrs/ndevs/0"), device.Netdev+"\n")
 	}
-	simfs.Of(h).SetNode(device.Node, func() (simfs.Ops, error) {
+	h.FS().SetNode(device.Node, func() (simfs.Ops, error) {
 		events := &Events{host: h}
 		driver := open(events)
 		return simfs.Ops{Mmap: driver.Mmap, Release: driver.Release, Ioctl: func(request uint32, arg []byte) (int, error) {
@@ -69,7 +69,7 @@ func (e *Events) open(r *uverbs.Request) (err error) {
 	if e.file != nil || !r.Has(uverbs.AttrAsyncEventFD) {
 		return unix.EINVAL
 	}
-	if e.file, err = simfs.Of(e.host).NewFile("[infinibandevent]", simfs.Ops{Read: e.read}); err == nil {
+	if e.file, err = e.host.FS().NewFile("[infinibandevent]", simfs.Ops{Read: e.read}); err == nil {
 		r.SetObject(uverbs.AttrAsyncEventFD, uverbs.Handle(e.file.Fd()))
 	}
 	return err

@@ -1,4 +1,4 @@
-package usage
+package eal
 
 import (
 	"fmt"
@@ -31,8 +31,8 @@ func (e escaped) Error() string { return Printable(e.error.Error()) }
 
 func (e escaped) Unwrap() error { return e.error }
 
-// Escape returns err with its text made [Printable]. Nil stays nil.
-func Escape(err error) error {
+// escape returns err with its text made [Printable]. Nil stays nil.
+func escape(err error) error {
 	if err == nil || Printable(err.Error()) == err.Error() {
 		return err
 	}
@@ -41,9 +41,9 @@ func Escape(err error) error {
 
 var optionName = regexp.MustCompile(`^(-[a-zA-Z]|--?[a-z][a-z0-9-]{1,23})(=|$)`)
 
-// Word names args[i] for an error: an option by its name, and anything else by
+// word names args[i] for an error: an option by its name, and anything else by
 // its position, as it may be a secret that a stray space has cut off.
-func Word(args []string, i int) string {
+func word(args []string, i int) string {
 	if match := optionName.FindStringSubmatch(args[i]); match != nil {
 		return strconv.Quote(match[1])
 	}
