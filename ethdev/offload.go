@@ -115,14 +115,18 @@ func (tx *TxQueue) sendCut(b *mbuf.Buf) bool {
 			return true
 		}
 		sent := tx.sendPreparing(frames)
+		gone := sent * each
+		if sent < len(frames) && each > 1 { // the driver may have sent the start of this piece
+			gone += min(each, left-gone) - max(packet.SegmentCount(frames[sent]), 1)
+		}
 		q.cache.Free(frames[sent:]...)
-		if left -= sent * each; left <= 0 {
+		if left -= gone; left <= 0 {
 			q.cache.Free(*b)
 			return true
 		}
-		if sent > 0 {
+		if gone > 0 {
 			var ok bool
-			if *b, ok = packet.SkipSegments(q.cache, *b, sent*each); !ok {
+			if *b, ok = packet.SkipSegments(q.cache, *b, gone); !ok {
 				q.drop(TxNoBuffer, *b)
 				return true
 			}
