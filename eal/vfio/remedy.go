@@ -26,9 +26,13 @@ func Check(h host.Host, device pci.Device) error {
 func checkBinding(h host.Host, d pci.Device) error {
 	if d.Group < 0 {
 		// In no-IOMMU mode a device gets its group when it is bound.
-		if mode, _ := host.ReadText(h, abi.NoIOMMUParameter); mode != "Y" {
-			return errors.New("the IOMMU is off: enable VT-d or AMD-Vi in the firmware and boot with intel_iommu=on; " +
-				"on a machine that has none, run modprobe vfio enable_unsafe_noiommu_mode=1 and use --iova-mode=pa")
+		const off = "the IOMMU is off: enable VT-d or AMD-Vi in the firmware and boot with intel_iommu=on"
+		switch mode, _ := host.ReadText(h, abi.NoIOMMUParameter); mode {
+		case "Y":
+		case "": // this kernel has no such mode, or VFIO is not loaded
+			return errors.New(off + "; on a machine that has none, gopmd doctor says what this kernel allows")
+		default:
+			return errors.New(off + "; on a machine that has none, write 1 to " + abi.NoIOMMUParameter + " and use --iova-mode=pa")
 		}
 	}
 	switch {

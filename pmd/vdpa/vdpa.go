@@ -32,6 +32,8 @@ type Config struct {
 	Socket string
 	// Client connects to Socket, instead of listening on it.
 	Client bool
+	// PeerUser may run the front end, beside this user and root: a name, a number or "any".
+	PeerUser string
 	// Queues is the most pairs of rings that the front end may use. The default is
 	// all that the device has.
 	Queues int
@@ -99,7 +101,7 @@ func (d *Device) start(rt *eal.Runtime, config Config, open func(Setup) (Backend
 	}
 	d.capabilities = Capabilities{Features: uint64(features), MaxQueues: limit}
 	d.handler.rings, d.zero = make([]vhostuser.Ring, 2*pairs), make([]Stats, pairs)
-	d.server, err = vhostuser.Serve(vhostuser.Config{Path: config.Socket, Client: config.Client, Pairs: pairs, Features: features}, d.handler)
+	d.server, err = vhostuser.Serve(vhostuser.Config{Path: config.Socket, Client: config.Client, PeerUser: config.PeerUser, Pairs: pairs, Features: features}, d.handler)
 	return err
 }
 
