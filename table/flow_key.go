@@ -108,6 +108,9 @@ func (k FlowKey) String() string {
 	return fmt.Sprintf("%v > %v protocol %d", k.Source(), k.Destination(), k.Protocol())
 }
 
+// MarshalText returns the same text as String, so that a key can be logged or be a key in JSON.
+func (k FlowKey) MarshalText() ([]byte, error) { return []byte(k.String()), nil }
+
 func flowAddrOf(b []byte) flowAddr {
 	return flowAddr{binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:])}
 }
