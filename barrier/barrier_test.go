@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 // Which instruction each function emits is asserted in tests/arch.

@@ -10,7 +10,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"pgregory.net/rapid"
 
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 func TestChecksumAgreesWithGopacket(t *testing.T) {

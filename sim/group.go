@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/simfs"
+	"github.com/gopmd/gopmd/internal/sim/simfs"
 	abi "github.com/gopmd/gopmd/internal/vfioabi"
 )
 

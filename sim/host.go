@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gopmd/gopmd/internal/simfs"
+	"github.com/gopmd/gopmd/internal/sim/simfs"
 )
 
 // IOMMUMode says what stands between devices and memory.

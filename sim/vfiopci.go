@@ -9,7 +9,7 @@ import (
 
 	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/pcireg"
-	"github.com/gopmd/gopmd/internal/simfs"
+	"github.com/gopmd/gopmd/internal/sim/simfs"
 	abi "github.com/gopmd/gopmd/internal/vfioabi"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/table"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/forward"
+	"github.com/gopmd/gopmd/internal/tool/forward"
 )
 
 // withEAL makes cmd take EAL options before its own, and call run with them.

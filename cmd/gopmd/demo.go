@@ -15,7 +15,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/forward"
+	"github.com/gopmd/gopmd/internal/tool/forward"
 )
 
 type demoOptions struct {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/forward"
+	"github.com/gopmd/gopmd/internal/tool/forward"
 )
 
 // writeCaveats says where a run fell short of --rate or --latency.

@@ -20,7 +20,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/selftest"
+	"github.com/gopmd/gopmd/internal/tool/selftest"
 	"github.com/gopmd/gopmd/regexdev"
 )
 

@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/gopmd/gopmd/internal/rundir"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 func portAt(second int64, name string, packets, dropped uint64) portReading {

@@ -3,7 +3,7 @@ package ethdevtest
 import (
 	"slices"
 
-	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/mbuf"
 )
 

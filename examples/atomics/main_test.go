@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/testprog"
+	"github.com/gopmd/gopmd/internal/testing/testprog"
 )
 
 func TestMain(m *testing.M) { testprog.Main(m) }

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/packet"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/captest"
+	"github.com/gopmd/gopmd/internal/testing/captest"
 )
 
 // TestMain lets the test binary stand in for the program.

@@ -9,7 +9,7 @@ import (
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/activity"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/pmd/crypto/softcrypto"
 	"github.com/gopmd/gopmd/pmd/regex/softregex"
 	"github.com/gopmd/gopmd/regexdev"

@@ -16,7 +16,7 @@ import (
 
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/memlimit"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/ring"
 	"github.com/gopmd/gopmd/table"

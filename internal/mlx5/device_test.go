@@ -13,9 +13,9 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/sim"
 )
@@ -26,12 +26,12 @@ type rig struct {
 	t     *testing.T
 	rt    *eal.Runtime
 	slot  *sim.Device
-	model *model.Model
+	model *mlx5model.Model
 }
 
-func newRig(t *testing.T, config model.Config) rig {
+func newRig(t *testing.T, config mlx5model.Config) rig {
 	t.Helper()
-	r := rig{t: t, model: must(model.New(config))}
+	r := rig{t: t, model: must(mlx5model.New(config))}
 	r.rt, r.slot = sim.Start(t, r.model)
 	t.Cleanup(func() {
 		if left, mistakes := r.model.Abandoned(), r.model.Errors(); len(left)+len(mistakes) > 0 {
@@ -63,11 +63,11 @@ func (r rig) memory(size int) []byte {
 
 // sent counts the commands of a kind since the last call.
 func (r rig) sent(op prm.Opcode) int {
-	return len(slices.DeleteFunc(r.model.Trace(), func(c model.Command) bool { return c.Opcode != op }))
+	return len(slices.DeleteFunc(r.model.Trace(), func(c mlx5model.Command) bool { return c.Opcode != op }))
 }
 
 func TestClassesShareAFunction(t *testing.T) {
-	r := newRig(t, model.Config{})
+	r := newRig(t, mlx5model.Config{})
 	eth := must(mlx5.Open(r.rt, strings.ToUpper(r.slot.Address()), mlx5.ClassEth))
 	if n := r.sent(prm.OpInitHCA); n != 1 || eth.PD() != r.PD() {
 		t.Errorf("two classes started firmware %d times", n)
@@ -83,7 +83,7 @@ func TestClassesShareAFunction(t *testing.T) {
 }
 
 func TestCapabilities(t *testing.T) {
-	r := newRig(t, model.Config{Adjust: func(c model.Capabilities) {
+	r := newRig(t, mlx5model.Config{Adjust: func(c mlx5model.Capabilities) {
 		prm.CapVectorCalc.Set(c.Page(prm.CapTypeGeneral), true)
 		c[prm.CapTypeVectorCalc] = make([]byte, prm.CapPageSize)
 		copy(c[prm.CapTypeVectorCalc], []byte{0: 0x80, 5: 16, 7: 5, 11: 0x01 | 0x40, 15: 0x02 | 0x10, 19: 0x04 | 0x20, 23: 0x08})
@@ -94,10 +94,10 @@ func TestCapabilities(t *testing.T) {
 	if got := r.Caps().VectorCalc; got == nil || *got != want {
 		t.Errorf("vector calc is %+v", got)
 	}
-	for _, profile := range model.Profiles() {
-		r := newRig(t, model.Config{Profile: profile})
+	for _, profile := range mlx5model.Profiles() {
+		r := newRig(t, mlx5model.Config{Profile: profile})
 		caps := r.Caps()
-		asked := slices.ContainsFunc(r.model.Trace(), func(c model.Command) bool {
+		asked := slices.ContainsFunc(r.model.Trace(), func(c mlx5model.Command) bool {
 			return c.Opcode == prm.OpQueryHCACap && prm.InOpMod.Get(c.In)>>1 == 0x0b
 		})
 		got := [...]bool{asked, caps.VectorCalc != nil, caps.Crypto != nil, caps.Virtio != nil, caps.Regex != nil}
@@ -109,24 +109,24 @@ func TestCapabilities(t *testing.T) {
 }
 
 func TestFirmwarePagesOnRequest(t *testing.T) {
-	r := newRig(t, model.Config{})
+	r := newRig(t, mlx5model.Config{})
 	want := r.model.FirmwarePages()
 	for _, n := range []int{700, -650, 1, -51} {
 		r.model.RequestPages(n)
 		want += n
 		testenv.Eventually(t, "the request to be served", func() bool { return r.model.FirmwarePages() == want })
 	}
-	finish := r.model.FailCommand(model.CommandFault{Opcode: prm.OpManagePages})
+	finish := r.model.FailCommand(mlx5model.CommandFault{Opcode: prm.OpManagePages})
 	defer finish()
 	r.model.Trace()
 	r.model.RequestPages(1)
 	testenv.Eventually(t, "firmware to be told that there are none", func() bool {
-		return slices.ContainsFunc(r.model.Trace(), func(c model.Command) bool { return prm.InOpMod.Get(c.In) == prm.PagesCannotGive })
+		return slices.ContainsFunc(r.model.Trace(), func(c mlx5model.Command) bool { return prm.InOpMod.Get(c.In) == prm.PagesCannotGive })
 	})
 }
 
 func TestCommandsFromManyGoroutines(t *testing.T) {
-	r := newRig(t, model.Config{})
+	r := newRig(t, mlx5model.Config{})
 	memory := r.memory(16 << 20) // a list too long for the kept mailboxes
 	var all sync.WaitGroup
 	for i := range 4 {
@@ -142,7 +142,7 @@ func TestCommandsFromManyGoroutines(t *testing.T) {
 }
 
 func TestKeyCache(t *testing.T) {
-	r := newRig(t, model.Config{})
+	r := newRig(t, mlx5model.Config{})
 	var bufs [10]mbuf.Buf // of more pools than the cache has room for
 	var caches []*mbuf.Cache
 	for i := range bufs {
@@ -157,7 +157,7 @@ func TestKeyCache(t *testing.T) {
 			}
 		}
 	}
-	r.model.FailCommand(model.CommandFault{})
+	r.model.FailCommand(mlx5model.CommandFault{})
 	if _, err := keys.Lookup(bufs[0]); err == nil {
 		t.Error("a refused registration gave a key")
 	}
@@ -177,13 +177,13 @@ func TestKeyCache(t *testing.T) {
 		testenv.Must(t, cache.Pool().Close())
 	}
 	must(r.PoolKey(must(mbuf.NewPool(r.rt.Memory(), mbuf.PoolConfig{Size: 4}))))
-	if live := r.model.Objects(model.Mkey); len(live) != 1 {
+	if live := r.model.Objects(mlx5model.Mkey); len(live) != 1 {
 		t.Errorf("closed pools still have keys: %v", live)
 	}
 }
 
 func TestBadRequestsAreRefused(t *testing.T) {
-	r := newRig(t, model.Config{})
+	r := newRig(t, mlx5model.Config{})
 	memory, uar := r.memory(8192), keep(t, must(r.NewUAR()))
 	indirect := func(k mlx5.IndirectKey) error { return failure(r.NewIndirectKey(k)) }
 	r.model.Trace()
@@ -212,7 +212,7 @@ func TestBadRequestsAreRefused(t *testing.T) {
 func failure[T any](_ T, err error) error { return err }
 
 func TestPort(t *testing.T) {
-	r := newRig(t, model.Config{})
+	r := newRig(t, mlx5model.Config{})
 	port := r.Port()
 	testenv.Must(t, port.SetMTU(9000))
 	if current, largest, err := port.MTU(); err != nil || current != 9000 || largest < 9000 || must(port.MAC()) != r.model.MAC() {
@@ -256,7 +256,7 @@ func (l loop) finish() prm.CQE {
 }
 
 func TestCompletionEvents(t *testing.T) {
-	r := newRig(t, model.Config{})
+	r := newRig(t, mlx5model.Config{})
 	r.slot.SetManual(true)
 	l := r.newLoop()
 	for range 2100 { // the event queue wraps too
@@ -281,7 +281,7 @@ func TestCompletionEvents(t *testing.T) {
 }
 
 func TestRecoveryFromAnErrorCompletion(t *testing.T) {
-	r := newRig(t, model.Config{})
+	r := newRig(t, mlx5model.Config{})
 	l := r.newLoop()
 	r.model.FailNextSend(prm.SyndromeLocalProtection)
 	l.Send.Post(prm.WQENop, 0, 1, 0, 0)
@@ -298,7 +298,7 @@ func TestRecoveryFromAnErrorCompletion(t *testing.T) {
 }
 
 func TestUMRWrapsAroundTheRing(t *testing.T) {
-	r := newRig(t, model.Config{})
+	r := newRig(t, mlx5model.Config{})
 	data := keep(t, must(r.Register(r.memory(4096), mlx5.LocalWrite, mlx5.Strict)))
 	key := keep(t, must(r.NewIndirectKey(mlx5.IndirectKey{Capacity: 8, Crypto: true, Access: mlx5.RemoteWrite})))
 	l := r.newLoop()
@@ -308,8 +308,8 @@ func TestUMRWrapsAroundTheRing(t *testing.T) {
 		if c := l.finish(); c.Failed() {
 			t.Fatal(mlx5.CompletionError(&c))
 		}
-		keys := r.model.Objects(model.Mkey)
-		mkc := keys[slices.IndexFunc(keys, func(o model.Object) bool { return o.ID == key.Value>>8 })].Context
+		keys := r.model.Objects(mlx5model.Mkey)
+		mkc := keys[slices.IndexFunc(keys, func(o mlx5model.Object) bool { return o.ID == key.Value>>8 })].Context
 		if got := prm.MkcLen.Get(mkc); got != uint64(100*len(entries)) || !prm.MkcRemoteWrite.Get(mkc) {
 			t.Fatalf("with %d entries the key has %d bytes, and context %x", len(entries), got, mkc)
 		}

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 // newReader returns a function that reads through a key, by sending a frame.
@@ -51,7 +51,7 @@ func TestKeysReachTheRightBytes(t *testing.T) {
 	const size, page, guest = 5 << 20, 4096, 0x1234_5670_0000
 	foreign := must(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))
 	t.Cleanup(func() { testenv.Must(t, unix.Munmap(foreign)) })
-	r := newRig(t, model.Config{Profile: "ro-only"})
+	r := newRig(t, mlx5model.Config{Profile: "ro-only"})
 	read := r.newReader()
 	for origin, memory := range map[string][]byte{"own": r.memory(size), "foreign": foreign} {
 		must(rand.NewChaCha8([32]byte{origin[0]}).Read(memory))
@@ -87,7 +87,7 @@ func TestKeysReachTheRightBytes(t *testing.T) {
 }
 
 func TestRootRules(t *testing.T) {
-	r := newRig(t, model.Config{})
+	r := newRig(t, mlx5model.Config{})
 	uar, domain := keep(t, must(r.NewUAR())), keep(t, must(r.NewTransportDomain()))
 	cq, memory := keep(t, must(r.NewCQ(mlx5.CQConfig{Entries: 4, UAR: uar}))), keep(t, must(r.NewQueueMemory(64)))
 	in := prm.CreateRQIn.Command(prm.OpCreateRQ, 0)

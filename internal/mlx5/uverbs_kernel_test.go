@@ -16,10 +16,10 @@ import (
 	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/simfs"
+	"github.com/gopmd/gopmd/internal/sim/simfs"
+	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
 	"github.com/gopmd/gopmd/internal/uverbs"
 	abi "github.com/gopmd/gopmd/internal/uverbs/mlx5abi"
-	"github.com/gopmd/gopmd/internal/uverbs/mock"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -32,7 +32,7 @@ type scriptedIB struct {
 	address string
 	general []byte   // the capabilities
 	pages   *os.File // behind doorbells
-	events  *mock.Events
+	events  *uverbsmock.Events
 
 	// refuse, unless nil, may fail a call first.
 	refuse    func(*uverbs.Request) error
@@ -87,9 +87,9 @@ func newScriptedIB(t *testing.T) *scriptedIB {
 		k.host.SetFile("/sys/class/"+name, text+"\n")
 	}
 	verbs := uverbs.Device{Name: "mlx5_0", Node: "/dev/infiniband/uverbs0", ABI: 1, PCI: k.address, Netdev: "lab0"}
-	mock.Add(k.host, verbs, uverbs.DriverMLX5, func(events *mock.Events) mock.Driver {
+	uverbsmock.Add(k.host, verbs, uverbs.DriverMLX5, func(events *uverbsmock.Events) uverbsmock.Driver {
 		k.events, k.live = events, map[uverbs.Handle]scriptedObject{}
-		return mock.Driver{
+		return uverbsmock.Driver{
 			Serve:   k.serve,
 			Mmap:    func(int64, int) (int, int64, error) { return int(k.pages.Fd()), 0, nil },
 			Release: func() { k.abandoned += len(k.live) },

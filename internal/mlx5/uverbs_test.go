@@ -13,7 +13,7 @@ import (
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/internal/uverbs"
 	abi "github.com/gopmd/gopmd/internal/uverbs/mlx5abi"
 	"github.com/gopmd/gopmd/packet"

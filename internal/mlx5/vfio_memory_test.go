@@ -6,7 +6,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 // Without an IOMMU, memory comes in scattered pages.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/regextest"
+	"github.com/gopmd/gopmd/internal/testing/regextest"
 	"github.com/gopmd/gopmd/regexdev"
 )
 

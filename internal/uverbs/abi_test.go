@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	u "github.com/gopmd/gopmd/internal/uverbs"
 	m "github.com/gopmd/gopmd/internal/uverbs/mlx5abi"
 )

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	u "github.com/gopmd/gopmd/internal/uverbs"
-	"github.com/gopmd/gopmd/internal/uverbs/mock"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -34,11 +34,11 @@ func newHost(t *testing.T) *sim.Host {
 }
 
 // open returns a context whose calls, after the first, go to serve.
-func open(t *testing.T, serve func(*u.Request) error) (c *u.Context, events *mock.Events) {
+func open(t *testing.T, serve func(*u.Request) error) (c *u.Context, events *uverbsmock.Events) {
 	h := newHost(t)
-	mock.Add(h, adapter, u.DriverHNS, func(e *mock.Events) mock.Driver {
+	uverbsmock.Add(h, adapter, u.DriverHNS, func(e *uverbsmock.Events) uverbsmock.Driver {
 		events = e
-		return mock.Driver{Serve: func(r *u.Request) error {
+		return uverbsmock.Driver{Serve: func(r *u.Request) error {
 			if r.Method == u.MethodGetContext {
 				return nil
 			}
@@ -55,8 +55,8 @@ func TestFind(t *testing.T) {
 	h := newHost(t)
 	_, err := u.Find(h, "rxe0")
 	wantError(t, err, u.ErrNotFound, "modprobe")
-	mock.Add(h, adapter, u.DriverHNS, nil)
-	mock.Add(h, software, u.DriverRXE, nil)
+	uverbsmock.Add(h, adapter, u.DriverHNS, nil)
+	uverbsmock.Add(h, software, u.DriverRXE, nil)
 	for name, want := range map[string]u.Device{"hns_0": adapter, "7D:00.0": adapter, "lab0": adapter, " rxe0\r\n": software, "lab1": software} {
 		if got, err := u.Find(h, name); got != want || err != nil {
 			t.Errorf("%q is %+v, %v; want %+v", name, got, err, want)
@@ -73,7 +73,7 @@ func TestFind(t *testing.T) {
 
 func TestUplinkAmongRepresentors(t *testing.T) {
 	h := newHost(t)
-	mock.Add(h, u.Device{Name: "mlx5_0", Node: adapter.Node, ABI: 1}, u.DriverMLX5, nil)
+	uverbsmock.Add(h, u.Device{Name: "mlx5_0", Node: adapter.Node, ABI: 1}, u.DriverMLX5, nil)
 	h.SetLink(u.VerbsClass+"/uverbs0/device", "/sys/devices/lab")
 	for name, port := range map[string]string{"a": "pf0vf0", "b": "p0", "c": "pf0vf1"} {
 		h.SetFile("/sys/devices/lab/net/"+name+"/phys_port_name", port+"\n")
@@ -87,8 +87,8 @@ func TestOpenFailures(t *testing.T) {
 	h := newHost(t)
 	_, err := u.Open(h, adapter, u.DriverHNS, u.Private{})
 	wantError(t, err, unix.ENOENT, "--device")
-	mock.Add(h, adapter, u.DriverHNS, func(*mock.Events) mock.Driver {
-		return mock.Driver{Serve: func(*u.Request) error { return nil }}
+	uverbsmock.Add(h, adapter, u.DriverHNS, func(*uverbsmock.Events) uverbsmock.Driver {
+		return uverbsmock.Driver{Serve: func(*u.Request) error { return nil }}
 	})
 	_, err = u.Open(h, adapter, u.DriverRXE, u.Private{})
 	wantError(t, err, unix.EINVAL, "hns_0")

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/rdma"
 )
 

@@ -6,16 +6,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/roce"
+	"github.com/gopmd/gopmd/internal/sim/roce"
+	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
 	"github.com/gopmd/gopmd/internal/uverbs"
-	"github.com/gopmd/gopmd/internal/uverbs/mock"
 	"github.com/gopmd/gopmd/packet"
 )
 
 // context is one open of the device, as the kernel sees it. Model.mu guards it.
 type context struct {
 	*Model
-	events      *mock.Events
+	events      *uverbsmock.Events
 	doorbells   *page // nil until the context is made
 	extendedSGE bool
 	pds         map[uverbs.Handle]int // their users
@@ -25,10 +25,10 @@ type context struct {
 	qps         map[uverbs.Handle]*queuePair
 }
 
-func (m *Model) open(events *mock.Events) mock.Driver {
+func (m *Model) open(events *uverbsmock.Events) uverbsmock.Driver {
 	c := &context{Model: m, events: events, pds: map[uverbs.Handle]int{}, ahs: map[uverbs.Handle]uverbs.Handle{},
 		mrs: map[uverbs.Handle]*region{}, cqs: map[uverbs.Handle]*completionQueue{}, qps: map[uverbs.Handle]*queuePair{}}
-	return mock.Driver{Serve: c.serve, Mmap: c.mmap, Release: c.release}
+	return uverbsmock.Driver{Serve: c.serve, Mmap: c.mmap, Release: c.release}
 }
 
 func (c *context) release() {

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/roce"
+	"github.com/gopmd/gopmd/internal/sim/roce"
 	"github.com/gopmd/gopmd/internal/uverbs"
 )
 

@@ -25,9 +25,9 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/roce"
+	"github.com/gopmd/gopmd/internal/sim/roce"
+	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
 	"github.com/gopmd/gopmd/internal/uverbs"
-	"github.com/gopmd/gopmd/internal/uverbs/mock"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/sim"
@@ -87,7 +87,7 @@ func Attach(h *sim.Host, c Config) (*Model, error) {
 	}
 	m.name, m.address = fmt.Sprint("hns_", len(others)), device.Address()
 	node := fmt.Sprint(uverbs.NodeDir, "/uverbs", len(others))
-	mock.Add(h, uverbs.Device{Name: m.name, Node: node, PCI: m.address}, uverbs.DriverHNS, m.open)
+	uverbsmock.Add(h, uverbs.Device{Name: m.name, Node: node, PCI: m.address}, uverbs.DriverHNS, m.open)
 	m.stopped.Go(m.run)
 	return m, nil
 }

@@ -3,7 +3,7 @@ package hnssim
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/roce"
+	"github.com/gopmd/gopmd/internal/sim/roce"
 	"github.com/gopmd/gopmd/internal/uverbs"
 )
 

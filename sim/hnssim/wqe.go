@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 
-	"github.com/gopmd/gopmd/internal/roce"
+	"github.com/gopmd/gopmd/internal/sim/roce"
 	"github.com/gopmd/gopmd/packet"
 )
 

@@ -7,7 +7,7 @@ package mlx5sim
 
 import (
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/sim"
 )
@@ -30,7 +30,7 @@ type Config struct {
 // methods of its wire, once it is attached.
 type Model struct {
 	polled
-	model *model.Model
+	model *mlx5model.Model
 }
 
 type polled interface {
@@ -40,7 +40,7 @@ type polled interface {
 
 // New returns an adapter whose link is up.
 func New(config Config) (*Model, error) {
-	m, err := model.New(model.Config{Profile: config.Profile, Loopback: config.Loopback, MAC: config.MAC, WrappedKeys: config.WrappedKeys, RoCE: true})
+	m, err := mlx5model.New(mlx5model.Config{Profile: config.Profile, Loopback: config.Loopback, MAC: config.MAC, WrappedKeys: config.WrappedKeys, RoCE: true})
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func (m *Model) Inject(frame []byte) bool { return m.model.Inject(frame) }
 func (m *Model) Collect() [][]byte { return m.model.Sent() }
 
 // Join connects two adapters by a cable.
-func (m *Model) Join(other *Model) { model.Join(m.model, other.model) }
+func (m *Model) Join(other *Model) { mlx5model.Join(m.model, other.model) }
 
 // SetLink plugs the cable in or pulls it out, at this end.
 func (m *Model) SetLink(up bool) { m.model.SetLink(up) }
@@ -64,12 +64,12 @@ func (m *Model) SetLink(up bool) { m.model.SetLink(up) }
 func init() { sim.Register("mlx5", attach) }
 
 func attach(h *sim.Host, args *eal.DeviceArgs) (string, error) {
-	config := model.Config{RoCE: true}
-	args.Choice("profile", &config.Profile, model.Profiles()...)
+	config := mlx5model.Config{RoCE: true}
+	args.Choice("profile", &config.Profile, mlx5model.Profiles()...)
 	args.Bool("loopback", &config.Loopback)
 	args.Bool("wrapped_keys", &config.WrappedKeys)
 	args.Unmarshal("mac", &config.MAC)
-	m, err := model.New(config)
+	m, err := mlx5model.New(config)
 	if err != nil {
 		return "", err
 	}

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/eal/cpu"
-	"github.com/gopmd/gopmd/internal/forward"
+	"github.com/gopmd/gopmd/internal/tool/forward"
 )
 
 const toolProgram = "./cmd/gopmd"

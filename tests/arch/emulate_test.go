@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 // supported lists the architectures that have their own barriers.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/internal/hns"
-	"github.com/gopmd/gopmd/internal/hns/fake"
+	"github.com/gopmd/gopmd/internal/testing/hnsfake"
 	"github.com/gopmd/gopmd/rdma"
 )
 
@@ -25,7 +25,7 @@ func init() {
 }
 
 // hnsDevice has no direct WQE, with which libhns crashes on amd64.
-var hnsDevice = fake.Config{Version: hns.HIP09, Flags: hns.QPSendRecord | hns.QPRecvRecord | hns.QPOwnerDoorbell, SGEs: 1, Depth: 256}
+var hnsDevice = hnsfake.Config{Version: hns.HIP09, Flags: hns.QPSendRecord | hns.QPRecvRecord | hns.QPOwnerDoorbell, SGEs: 1, Depth: 256}
 
 const hnsBurst, hnsRoundsPerSecond = 32, 20000
 
@@ -43,7 +43,7 @@ func hnsRates(times func(l *lab, burst int) (post, poll float64, err error)) mea
 }
 
 func libhnsTimes(l *lab, burst int) (post, poll float64, err error) {
-	libhns := fake.Libhns(l.dir)
+	libhns := hnsfake.Libhns(l.dir)
 	if err := libhns.Build(); err != nil {
 		return 0, 0, err
 	}
@@ -55,7 +55,7 @@ func libhnsTimes(l *lab, burst int) (post, poll float64, err error) {
 }
 
 func hnsTimes(l *lab, burst int) (post, poll float64, err error) {
-	d, err := fake.Open(hnsDevice)
+	d, err := hnsfake.Open(hnsDevice)
 	if err != nil {
 		return 0, 0, err
 	}

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/forward"
+	"github.com/gopmd/gopmd/internal/tool/forward"
 	_ "github.com/gopmd/gopmd/pmd/net/memif"
 	_ "github.com/gopmd/gopmd/pmd/net/vhost"
 )

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/regextest"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/regextest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	_ "github.com/gopmd/gopmd/pmd/regex/mlx5regex"
 	_ "github.com/gopmd/gopmd/pmd/regex/softregex"

@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/gopmd/gopmd/internal/forward"
+	"github.com/gopmd/gopmd/internal/tool/forward"
 	_ "github.com/gopmd/gopmd/pmd/net/null"
 )
 

@@ -12,17 +12,17 @@ import (
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/pooltest"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 func TestOrdering(t *testing.T) {
 	for n := range 64 {
-		o := model.Ordering{Write: n&32 != 0, Read: n&16 != 0, PCIRead: n&8 != 0, ReadAfterWrite: n&4 != 0, RelaxedOnly: n&2 != 0}
+		o := mlx5model.Ordering{Write: n&32 != 0, Read: n&16 != 0, PCIRead: n&8 != 0, ReadAfterWrite: n&4 != 0, RelaxedOnly: n&2 != 0}
 		t.Run(fmt.Sprintf("WRPAOH=%06b", n), func(t *testing.T) {
-			r := newRig(t, target{Config: model.Config{Profile: "bf3", Ordering: &o}})
+			r := newRig(t, target{Config: mlx5model.Config{Profile: "bf3", Ordering: &o}})
 			mlx5.Tune(r.rt, mlx5.Tuning{CPU: &cpu.Info{HaswellBroadwell: n&1 != 0}})
 			_, err := cryptodev.Open(r.rt, r.name, cryptodev.Config{Depth: 2})
 			defer r.rt.Close()
@@ -57,7 +57,7 @@ func TestFailingEachCommandLeaksNothing(t *testing.T) {
 		t.Run(target.name, func(t *testing.T) {
 			r := newRig(t, target)
 			for n := 1; ; n++ {
-				finish := r.model.FailCommand(model.CommandFault{Nth: n})
+				finish := r.model.FailCommand(mlx5model.CommandFault{Nth: n})
 				device, err := cryptodev.Open(r.rt, r.name, cryptodev.Config{Depth: 2})
 				if r.device = device; err == nil {
 					config := packetsKey
@@ -93,7 +93,7 @@ func TestRefusedDevices(t *testing.T) {
 		{"bf3", ",keytag=tag", "64 bits"},
 		{"bf3", ",max_segs_num=49", "48"},
 	} {
-		r := newRig(t, target{Config: model.Config{Profile: c.profile, WrappedKeys: c.profile == "cx6dx"}})
+		r := newRig(t, target{Config: mlx5model.Config{Profile: c.profile, WrappedKeys: c.profile == "cx6dx"}})
 		if _, err := cryptodev.Open(r.rt, r.slot.Address()+c.keys, cryptodev.Config{}); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s%s: %v, want %q", c.profile, c.keys, err, c.want)
 		}
@@ -122,7 +122,7 @@ func TestDEKCache(t *testing.T) {
 	r := newRig(t, bf3).open()
 	keys := func(want int) {
 		t.Helper()
-		testenv.Eventually(t, fmt.Sprint("there are ", want, " DEKs"), func() bool { return len(r.model.Objects(model.DEK)) == want })
+		testenv.Eventually(t, fmt.Sprint("there are ", want, " DEKs"), func() bool { return len(r.model.Objects(mlx5model.DEK)) == want })
 	}
 	reverse := sectorKey
 	reverse.Decrypt = true
@@ -149,11 +149,11 @@ func TestClosingDestroysKeysDespiteALease(t *testing.T) {
 			ops := r.sectors(r.session(sectorKey), inFlight)
 			r.qp.Enqueue(ops)
 			must(0, r.device.Close())
-			if n := len(r.model.Objects(model.DEK)); n != min(inFlight, 1) {
+			if n := len(r.model.Objects(mlx5model.DEK)); n != min(inFlight, 1) {
 				t.Fatalf("%d DEKs after Close", n)
 			}
 			r.finish(ops, inFlight)
-			testenv.Eventually(t, "the DEK is gone", func() bool { return len(r.model.Objects(model.DEK)) == 0 })
+			testenv.Eventually(t, "the DEK is gone", func() bool { return len(r.model.Objects(mlx5model.DEK)) == 0 })
 		})
 	}
 }
@@ -194,12 +194,12 @@ func TestRecoveryFromFailedUMR(t *testing.T) {
 }
 
 func TestNothingHangsWhenRecoveryFails(t *testing.T) {
-	for name, spoil := range map[string]func(*model.Model){
-		"refused restart": func(m *model.Model) {
+	for name, spoil := range map[string]func(*mlx5model.Model){
+		"refused restart": func(m *mlx5model.Model) {
 			m.FailNextSend(prm.SyndromeLocalProtection)
-			m.FailCommand(model.CommandFault{Opcode: prm.OpInitToRTRQP})
+			m.FailCommand(mlx5model.CommandFault{Opcode: prm.OpInitToRTRQP})
 		},
-		"dead firmware": func(m *model.Model) { m.FailHealth(1) },
+		"dead firmware": func(m *mlx5model.Model) { m.FailHealth(1) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, bf3)

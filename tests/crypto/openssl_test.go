@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/cryptodev"
-	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
 )
 
 // dice are seeded, so that a failure repeats.

@@ -18,10 +18,10 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/pooltest"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	_ "github.com/gopmd/gopmd/pmd/crypto/mlx5crypto"
 	_ "github.com/gopmd/gopmd/pmd/crypto/softcrypto"
@@ -39,14 +39,14 @@ const (
 // target is a kind of device. Without a profile it is the software driver.
 type target struct {
 	name string
-	model.Config
+	mlx5model.Config
 }
 
 var (
 	software = target{name: "soft"}
-	bf3      = target{"bf3", model.Config{Profile: "bf3"}}
-	wrapped  = target{"cx6dx-wrapped", model.Config{Profile: "cx6dx", WrappedKeys: true}}
-	targets  = []target{software, bf3, wrapped, {"ro-only-multi-unit", model.Config{Profile: "ro-only", Adjust: func(c model.Capabilities) {
+	bf3      = target{"bf3", mlx5model.Config{Profile: "bf3"}}
+	wrapped  = target{"cx6dx-wrapped", mlx5model.Config{Profile: "cx6dx", WrappedKeys: true}}
+	targets  = []target{software, bf3, wrapped, {"ro-only-multi-unit", mlx5model.Config{Profile: "ro-only", Adjust: func(c mlx5model.Capabilities) {
 		prm.CapAESXTSMultiBlockBETweak.Set(c.Page(prm.CapTypeGeneral), true)
 	}}}}
 )
@@ -55,7 +55,7 @@ type rig struct {
 	*testing.T
 	rt     *eal.Runtime
 	slot   *sim.Device
-	model  *model.Model
+	model  *mlx5model.Model
 	name   string // of the device, with its keys
 	device *cryptodev.Device
 	qp     *cryptodev.QueuePair
@@ -83,7 +83,7 @@ func keyFile(t *testing.T, key []byte) string {
 	return path
 }
 
-func wrap(key []byte) []byte { return must(cryptodev.WrapKey(model.ImportKEK(), key)) }
+func wrap(key []byte) []byte { return must(cryptodev.WrapKey(mlx5model.ImportKEK(), key)) }
 
 // newRig returns a machine on which nothing is open. The test fails if the model
 // has a complaint that was not taken, or anything is left in it.
@@ -91,11 +91,11 @@ func newRig(t *testing.T, target target) *rig {
 	if target.Profile != "" && !barrier.HasMMIO {
 		t.Skip("this architecture cannot drive a device through VFIO")
 	}
-	r := &rig{T: t, model: must(model.New(target.Config))}
+	r := &rig{T: t, model: must(mlx5model.New(target.Config))}
 	r.rt, r.slot = sim.Start(t, r.model)
-	r.name = "crypto_soft0,keytag=0x" + keyTag + ",kek_file=" + keyFile(t, model.ImportKEK())
+	r.name = "crypto_soft0,keytag=0x" + keyTag + ",kek_file=" + keyFile(t, mlx5model.ImportKEK())
 	if target.Profile != "" {
-		r.name = r.slot.Address() + ",class=crypto,max_segs_num=20,keytag=0x" + keyTag + ",wcs_file=" + keyFile(t, wrap(model.Credential()))
+		r.name = r.slot.Address() + ",class=crypto,max_segs_num=20,keytag=0x" + keyTag + ",wcs_file=" + keyFile(t, wrap(mlx5model.Credential()))
 	}
 	t.Cleanup(r.checkClean)
 	return r

@@ -13,9 +13,9 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/captest"
-	"github.com/gopmd/gopmd/internal/netlab"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/captest"
+	"github.com/gopmd/gopmd/internal/testing/netlab"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 // bridgePorts are those of the middle of a netlab.Line.

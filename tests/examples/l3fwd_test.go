@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/netlab"
-	"github.com/gopmd/gopmd/internal/testenv"
-	"github.com/gopmd/gopmd/internal/testprog"
+	"github.com/gopmd/gopmd/internal/testing/netlab"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testprog"
 )
 
 func TestL3fwd(t *testing.T) {

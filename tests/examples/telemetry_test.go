@@ -17,9 +17,9 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/internal/rundir"
-	"github.com/gopmd/gopmd/internal/testenv"
-	"github.com/gopmd/gopmd/internal/testpmd"
-	"github.com/gopmd/gopmd/internal/testprog"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testpmd"
+	"github.com/gopmd/gopmd/internal/testing/testprog"
 )
 
 // startObserved starts gopmd fwd with one worker, and returns once it serves and polls.

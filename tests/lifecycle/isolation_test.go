@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/guest"
+	"github.com/gopmd/gopmd/internal/testing/guest"
 )
 
 func TestOnlyTheWorkerRunsOnAnIsolatedCPU(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/gopmd/gopmd/internal/forward"
-	"github.com/gopmd/gopmd/internal/netlab"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/netlab"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/tool/forward"
 )
 
 // A crossing is a way for "gopmd fwd" to join the hosts of a Line.

@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/forward"
-	"github.com/gopmd/gopmd/internal/netlab"
-	"github.com/gopmd/gopmd/internal/testenv"
-	"github.com/gopmd/gopmd/internal/testprog"
+	"github.com/gopmd/gopmd/internal/testing/netlab"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testprog"
+	"github.com/gopmd/gopmd/internal/tool/forward"
 )
 
 func TestMain(m *testing.M) { testprog.Main(m) }

@@ -11,11 +11,11 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/netlab"
-	"github.com/gopmd/gopmd/internal/pooltest"
-	"github.com/gopmd/gopmd/internal/porttest"
-	"github.com/gopmd/gopmd/internal/testenv"
-	"github.com/gopmd/gopmd/internal/testpmd"
+	"github.com/gopmd/gopmd/internal/testing/netlab"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
+	"github.com/gopmd/gopmd/internal/testing/porttest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testpmd"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/afxdp"
 )

@@ -5,17 +5,17 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/guest"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
-	"github.com/gopmd/gopmd/internal/pciproxy"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/guest"
+	"github.com/gopmd/gopmd/internal/testing/pciproxy"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 // DPDK's net_mlx5 runs on rdma-core and mlx5_ib, so this takes in their umems,
 // UMRs and flow rules too. The first port sends by pointer, and the second inline.
 func TestDPDKDriver(t *testing.T) {
 	testenv.Program(t, "dpdk-testpmd", "dpdk-dev")
-	models := []*model.Model{peerModel(t, "cx5"), peerModel(t, "bf3")}
+	models := []*mlx5model.Model{peerModel(t, "cx5"), peerModel(t, "bf3")}
 	config := guest.Config{HostUsr: true, Hugepages: 48, Modules: []string{mlx5Core, "mlx5_ib", "ib_uverbs"}}
 	pciproxy.Attach(t, &config, models[0], models[1])
 	g := guest.Start(t, config, fmt.Sprintf(`

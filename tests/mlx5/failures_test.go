@@ -14,9 +14,9 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"
 	"github.com/gopmd/gopmd/sim"
 )
@@ -26,13 +26,13 @@ import (
 type bareModel struct {
 	rt      *eal.Runtime
 	slot    *sim.Device
-	model   *model.Model
+	model   *mlx5model.Model
 	address string
 }
 
-func newBareModel(t *testing.T, config model.Config) bareModel {
+func newBareModel(t *testing.T, config mlx5model.Config) bareModel {
 	t.Helper()
-	m, err := model.New(config)
+	m, err := mlx5model.New(config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -71,7 +71,7 @@ func (b bareModel) failEach(t *testing.T, attempt func() (io.Closer, error), che
 	t.Helper()
 	const syndrome = 0x5eed
 	for n := 1; ; n++ {
-		finish := b.model.FailCommand(model.CommandFault{Nth: n, Status: prm.StatusNoResources, Syndrome: syndrome})
+		finish := b.model.FailCommand(mlx5model.CommandFault{Nth: n, Status: prm.StatusNoResources, Syndrome: syndrome})
 		made, err := attempt()
 		struck := finish()
 		var refusal *mlx5.CommandError
@@ -99,13 +99,13 @@ func (b bareModel) failEach(t *testing.T, attempt func() (io.Closer, error), che
 
 func TestCommandFailures(t *testing.T) {
 	t.Run("open", func(t *testing.T) {
-		b := newBareModel(t, model.Config{Profile: "ro-only"})
+		b := newBareModel(t, mlx5model.Config{Profile: "ro-only"})
 		if tolerated := b.failEach(t, func() (io.Closer, error) { return mlx5.Open(b.rt, b.address, mlx5.ClassNone) }, b.checkClean); tolerated != nil {
 			t.Errorf("open ignored the failure of %v", tolerated)
 		}
 	})
 	t.Run("port start", func(t *testing.T) {
-		b := newBareModel(t, model.Config{})
+		b := newBareModel(t, mlx5model.Config{})
 		pool := smallPool(t, b.rt, 512)
 		b.failEach(t, func() (io.Closer, error) {
 			return ethdev.Open(b.rt, b.address, ethdev.Config{Pool: pool, Queues: 2, Depth: 64})
@@ -117,7 +117,7 @@ func TestCommandFailures(t *testing.T) {
 		})
 	})
 
-	b := newBareModel(t, model.Config{Profile: "ro-only"})
+	b := newBareModel(t, mlx5model.Config{Profile: "ro-only"})
 	d, memory := b.open(t), foreignMemory(t)
 	if uar, err := d.NewUAR(); err != nil || uar.Close() != nil { // the first maps the BAR for good
 		t.Fatal("no UAR:", err)
@@ -165,7 +165,7 @@ func loopbackQP(d *mlx5.Device) (_ io.Closer, err error) {
 }
 
 func TestSystemCallFailuresAtOpen(t *testing.T) {
-	b := newBareModel(t, model.Config{})
+	b := newBareModel(t, mlx5model.Config{})
 	for n, struck := 1, "first"; struck != ""; n++ {
 		finish := b.slot.Host().FailCall(n, unix.EIO)
 		d, err := mlx5.Open(b.rt, b.address, mlx5.ClassNone)
@@ -187,7 +187,7 @@ func TestAdapterFailures(t *testing.T) {
 		cause  string
 	}{
 		"timeout": {mlx5.Tuning{CommandTimeout: 200 * time.Millisecond}, func(b bareModel, d *mlx5.Device) {
-			b.model.FailCommand(model.CommandFault{Timeout: true})
+			b.model.FailCommand(mlx5model.CommandFault{Timeout: true})
 			if _, err := d.NewUAR(); !errors.Is(err, mlx5.ErrTimeout) {
 				t.Errorf("an unanswered command gave: %v", err)
 			}
@@ -197,7 +197,7 @@ func TestAdapterFailures(t *testing.T) {
 		"removal": {mlx5.Tuning{HealthPeriod: time.Millisecond}, func(b bareModel, _ *mlx5.Device) { b.slot.Remove() }, pci.ErrRemoved.Error()},
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := newBareModel(t, model.Config{})
+			b := newBareModel(t, mlx5model.Config{})
 			mlx5.Tune(b.rt, c.tuning)
 			d := b.open(t)
 			queues, err := loopbackQP(d)
@@ -225,7 +225,7 @@ func TestAdapterFailures(t *testing.T) {
 }
 
 func TestClosingAfterTheRuntimeSendsNoCommand(t *testing.T) {
-	b := newBareModel(t, model.Config{})
+	b := newBareModel(t, mlx5model.Config{})
 	d := b.open(t)
 	queues, err := loopbackQP(d)
 	testenv.Must(t, err)
@@ -239,14 +239,14 @@ func TestClosingAfterTheRuntimeSendsNoCommand(t *testing.T) {
 }
 
 func TestRefusedDestructionKeepsTheRing(t *testing.T) {
-	b := newBareModel(t, model.Config{})
+	b := newBareModel(t, mlx5model.Config{})
 	d := b.open(t)
 	memory, err := d.NewQueueMemory(4 << 20) // so that freeing would unmap it
 	if err != nil {
 		t.Fatal(err)
 	}
 	held := b.slot.Host().Leaks()
-	b.model.FailCommand(model.CommandFault{Opcode: prm.OpDestroyUmem, Status: prm.StatusResourceBusy})
+	b.model.FailCommand(mlx5model.CommandFault{Opcode: prm.OpDestroyUmem, Status: prm.StatusResourceBusy})
 	if err := memory.Close(); err == nil || !slices.Equal(b.slot.Host().Leaks(), held) {
 		t.Errorf("closing gave %v, and left %v of %v", err, b.slot.Host().Leaks(), held)
 	}

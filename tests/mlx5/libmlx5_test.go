@@ -17,16 +17,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/eventfd"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/sim"
 )
 
 // processBus serves a model to testdata/libmlx5.c, from one goroutine.
 type processBus struct {
-	model    *model.Model
+	model    *mlx5model.Model
 	pid      int
 	bar      []byte
 	mappings map[uint64]processMapping // by IOVA
@@ -99,7 +99,7 @@ func (b *processBus) serve(socket int) error {
 }
 
 // runLibmlx5 returns what testdata/libmlx5.c printed.
-func runLibmlx5(t *testing.T, m *model.Model) string {
+func runLibmlx5(t *testing.T, m *mlx5model.Model) string {
 	t.Helper()
 	check := func(err error) {
 		t.Helper()
@@ -149,8 +149,8 @@ func TestLibmlx5(t *testing.T) {
 	m := peerModel(t, "cx6dx")
 	output := runLibmlx5(t, m)
 	trace := m.Trace()
-	command := func(op prm.Opcode) model.Command {
-		i := slices.IndexFunc(trace, func(c model.Command) bool { return c.Opcode == op })
+	command := func(op prm.Opcode) mlx5model.Command {
+		i := slices.IndexFunc(trace, func(c mlx5model.Command) bool { return c.Opcode == op })
 		if i < 0 {
 			t.Fatalf("no %v in %v", op, trace)
 		}
@@ -159,7 +159,7 @@ func TestLibmlx5(t *testing.T) {
 	umem, key := command(prm.OpCreateUmem), command(prm.OpCreateMkey)
 	wantInOutput(t, output, fmt.Sprintf("umem %d key %d at %#x\n",
 		prm.OutNumber.Get(umem.Out), prm.OutNumber.Get(key.Out), prm.MkcStartAddr.Get(prm.CreateMkeyContext.In(key.In))))
-	refused := slices.DeleteFunc(slices.Clone(trace), func(c model.Command) bool { return !c.Failed() })
+	refused := slices.DeleteFunc(slices.Clone(trace), func(c mlx5model.Command) bool { return !c.Failed() })
 	if len(refused) != 1 || refused[0].Opcode != prm.OpDeallocPD {
 		t.Errorf("refused %v, and should refuse only to free the PD that is in use", refused)
 	}

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/guest"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
-	"github.com/gopmd/gopmd/internal/pciproxy"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/guest"
+	"github.com/gopmd/gopmd/internal/testing/pciproxy"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 // linuxScript pings the wire of eth0, and then copies a file by TCP from eth1 to
@@ -58,7 +58,7 @@ func TestLinuxDriver(t *testing.T) {
 	testenv.Program(t, "ethtool", "ethtool")
 	pinged, near, far := peerModel(t, "cx5"), peerModel(t, "cx6dx"), peerModel(t, "bf3")
 	answerPings(pinged)
-	model.Join(near, far)
+	mlx5model.Join(near, far)
 	config := guest.Config{HostUsr: true, Modules: []string{mlx5Core, "mlx5_ib", "8021q"}}
 	pciproxy.Attach(t, &config, pinged, near, far)
 	g := guest.Start(t, config, linuxScript)
@@ -76,7 +76,7 @@ func TestLinuxDriver(t *testing.T) {
 	if complaint := regexp.MustCompile(`.*(hw csum failure|WARNING|Call Trace|mlx5.*timeout).*`).FindString(output); complaint != "" {
 		t.Errorf("the kernel says %q:\n%s", complaint, output)
 	}
-	for _, m := range []*model.Model{pinged, near, far} {
+	for _, m := range []*mlx5model.Model{pinged, near, far} {
 		if left := m.Abandoned(); len(left)+len(m.Objects())+m.FirmwarePages() > 0 {
 			t.Errorf("after unbinding, the model had %v, and has %v and %d pages", left, m.Objects(), m.FirmwarePages())
 		}

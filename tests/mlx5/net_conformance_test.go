@@ -6,22 +6,22 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/ethdev/ethdevtest"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/pmd/net/mlx5net"
 	"github.com/gopmd/gopmd/sim"
 )
 
 func TestNetConformance(t *testing.T) {
 	type end struct {
-		model   model.Config
+		model   mlx5model.Config
 		options mlx5net.Options
 	}
 	for name, ends := range map[string][]end{
-		"Loopback": {{model: model.Config{Profile: "ro-only", Loopback: true}}},
+		"Loopback": {{model: mlx5model.Config{Profile: "ro-only", Loopback: true}}},
 		"Joined": {
-			{model.Config{Profile: "cx6dx"}, mlx5net.Options{InlineQueues: 1, StripVLAN: true}},
-			{model: model.Config{Profile: "cx5", Adjust: likeConnectX4}},
+			{mlx5model.Config{Profile: "cx6dx"}, mlx5net.Options{InlineQueues: 1, StripVLAN: true}},
+			{model: mlx5model.Config{Profile: "cx5", Adjust: likeConnectX4}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -32,9 +32,9 @@ func TestNetConformance(t *testing.T) {
 				host := sim.New(sim.Config{})
 				t.Cleanup(func() { testenv.Must(t, host.Close()) })
 				config.Host, addresses = host, nil
-				var models []*model.Model
+				var models []*mlx5model.Model
 				for _, e := range ends {
-					m, err := model.New(e.model)
+					m, err := mlx5model.New(e.model)
 					testenv.Must(t, err)
 					slot, err := host.Attach(m, sim.Slot{})
 					testenv.Must(t, err)
@@ -46,7 +46,7 @@ func TestNetConformance(t *testing.T) {
 					})
 				}
 				if len(models) == 2 {
-					model.Join(models[0], models[1])
+					mlx5model.Join(models[0], models[1])
 				}
 			}
 			h.Open = func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {

@@ -14,8 +14,8 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -113,7 +113,7 @@ func TestNetRecoveryCountsEveryFrame(t *testing.T) {
 func TestNetFailedRecovery(t *testing.T) {
 	r := newNetRig(t, nil).open("", ethdev.Config{})
 	r.model.FailNextSend(prm.SyndromeLocalProtection)
-	r.model.FailCommand(model.CommandFault{Opcode: prm.OpModifySQ})
+	r.model.FailCommand(mlx5model.CommandFault{Opcode: prm.OpModifySQ})
 	r.send(r.packet(netFlow{}.frame()))
 	if link := r.port.Link(); link.Up || !strings.Contains(link.Reason, "local protection error") {
 		t.Errorf("the link is %+v", link)
@@ -225,7 +225,7 @@ func TestNetFailedChanges(t *testing.T) {
 			r := newNetRig(t, nil).open("", ethdev.Config{Queues: 2, Depth: 64})
 			before, info := r.arriveOne(frame), r.port.Info()
 			for nth := 1; ; nth++ {
-				finish := r.model.FailCommand(model.CommandFault{Nth: nth})
+				finish := r.model.FailCommand(mlx5model.CommandFault{Nth: nth})
 				err := change(r.port)
 				struck := finish()
 				if err == nil {

@@ -5,14 +5,14 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/packet"
 )
 
 func TestNetL2TableFollowsAddress(t *testing.T) {
-	r := newNetRig(t, func(c model.Capabilities) {
+	r := newNetRig(t, func(c mlx5model.Capabilities) {
 		prm.CapEswitchManager.Set(c.Page(prm.CapTypeGeneral), true)
 		prm.CapLogMaxL2Table.Set(c.Page(prm.CapTypeGeneral), 1)
 	})
@@ -34,7 +34,7 @@ func TestNetL2TableFollowsAddress(t *testing.T) {
 }
 
 func TestNetRefusesBlueFieldsArmSideOverVFIO(t *testing.T) {
-	b := newBareModel(t, model.Config{Profile: "bf3", EmbeddedCPU: true})
+	b := newBareModel(t, mlx5model.Config{Profile: "bf3", EmbeddedCPU: true})
 	_, err := ethdev.Open(b.rt, b.address, ethdev.Config{})
 	testenv.WantError(t, err, "bind it to mlx5_core")
 	b.checkClean(t)

@@ -9,10 +9,10 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/pooltest"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/sim"
@@ -24,7 +24,7 @@ var netOwnMAC = packet.MAC{2, 0, 0, 0, 0, 1}
 // that every buffer has come back.
 type netRig struct {
 	*testing.T
-	model *model.Model
+	model *mlx5model.Model
 	slot  *sim.Device
 	rt    *eal.Runtime
 	cache *mbuf.Cache
@@ -33,9 +33,9 @@ type netRig struct {
 	tx    *ethdev.TxQueue
 }
 
-func newNetRig(t *testing.T, adjust func(model.Capabilities)) *netRig {
+func newNetRig(t *testing.T, adjust func(mlx5model.Capabilities)) *netRig {
 	t.Helper()
-	m, err := model.New(model.Config{MAC: netOwnMAC, Adjust: adjust})
+	m, err := mlx5model.New(mlx5model.Config{MAC: netOwnMAC, Adjust: adjust})
 	testenv.Must(t, err)
 	r := &netRig{T: t, model: m}
 	r.rt, r.slot = sim.Start(t, m)
@@ -216,7 +216,7 @@ func netTagged(frame []byte, tag mbuf.VLAN) []byte {
 }
 
 // likeConnectX4 takes away what that adapter lacks.
-func likeConnectX4(caps model.Capabilities) {
+func likeConnectX4(caps mlx5model.Capabilities) {
 	eth := caps.Page(prm.CapTypeEthernet)
 	prm.EthCapEnhancedMultiPktSendWQE.Set(eth, false)
 	prm.EthCapWQEVLANInsert.Set(eth, false)

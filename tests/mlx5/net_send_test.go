@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/pooltest"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -18,7 +18,7 @@ import (
 func eachSendMode(t *testing.T, test func(*netRig)) {
 	for name, mode := range map[string]struct {
 		keys   string
-		adjust func(model.Capabilities)
+		adjust func(mlx5model.Capabilities)
 	}{
 		"Pointers":     {},
 		"Inline":       {keys: ",txqs_min_inline=0"},
@@ -26,7 +26,7 @@ func eachSendMode(t *testing.T, test func(*netRig)) {
 		"SingleInline": {keys: ",txq_mpw_en=0x0,txqs_min_inline=+1,txq_inline_max=02000"},
 		"InlineMin":    {keys: ",txq_inline_min=100"},
 		"ConnectX4":    {adjust: likeConnectX4},
-		"NoOffloads":   {adjust: func(c model.Capabilities) { prm.EthCapChecksum.Set(c.Page(prm.CapTypeEthernet), false) }},
+		"NoOffloads":   {adjust: func(c mlx5model.Capabilities) { prm.EthCapChecksum.Set(c.Page(prm.CapTypeEthernet), false) }},
 	} {
 		t.Run(name, func(t *testing.T) { test(newNetRig(t, mode.adjust).open(mode.keys, ethdev.Config{Depth: 64})) })
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -80,7 +80,7 @@ func sentBits(in []byte) keyBits {
 }
 
 // wantedBits is the table of docs/mlx5.md, row by row.
-func wantedBits(o model.Ordering, haswell bool, use mlx5.KeyUse) keyBits {
+func wantedBits(o mlx5model.Ordering, haswell bool, use mlx5.KeyUse) keyBits {
 	one := map[bool]byte{true: 1}
 	w, r, a := one[o.Write], one[o.Read]|one[o.PCIRead], one[o.ReadAfterWrite]
 	switch {
@@ -95,10 +95,10 @@ func wantedBits(o model.Ordering, haswell bool, use mlx5.KeyUse) keyBits {
 func TestOrdering(t *testing.T) {
 	memory := foreignMemory(t)
 	for n := range 64 {
-		o := model.Ordering{Write: n&32 != 0, Read: n&16 != 0, PCIRead: n&8 != 0, ReadAfterWrite: n&4 != 0, RelaxedOnly: n&2 != 0}
+		o := mlx5model.Ordering{Write: n&32 != 0, Read: n&16 != 0, PCIRead: n&8 != 0, ReadAfterWrite: n&4 != 0, RelaxedOnly: n&2 != 0}
 		haswell := n&1 != 0
 		t.Run(fmt.Sprintf("WRPAOH=%06b", n), func(t *testing.T) {
-			b := newBareModel(t, model.Config{Profile: "bf3", Ordering: &o})
+			b := newBareModel(t, mlx5model.Config{Profile: "bf3", Ordering: &o})
 			mlx5.Tune(b.rt, mlx5.Tuning{CPU: &cpu.Info{HaswellBroadwell: haswell}})
 			if o.RelaxedOnly && !o.Write {
 				if _, err := mlx5.Open(b.rt, b.address, mlx5.ClassNone); err == nil || !strings.Contains(err.Error(), "relaxed writes") {
@@ -155,7 +155,7 @@ func smallPool(t *testing.T, rt *eal.Runtime, size int) *mbuf.Pool {
 }
 
 func TestOrderingCannotBeBypassed(t *testing.T) {
-	d := newBareModel(t, model.Config{}).open(t)
+	d := newBareModel(t, mlx5model.Config{}).open(t)
 	in := prm.CreateMkeyIn.Command(prm.OpCreateMkey, 0)
 	prm.MkcPD.Set(prm.CreateMkeyContext.In(in), d.PD())
 	if _, err := d.Create(in, nil); err == nil {

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/guest"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/packet"
 )
 
@@ -21,9 +21,9 @@ var wireMAC, wireAddr = packet.MAC{2, 0, 0, 0, 0, 0xfe}, netip.MustParseAddr("19
 
 // peerModel returns a model for another driver. The test fails if the model
 // refuses a command or objects to a request, for that driver is right.
-func peerModel(t *testing.T, profile string) *model.Model {
+func peerModel(t *testing.T, profile string) *mlx5model.Model {
 	t.Helper()
-	m, err := model.New(model.Config{Profile: profile})
+	m, err := mlx5model.New(mlx5model.Config{Profile: profile})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -55,7 +55,7 @@ func wireDatagram(to packet.MAC, size int, serial uint16) []byte {
 
 // checkMACSwap requires that every frame sent to a guest comes back intact, with
 // its addresses swapped. There are enough to wrap every ring several times.
-func checkMACSwap(t *testing.T, g *guest.Guest, m *model.Model, longest int) {
+func checkMACSwap(t *testing.T, g *guest.Guest, m *mlx5model.Model, longest int) {
 	t.Helper()
 	const rounds, burst = 60, 50
 	for round := range rounds {
@@ -82,7 +82,7 @@ func checkMACSwap(t *testing.T, g *guest.Guest, m *model.Model, longest int) {
 }
 
 // answerPings makes the wire a host that answers ARP and echo requests.
-func answerPings(m *model.Model) {
+func answerPings(m *mlx5model.Model) {
 	m.SetPeer(func(frame []byte) {
 		reply := packet.Ethernet(slices.Clone(frame))
 		arp, ip := packet.ARP(reply.Payload()), packet.IPv4(reply.Payload())

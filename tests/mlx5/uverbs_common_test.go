@@ -11,9 +11,9 @@ import (
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 func init() {
@@ -64,7 +64,7 @@ func (g *uverbsGuest) checkOrdering(haswell bool) {
 		{"KLM key", keep(d.NewIndirectKey(mlx5.IndirectKey{Entries: entries})), false, false},
 		{"KSM key", keep(d.NewIndirectKey(mlx5.IndirectKey{Entries: entries, EntrySize: 4096})), false, false},
 	} {
-		mkc := g.context(model.Mkey, c.key.Value>>8)
+		mkc := g.context(mlx5model.Mkey, c.key.Value>>8)
 		if mkc == nil || prm.MkcLen.Get(mkc) != c.key.Len || prm.MkcVariant.Get(mkc) != c.key.Value&0xff {
 			g.Fatalf("the %s, %+v, is %x in the model", c.site, c.key, mkc)
 		}
@@ -103,7 +103,7 @@ func (g *uverbsGuest) checkQueuePair() {
 	if c := cq.Next(); c == nil || c.Failed() {
 		g.Fatalf("the completion is %+v", c)
 	}
-	if length := prm.MkcLen.Get(g.context(model.Mkey, key.Value>>8)); length != 100+4096 {
+	if length := prm.MkcLen.Get(g.context(mlx5model.Mkey, key.Value>>8)); length != 100+4096 {
 		g.Errorf("the key has %d bytes", length)
 	}
 }

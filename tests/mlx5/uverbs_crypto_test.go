@@ -4,8 +4,8 @@ import (
 	"bytes"
 
 	"github.com/gopmd/gopmd/cryptodev"
-	"github.com/gopmd/gopmd/internal/pooltest"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	_ "github.com/gopmd/gopmd/pmd/crypto/mlx5crypto"
 	_ "github.com/gopmd/gopmd/pmd/crypto/softcrypto"
 )

@@ -14,11 +14,11 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/guest"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/pciproxy"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/guest"
+	"github.com/gopmd/gopmd/internal/testing/pciproxy"
 	"github.com/gopmd/gopmd/internal/uverbs"
 )
 
@@ -60,7 +60,7 @@ func TestOverUverbs(t *testing.T) {
 }
 
 func bootUverbsGuest(t *testing.T, kernel string) {
-	m, err := model.New(model.Config{Profile: "bf3", Loopback: true})
+	m, err := mlx5model.New(mlx5model.Config{Profile: "bf3", Loopback: true})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -142,8 +142,8 @@ func askModel[Answer any](g *uverbsGuest, question string) (answer Answer) {
 }
 
 // context returns a live object's context as the model has it, or nil.
-func (g *uverbsGuest) context(kind model.Kind, id uint32) []byte {
-	return askModel[[]byte](g, fmt.Sprintf("object %v", model.Object{Kind: kind, ID: id}))
+func (g *uverbsGuest) context(kind mlx5model.Kind, id uint32) []byte {
+	return askModel[[]byte](g, fmt.Sprintf("object %v", mlx5model.Object{Kind: kind, ID: id}))
 }
 
 // refusals returns and forgets the users' commands that the model has refused.
@@ -155,7 +155,7 @@ func (g *uverbsGuest) complaints() []string {
 }
 
 // answerUverbsGuest is the host's side, until the guest has no more questions.
-func answerUverbsGuest(t *testing.T, g *guest.Guest, m *model.Model) {
+func answerUverbsGuest(t *testing.T, g *guest.Guest, m *mlx5model.Model) {
 	for asked := 1; ; asked++ {
 		g.Expect(questionMark)
 		g.Expect("\n")
@@ -173,7 +173,7 @@ func answerUverbsGuest(t *testing.T, g *guest.Guest, m *model.Model) {
 			}
 		case "complaints":
 			notes = m.Errors()
-			for _, o := range m.Objects(model.Umem) {
+			for _, o := range m.Objects(mlx5model.Umem) {
 				notes = append(notes, o.String()+" is left")
 			}
 		default:

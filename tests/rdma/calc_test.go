@@ -11,8 +11,8 @@ import (
 
 	"github.com/klauspost/reedsolomon"
 
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/rdma/calc"
 	"github.com/gopmd/gopmd/sim"
@@ -21,14 +21,14 @@ import (
 // calcRig is a calculator on a model, which offloads up to maxInputs vectors.
 type calcRig struct {
 	*calc.Calculator
-	model     *model.Model
+	model     *mlx5model.Model
 	maxInputs int
 	random    *rand.ChaCha8
 }
 
-func openCalc(t *testing.T, config model.Config) calcRig {
+func openCalc(t *testing.T, config mlx5model.Config) calcRig {
 	t.Helper()
-	m, err := model.New(config)
+	m, err := mlx5model.New(config)
 	vt.Check(t, err)
 	rt, slot := sim.Start(t, m)
 	c, err := calc.Open(rt, slot.Address(), calc.Config{})
@@ -57,8 +57,8 @@ func (r calcRig) checkEngine(t *testing.T, inputs int, got calc.Engine, err erro
 }
 
 // withCalculators leaves only the first n able to xor.
-func withCalculators(n int) model.Config {
-	return model.Config{Profile: "cx5", Adjust: func(c model.Capabilities) {
+func withCalculators(n int) mlx5model.Config {
+	return mlx5model.Config{Profile: "cx5", Adjust: func(c mlx5model.Capabilities) {
 		for _, part := range prm.VectorCalcCapCalc[n:] {
 			prm.CalcOpXor.Set(part.In(c.Page(prm.CapTypeVectorCalc)), false)
 		}
@@ -67,15 +67,15 @@ func withCalculators(n int) model.Config {
 
 func TestVectorCalc(t *testing.T) {
 	for name, c := range map[string]struct {
-		config   model.Config
+		config   mlx5model.Config
 		offloads bool
 	}{
-		"cx5":               {model.Config{Profile: "cx5"}, true},
-		"ro-only":           {model.Config{Profile: "ro-only", RoCE: true}, true},
+		"cx5":               {mlx5model.Config{Profile: "cx5"}, true},
+		"ro-only":           {mlx5model.Config{Profile: "ro-only", RoCE: true}, true},
 		"three calculators": {withCalculators(3), true},
 		"no xor":            {withCalculators(0), false},
-		"no engine":         {model.Config{Profile: "cx6dx"}, false},
-		"every operation offered": {model.Config{Profile: "cx5", Adjust: func(c model.Capabilities) {
+		"no engine":         {mlx5model.Config{Profile: "cx6dx"}, false},
+		"every operation offered": {mlx5model.Config{Profile: "cx5", Adjust: func(c mlx5model.Capabilities) {
 			prm.VectorCalcCapCalc[0].In(c.Page(prm.CapTypeVectorCalc))[3] = 0x7f
 		}}, true},
 	} {
@@ -196,7 +196,7 @@ func TestVectorCalcOutlivesItsAdapter(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := openCalc(t, model.Config{Profile: "cx5"})
+			r := openCalc(t, mlx5model.Config{Profile: "cx5"})
 			r.model.FailNextSend(prm.SyndromeLocalOperation)
 			r.maxInputs = 0
 			if work(t, r); r.Offload() == nil || !strings.Contains(r.Offload().Error(), "local operation error") {
@@ -207,7 +207,7 @@ func TestVectorCalcOutlivesItsAdapter(t *testing.T) {
 }
 
 func TestVectorCalcTriesTheAdapterFirst(t *testing.T) {
-	m, err := model.New(model.Config{Profile: "cx5"})
+	m, err := mlx5model.New(mlx5model.Config{Profile: "cx5"})
 	vt.Check(t, err)
 	m.FailNextSend(prm.SyndromeLocalOperation)
 	rt, slot := sim.Start(t, m)

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/internal/hns"
-	"github.com/gopmd/gopmd/internal/hns/fake"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/hnsfake"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/rdma"
 )
@@ -60,7 +60,7 @@ func (r hnsRequest) forUs(ah *rdma.AH) rdma.Send {
 
 // hnsBursts returns each request that a queue pair allows, alone and then in
 // threes, often enough for every ring to wrap.
-func hnsBursts(c fake.Config) (bursts [][]hnsRequest) {
+func hnsBursts(c hnsfake.Config) (bursts [][]hnsRequest) {
 	var table []hnsRequest
 	ops := []rdma.Op{rdma.OpSend, rdma.OpSendImm}
 	if c.Transport == rdma.RC {
@@ -108,11 +108,11 @@ func TestMatchesLibhns(t *testing.T) {
 	if runtime.GOARCH != "amd64" && runtime.GOARCH != "arm64" {
 		t.Skip("the oracle is for amd64 and arm64")
 	}
-	libhns := fake.Libhns(t.TempDir())
+	libhns := hnsfake.Libhns(t.TempDir())
 	vt.Check(t, libhns.Build())
 	const records, all = hns.QPSendRecord | hns.QPRecvRecord, hns.QPSendRecord | hns.QPRecvRecord | hns.QPOwnerDoorbell | hns.QPDirectWQE
 	// rdma-core 44 sizes the extended ring by SGEs alone, so these leave room for their inline data.
-	for name, c := range map[string]fake.Config{
+	for name, c := range map[string]hnsfake.Config{
 		"HIP08":            {Version: hns.HIP08, Flags: records, SGEs: 6, Inline: 32},
 		"HIP08 no records": {Version: hns.HIP08, SGEs: 1},
 		"HIP09":            {Version: hns.HIP09, Flags: all, SGEs: 6, Inline: 64},
@@ -125,7 +125,7 @@ func TestMatchesLibhns(t *testing.T) {
 	}
 }
 
-func compareWithLibhns(t *testing.T, libhns fake.Libhns, c fake.Config) {
+func compareWithLibhns(t *testing.T, libhns hnsfake.Libhns, c hnsfake.Config) {
 	bursts, shape := hnsBursts(c), c.Shape()
 	var script bytes.Buffer
 	for _, burst := range bursts {
@@ -135,7 +135,7 @@ func compareWithLibhns(t *testing.T, libhns fake.Libhns, c fake.Config) {
 		}
 	}
 	output := bytes.NewBuffer(vt.Must(libhns.Run(c, &script))(t))
-	d := vt.Must(fake.Open(c))(t)
+	d := vt.Must(hnsfake.Open(c))(t)
 	defer func() { vt.Check(t, d.Close()) }()
 	sent := 0
 	for _, burst := range bursts {
@@ -190,8 +190,8 @@ func wrapInline(extendedRing, spilled []byte) {
 // TestDirectWQE wants the ring's entry, with what hns_roce_write_dwqe adds to it.
 func TestDirectWQE(t *testing.T) {
 	needHnsDoorbells(t)
-	c := fake.Config{Version: hns.HIP09, Flags: hns.QPDirectWQE, SGEs: 2, Depth: hns.MinDepth}
-	d := vt.Must(fake.Open(c))(t)
+	c := hnsfake.Config{Version: hns.HIP09, Flags: hns.QPDirectWQE, SGEs: 2, Depth: hns.MinDepth}
+	d := vt.Must(hnsfake.Open(c))(t)
 	defer func() { vt.Check(t, d.Close()) }()
 	vt.Must(d.QP.PostSend([]rdma.Send{hnsRequest{op: rdma.OpWriteImm, lengths: []int{1, 2}}.forUs(nil)}))(t)
 	written := d.Take()
@@ -204,7 +204,7 @@ func TestDirectWQE(t *testing.T) {
 
 func TestBurstsDoNotAllocate(t *testing.T) {
 	needHnsDoorbells(t)
-	d := vt.Must(fake.Open(fake.Config{Version: hns.HIP09, Flags: hns.QPDirectWQE, SGEs: 3, Inline: 64, Depth: hns.MinDepth}))(t)
+	d := vt.Must(hnsfake.Open(hnsfake.Config{Version: hns.HIP09, Flags: hns.QPDirectWQE, SGEs: 3, Inline: 64, Depth: hns.MinDepth}))(t)
 	defer func() { vt.Check(t, d.Close()) }()
 	sends := []rdma.Send{{SGEs: []rdma.SGE{{Len: 1}}}, {Inline: make([]byte, 64)}, {Op: rdma.OpMaskedFetchAdd, SGEs: []rdma.SGE{{Len: 8}}}}
 	recvs, completions, sent := []rdma.Receive{{}}, make([]rdma.Completion, 4), 0

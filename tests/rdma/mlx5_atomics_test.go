@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/rdma"
@@ -35,18 +35,18 @@ func mlx5BitByBit(op rdma.Op, old uint64, a rdma.Atomic) (result uint64) {
 	return result
 }
 
-func withAtomics(operations uint32) model.Config {
-	return model.Config{Adjust: func(c model.Capabilities) { prm.AtomicCapOperations.Set(c.Page(prm.CapTypeAtomic), operations) }}
+func withAtomics(operations uint32) mlx5model.Config {
+	return mlx5model.Config{Adjust: func(c mlx5model.Capabilities) { prm.AtomicCapOperations.Set(c.Page(prm.CapTypeAtomic), operations) }}
 }
 
 func TestMLX5MaskedAtomics(t *testing.T) {
 	for name, c := range map[string]struct {
-		config model.Config
+		config mlx5model.Config
 		keys   string
 		want   rdma.Support
 	}{
 		"native":         {want: rdma.Native},
-		"ro-only":        {config: model.Config{Profile: "ro-only"}, want: rdma.Native},
+		"ro-only":        {config: mlx5model.Config{Profile: "ro-only"}, want: rdma.Native},
 		"plain firmware": {config: withAtomics(prm.AtomicCompareSwap | prm.AtomicFetchAdd), want: rdma.Emulated},
 		"by choice":      {keys: ",emulate_masked=1", want: rdma.Emulated},
 	} {
@@ -94,7 +94,7 @@ func checkMaskedAgainstBits(a, b mlx5End, rounds int) {
 // is shared. Then they count under a lock that is one bit of another word.
 func TestMLX5MaskedAtomicsUnderContention(t *testing.T) {
 	const workers, rounds, step, locked = 4, 60, 7, 1 << 40
-	here, there := joinedMLX5Hosts(t, model.Config{})
+	here, there := joinedMLX5Hosts(t, mlx5model.Config{})
 	clients, server := []*rdma.Device{here.open(t, 1, ""), here.open(t, 1, ",emulate_masked=1")}, there.open(t, 2, "")
 	target := newMLX5End(t, server)
 	counters, lock := target.mr.Remote(), target.mr.Remote().Add(8)
@@ -141,7 +141,7 @@ func TestMLX5MaskedAtomicsUnderContention(t *testing.T) {
 }
 
 func TestMLX5AtomicsNeedTheHostsByteOrder(t *testing.T) {
-	h := newMLX5Host(t, model.Config{Adjust: func(c model.Capabilities) { prm.AtomicCapHostEndianness.Set(c.Page(prm.CapTypeAtomic), false) }})
+	h := newMLX5Host(t, mlx5model.Config{Adjust: func(c mlx5model.Capabilities) { prm.AtomicCapHostEndianness.Set(c.Page(prm.CapTypeAtomic), false) }})
 	if c := h.open(t, 1, "").Capabilities(); c.Atomics != rdma.Unsupported || c.MaskedAtomics != rdma.Unsupported {
 		t.Errorf("got %+v", c)
 	}

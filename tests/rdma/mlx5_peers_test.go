@@ -12,9 +12,9 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/guest"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
-	"github.com/gopmd/gopmd/internal/pciproxy"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/guest"
+	"github.com/gopmd/gopmd/internal/testing/pciproxy"
 	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/mbuf"
 	_ "github.com/gopmd/gopmd/pmd/hns"
@@ -30,7 +30,7 @@ func TestMLX5AgainstHNS(t *testing.T) {
 	if !barrier.HasMMIO64 {
 		t.Skip("the hns doorbells need 64-bit stores")
 	}
-	connectX, adapter := joinedMLX5Hosts(t, model.Config{})
+	connectX, adapter := joinedMLX5Hosts(t, mlx5model.Config{})
 	pool, err := mbuf.NewPool(adapter.rt.Memory(), mbuf.PoolConfig{})
 	vt.Check(t, err)
 	cable, err := ethdev.Open(adapter.rt, adapter.address, ethdev.Config{Pool: pool})
@@ -60,10 +60,10 @@ func TestMLX5OverKernel(t *testing.T) {
 		runMLX5OverKernel(t)
 		return
 	}
-	inside, err := model.New(model.Config{Profile: "bf3", RoCE: true})
+	inside, err := mlx5model.New(mlx5model.Config{Profile: "bf3", RoCE: true})
 	vt.Check(t, err)
-	outside := newMLX5Host(t, model.Config{})
-	model.Join(inside, outside.model)
+	outside := newMLX5Host(t, mlx5model.Config{})
+	mlx5model.Join(inside, outside.model)
 	e := newMLX5End(t, outside.open(t, 2, ""))
 	e.receive(1, e.mr.SGE(8, 32))
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	vt "github.com/gopmd/gopmd/internal/verbstest"
 	_ "github.com/gopmd/gopmd/pmd/rdma/mlx5rdma"
 	"github.com/gopmd/gopmd/rdma"
@@ -15,7 +15,7 @@ import (
 )
 
 // mlx5LeftClean checks a model whose driver has closed.
-func mlx5LeftClean(t testing.TB, m *model.Model) {
+func mlx5LeftClean(t testing.TB, m *mlx5model.Model) {
 	t.Helper()
 	if errs, left := m.Errors(), m.Abandoned(); len(errs)+len(left) > 0 {
 		t.Errorf("the model objects to %q, and was left with %d objects", errs, len(left))
@@ -24,15 +24,15 @@ func mlx5LeftClean(t testing.TB, m *model.Model) {
 
 // mlx5Host is a machine with a ConnectX model.
 type mlx5Host struct {
-	model   *model.Model
+	model   *mlx5model.Model
 	rt      *eal.Runtime
 	address string
 }
 
-func newMLX5Host(t testing.TB, config model.Config) mlx5Host {
+func newMLX5Host(t testing.TB, config mlx5model.Config) mlx5Host {
 	t.Helper()
 	config.RoCE = true
-	m, err := model.New(config)
+	m, err := mlx5model.New(config)
 	vt.Check(t, err)
 	t.Cleanup(func() { mlx5LeftClean(t, m) })
 	rt, slot := sim.Start(t, m)
@@ -47,9 +47,9 @@ func (h mlx5Host) open(t testing.TB, n byte, keys string) *rdma.Device {
 	return d
 }
 
-func joinedMLX5Hosts(t testing.TB, config model.Config) (a, b mlx5Host) {
+func joinedMLX5Hosts(t testing.TB, config mlx5model.Config) (a, b mlx5Host) {
 	a, b = newMLX5Host(t, config), newMLX5Host(t, config)
-	model.Join(a.model, b.model)
+	mlx5model.Join(a.model, b.model)
 	return a, b
 }
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/rdma"
@@ -60,7 +60,7 @@ func checkTraffic(a, b mlx5End) {
 }
 
 func TestMLX5Verbs(t *testing.T) {
-	for name, config := range map[string]model.Config{
+	for name, config := range map[string]mlx5model.Config{
 		"cx5": {Profile: "cx5"}, "ro-only": {Profile: "ro-only"}, "plain atomics": withAtomics(prm.AtomicCompareSwap | prm.AtomicFetchAdd),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -71,7 +71,7 @@ func TestMLX5Verbs(t *testing.T) {
 }
 
 func TestMLX5KeepsItsOwnTrafficInside(t *testing.T) {
-	h := newMLX5Host(t, model.Config{})
+	h := newMLX5Host(t, mlx5model.Config{})
 	checkTraffic(connectMLX5Ends(t, h.open(t, 1, ""), h.open(t, 1, "")))
 	if sent := h.model.Sent(); len(sent) > 0 {
 		t.Errorf("%d frames reached the wire", len(sent))
@@ -79,7 +79,7 @@ func TestMLX5KeepsItsOwnTrafficInside(t *testing.T) {
 }
 
 func TestMLX5NextHop(t *testing.T) {
-	here, there := joinedMLX5Hosts(t, model.Config{})
+	here, there := joinedMLX5Hosts(t, mlx5model.Config{})
 	here.model.SetPeer(func(frame []byte) {
 		if packet.Ethernet(frame).Type() != packet.EtherTypeIPv4 {
 			t.Errorf("sent %x", frame)
@@ -90,7 +90,7 @@ func TestMLX5NextHop(t *testing.T) {
 }
 
 func TestMLX5KeysBelongToTheirDomain(t *testing.T) {
-	h := newMLX5Host(t, model.Config{})
+	h := newMLX5Host(t, mlx5model.Config{})
 	d := h.open(t, 1, "")
 	a, b := connectMLX5Ends(t, d, d)
 	b.receive(3, b.mr.SGE(0, 8))
@@ -105,7 +105,7 @@ func TestMLX5KeysBelongToTheirDomain(t *testing.T) {
 }
 
 func TestMLX5AdapterFailureEndsRequests(t *testing.T) {
-	m, err := model.New(model.Config{RoCE: true})
+	m, err := mlx5model.New(mlx5model.Config{RoCE: true})
 	vt.Check(t, err)
 	rt, slot := sim.Start(t, m)
 	mlx5.Tune(rt, mlx5.Tuning{HealthPeriod: 5 * time.Millisecond})
@@ -124,7 +124,7 @@ func TestMLX5AdapterFailureEndsRequests(t *testing.T) {
 }
 
 func TestMLX5Refusals(t *testing.T) {
-	h := newMLX5Host(t, model.Config{})
+	h := newMLX5Host(t, mlx5model.Config{})
 	open := func(h mlx5Host, keys, addr string) error {
 		_, err := rdma.Open(h.rt, h.address+keys, rdma.Config{Addr: netip.MustParseAddr(addr)})
 		return err
@@ -134,7 +134,7 @@ func TestMLX5Refusals(t *testing.T) {
 	cq, err := e.qp.PD().Device().NewCQ(rdma.CQConfig{Depth: 1 << 15})
 	vt.Check(t, err)
 	_, tooBig := e.qp.PD().NewQP(rdma.QPConfig{SendCQ: cq, SendDepth: 1 << 14, SendSGEs: 30})
-	noRoCE := newMLX5Host(t, model.Config{Adjust: func(c model.Capabilities) { prm.CapRoCE.Set(c.Page(prm.CapTypeGeneral), false) }})
+	noRoCE := newMLX5Host(t, mlx5model.Config{Adjust: func(c mlx5model.Capabilities) { prm.CapRoCE.Set(c.Page(prm.CapTypeGeneral), false) }})
 	for want, err := range map[string]error{
 		"unicast IPv4":                ipv6,
 		"already open as 192.0.2.1":   open(h, ",arp=0", "192.0.2.9"),
@@ -154,11 +154,11 @@ func TestMLX5FailedCommandsLeakNothing(t *testing.T) {
 	for n := 1; ; n++ {
 		var struck prm.Opcode
 		if t.Run("", func(t *testing.T) {
-			h := newMLX5Host(t, model.Config{})
+			h := newMLX5Host(t, mlx5model.Config{})
 			hold, err := mlx5.Open(h.rt, h.address, mlx5.ClassNone)
 			vt.Check(t, err)
 			defer func() { vt.Check(t, hold.Close()) }()
-			finish := h.model.FailCommand(model.CommandFault{Nth: n, Status: prm.StatusNoResources})
+			finish := h.model.FailCommand(mlx5model.CommandFault{Nth: n, Status: prm.StatusNoResources})
 			d, err := rdma.Open(h.rt, h.address, rdma.Config{})
 			if struck = finish(); (err != nil) != (struck != 0) {
 				t.Errorf("failing %v gave %v", struck, err)
@@ -166,7 +166,7 @@ func TestMLX5FailedCommandsLeakNothing(t *testing.T) {
 			if err == nil {
 				vt.Check(t, d.Close())
 			}
-			if left := h.model.Objects(model.Mkey, model.CQ, model.SQ, model.RQ, model.TIR, model.TIS, model.Umem, model.TransportDomain); len(left) > 0 {
+			if left := h.model.Objects(mlx5model.Mkey, mlx5model.CQ, mlx5model.SQ, mlx5model.RQ, mlx5model.TIR, mlx5model.TIS, mlx5model.Umem, mlx5model.TransportDomain); len(left) > 0 {
 				t.Errorf("failing %v left %d objects", struck, len(left))
 			}
 		}); struck == 0 {
@@ -179,7 +179,7 @@ func TestMLX5FailedCommandsLeakNothing(t *testing.T) {
 }
 
 func TestMLX5RegistersHeapMemory(t *testing.T) {
-	d := newMLX5Host(t, model.Config{}).open(t, 1, "")
+	d := newMLX5Host(t, mlx5model.Config{}).open(t, 1, "")
 	a, b := connectMLX5Ends(t, d, d)
 	memory := make([]byte, 10000)
 	first, err := a.qp.PD().Register(memory[:5000], rdma.MRConfig{Access: rdma.LocalWrite})
@@ -197,7 +197,7 @@ func TestMLX5RegistersHeapMemory(t *testing.T) {
 
 func TestMLX5ARP(t *testing.T) {
 	t.Parallel()
-	here, there := joinedMLX5Hosts(t, model.Config{})
+	here, there := joinedMLX5Hosts(t, mlx5model.Config{})
 	from, to := here.open(t, 1, ""), there.open(t, 2, "")
 	for _, size := range []int{14, 20, 1500} { // no ARP packet is such
 		frame := make([]byte, size)
@@ -217,14 +217,14 @@ func TestMLX5ARP(t *testing.T) {
 // A peer that writes data and then a flag needs the two to land in that order.
 func TestMLX5MemoryIsStrictUnlessAsked(t *testing.T) {
 	for profile, forced := range map[string]bool{"bf3": false, "ro-only": true} {
-		h := newMLX5Host(t, model.Config{Profile: profile})
+		h := newMLX5Host(t, mlx5model.Config{Profile: profile})
 		mlx5.Tune(h.rt, mlx5.Tuning{CPU: new(cpu.Info)})
 		pd, err := h.open(t, 1, "").NewPD()
 		vt.Check(t, err)
 		for access, asked := range map[rdma.Access]bool{rdma.FullAccess: false, rdma.RemoteRead | rdma.RelaxedOrdering: true} {
 			_, err := pd.Alloc(4096, rdma.MRConfig{Access: access})
 			vt.Check(t, err)
-			keys := h.model.Objects(model.Mkey)
+			keys := h.model.Objects(mlx5model.Mkey)
 			mkc, want := keys[len(keys)-1].Context, forced || asked
 			if prm.MkcRelaxedOrderingWrite.Get(mkc) != want || prm.MkcRelaxedOrderingRead.Get(mkc) != want || prm.MkcLocalWrite.Get(mkc) == asked {
 				t.Errorf("%s, access %#x: want relaxed to be %v in %x", profile, access, want, mkc)
@@ -234,7 +234,7 @@ func TestMLX5MemoryIsStrictUnlessAsked(t *testing.T) {
 }
 
 func TestMLX5NeverTakesAnEthernetPortsARP(t *testing.T) {
-	h := newMLX5Host(t, model.Config{})
+	h := newMLX5Host(t, mlx5model.Config{})
 	d := h.open(t, 1, "")
 	_, err := mlx5.Open(h.rt, h.address, mlx5.ClassEth)
 	testenv.WantError(t, err, "arp=0")

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/guest"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/guest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	vt "github.com/gopmd/gopmd/internal/verbstest"
 	_ "github.com/gopmd/gopmd/pmd/rxe"
 	"github.com/gopmd/gopmd/rdma"

@@ -18,9 +18,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/guest"
 	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/guest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	_ "github.com/gopmd/gopmd/pmd/rxe"
 	"github.com/gopmd/gopmd/rdma"
 	"github.com/gopmd/gopmd/rdma/rds"

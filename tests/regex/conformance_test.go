@@ -8,7 +8,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/regextest"
+	"github.com/gopmd/gopmd/internal/testing/regextest"
 	"github.com/gopmd/gopmd/regexdev"
 )
 

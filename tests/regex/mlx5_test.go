@@ -13,15 +13,15 @@ import (
 
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/regexdev"
 )
 
-var bf3 = model.Config{Profile: "bf3"}
+var bf3 = mlx5model.Config{Profile: "bf3"}
 
-func withCaps(adjust func(general []byte)) model.Config {
-	return model.Config{Profile: "bf3", Adjust: func(c model.Capabilities) { adjust(c.Page(prm.CapTypeGeneral)) }}
+func withCaps(adjust func(general []byte)) mlx5model.Config {
+	return mlx5model.Config{Profile: "bf3", Adjust: func(c mlx5model.Capabilities) { adjust(c.Page(prm.CapTypeGeneral)) }}
 }
 
 func (r *rig) checkClean() {
@@ -35,8 +35,8 @@ func (r *rig) checkClean() {
 func TestOrdering(t *testing.T) {
 	for n := range 64 {
 		t.Run(fmt.Sprintf("WRPAOH=%06b", n), func(t *testing.T) {
-			o := model.Ordering{Write: n&32 != 0, Read: n&16 != 0, PCIRead: n&8 != 0, ReadAfterWrite: n&4 != 0, RelaxedOnly: n&2 != 0}
-			r := modelRig(t, model.Config{Profile: "bf3", Ordering: &o})
+			o := mlx5model.Ordering{Write: n&32 != 0, Read: n&16 != 0, PCIRead: n&8 != 0, ReadAfterWrite: n&4 != 0, RelaxedOnly: n&2 != 0}
+			r := modelRig(t, mlx5model.Config{Profile: "bf3", Ordering: &o})
 			mlx5.Tune(r.rt, mlx5.Tuning{CPU: &cpu.Info{HaswellBroadwell: n&1 != 0}})
 			if o.RelaxedOnly && !o.Write {
 				if _, err := regexdev.Open(r.rt, r.name, regexdev.Config{RuleSet: runsOfA}); err == nil || !strings.Contains(err.Error(), "relaxed writes") {
@@ -70,7 +70,7 @@ func TestOrdering(t *testing.T) {
 			op := r.op("ba", "ab")
 			r.run(qp, op)
 			r.expect(op, regexdev.OK, 1, 2)
-			for _, key := range r.model.Objects(model.Mkey) {
+			for _, key := range r.model.Objects(mlx5model.Mkey) {
 				if prm.MkcUMREnable.Get(key.Context) {
 					check(key.Context) // after its UMR too
 				}
@@ -80,10 +80,10 @@ func TestOrdering(t *testing.T) {
 }
 
 func TestFailingEachCommandLeaksNothing(t *testing.T) {
-	r := modelRig(t, model.Config{Profile: "ro-only"})
+	r := modelRig(t, mlx5model.Config{Profile: "ro-only"})
 	struck := map[prm.Opcode]int{}
 	for n := 1; ; n++ {
-		finish := r.model.FailCommand(model.CommandFault{Nth: n})
+		finish := r.model.FailCommand(mlx5model.CommandFault{Nth: n})
 		device, err := regexdev.Open(r.rt, r.name, regexdev.Config{RuleSet: runsOfA, Queues: 2, Depth: 2})
 		command := finish()
 		if command == 0 {
@@ -105,7 +105,7 @@ func TestFailingEachCommandLeaksNothing(t *testing.T) {
 }
 
 func TestAdapterWithoutTheEngine(t *testing.T) {
-	r := modelRig(t, model.Config{Profile: "cx6dx"})
+	r := modelRig(t, mlx5model.Config{Profile: "cx6dx"})
 	if _, err := regexdev.Open(r.rt, r.name, regexdev.Config{RuleSet: runsOfA}); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("got %v", err)
 	}

@@ -10,9 +10,9 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
-	"github.com/gopmd/gopmd/internal/pooltest"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	_ "github.com/gopmd/gopmd/pmd/regex/mlx5regex"
 	_ "github.com/gopmd/gopmd/pmd/regex/softregex"
@@ -26,7 +26,7 @@ type rig struct {
 	*testing.T
 	rt    *eal.Runtime
 	name  string
-	model *model.Model
+	model *mlx5model.Model
 	slot  *sim.Device
 	cache *mbuf.Cache
 }
@@ -48,8 +48,8 @@ func softRig(t *testing.T) *rig {
 	return &rig{T: t, rt: rt, name: "regex_soft0"}
 }
 
-func modelRig(t *testing.T, config model.Config) *rig {
-	m := must(model.New(config))
+func modelRig(t *testing.T, config mlx5model.Config) *rig {
+	m := must(mlx5model.New(config))
 	rt, slot := sim.Start(t, m)
 	t.Cleanup(func() {
 		if errs := m.Errors(); len(errs) > 0 {
@@ -62,7 +62,7 @@ func modelRig(t *testing.T, config model.Config) *rig {
 func onEach(t *testing.T, test func(*rig)) {
 	t.Run("soft", func(t *testing.T) { test(softRig(t)) })
 	for _, profile := range []string{"bf3", "ro-only"} {
-		t.Run(profile, func(t *testing.T) { test(modelRig(t, model.Config{Profile: profile})) })
+		t.Run(profile, func(t *testing.T) { test(modelRig(t, mlx5model.Config{Profile: profile})) })
 	}
 }
 

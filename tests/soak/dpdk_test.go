@@ -4,7 +4,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/gopmd/gopmd/internal/testpmd"
+	"github.com/gopmd/gopmd/internal/testing/testpmd"
 )
 
 // dpdkWindow is too few packets to fill a ring, so that testpmd has no cause to

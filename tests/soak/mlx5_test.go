@@ -6,9 +6,9 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"
@@ -17,13 +17,13 @@ import (
 
 // adapter is a model in a machine of its own.
 type adapter struct {
-	*model.Model
+	*mlx5model.Model
 	rt   *eal.Runtime
 	slot *sim.Device
 }
 
 func newAdapter(t *testing.T) adapter {
-	m, err := model.New(model.Config{MAC: packet.MAC([]byte(frameHeader))})
+	m, err := mlx5model.New(mlx5model.Config{MAC: packet.MAC([]byte(frameHeader))})
 	testenv.Must(t, err)
 	rt, slot := sim.Start(t, m)
 	return adapter{m, rt, slot}

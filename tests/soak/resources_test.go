@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 // Go's runtime keeps threads, stacks and caches as it sees fit, so these two

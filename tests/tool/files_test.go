@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/captest"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/captest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 // numbered returns n distinct frames of many lengths, a few of them jumbo.

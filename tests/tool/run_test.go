@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/captest"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/captest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 func TestSignalEndsWithAReport(t *testing.T) {

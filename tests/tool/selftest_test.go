@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/selftest"
+	"github.com/gopmd/gopmd/internal/tool/selftest"
 )
 
 func TestSelftestReportsInJSON(t *testing.T) {

@@ -14,9 +14,9 @@ import (
 
 	"github.com/gopacket/gopacket/pcapgo"
 
-	"github.com/gopmd/gopmd/internal/captest"
-	"github.com/gopmd/gopmd/internal/testenv"
-	"github.com/gopmd/gopmd/internal/testpmd"
+	"github.com/gopmd/gopmd/internal/testing/captest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testpmd"
 	"github.com/gopmd/gopmd/packet"
 )
 

@@ -12,9 +12,9 @@ import (
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/eventfd"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	vu "github.com/gopmd/gopmd/internal/vhostuser"
 	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/pmd/vdpa"
@@ -33,17 +33,17 @@ func onEachFirmware(t *testing.T, test func(t *testing.T, profile string)) {
 
 // rig is a model that serves a socket.
 type rig struct {
-	*model.Model
+	*mlx5model.Model
 	host   *sim.Host
 	device *vdpa.Device
 	socket string
 	idle   int // objects without a front end
 }
 
-func newRig(t *testing.T, config model.Config) *rig { return newRigOn(t, config, cpu.Info{}) }
+func newRig(t *testing.T, config mlx5model.Config) *rig { return newRigOn(t, config, cpu.Info{}) }
 
-func newRigOn(t *testing.T, config model.Config, processor cpu.Info) *rig {
-	m, err := model.New(config)
+func newRigOn(t *testing.T, config mlx5model.Config, processor cpu.Info) *rig {
+	m, err := mlx5model.New(config)
 	must(t, err)
 	rt, slot := sim.Start(t, m)
 	mlx5.Tune(rt, mlx5.Tuning{CPU: &processor})

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/mlx5/model"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	vu "github.com/gopmd/gopmd/internal/vhostuser"
 )
 
@@ -42,7 +42,7 @@ func TestIdleRelaysSleep(t *testing.T) {
 		testenv.Missing(t, "needs a kernel that has /proc/self/syscall")
 	}
 	onEachFirmware(t, func(t *testing.T, profile string) {
-		r, f := newRig(t, model.Config{Profile: profile, Loopback: true}), newFrontEnd(t)
+		r, f := newRig(t, mlx5model.Config{Profile: profile, Loopback: true}), newFrontEnd(t)
 		f.connect(r)
 		defer f.leave(r)
 		for range 3 {
@@ -74,7 +74,7 @@ func (r *rig) holdings(t *testing.T) holdings {
 // To a back end, a death is a socket that closes while the rings run.
 func TestFrontEndDeathsLeakNothing(t *testing.T) {
 	onEachFirmware(t, func(t *testing.T, profile string) {
-		r, f := newRig(t, model.Config{Profile: profile, Loopback: true}), newFrontEnd(t)
+		r, f := newRig(t, mlx5model.Config{Profile: profile, Loopback: true}), newFrontEnd(t)
 		f.pairs = 2
 		f.connect(r) // the runtime keeps the memory that the first rings take
 		f.leave(r)

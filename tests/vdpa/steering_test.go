@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -73,7 +73,7 @@ func (f *frontEnd) spread(r *rig, version int, protocol packet.Protocol) (rings 
 
 func TestRSSSpreadsEachKindOfFlow(t *testing.T) {
 	onEachFirmware(t, func(t *testing.T, profile string) {
-		r, f := newRig(t, model.Config{Profile: profile}), newFrontEnd(t)
+		r, f := newRig(t, mlx5model.Config{Profile: profile}), newFrontEnd(t)
 		f.pairs = 2
 		f.connect(r)
 		defer f.leave(r)
@@ -93,7 +93,7 @@ func TestRSSSpreadsEachKindOfFlow(t *testing.T) {
 
 func TestDisabledReceiveRingLeavesItsFlowsToTheOther(t *testing.T) {
 	onEachFirmware(t, func(t *testing.T, profile string) {
-		r, f := newRig(t, model.Config{Profile: profile}), newFrontEnd(t)
+		r, f := newRig(t, mlx5model.Config{Profile: profile}), newFrontEnd(t)
 		f.pairs = 2
 		f.connect(r)
 		defer f.leave(r)
@@ -117,14 +117,14 @@ func TestDisabledReceiveRingLeavesItsFlowsToTheOther(t *testing.T) {
 
 func TestDisabledSendRingKeepsItsFrames(t *testing.T) {
 	onEachFirmware(t, func(t *testing.T, profile string) {
-		r, f := newRig(t, model.Config{Profile: profile, Loopback: true}), newFrontEnd(t)
+		r, f := newRig(t, mlx5model.Config{Profile: profile, Loopback: true}), newFrontEnd(t)
 		f.connect(r)
 		defer f.leave(r)
 		f.send(5)
 		f.expect(5)
 		f.enable(1, 0)
 		f.send(20)
-		if virtqs := r.Objects(model.Virtq); len(virtqs) != 1 || f.used(1) != 5 {
+		if virtqs := r.Objects(mlx5model.Virtq); len(virtqs) != 1 || f.used(1) != 5 {
 			t.Errorf("the adapter has %v, and has sent %d frames", virtqs, f.used(1))
 		}
 		f.enable(1, 1)

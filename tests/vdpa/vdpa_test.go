@@ -12,12 +12,12 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/eal/cpu"
-	"github.com/gopmd/gopmd/internal/guest"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/testenv"
-	"github.com/gopmd/gopmd/internal/testpmd"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/guest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testpmd"
 	vu "github.com/gopmd/gopmd/internal/vhostuser"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/vdpa"
@@ -25,7 +25,7 @@ import (
 )
 
 func TestMigration(t *testing.T) {
-	rigs, f := [2]*rig{newRig(t, model.Config{Loopback: true}), newRig(t, model.Config{Profile: "ro-only", Loopback: true})}, newFrontEnd(t)
+	rigs, f := [2]*rig{newRig(t, mlx5model.Config{Loopback: true}), newRig(t, mlx5model.Config{Profile: "ro-only", Loopback: true})}, newFrontEnd(t)
 	f.polled = true
 	f.connect(rigs[0])
 	for i := range 50 {
@@ -48,9 +48,9 @@ func TestMigration(t *testing.T) {
 }
 
 func TestEachCommandCanFail(t *testing.T) {
-	r, f := newRig(t, model.Config{Profile: "ro-only", Loopback: true}), newFrontEnd(t)
+	r, f := newRig(t, mlx5model.Config{Profile: "ro-only", Loopback: true}), newFrontEnd(t)
 	for n := 1; ; n++ {
-		finish := r.FailCommand(model.CommandFault{Nth: n})
+		finish := r.FailCommand(mlx5model.CommandFault{Nth: n})
 		f.connect(r)
 		struck, err := finish(), r.device.Err()
 		if f.leave(r); (struck == 0) != (err == nil) {
@@ -63,12 +63,12 @@ func TestEachCommandCanFail(t *testing.T) {
 }
 
 func TestEachCommandOfOpenCanFail(t *testing.T) {
-	m, err := model.New(model.Config{Profile: "ro-only"})
+	m, err := mlx5model.New(mlx5model.Config{Profile: "ro-only"})
 	must(t, err)
 	rt, slot := sim.Start(t, m)
 	socket := testenv.SocketPath(t)
 	for n, struck := 1, prm.Opcode(1); struck != 0; n++ {
-		finish := m.FailCommand(model.CommandFault{Nth: n})
+		finish := m.FailCommand(mlx5model.CommandFault{Nth: n})
 		device, err := vdpa.Open(rt, slot.Address(), vdpa.Config{Socket: socket})
 		if struck = finish(); struck == 0 {
 			must(t, err)
@@ -84,7 +84,7 @@ func TestEachCommandOfOpenCanFail(t *testing.T) {
 }
 
 func TestBadDescriptorStopsTheRings(t *testing.T) {
-	r, f := newRig(t, model.Config{}), newFrontEnd(t)
+	r, f := newRig(t, mlx5model.Config{}), newFrontEnd(t)
 	f.send(1)
 	f.rings[1].AvailRing[0] = 0xffff
 	f.connect(r)
@@ -98,11 +98,11 @@ func TestBadDescriptorStopsTheRings(t *testing.T) {
 
 func TestOrdering(t *testing.T) {
 	for bits := range 64 {
-		o := model.Ordering{Write: bits&1 != 0, Read: bits&2 != 0, PCIRead: bits&4 != 0, ReadAfterWrite: bits&8 != 0, RelaxedOnly: bits&16 != 0}
+		o := mlx5model.Ordering{Write: bits&1 != 0, Read: bits&2 != 0, PCIRead: bits&4 != 0, ReadAfterWrite: bits&8 != 0, RelaxedOnly: bits&16 != 0}
 		haswell := bits&32 != 0
 		t.Run(fmt.Sprint(bits), func(t *testing.T) {
 			if o.RelaxedOnly && !o.Write {
-				m, err := model.New(model.Config{Ordering: &o})
+				m, err := mlx5model.New(mlx5model.Config{Ordering: &o})
 				must(t, err)
 				rt, slot := sim.Start(t, m)
 				if _, err := vdpa.Open(rt, slot.Address(), vdpa.Config{}); err == nil || !strings.Contains(err.Error(), "relaxed") {
@@ -110,11 +110,11 @@ func TestOrdering(t *testing.T) {
 				}
 				return
 			}
-			r, f := newRigOn(t, model.Config{Ordering: &o}, cpu.Info{HaswellBroadwell: haswell}), newFrontEnd(t)
+			r, f := newRigOn(t, mlx5model.Config{Ordering: &o}, cpu.Info{HaswellBroadwell: haswell}), newFrontEnd(t)
 			f.connect(r)
 			defer f.leave(r)
 			var got [][3]bool
-			for _, key := range r.Objects(model.Mkey) {
+			for _, key := range r.Objects(mlx5model.Mkey) {
 				c := key.Context
 				got = append(got, [3]bool{prm.MkcRelaxedOrderingWrite.Get(c), prm.MkcRelaxedOrderingRead.Get(c), prm.MkcOrderReadAfterWrite.Get(c) == 1})
 			}
@@ -134,7 +134,7 @@ var virtioUserFrames uint32 = 1_000_000
 func TestVirtioUser(t *testing.T) {
 	const window = 700
 	frames := virtioUserFrames
-	r := newRig(t, model.Config{Profile: "ro-only"})
+	r := newRig(t, mlx5model.Config{Profile: "ro-only"})
 	var returned, wrong atomic.Uint32
 	seen, next, scratch := make([]bool, frames), uint32(window), make([]byte, maxNumbered)
 	r.SetPeer(func(frame []byte) {
@@ -153,7 +153,7 @@ func TestVirtioUser(t *testing.T) {
 		Huge: true, EAL: []string{"--vdev", "net_virtio_user0,queues=2,queue_size=2048,path=" + r.socket},
 		Args: []string{"--forward-mode=io", "--port-topology=loop", "--rxq=2", "--txq=2", "--rxd=2048", "--txd=2048", "--no-flush-rx"},
 	})
-	testenv.Eventually(t, "all four rings run", func() bool { return len(r.Objects(model.Virtq)) == 4 })
+	testenv.Eventually(t, "all four rings run", func() bool { return len(r.Objects(mlx5model.Virtq)) == 4 })
 	for n := range uint32(window) {
 		r.Inject(numbered(make([]byte, maxNumbered), n))
 	}
@@ -219,8 +219,8 @@ cmp /data /copy
 `
 
 func TestLinuxGuest(t *testing.T) {
-	a, b := newRig(t, model.Config{}), newRig(t, model.Config{Profile: "ro-only"})
-	model.Join(a.Model, b.Model)
+	a, b := newRig(t, mlx5model.Config{}), newRig(t, mlx5model.Config{Profile: "ro-only"})
+	mlx5model.Join(a.Model, b.Model)
 	var qemu []string
 	for i, r := range []*rig{a, b} {
 		qemu = append(qemu, "-chardev", fmt.Sprintf("socket,id=c%d,path=%s", i, r.socket),

@@ -4,7 +4,7 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
 // checkCommands changes bindings and hugepages, so it is for the guest alone.

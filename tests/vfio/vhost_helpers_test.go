@@ -6,8 +6,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/testenv"
-	"github.com/gopmd/gopmd/internal/testprog"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testprog"
 )
 
 func TestMain(m *testing.M) { testprog.Main(m) }

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/guest"
+	"github.com/gopmd/gopmd/internal/testing/guest"
 )
 
 // Each device shares a hub with a NIC that the guest's kernel drives. The long

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/testenv"
-	"github.com/gopmd/gopmd/internal/testpmd"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testpmd"
 	"github.com/gopmd/gopmd/pmd/net/memif"
 )
 

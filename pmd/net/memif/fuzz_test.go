@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/memif"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"

@@ -16,7 +16,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/pcap/internal/capfile"
 	"github.com/gopmd/gopmd/pmd/net/pcap/internal/reframe"

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/internal/capio"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/pmd/net/pcap/internal/capfile"
 )
 

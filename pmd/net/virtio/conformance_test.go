@@ -6,7 +6,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/ethdev/ethdevtest"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/pmd/net/vhost"
 	"github.com/gopmd/gopmd/pmd/net/virtio"
 	"github.com/gopmd/gopmd/sim"

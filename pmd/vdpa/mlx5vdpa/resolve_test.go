@@ -9,20 +9,20 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/model"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/testenv"
+	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/pmd/vdpa"
 	"github.com/gopmd/gopmd/sim"
 )
 
 type rig struct {
 	*device
-	model *model.Model
+	model *mlx5model.Model
 }
 
 func newRig(t *testing.T, profile string) rig {
-	m, err := model.New(model.Config{Profile: profile})
+	m, err := mlx5model.New(mlx5model.Config{Profile: profile})
 	testenv.Must(t, err)
 	rt, slot := sim.Start(t, m)
 	adapter, err := mlx5.Open(rt, slot.Address(), mlx5.ClassVDPA)
@@ -53,7 +53,7 @@ func (r rig) check(t rapid.TB, regions []vdpa.Region, around uint64) {
 
 // mode returns the access mode of the key over all regions.
 func (r rig) mode() uint32 {
-	for _, key := range r.model.Objects(model.Mkey) {
+	for _, key := range r.model.Objects(mlx5model.Mkey) {
 		if key.ID == r.memory.key>>8 {
 			return prm.MkcAccessMode.Get(key.Context)
 		}
@@ -118,7 +118,7 @@ func TestTooManyEntriesAreRefused(t *testing.T) {
 	r.check(t, regions, regions[1].GuestAddr)
 	regions[1].GuestAddr += mlx5.MaxEntryLen
 	testenv.WantError(t, r.SetMemory(regions), "need 4077 entries", "closer together")
-	if keys := r.model.Objects(model.Mkey); len(keys) > 0 {
+	if keys := r.model.Objects(mlx5model.Mkey); len(keys) > 0 {
 		t.Errorf("%v are left", keys)
 	}
 }

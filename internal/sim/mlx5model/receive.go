@@ -1,0 +1,103 @@
+package mlx5model
+
+import (
+	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// Bits of prm.CQE.HeaderTypes.
+const (
+	headerIPv6, headerIPv4 = 1 << 2, 2 << 2
+	headerTCP, headerUDP   = 1 << 4, 2 << 4
+	headerACK              = 3 << 4
+	headerACKWithData      = 4 << 4
+	headerFragment         = 1 << 7
+)
+
+// receive takes a frame from the wire.
+func (m *Model) receive(bytes []byte) {
+	switch {
+	case !m.linkUp():
+	case len(bytes)+fcsSize > int(m.port.mtu):
+		m.port.tooLong++
+	default:
+		m.port.received.count(bytes)
+		if m.takeRoCE(bytes) {
+			return
+		}
+		f := &m.scratch.received
+		f.parse(bytes)
+		m.steer(f)
+	}
+}
+
+func (q *rq) deliver(m *Model, f *frame) {
+	if prm.RqcState.Get(q.context) != prm.QueueReady {
+		return
+	}
+	if !m.hasBuffer(q.queue) {
+		if counter := lookUp[*queueCounter](m, QueueCounter, prm.RqcCounterSet.Get(q.context)); counter != nil {
+			counter.outOfBuffer++
+		}
+		return
+	}
+	var cqe prm.CQE
+	data := f.bytes
+	if !prm.RqcKeepVLAN.Get(q.context) && be.Uint16(data[etherTypeAt:]) == typeVLAN {
+		cqe.HeaderTypes, cqe.VLAN = prm.CQEVLANStripped, prm.BE16(data[ethernetSize:])
+		m.scratch.bare = append(append(m.scratch.bare[:0], data[:etherTypeAt]...), data[etherTypeAt+vlanSize:]...)
+		data = m.scratch.bare
+	}
+	counter, err := m.fill(q.queue, data)
+	if m.faults.receive != 0 {
+		err, m.faults.receive = failure{syndrome: m.faults.receive}, 0
+	}
+	cqe.UserIndex.Set(prm.RqcUserIndex.Get(q.context))
+	cqe.WQECounter.Set(counter)
+	if err != nil {
+		syndrome := m.blame(&q.object, counter, err)
+		if syndrome != prm.SyndromeLocalLength {
+			prm.RqcState.Set(q.context, prm.QueueError)
+		}
+		cqe.OpcodeQPN.Set(q.id)
+		m.completeInError(q.cq, prm.CQEResponseError, &cqe, syndrome)
+		return
+	}
+	cqe.ByteCount.Set(uint32(len(data)))
+	f.report(&cqe)
+	m.complete(q.cq, prm.CQEResponseSend, &cqe)
+}
+
+// report puts what the parser and steering found in a completion.
+func (f *frame) report(cqe *prm.CQE) {
+	cqe.OpcodeQPN.Set(f.tag)
+	cqe.RSSHash.Set(f.hash)
+	cqe.RSSHashType, cqe.Checks = f.hashType, prm.CQEL2OK
+	cqe.Checksum.Set(onesSum(0, f.network))
+	if f.networkOK() {
+		cqe.Checks |= prm.CQEL3OK
+	}
+	if f.transportOK() {
+		cqe.Checks |= prm.CQEL4OK
+	}
+	switch f.version {
+	case 4:
+		cqe.HeaderTypes |= headerIPv4
+	case 6:
+		cqe.HeaderTypes |= headerIPv6
+	}
+	const ack = 0x10
+	switch tcp := packet.TCP(f.transport); {
+	case f.fragment:
+		cqe.HeaderTypes |= headerFragment
+	case f.transport == nil:
+	case f.protocol == protocolUDP:
+		cqe.HeaderTypes |= headerUDP
+	case tcp.Flags()&ack == 0:
+		cqe.HeaderTypes |= headerTCP
+	case tcp.HeaderLen() >= len(tcp):
+		cqe.HeaderTypes |= headerACK
+	default:
+		cqe.HeaderTypes |= headerACKWithData
+	}
+}

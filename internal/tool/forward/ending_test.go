@@ -1,0 +1,58 @@
+package forward
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/mbuf"
+)
+
+// runToFailure returns the error of an engine that must end by itself.
+func runToFailure(t *testing.T, e *Engine) error {
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	err := e.Run(ctx)
+	testenv.Must(t, ctx.Err())
+	return err
+}
+
+func TestRunEndsWithItsLastStream(t *testing.T) {
+	for _, idle := range []Idle{Poll, Sleep} {
+		for _, config := range []Config{{}, {Retry: true}, {TxFirst: true}, {Mode: TxOnly}, {Mode: FlowGen}, {Mode: FlowGen, Rate: 1}} {
+			config.Idle, config.Topology, config.Workers = idle, Loop, 1 // so that every queue is leased by the first poll
+			e := openEngine(t, PortConfig{}, config, "net_ring0", "net_ring1")
+			ended := make(chan error)
+			go func() { ended <- runToFailure(t, e) }()
+			<-e.started
+			testenv.Must(t, e.ports[0].Close())
+			testenv.Eventually(t, "the first stream retires", func() bool {
+				e.mu.Lock()
+				defer e.mu.Unlock()
+				return e.liveStreams == 1
+			})
+			if config.Mode == FlowGen && config.Rate == 0 {
+				sent := e.ports[1].Stats().TxPackets
+				testenv.Eventually(t, "the other goes on", func() bool { return e.ports[1].Stats().TxPackets > sent+2*drainPackets })
+			}
+			testenv.Must(t, e.ports[1].Close())
+			err := <-ended
+			if testenv.WantError(t, err, "net_ring0", "net_ring1"); !errors.Is(err, ethdev.ErrClosed) {
+				t.Errorf("%+v: %v", config, err)
+			}
+		}
+	}
+}
+
+func TestTooSmallAPoolFails(t *testing.T) {
+	e := openEngine(t, PortConfig{Buffers: 2}, Config{Mode: TxOnly, Traffic: Traffic{Segments: []int{9000}}}, "net_ring0")
+	testenv.WantError(t, runToFailure(t, e), "2 buffers", "--total-num-mbufs")
+
+	e = openEngine(t, PortConfig{Buffers: 2}, Config{}, "net_null0")
+	cache, all := e.ports[0].Pool().NewCache(), make([]mbuf.Buf, 2)
+	defer cache.Close()
+	defer cache.Free(all[:cache.AllocBurst(all)]...) // as a ring would keep them
+	testenv.WantError(t, runToFailure(t, e), "2 buffers", "--total-num-mbufs")
+}
