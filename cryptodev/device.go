@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/accel"
+	"github.com/gopmd/gopmd/internal/device/accel"
 )
 
 // ErrClosed is wrapped by the errors of a closed device.

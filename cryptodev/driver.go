@@ -7,7 +7,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/registry"
+	"github.com/gopmd/gopmd/internal/device/registry"
 )
 
 // Backend is the control side of a driver. The Device calls its methods, and

@@ -11,7 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/gopmd/gopmd/internal/keywrap"
+	"github.com/gopmd/gopmd/internal/proto/keywrap"
 )
 
 // Key is secret bytes. It prints and marshals as its length alone, so that it

@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
-	"github.com/gopmd/gopmd/internal/span"
+	"github.com/gopmd/gopmd/internal/proto/span"
 	"github.com/gopmd/gopmd/mbuf"
 )
 

@@ -4,8 +4,8 @@ import (
 	"sync/atomic"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/accel"
-	"github.com/gopmd/gopmd/internal/span"
+	"github.com/gopmd/gopmd/internal/device/accel"
+	"github.com/gopmd/gopmd/internal/proto/span"
 )
 
 type queue struct {

@@ -1,6 +1,6 @@
 package cryptodev
 
-import "github.com/gopmd/gopmd/internal/accel"
+import "github.com/gopmd/gopmd/internal/device/accel"
 
 // Stats is a reading of counters.
 type Stats struct {

@@ -7,12 +7,12 @@ import (
 	"runtime/debug"
 	"sync"
 
-	"github.com/gopmd/gopmd/internal/activity"
+	"github.com/gopmd/gopmd/internal/workers"
 )
 
 // run is one call of Runtime.Run.
 type run struct {
-	crew   *activity.Crew
+	crew   *workers.Crew
 	ctx    context.Context
 	cancel func()
 	done   chan struct{}

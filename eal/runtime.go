@@ -12,7 +12,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/activity"
+	"github.com/gopmd/gopmd/internal/workers"
 )
 
 // ErrClosed is returned when a closed Runtime is asked for more work.
@@ -22,7 +22,7 @@ var ErrClosed = errors.New("eal: the runtime is closed")
 type Runtime struct {
 	config    Config
 	memory    *hugepage.Memory
-	crew      *activity.Crew
+	crew      *workers.Crew
 	stopGrace time.Duration // how long Close waits for workers
 	blocked   []pci.Address
 	ownHost   io.Closer // the Host, if Init made it
@@ -65,7 +65,7 @@ func Init(config Config) (*Runtime, error) {
 	if err != nil {
 		return nil, UsageError(fmt.Errorf("eal: %w", err))
 	}
-	rt.crew = Shared[activity.Crew](rt)
+	rt.crew = Shared[workers.Crew](rt)
 	rt.crew.Init(rt.Workers())
 	config.Memory.Logger = rt.Logger("hugepage")
 	if rt.memory, err = hugepage.New(config.Memory); err != nil {

@@ -3,14 +3,14 @@ package eal
 import (
 	"context"
 
-	"github.com/gopmd/gopmd/internal/activity"
+	"github.com/gopmd/gopmd/internal/workers"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
 // Worker is one pinned goroutine of [Runtime.Run]. Only that goroutine may call
 // its methods.
 type Worker struct {
-	state    *activity.Worker
+	state    *workers.Worker
 	run      *run
 	index    int
 	cpu      int

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/activity"
+	"github.com/gopmd/gopmd/internal/workers"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -85,7 +85,7 @@ func (p *Port) lease(queues []*Queue, index int, cache *mbuf.Cache) (Info, error
 		return Info{}, errors.New("it is already leased; a queue belongs to one goroutine at a time")
 	}
 	queues[index].leased, queues[index].cache = true, cache
-	queues[index].worker = cmp.Or(p.crew.Owner(cache), new(activity.Worker))
+	queues[index].worker = cmp.Or(p.crew.Owner(cache), new(workers.Worker))
 	p.life.Take()
 	return p.info, nil
 }

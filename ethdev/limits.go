@@ -2,7 +2,7 @@ package ethdev
 
 import (
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/registry"
+	"github.com/gopmd/gopmd/internal/device/registry"
 )
 
 // Limits bound the [Config] that a device can be opened with.

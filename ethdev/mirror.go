@@ -7,7 +7,7 @@ import (
 	"iter"
 	"sync"
 
-	"github.com/gopmd/gopmd/internal/mirror"
+	"github.com/gopmd/gopmd/internal/device/mirror"
 	"github.com/gopmd/gopmd/mbuf"
 )
 

@@ -9,9 +9,9 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/activity"
-	"github.com/gopmd/gopmd/internal/lease"
-	"github.com/gopmd/gopmd/internal/registry"
+	"github.com/gopmd/gopmd/internal/device/lease"
+	"github.com/gopmd/gopmd/internal/device/registry"
+	"github.com/gopmd/gopmd/internal/workers"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -26,7 +26,7 @@ type Port struct {
 	driver string
 	id     uint16
 	pool   *mbuf.Pool
-	crew   *activity.Crew
+	crew   *workers.Crew
 	log    zerolog.Logger
 	rx, tx []*Queue
 	stale  atomic.Bool // the driver has reported a change that is not yet read
@@ -52,7 +52,7 @@ func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setu
 }
 
 func newPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
-	p := &Port{name: name, driver: driver, crew: eal.Shared[activity.Crew](rt)}
+	p := &Port{name: name, driver: driver, crew: eal.Shared[workers.Crew](rt)}
 	if err := p.open(rt, config, open); err != nil {
 		if p.name == "" {
 			p.name = driver

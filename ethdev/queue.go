@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/gopmd/gopmd/internal/activity"
-	"github.com/gopmd/gopmd/internal/mirror"
+	"github.com/gopmd/gopmd/internal/device/mirror"
+	"github.com/gopmd/gopmd/internal/workers"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -22,8 +22,8 @@ type Queue struct {
 	frameLimit atomic.Int32
 	maxFrame   int // frameLimit, as loaded for this burst
 	cache      *mbuf.Cache
-	worker     *activity.Worker // a stand-in, if the cache is no worker's
-	receiver   Receiver         // one of these two is set
+	worker     *workers.Worker // a stand-in, if the cache is no worker's
+	receiver   Receiver        // one of these two is set
 	sender     Sender
 	refusal    DropReason
 	discarded  amount // during this Send

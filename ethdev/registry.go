@@ -6,7 +6,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/registry"
+	"github.com/gopmd/gopmd/internal/device/registry"
 )
 
 // Driver opens devices by name or by PCI address.

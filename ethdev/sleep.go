@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/activity"
-	"github.com/gopmd/gopmd/internal/eventfd"
+	"github.com/gopmd/gopmd/internal/sys/eventfd"
+	"github.com/gopmd/gopmd/internal/workers"
 )
 
 const (
@@ -35,7 +35,7 @@ type Sleeper struct {
 	emptyPolls int
 	quietSince time.Time
 	queues     []*RxQueue
-	worker     *activity.Worker // nil without queues
+	worker     *workers.Worker // nil without queues
 	fds        []unix.PollFd
 	ctx        context.Context
 	unhook     func() bool

@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/gopmd/gopmd/internal/memlimit"
+	"github.com/gopmd/gopmd/internal/sys/memlimit"
 )
 
 // grow adds a segment that can hold r at offset 0, and maps it for DMA.

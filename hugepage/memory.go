@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gopmd/gopmd/internal/memlimit"
+	"github.com/gopmd/gopmd/internal/sys/memlimit"
 )
 
 var (

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gopmd/gopmd/internal/memlimit"
+	"github.com/gopmd/gopmd/internal/sys/memlimit"
 )
 
 // Need is a block that a caller of [Memory.Plan] means to allocate.

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/mmap"
+	"github.com/gopmd/gopmd/internal/sys/mmap"
 )
 
 // errNoPages marks the kernel's refusal to supply pages, whatever the cause.

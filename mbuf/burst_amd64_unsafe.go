@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/gopmd/gopmd/internal/bufabi"
+	"github.com/gopmd/gopmd/internal/abi/bufabi"
 )
 
 // Each index is a constant zero, or the build fails.

@@ -5,7 +5,7 @@ package packet
 import (
 	"golang.org/x/sys/cpu"
 
-	"github.com/gopmd/gopmd/internal/bufabi"
+	"github.com/gopmd/gopmd/internal/abi/bufabi"
 	"github.com/gopmd/gopmd/mbuf"
 )
 

@@ -3,7 +3,7 @@ package rdma
 import (
 	"encoding/binary"
 
-	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 )
 
 const allBits = ^uint64(0)

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/registry"
+	"github.com/gopmd/gopmd/internal/device/registry"
 )
 
 // Loopback says whether datagrams carry the loopback indicator, which asks the

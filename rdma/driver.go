@@ -6,8 +6,8 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/registry"
-	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/internal/device/registry"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 )
 
 // Driver opens devices by name or by PCI address.

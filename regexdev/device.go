@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/accel"
+	"github.com/gopmd/gopmd/internal/device/accel"
 )
 
 // ErrClosed is wrapped by the errors of a closed device.

@@ -3,7 +3,7 @@ package regexdev
 import (
 	"fmt"
 
-	"github.com/gopmd/gopmd/internal/span"
+	"github.com/gopmd/gopmd/internal/proto/span"
 	"github.com/gopmd/gopmd/mbuf"
 )
 

@@ -2,7 +2,7 @@ package regexdev
 
 import (
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/accel"
+	"github.com/gopmd/gopmd/internal/device/accel"
 )
 
 // QueuePair is a lease on a queue pair. One goroutine at a time may use it.

@@ -6,7 +6,7 @@ import (
 	"math/bits"
 	"reflect"
 
-	"github.com/gopmd/gopmd/internal/memlimit"
+	"github.com/gopmd/gopmd/internal/sys/memlimit"
 )
 
 const (

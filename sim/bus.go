@@ -6,7 +6,7 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 )
 
 // maxFaults bounds the record of a device that faults without end.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/pcireg"
+	"github.com/gopmd/gopmd/internal/abi/pcireg"
 )
 
 var le = binary.LittleEndian

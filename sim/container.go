@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 	"github.com/gopmd/gopmd/internal/sim/simfs"
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
 )
 
 // maxMappings is the default of vfio_iommu_type1's dma_entry_limit.

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/eventfd"
-	"github.com/gopmd/gopmd/internal/pcireg"
+	"github.com/gopmd/gopmd/internal/abi/pcireg"
+	"github.com/gopmd/gopmd/internal/sys/eventfd"
 )
 
 // Slot says how a device is plugged in. The zero value gives it an IOMMU group

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 	"github.com/gopmd/gopmd/internal/sim/simfs"
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
 )
 
 // group is an IOMMU group, guarded by Host.kernel.

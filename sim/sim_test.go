@@ -17,10 +17,10 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/shm"
 	"github.com/gopmd/gopmd/internal/sim/simfs"
+	"github.com/gopmd/gopmd/internal/sys/shm"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	"github.com/gopmd/gopmd/internal/uverbs"
 	"github.com/gopmd/gopmd/sim"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
 
 // This file is the kernel's PCI bus. Its functions run under Host.kernel.

@@ -7,10 +7,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/eventfd"
-	"github.com/gopmd/gopmd/internal/pcireg"
+	"github.com/gopmd/gopmd/internal/abi/pcireg"
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 	"github.com/gopmd/gopmd/internal/sim/simfs"
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
+	"github.com/gopmd/gopmd/internal/sys/eventfd"
 )
 
 // This file is the vfio-pci driver: the file of an open device.

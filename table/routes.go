@@ -13,7 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gopmd/gopmd/internal/memlimit"
+	"github.com/gopmd/gopmd/internal/sys/memlimit"
 )
 
 // NextHop is where a route leads: a number up to [MaxNextHop] that the program

@@ -5,7 +5,7 @@ import (
 	"hash/maphash"
 	"math/bits"
 
-	"github.com/gopmd/gopmd/internal/memlimit"
+	"github.com/gopmd/gopmd/internal/sys/memlimit"
 )
 
 // A rule is a route as it was added. The trie alone cannot restore a route that

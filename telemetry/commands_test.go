@@ -7,9 +7,9 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/workers"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -80,7 +80,7 @@ func TestLongReplyLosesQueuesButNoTotals(t *testing.T) {
 func TestWorkersAreTimedOnlyOnceAskedAbout(t *testing.T) {
 	r := newRig(t, Config{}, ample)
 	r.open("net_null0", ethdev.Config{})
-	crew := eal.Shared[activity.Crew](r.rt)
+	crew := eal.Shared[workers.Crew](r.rt)
 	c, _ := r.dial()
 	for name := range r.server.builtIn() {
 		if name != "/eal/lcore/usage" && name != "/eal/lcore/info" {

@@ -21,8 +21,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/activity"
-	"github.com/gopmd/gopmd/internal/rundir"
+	"github.com/gopmd/gopmd/internal/monitor/rundir"
+	"github.com/gopmd/gopmd/internal/workers"
 )
 
 const (
@@ -44,7 +44,7 @@ type Config struct {
 type Server struct {
 	rt       *eal.Runtime
 	log      zerolog.Logger
-	meter    *activity.Meter
+	meter    *workers.Meter
 	patience patience
 	path     string
 
@@ -74,7 +74,7 @@ func serve(rt *eal.Runtime, config Config, waits patience) (*Server, error) {
 		return nil, fmt.Errorf("MaxClients is %d: choose 1 or more, or 0 for the default", config.MaxClients)
 	}
 	s := &Server{rt: rt, log: rt.Logger("telemetry"), patience: waits, stopped: make(chan struct{}),
-		meter: activity.NewMeter(eal.Shared[activity.Crew](rt), activity.Hold)}
+		meter: workers.NewMeter(eal.Shared[workers.Crew](rt), workers.Hold)}
 	s.commands = s.builtIn()
 	if rt.Config().NoTelemetry {
 		return s, nil

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/capwire"
+	"github.com/gopmd/gopmd/internal/monitor/capwire"
 )
 
 type captureOptions struct {

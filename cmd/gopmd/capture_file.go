@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/capio"
-	"github.com/gopmd/gopmd/internal/capwire"
+	"github.com/gopmd/gopmd/internal/monitor/capio"
+	"github.com/gopmd/gopmd/internal/monitor/capwire"
 )
 
 // openCapture opens the output, and changes nothing in it. It waits for the

@@ -17,7 +17,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/vfioabi"
+	"github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/capio"
+	"github.com/gopmd/gopmd/internal/monitor/capio"
 )
 
 // resultsOutput returns where fwd's report goes: to standard output, unless a

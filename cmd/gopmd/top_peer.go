@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/rundir"
+	"github.com/gopmd/gopmd/internal/monitor/rundir"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/gopmd/gopmd/internal/rundir"
+	"github.com/gopmd/gopmd/internal/monitor/rundir"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 

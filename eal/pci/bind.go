@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/gopmd/gopmd/eal/host"
-	"github.com/gopmd/gopmd/internal/vfioabi"
+	"github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
 
 // Bind hands a device to a kernel driver, such as "vfio-pci", taking it from

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/gopmd/gopmd/internal/pcireg"
+	"github.com/gopmd/gopmd/internal/abi/pcireg"
 )
 
 // Config is a function's configuration space.

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/barrier"
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
 
 // BAR is one of a device's register windows. The control path uses Registers,

@@ -12,7 +12,7 @@ import (
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
 
 // container is a runtime's VFIO container, open for as long as a device is.

@@ -19,8 +19,8 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/pcireg"
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
+	"github.com/gopmd/gopmd/internal/abi/pcireg"
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
 
 // ErrClosed is wrapped by the errors of a closed device.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/shm"
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 // span is a range of I/O addresses. It includes last, so it can reach the top.

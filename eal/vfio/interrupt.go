@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/eventfd"
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
+	"github.com/gopmd/gopmd/internal/sys/eventfd"
 )
 
 // InterruptKind is a way for a device to interrupt.

@@ -3,7 +3,7 @@ package vfio
 import (
 	"encoding/binary"
 
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
 
 type ioctler interface {

@@ -11,7 +11,7 @@ import (
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
 
 // Check reports what sysfs shows to stand in the way of opening a device, with

@@ -2,7 +2,7 @@
 // shares. Asking for all their cache lines first lets the misses overlap.
 package bulk
 
-import "github.com/gopmd/gopmd/internal/shm"
+import "github.com/gopmd/gopmd/internal/sys/shm"
 
 // Move is one copy between places outside the Go heap.
 type Move struct{ Dst, Src, Len uintptr }

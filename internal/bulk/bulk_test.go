@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 const areaSize = 128 << 10

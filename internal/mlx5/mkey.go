@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 // Key is a memory key. Its memory must stay mapped until it is closed.

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/packet"
 )
 

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal/host"
-	"github.com/gopmd/gopmd/internal/uverbs"
-	"github.com/gopmd/gopmd/internal/uverbs/mlx5abi"
+	"github.com/gopmd/gopmd/internal/abi/mlx5abi"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 )
 
 // checkEthernet refuses a function whose e-switch is in switchdev mode. There each

@@ -6,9 +6,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	abi "github.com/gopmd/gopmd/internal/abi/mlx5abi"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/uverbs"
-	abi "github.com/gopmd/gopmd/internal/uverbs/mlx5abi"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 )
 
 func TestSwitchdevModeRefusesEthernetAlone(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal/host"
-	"github.com/gopmd/gopmd/internal/eventfd"
-	"github.com/gopmd/gopmd/internal/uverbs"
-	"github.com/gopmd/gopmd/internal/uverbs/mlx5abi"
+	"github.com/gopmd/gopmd/internal/abi/mlx5abi"
+	"github.com/gopmd/gopmd/internal/sys/eventfd"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 )
 
 // devx is the back end for a function that stays with Linux's mlx5_core. It sends

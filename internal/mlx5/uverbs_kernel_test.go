@@ -13,13 +13,13 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/eventfd"
+	abi "github.com/gopmd/gopmd/internal/abi/mlx5abi"
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sim/simfs"
 	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
-	"github.com/gopmd/gopmd/internal/uverbs"
-	abi "github.com/gopmd/gopmd/internal/uverbs/mlx5abi"
+	"github.com/gopmd/gopmd/internal/sys/eventfd"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/sim"
 )
 

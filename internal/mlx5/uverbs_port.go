@@ -8,7 +8,7 @@ import (
 	"strconv"
 
 	"github.com/gopmd/gopmd/eal/host"
-	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/packet"
 )
 

@@ -11,11 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal/cpu"
+	abi "github.com/gopmd/gopmd/internal/abi/mlx5abi"
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	"github.com/gopmd/gopmd/internal/uverbs"
-	abi "github.com/gopmd/gopmd/internal/uverbs/mlx5abi"
 	"github.com/gopmd/gopmd/packet"
 )
 

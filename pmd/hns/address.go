@@ -6,8 +6,8 @@ import (
 	"io"
 	"math/rand/v2"
 
-	hw "github.com/gopmd/gopmd/internal/hns"
-	"github.com/gopmd/gopmd/internal/uverbs"
+	hw "github.com/gopmd/gopmd/internal/abi/hns"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/pmd/internal/netif"
 	"github.com/gopmd/gopmd/rdma"
 )

@@ -22,8 +22,8 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
-	hw "github.com/gopmd/gopmd/internal/hns"
-	"github.com/gopmd/gopmd/internal/uverbs"
+	hw "github.com/gopmd/gopmd/internal/abi/hns"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/pmd/internal/kverbs"
 	"github.com/gopmd/gopmd/rdma"
 )

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/barrier"
-	hw "github.com/gopmd/gopmd/internal/hns"
-	"github.com/gopmd/gopmd/internal/shm"
+	hw "github.com/gopmd/gopmd/internal/abi/hns"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 var le = binary.LittleEndian

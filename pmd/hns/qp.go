@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/barrier"
-	hw "github.com/gopmd/gopmd/internal/hns"
-	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/uverbs"
+	hw "github.com/gopmd/gopmd/internal/abi/hns"
+	"github.com/gopmd/gopmd/internal/sys/shm"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/pmd/internal/kverbs"
 	"github.com/gopmd/gopmd/rdma"
 )

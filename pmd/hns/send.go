@@ -2,7 +2,7 @@ package hns
 
 import (
 	"github.com/gopmd/gopmd/barrier"
-	hw "github.com/gopmd/gopmd/internal/hns"
+	hw "github.com/gopmd/gopmd/internal/abi/hns"
 	"github.com/gopmd/gopmd/rdma"
 )
 

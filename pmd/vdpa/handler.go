@@ -8,9 +8,9 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/vhostuser"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/proto/vhostuser"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 // logPage is how much memory a bit of the dirty log stands for.

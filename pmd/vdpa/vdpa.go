@@ -17,10 +17,10 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/lease"
-	"github.com/gopmd/gopmd/internal/registry"
-	"github.com/gopmd/gopmd/internal/vhostuser"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/device/lease"
+	"github.com/gopmd/gopmd/internal/device/registry"
+	"github.com/gopmd/gopmd/internal/proto/vhostuser"
 )
 
 // ErrClosed is wrapped by the errors of a closed device.

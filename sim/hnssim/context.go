@@ -8,7 +8,7 @@ import (
 
 	"github.com/gopmd/gopmd/internal/sim/roce"
 	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
-	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/packet"
 )
 

@@ -4,7 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/sim/roce"
-	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 )
 
 // region is registered memory. Its key is its handle, above eight bits.

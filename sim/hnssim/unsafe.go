@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/internal/sys/shm"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 )
 
 // The kernel pins what a device uses; the model cannot. So each access reports

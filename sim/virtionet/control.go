@@ -3,7 +3,7 @@ package virtionet
 import (
 	"slices"
 
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/packet"
 )
 

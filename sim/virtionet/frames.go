@@ -3,8 +3,8 @@ package virtionet
 import (
 	"slices"
 
-	"github.com/gopmd/gopmd/internal/virtio"
-	"github.com/gopmd/gopmd/internal/vnet"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/proto/vnet"
 	"github.com/gopmd/gopmd/packet"
 )
 

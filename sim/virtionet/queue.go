@@ -2,8 +2,8 @@ package virtionet
 
 import (
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/sim"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/sim"
 )

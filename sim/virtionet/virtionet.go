@@ -21,7 +21,7 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/sim"
 )

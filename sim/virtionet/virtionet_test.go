@@ -8,7 +8,7 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/sim"
 	"github.com/gopmd/gopmd/sim/virtionet"
 )

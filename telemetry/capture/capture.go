@@ -24,8 +24,8 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/capwire"
-	"github.com/gopmd/gopmd/internal/rundir"
+	"github.com/gopmd/gopmd/internal/monitor/capwire"
+	"github.com/gopmd/gopmd/internal/monitor/rundir"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/capwire"
+	"github.com/gopmd/gopmd/internal/monitor/capwire"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/activity"
+	"github.com/gopmd/gopmd/internal/workers"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -57,7 +57,7 @@ var (
 
 type collector struct {
 	rt    *eal.Runtime
-	meter *activity.Meter
+	meter *workers.Meter
 
 	mu sync.Mutex
 	// Shares are since older, which stays a second or more in the past, however
@@ -77,7 +77,7 @@ func NewCollector(rt *eal.Runtime) prometheus.Collector { return newCollector(rt
 
 func newCollector(rt *eal.Runtime) *collector {
 	zero := usage{busy: make([]time.Duration, rt.Workers())}
-	return &collector{rt: rt, meter: activity.NewMeter(eal.Shared[activity.Crew](rt), activity.Hold), older: zero, newer: zero}
+	return &collector{rt: rt, meter: workers.NewMeter(eal.Shared[workers.Crew](rt), workers.Hold), older: zero, newer: zero}
 }
 
 // Describe does not collect, as registering must not start to time the workers.

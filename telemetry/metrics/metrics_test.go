@@ -17,10 +17,10 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/activity"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/internal/testing/porttest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/workers"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/ringnet"
 )
@@ -106,9 +106,9 @@ func TestOwnRegistryTimesWorkersOnlyOnceGathered(t *testing.T) {
 	for name, rt := range map[string]*eal.Runtime{"a": rt, "b": porttest.Runtime(t)} {
 		testenv.Must(t, prometheus.WrapRegistererWith(prometheus.Labels{"runtime": name}, registry).Register(NewCollector(rt)))
 	}
-	before, _ := eal.Shared[activity.Crew](rt).Usage()
+	before, _ := eal.Shared[workers.Crew](rt).Usage()
 	_, err := registry.Gather()
-	if after, _ := eal.Shared[activity.Crew](rt).Usage(); err != nil || before != 0 || after == 0 {
+	if after, _ := eal.Shared[workers.Crew](rt).Usage(); err != nil || before != 0 || after == 0 {
 		t.Errorf("watched for %v before a scrape and %v after: %v", before, after, err)
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/hns"
+	"github.com/gopmd/gopmd/internal/abi/hns"
 	"github.com/gopmd/gopmd/internal/testing/hnsfake"
 	"github.com/gopmd/gopmd/rdma"
 )

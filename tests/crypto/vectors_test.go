@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/cryptodev"
-	"github.com/gopmd/gopmd/internal/keywrap"
+	"github.com/gopmd/gopmd/internal/proto/keywrap"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 )
 

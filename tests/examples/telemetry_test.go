@@ -16,7 +16,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/rundir"
+	"github.com/gopmd/gopmd/internal/monitor/rundir"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/internal/testing/testpmd"
 	"github.com/gopmd/gopmd/internal/testing/testprog"

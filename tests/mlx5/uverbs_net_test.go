@@ -11,8 +11,8 @@ import (
 
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	"github.com/gopmd/gopmd/internal/uverbs"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"

@@ -17,9 +17,9 @@ import (
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/pciproxy"
-	"github.com/gopmd/gopmd/internal/uverbs"
 )
 
 // uverbsChecks run in the guests of TestOverUverbs, one boot for each kernel. To add

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/hns"
+	"github.com/gopmd/gopmd/internal/abi/hns"
 	"github.com/gopmd/gopmd/internal/testing/hnsfake"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	vt "github.com/gopmd/gopmd/internal/verbstest"

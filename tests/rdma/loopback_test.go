@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/hns"
+	"github.com/gopmd/gopmd/internal/abi/hns"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/rdma"

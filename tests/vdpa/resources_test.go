@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	vu "github.com/gopmd/gopmd/internal/proto/vhostuser"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	vu "github.com/gopmd/gopmd/internal/vhostuser"
 )
 
 var (

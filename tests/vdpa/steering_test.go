@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/packet"
 )
 

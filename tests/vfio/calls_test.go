@@ -11,10 +11,10 @@ import (
 
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/eventfd"
-	"github.com/gopmd/gopmd/internal/shm"
+	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
+	"github.com/gopmd/gopmd/internal/sys/eventfd"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	abi "github.com/gopmd/gopmd/internal/vfioabi"
 )
 
 // script is a series of VFIO calls, right and wrong, on an edu device that is

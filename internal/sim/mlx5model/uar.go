@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 // blueFlameSize is the distance between a page's send doorbells.

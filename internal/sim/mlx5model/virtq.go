@@ -5,9 +5,9 @@ import (
 	"math"
 	"sync/atomic"
 
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 // The objects of virtio emulation.

@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 // logPageShift is what a bit of the dirty log covers, as in vhost. That firmware

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/packet"
 )
 

@@ -14,9 +14,9 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/hns"
+	"github.com/gopmd/gopmd/internal/abi/hns"
 	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
-	"github.com/gopmd/gopmd/internal/uverbs"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	_ "github.com/gopmd/gopmd/pmd/hns" // the provider under test
 	"github.com/gopmd/gopmd/rdma"
 	"github.com/gopmd/gopmd/sim"

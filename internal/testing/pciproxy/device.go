@@ -10,7 +10,7 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/pcireg"
+	"github.com/gopmd/gopmd/internal/abi/pcireg"
 	"github.com/gopmd/gopmd/sim"
 )
 

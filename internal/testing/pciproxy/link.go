@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/unixsock"
+	"github.com/gopmd/gopmd/internal/sys/unixsock"
 )
 
 var le = binary.LittleEndian

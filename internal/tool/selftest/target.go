@@ -11,9 +11,9 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/hns"
-	"github.com/gopmd/gopmd/internal/vfioabi"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/hns"
+	"github.com/gopmd/gopmd/internal/abi/vfioabi"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 )
 

@@ -5,8 +5,8 @@ import (
 	"crypto/cipher"
 
 	"github.com/gopmd/gopmd/cryptodev"
-	"github.com/gopmd/gopmd/internal/keywrap"
-	"github.com/gopmd/gopmd/internal/span"
+	"github.com/gopmd/gopmd/internal/proto/keywrap"
+	"github.com/gopmd/gopmd/internal/proto/span"
 )
 
 const nonceSize = 12

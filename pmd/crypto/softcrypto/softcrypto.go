@@ -13,7 +13,7 @@ import (
 
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/keywrap"
+	"github.com/gopmd/gopmd/internal/proto/keywrap"
 	"github.com/gopmd/gopmd/pmd/crypto/internal/keyargs"
 )
 

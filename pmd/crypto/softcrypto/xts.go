@@ -9,8 +9,8 @@ import (
 	"math/bits"
 
 	"github.com/gopmd/gopmd/cryptodev"
-	"github.com/gopmd/gopmd/internal/keywrap"
-	"github.com/gopmd/gopmd/internal/span"
+	"github.com/gopmd/gopmd/internal/proto/keywrap"
+	"github.com/gopmd/gopmd/internal/proto/span"
 )
 
 const blockSize = aes.BlockSize

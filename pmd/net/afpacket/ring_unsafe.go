@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/vnet"
+	"github.com/gopmd/gopmd/internal/proto/vnet"
 )
 
 // Offsets in a TPACKET_V2 slot (linux/if_packet.h).

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/unixsock"
+	"github.com/gopmd/gopmd/internal/sys/unixsock"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gopmd/gopmd/internal/unixsock"
+	"github.com/gopmd/gopmd/internal/sys/unixsock"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 

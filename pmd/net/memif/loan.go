@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 // A zero-copy client lends buffers that it reuses once it has disconnected. So

@@ -5,7 +5,7 @@ package mlx5net
 import (
 	"golang.org/x/sys/cpu"
 
-	"github.com/gopmd/gopmd/internal/bufabi"
+	"github.com/gopmd/gopmd/internal/abi/bufabi"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/mbuf"
 )

@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/capio"
+	"github.com/gopmd/gopmd/internal/monitor/capio"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/internal/soft"

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/capio"
+	"github.com/gopmd/gopmd/internal/monitor/capio"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/pcap/internal/capfile"
 	"github.com/gopmd/gopmd/pmd/net/pcap/internal/reframe"

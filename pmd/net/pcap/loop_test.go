@@ -5,7 +5,7 @@ import (
 	"io"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/capio"
+	"github.com/gopmd/gopmd/internal/monitor/capio"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/pmd/net/pcap/internal/capfile"
 )

@@ -6,10 +6,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/proto/vhostuser"
 	"github.com/gopmd/gopmd/internal/testing/porttest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	"github.com/gopmd/gopmd/internal/vhostuser"
-	"github.com/gopmd/gopmd/internal/virtio"
 )
 
 func chain(pieces ...piece) func(*guestRing) {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 // This file follows any chain of descriptors, and says what is wrong with a bad one.

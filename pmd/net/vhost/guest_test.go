@@ -10,11 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/eventfd"
-	"github.com/gopmd/gopmd/internal/shm"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/proto/vhostuser"
+	"github.com/gopmd/gopmd/internal/sys/eventfd"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	"github.com/gopmd/gopmd/internal/vhostuser"
-	"github.com/gopmd/gopmd/internal/virtio"
 )
 
 // The guest's memory is two regions that adjoin at seam, but are mapped apart.

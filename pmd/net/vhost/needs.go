@@ -3,7 +3,7 @@ package vhost
 import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/vhostuser"
+	"github.com/gopmd/gopmd/internal/proto/vhostuser"
 )
 
 // needs no buffers in rings, as the driver copies.

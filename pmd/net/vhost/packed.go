@@ -2,9 +2,9 @@ package vhost
 
 import (
 	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/bulk"
-	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 // Where the second word of a packed descriptor has its fields, after the length.

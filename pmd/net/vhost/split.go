@@ -3,9 +3,9 @@ package vhost
 import (
 	"errors"
 
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/bulk"
-	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 )
 
 // Where the second word of a split descriptor has its fields, after the length.

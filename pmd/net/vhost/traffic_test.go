@@ -12,9 +12,9 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/proto/vhostuser"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	"github.com/gopmd/gopmd/internal/vhostuser"
-	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/mbuf"
 )
 

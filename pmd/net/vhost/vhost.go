@@ -19,7 +19,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/vhostuser"
+	"github.com/gopmd/gopmd/internal/proto/vhostuser"
 )
 
 const driverName = "net_vhost"

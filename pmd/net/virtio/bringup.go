@@ -12,8 +12,8 @@ import (
 	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/eventfd"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/sys/eventfd"
 )
 
 // This file is the PCI transport, in the order of section 3.1.1 of the specification.

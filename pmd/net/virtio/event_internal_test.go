@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/mbuf"
 )
 

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
+	wire "github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	wire "github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/net/virtio"

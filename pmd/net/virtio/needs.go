@@ -5,7 +5,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 )
 
 func needs(args *eal.DeviceArgs, config ethdev.Config) (n ethdev.Needs) {

@@ -10,11 +10,11 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/shm"
+	wire "github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/internal/testing/porttest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	wire "github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )

@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/bulk"
-	"github.com/gopmd/gopmd/internal/shm"
-	"github.com/gopmd/gopmd/internal/virtio"
-	"github.com/gopmd/gopmd/internal/vnet"
+	"github.com/gopmd/gopmd/internal/proto/vnet"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/mbuf"
 )
 

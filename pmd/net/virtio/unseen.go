@@ -2,8 +2,8 @@ package virtio
 
 import (
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/virtio"
-	"github.com/gopmd/gopmd/internal/vnet"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/proto/vnet"
 	"github.com/gopmd/gopmd/mbuf"
 )
 

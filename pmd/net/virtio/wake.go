@@ -5,7 +5,7 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 )
 
 // fullReachesDevices says that barrier.Full orders accesses as a device sees them too.

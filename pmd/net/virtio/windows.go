@@ -8,7 +8,7 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/eal/vfio"
-	"github.com/gopmd/gopmd/internal/virtio"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 )
 
 // windows are the parts of a function's BARs that its capabilities point out.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/span"
+	"github.com/gopmd/gopmd/internal/proto/span"
 	"github.com/gopmd/gopmd/regexdev"
 )
 

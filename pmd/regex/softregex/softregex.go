@@ -15,7 +15,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/multiregex"
-	"github.com/gopmd/gopmd/internal/span"
+	"github.com/gopmd/gopmd/internal/proto/span"
 	"github.com/gopmd/gopmd/regexdev"
 )
 

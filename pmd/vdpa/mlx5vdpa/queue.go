@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/virtio"
 	"github.com/gopmd/gopmd/pmd/vdpa"
 )
 
