@@ -4,9 +4,9 @@ import (
 	"io"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // backends has the way to open a function, by the kernel driver that holds it.

@@ -3,7 +3,7 @@ package mlx5
 import (
 	"fmt"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // Capabilities are what firmware offers. An engine that it lacks is nil.

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // counterMask covers the consumer counter of a completion or event queue.

@@ -24,7 +24,7 @@ import (
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // IDs returns the PCI ids of ConnectX-4 to -10 and of BlueField, with their

@@ -6,8 +6,8 @@ import (
 	"math/bits"
 	"os"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sys/shm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // Key is a memory key. Its memory must stay mapped until it is closed.

@@ -3,7 +3,7 @@ package mlx5
 import (
 	"errors"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // OrderingCaps say which PCIe orderings a memory key may relax.

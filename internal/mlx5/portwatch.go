@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // WatchPort calls read, on a goroutine of its own, whenever the port's link, MTU or

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // maxRing keeps a full ring apart from an empty one in 16-bit counters.

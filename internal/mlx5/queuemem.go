@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // recordSize gives a doorbell record a cache line to itself.

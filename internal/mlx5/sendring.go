@@ -2,7 +2,7 @@ package mlx5
 
 import (
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 const segmentsPerBlock = prm.BlockSize / prm.SegmentSize

@@ -7,8 +7,8 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // UAR is a page of doorbells. Queues on different goroutines may share one, but

@@ -12,9 +12,9 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/internal/abi/mlx5abi"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 const netRawRemedy = "Ethernet through mlx5_ib needs CAP_NET_RAW: run as root, or grant it with sudo setcap cap_net_raw+ep PROGRAM"

@@ -29,7 +29,7 @@ func (d *Device) SharesPort() bool {
 // ControlNetdev lets Port change a port that the kernel owns, which until then it
 // can only read. open gets the interface's name and that reading Port; it is not
 // called for VFIO, nor twice. It is a parameter so that only the drivers that
-// change a port link a netlink library; see pmd/internal/mlx5netdev.
+// change a port link a netlink library; see pmd/common/mlx5/netdev.
 func (d *Device) ControlNetdev(open func(name string, sysfs Port) (Netdev, error)) error {
 	b, ok := d.backend.(*devx)
 	if !ok {

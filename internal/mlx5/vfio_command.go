@@ -7,8 +7,8 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sys/shm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // commandQueue uses two slots, because a command may stall until firmware has

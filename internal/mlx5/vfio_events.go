@@ -7,8 +7,8 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/eal/vfio"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // logEvents leaves room for an event from each of a thousand armed queues.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // l2Table is the function's part of the table by which a port shares out unicast

@@ -11,7 +11,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // maxLogPage is the largest page of a key.

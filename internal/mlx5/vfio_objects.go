@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // destroyers has the command that undoes each one that makes an object.

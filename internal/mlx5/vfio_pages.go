@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 const (

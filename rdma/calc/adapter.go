@@ -11,7 +11,7 @@ import (
 	"github.com/klauspost/reedsolomon"
 
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 const (

@@ -45,7 +45,7 @@ func rowOf(pkg string) (row int, found bool) {
 // the tests and ./pmd/all.
 var libraries = map[string][]string{
 	"github.com/cilium/ebpf":           {"./pmd/net/afxdp"},
-	"github.com/vishvananda":           {"./pmd/internal/netif", "./pmd/internal/mlx5netdev", "./pmd/hns", "./pmd/net/mlx5net", "./pmd/vdpa/mlx5vdpa", "./pmd/net/afpacket", "./pmd/net/afxdp", "./pmd/net/tap"},
+	"github.com/vishvananda":           {"./pmd/internal/netif", "./pmd/common/mlx5/netdev", "./pmd/hns", "./pmd/net/mlx5net", "./pmd/vdpa/mlx5vdpa", "./pmd/net/afpacket", "./pmd/net/afxdp", "./pmd/net/tap"},
 	"github.com/gopacket/gopacket":     {"./pmd/net/pcap", "./telemetry"},
 	"github.com/prometheus":            {"./telemetry/metrics"},
 	"github.com/klauspost/reedsolomon": {"./rdma/calc", "./sim"},

@@ -5,10 +5,10 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 func TestNetL2TableFollowsAddress(t *testing.T) {

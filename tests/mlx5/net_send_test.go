@@ -6,11 +6,11 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // eachSendMode runs a test in every way that the driver writes requests. The

@@ -11,9 +11,9 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // keySite is one way to make a key, and the use of each key that it makes.

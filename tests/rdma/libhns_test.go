@@ -11,8 +11,8 @@ import (
 	"github.com/gopmd/gopmd/internal/abi/hns"
 	"github.com/gopmd/gopmd/internal/testing/hnsfake"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/rdma"
+	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 )
 
 // hnsRequest is a request in a form that both providers can be given.

@@ -8,8 +8,8 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/abi/hns"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/rdma"
+	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 )
 
 const loopbackVariable = "HNS_ROCE_LOOPBACK"

@@ -8,11 +8,11 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
-	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 	"github.com/gopmd/gopmd/rdma"
+	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 )
 
 // mlx5BitByBit is a masked atomic as a circuit would do it.

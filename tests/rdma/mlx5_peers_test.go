@@ -15,11 +15,11 @@ import (
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/pciproxy"
-	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/mbuf"
 	_ "github.com/gopmd/gopmd/pmd/hns"
 	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"
 	"github.com/gopmd/gopmd/rdma"
+	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 	"github.com/gopmd/gopmd/sim"
 	"github.com/gopmd/gopmd/sim/hnssim"
 )

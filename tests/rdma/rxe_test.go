@@ -16,9 +16,9 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
-	vt "github.com/gopmd/gopmd/internal/verbstest"
 	_ "github.com/gopmd/gopmd/pmd/rxe"
 	"github.com/gopmd/gopmd/rdma"
+	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 )
 
 // TestKernelRxe runs pmd/rxe on a real kernel, alone and with rdma-core's programs.

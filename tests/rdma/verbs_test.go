@@ -9,11 +9,11 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
-	vt "github.com/gopmd/gopmd/internal/verbstest"
 	"github.com/gopmd/gopmd/mbuf"
 	_ "github.com/gopmd/gopmd/pmd/hns"
 	"github.com/gopmd/gopmd/pmd/net/ringnet"
 	"github.com/gopmd/gopmd/rdma"
+	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 	"github.com/gopmd/gopmd/sim"
 	"github.com/gopmd/gopmd/sim/hnssim"
 )

@@ -13,13 +13,13 @@ import (
 
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	vu "github.com/gopmd/gopmd/internal/proto/vhostuser"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/internal/testing/testpmd"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 	"github.com/gopmd/gopmd/pmd/vdpa"
 	"github.com/gopmd/gopmd/sim"
 )

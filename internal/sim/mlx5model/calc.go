@@ -3,7 +3,7 @@ package mlx5model
 import (
 	"slices"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // maxCalcBytes bounds the vectors of one calculation. It is the model's own limit.

@@ -4,7 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // delivery is the command queue's verdict on an entry, apart from the command's own.

@@ -1,6 +1,6 @@
 package mlx5model
 
-import "github.com/gopmd/gopmd/internal/mlx5/prm"
+import "github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 
 // armSolicited, in an arming word, asks only for solicited and failed completions.
 const armSolicited = 1 << 24

@@ -3,7 +3,7 @@ package mlx5model
 import (
 	"crypto/cipher"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // badTag is the model's own syndrome. The real engine's is not published.

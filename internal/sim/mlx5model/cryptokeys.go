@@ -6,8 +6,8 @@ import (
 	"crypto/cipher"
 	"slices"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/proto/keywrap"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // The crypto engine's kinds of object. Their contexts are not kept, being secret.

@@ -1,6 +1,6 @@
 package mlx5model
 
-import "github.com/gopmd/gopmd/internal/mlx5/prm"
+import "github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 
 func init() {
 	addEngine(engine{advertise: advertiseAtomics})

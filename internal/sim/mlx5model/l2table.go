@@ -4,8 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // The L2 table is offered only if Config.Adjust sets prm.CapEswitchManager. It is

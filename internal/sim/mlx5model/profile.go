@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // Config describes an adapter.

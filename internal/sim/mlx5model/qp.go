@@ -3,7 +3,7 @@ package mlx5model
 import (
 	"slices"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // Values of prm.QpcService and prm.QpcRQType that only Linux uses.

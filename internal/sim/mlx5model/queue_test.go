@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 var plainEthernet = make([]byte, prm.SegmentSize)

@@ -1,8 +1,8 @@
 package mlx5model
 
 import (
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // Bits of prm.CQE.HeaderTypes.

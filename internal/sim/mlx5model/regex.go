@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
-	"github.com/gopmd/gopmd/internal/multiregex"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/multiregex"
 	"github.com/gopmd/gopmd/regexdev"
 )
 

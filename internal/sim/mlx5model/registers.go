@@ -1,6 +1,6 @@
 package mlx5model
 
-import "github.com/gopmd/gopmd/internal/mlx5/prm"
+import "github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 
 // The command queue has 32 slots of 64 bytes.
 const logCommandSlots, logCommandStride = 5, 6

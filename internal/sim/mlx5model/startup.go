@@ -3,7 +3,7 @@ package mlx5model
 import (
 	"slices"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // The pages that firmware wants. The second count takes more than one mailbox.

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 
 	"github.com/gopmd/gopmd/internal/abi/virtio"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sys/shm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // The objects of virtio emulation.

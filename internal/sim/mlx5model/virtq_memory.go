@@ -6,8 +6,8 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/internal/abi/virtio"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sys/shm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // logPageShift is what a bit of the dirty log covers, as in vhost. That firmware

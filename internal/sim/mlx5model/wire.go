@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // maxWireBytes bounds the frames that wait in each direction.

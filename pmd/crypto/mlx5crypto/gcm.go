@@ -3,7 +3,7 @@ package mlx5crypto
 import (
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // A slot's memory holds what an operation has outside its buffers.

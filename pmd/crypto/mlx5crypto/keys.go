@@ -7,7 +7,7 @@ import (
 
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // dek is a key inside the adapter. Sessions with the same key share one.

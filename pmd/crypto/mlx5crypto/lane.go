@@ -5,9 +5,9 @@ import (
 
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/proto/span"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // maxSlots bounds the indirect keys of a lane. Deeper queues wait for a slot.

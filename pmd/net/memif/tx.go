@@ -5,10 +5,10 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/bulk"
 	"github.com/gopmd/gopmd/pmd/internal/soft"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )

@@ -5,8 +5,8 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // The loops that ordinary packets pass through. On amd64 each has a twin in assembly.

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/internal/abi/bufabi"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // For the assembler.

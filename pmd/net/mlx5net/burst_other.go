@@ -3,8 +3,8 @@
 package mlx5net
 
 import (
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 func harvest(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, bytes int) {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // These tests compare each loop with its twin in Go.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
-	"github.com/gopmd/gopmd/pmd/internal/mlx5netdev"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/netdev"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 const (
@@ -60,7 +60,7 @@ func (d *device) open() (err error) {
 	if d.limits, err = findLimits(d.adapter, d.options, d.setup.Config); err != nil {
 		return err
 	}
-	if err := d.adapter.ControlNetdev(mlx5netdev.Open); err != nil {
+	if err := d.adapter.ControlNetdev(netdev.Open); err != nil {
 		return err
 	}
 	if err := d.describe(); err != nil {

@@ -4,9 +4,9 @@ import (
 	"encoding/binary"
 
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // This file writes send requests.

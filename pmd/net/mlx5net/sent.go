@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/barrier"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // This file counts packets as sent once the adapter has completed them. The queue

@@ -7,8 +7,8 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // kind is a class of packets that has a TIR of its own, as a TIR hashes one set

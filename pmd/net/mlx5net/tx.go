@@ -9,8 +9,8 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // sender is a transmit queue. Each burst ends with one doorbell, and asks for one

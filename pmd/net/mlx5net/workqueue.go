@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 var errStopped = errors.New("the queue is stopped")

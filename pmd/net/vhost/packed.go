@@ -3,8 +3,8 @@ package vhost
 import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/internal/abi/virtio"
-	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/sys/shm"
+	"github.com/gopmd/gopmd/pmd/internal/bulk"
 )
 
 // Where the second word of a packed descriptor has its fields, after the length.

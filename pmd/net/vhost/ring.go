@@ -7,11 +7,11 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/internal/abi/virtio"
-	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/proto/vhostuser"
 	"github.com/gopmd/gopmd/internal/proto/vnet"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/internal/sys/shm"
+	"github.com/gopmd/gopmd/pmd/internal/bulk"
 )
 
 const (

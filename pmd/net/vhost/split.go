@@ -4,8 +4,8 @@ import (
 	"errors"
 
 	"github.com/gopmd/gopmd/internal/abi/virtio"
-	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/sys/shm"
+	"github.com/gopmd/gopmd/pmd/internal/bulk"
 )
 
 // Where the second word of a split descriptor has its fields, after the length.

@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/internal/bulk"
 )
 
 // A back end that may not reach the port's pool gets a new pool with each session,

@@ -9,12 +9,12 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/abi/virtio"
-	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/proto/vnet"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/bulk"
 )
 
 const (

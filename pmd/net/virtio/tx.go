@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/bulk"
 	"github.com/gopmd/gopmd/internal/proto/vnet"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/internal/bulk"
 	"github.com/gopmd/gopmd/pmd/internal/soft"
 )
 

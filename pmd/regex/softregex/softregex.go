@@ -14,8 +14,8 @@ import (
 	"sync/atomic"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/multiregex"
 	"github.com/gopmd/gopmd/internal/proto/span"
+	"github.com/gopmd/gopmd/pmd/common/multiregex"
 	"github.com/gopmd/gopmd/regexdev"
 )
 

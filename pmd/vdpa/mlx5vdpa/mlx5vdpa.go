@@ -12,9 +12,9 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/proto/vhostuser"
-	"github.com/gopmd/gopmd/pmd/internal/mlx5netdev"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/netdev"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 	"github.com/gopmd/gopmd/pmd/vdpa"
 )
 
@@ -110,7 +110,7 @@ func (d *device) prepare() (err error) {
 		return err
 	}
 	// Linux keeps the port down until somebody asks, and owns its MTU.
-	if err := d.adapter.ControlNetdev(mlx5netdev.Open); err != nil {
+	if err := d.adapter.ControlNetdev(netdev.Open); err != nil {
 		return err
 	}
 	return d.adapter.Port().SetUp(true)

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // eventPath is how firmware tells of used buffers: it sends an empty message from

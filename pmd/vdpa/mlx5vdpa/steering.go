@@ -2,8 +2,8 @@ package mlx5vdpa
 
 import (
 	"github.com/gopmd/gopmd/internal/mlx5"
-	"github.com/gopmd/gopmd/internal/mlx5/prm"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // maxTableSize is enough entries to share flows evenly among any number of rings.

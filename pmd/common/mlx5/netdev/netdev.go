@@ -1,6 +1,6 @@
-// Package mlx5netdev controls the port of a ConnectX function that stays with
+// Package netdev controls the port of a ConnectX function that stays with
 // mlx5_core, through the kernel's network interface.
-package mlx5netdev
+package netdev
 
 import (
 	"fmt"

@@ -1,4 +1,4 @@
-package mlx5netdev
+package netdev
 
 import (
 	"os/exec"

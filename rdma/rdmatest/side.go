@@ -1,6 +1,6 @@
-// Package verbstest is the suite that every RDMA provider passes, and the pieces
+// Package rdmatest is the suite that every RDMA provider passes, and the pieces
 // that other tests of package rdma are made of.
-package verbstest
+package rdmatest
 
 import (
 	"bytes"
