@@ -12,7 +12,7 @@ import (
 	"fmt"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 )
 
 // Engine is what did a calculation.

@@ -9,6 +9,8 @@ type Capabilities struct {
 	Regex      *RegexCaps      `json:"regex"`
 	Virtio     *VirtioCaps     `json:"virtio"`
 	VectorCalc *VectorCalcCaps `json:"vector_calc"`
+
+	pages *capPages // only in those of an open Device
 }
 
 // GeneralCaps are the function's kind and limits.

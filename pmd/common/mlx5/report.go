@@ -11,7 +11,9 @@ import (
 func (c Capabilities) String() string {
 	var text strings.Builder
 	for field, group := range reflect.ValueOf(c).Fields() {
-		fmt.Fprintf(&text, "%-13s%s\n", field.Tag.Get("json"), describe(reflect.Indirect(group)))
+		if field.IsExported() {
+			fmt.Fprintf(&text, "%-13s%s\n", field.Tag.Get("json"), describe(reflect.Indirect(group)))
+		}
 	}
 	return text.String()
 }

@@ -3,18 +3,16 @@ package mlx5
 import (
 	"strings"
 	"testing"
-
-	"github.com/gopmd/gopmd/internal/mlx5"
 )
 
 func TestReportOfACopy(t *testing.T) {
-	drivers := &mlx5.Capabilities{
-		Regex: &mlx5.RegexCaps{Engines: 2},
-		VectorCalc: &mlx5.VectorCalcCaps{
-			Matrix: true, MaxVectors: 16, MaxChunkSize: 5, Calc: [4]mlx5.CalcOps{{Add: true, SwapEndianness: true}, {Max: true, Xor: true}},
+	drivers := &Capabilities{
+		Regex: &RegexCaps{Engines: 2},
+		VectorCalc: &VectorCalcCaps{
+			Matrix: true, MaxVectors: 16, MaxChunkSize: 5, Calc: [4]CalcOps{{Add: true, SwapEndianness: true}, {Max: true, Xor: true}},
 		},
 	}
-	c := capabilitiesOf(drivers)
+	c := drivers.copy()
 	for _, want := range []string{
 		"crypto       none\n", "engines=2", "calc_matrix max_vec_count=16 max_chunk_size=5 calc0=[add swap_endianness] calc1=[max xor]",
 	} {

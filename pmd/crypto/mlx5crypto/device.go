@@ -10,7 +10,7 @@ import (
 
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 

@@ -2,7 +2,7 @@ package mlx5crypto
 
 import (
 	"github.com/gopmd/gopmd/cryptodev"
-	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/gopmd/gopmd/cryptodev"
-	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/crypto/internal/keyargs"
 )
 

@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/netdev"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )

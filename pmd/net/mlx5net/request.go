@@ -3,9 +3,9 @@ package mlx5net
 import (
 	"encoding/binary"
 
-	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 

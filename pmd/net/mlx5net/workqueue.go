@@ -4,7 +4,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 

@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 )
 
 // hosts are those of a runtime, by PCI address.

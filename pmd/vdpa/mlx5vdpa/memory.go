@@ -3,7 +3,7 @@ package mlx5vdpa
 import (
 	"fmt"
 
-	"github.com/gopmd/gopmd/internal/mlx5"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/vdpa"
 )
 

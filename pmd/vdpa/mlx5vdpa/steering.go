@@ -1,8 +1,8 @@
 package mlx5vdpa
 
 import (
-	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 

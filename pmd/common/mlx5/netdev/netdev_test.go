@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/testing/netlab"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 )
 
 // sysfs stands for what /sys says of the adapter's interface.

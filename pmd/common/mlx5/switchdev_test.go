@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	abi "github.com/gopmd/gopmd/internal/abi/mlx5abi"
-	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 )
 
 func TestSwitchdevModeRefusesEthernetAlone(t *testing.T) {

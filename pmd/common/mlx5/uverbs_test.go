@@ -12,10 +12,10 @@ import (
 
 	"github.com/gopmd/gopmd/eal/cpu"
 	abi "github.com/gopmd/gopmd/internal/abi/mlx5abi"
-	"github.com/gopmd/gopmd/internal/mlx5"
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 

@@ -6,103 +6,15 @@ import (
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
-// Capabilities are what firmware offers. An engine that it lacks is nil.
-// pmd/common/mlx5 publishes a copy, so that these are free to change.
-type Capabilities struct {
-	General    GeneralCaps
-	Ordering   OrderingCaps
-	Atomic     *AtomicCaps
-	Crypto     *CryptoCaps
-	Regex      *RegexCaps
-	Virtio     *VirtioCaps
-	VectorCalc *VectorCalcCaps
-
-	pages map[prm.CapType][]byte
-}
+type capPages struct{ byType map[prm.CapType][]byte }
 
 // Page returns a page as firmware gave it, for reading with package prm. It is
 // all zeros if the function lacks that feature.
 func (c *Capabilities) Page(t prm.CapType) []byte {
-	if page := c.pages[t]; page != nil {
+	if page := c.pages.byType[t]; page != nil {
 		return page
 	}
 	return make([]byte, prm.CapPageSize)
-}
-
-// GeneralCaps are the function's kind and limits.
-type GeneralCaps struct {
-	Ethernet      bool // else the port is InfiniBand
-	RoCE          bool
-	MaxCQEntries  uint64
-	MaxQPEntries  uint64
-	MaxWQEntries  uint64
-	MaxKeyEntries uint64 // in an indirect key
-	KSM           bool   // indirect keys with equal entries
-	ClockKHz      uint32
-}
-
-// AtomicCaps are the atomic operations of queue pairs.
-type AtomicCaps struct {
-	CompareSwap       bool
-	FetchAdd          bool
-	MaskedCompareSwap bool
-	MaskedFetchAdd    bool
-	// Sizes has bit n set if operands of 1<<n bytes work.
-	Sizes uint32
-	// HostEndian is whether 8-byte operations are in the host's byte order.
-	HostEndian bool
-}
-
-// CryptoCaps describe the crypto engine.
-type CryptoCaps struct {
-	XTS bool
-	// WrappedKeys is whether XTS keys must be wrapped, after a login.
-	WrappedKeys bool
-	GCM128      bool
-	GCM256      bool
-	GCMTag96    bool
-	GCMTag128   bool
-	MaxKeys     uint64
-}
-
-// RegexCaps describe the regex engines.
-type RegexCaps struct {
-	Engines     int
-	Version     int
-	OnQP        bool // else jobs go on a send queue
-	MaxSegments uint64
-}
-
-// VirtioCaps describe virtio-net emulation.
-type VirtioCaps struct {
-	MaxQueues  int
-	Version1   bool
-	Split      bool
-	Packed     bool
-	TSOv4      bool
-	TSOv6      bool
-	TxChecksum bool
-	RxChecksum bool
-}
-
-// VectorCalcCaps describe arithmetic on vectors.
-type VectorCalcCaps struct {
-	Matrix     bool
-	MaxVectors int
-	// MaxChunkSize is firmware's 3-bit code.
-	MaxChunkSize int
-	Calc         [4]CalcOps
-}
-
-// CalcOps are the operations of one calculator.
-type CalcOps struct {
-	Add            bool
-	Max            bool
-	And            bool
-	Or             bool
-	Xor            bool
-	Min            bool
-	SwapEndianness bool
 }
 
 // queryPage reads the capabilities of one type that are in force.
@@ -120,7 +32,7 @@ func queryCapabilities(exec func(in, out []byte) error) (Capabilities, error) {
 	if err != nil {
 		return Capabilities{}, err
 	}
-	c := Capabilities{pages: map[prm.CapType][]byte{prm.CapTypeGeneral: general}}
+	c := Capabilities{pages: &capPages{map[prm.CapType][]byte{prm.CapTypeGeneral: general}}}
 	c.decodeGeneral(general)
 	// Firmware refuses a query for a feature that it does not have.
 	for _, page := range []struct {
@@ -139,11 +51,11 @@ func queryCapabilities(exec func(in, out []byte) error) (Capabilities, error) {
 		if !page.present {
 			continue
 		}
-		if c.pages[page.CapType], err = queryPage(exec, page.CapType); err != nil {
+		if c.pages.byType[page.CapType], err = queryPage(exec, page.CapType); err != nil {
 			return Capabilities{}, err
 		}
 		if page.decode != nil {
-			page.decode(c.pages[page.CapType])
+			page.decode(c.pages.byType[page.CapType])
 		}
 	}
 	return c, nil
@@ -191,7 +103,7 @@ func (c *Capabilities) decodeAtomic(page []byte) {
 }
 
 func (c *Capabilities) decodeCrypto(page []byte) {
-	general, mmo := c.pages[prm.CapTypeGeneral], prm.CryptoCapMMOQP.Get(page)
+	general, mmo := c.pages.byType[prm.CapTypeGeneral], prm.CryptoCapMMOQP.Get(page)
 	c.Crypto = &CryptoCaps{
 		XTS:         prm.CapAESXTS.Get(general) || prm.CapAESXTSSingleBlockLETweak.Get(general) || prm.CapAESXTSMultiBlockBETweak.Get(general),
 		WrappedKeys: prm.CryptoCapWrappedImportMethod.Get(page)&prm.CryptoWrappedXTS != 0,

@@ -6,16 +6,6 @@ import (
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
-// OrderingCaps say which PCIe orderings a memory key may relax.
-type OrderingCaps struct {
-	Write          bool
-	Read           bool
-	PCIRead        bool
-	ReadAfterWrite bool
-	// RelaxedOnly firmware refuses a key whose writes are strongly ordered.
-	RelaxedOnly bool
-}
-
 func (c OrderingCaps) check() error {
 	if c.RelaxedOnly && !c.Write {
 		return errors.New("firmware accepts only relaxed-ordering keys but does not offer relaxed writes, so no memory can be registered: enable PCI relaxed ordering in its configuration, or update it")
