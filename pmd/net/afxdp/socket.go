@@ -63,6 +63,9 @@ func (s *socket) start() (err error) {
 	}
 	if s.rx > 0 {
 		s.receiver = newReceiver(s)
+		if s.mode.ZeroCopy { // the driver found the fill ring empty
+			s.Poll()
+		}
 	}
 	return nil
 }
