@@ -1,0 +1,225 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/eal/host"
+	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/eal/vfio"
+	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/abi/vfioabi"
+)
+
+const (
+	statusOK   = "ok"
+	statusWarn = "warn" // costs speed, or matters only to some ports
+	statusFail = "fail" // stops a named device from opening
+)
+
+// finding is the outcome of one check.
+type finding struct {
+	Check  string `json:"check"`
+	Status string `json:"status"`
+	Detail string `json:"detail"`
+	Fix    string `json:"fix,omitempty"`
+}
+
+// doctor examines a machine. It only reads, and opens no device.
+type doctor struct {
+	host     host.Host
+	stocks   []hugepage.Stock
+	usable   func(node string) error // whether this user may open a device node
+	findings []finding
+}
+
+func doctorCommand(h host.Host) *cobra.Command {
+	var asJSON bool
+	return plainCommand(&cobra.Command{
+		Use:   "doctor [ADDRESS|INTERFACE...]",
+		Short: "Check this machine and say how to fix what is wrong",
+		Long: "Check this machine, and the devices that are named or bound to vfio-pci, and say how to fix what is wrong.\n" +
+			"It changes nothing. The exit status is 1 if a named device cannot be opened through VFIO.",
+		Example: "  gopmd doctor\n  gopmd doctor --json 03:00.0",
+		Args:    cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, names []string) (err error) {
+			d := doctor{host: h, usable: func(node string) error { return unix.Access(node, unix.R_OK|unix.W_OK) }}
+			if d.stocks, err = hugepage.Survey(); err != nil {
+				return err
+			}
+			if err := d.examine(names); err != nil {
+				return err
+			}
+			return d.report(cmd.OutOrStdout(), asJSON)
+		},
+	}, &asJSON)
+}
+
+func (d *doctor) add(check, status, detail, fix string) {
+	d.findings = append(d.findings, finding{check, status, detail, fix})
+}
+
+// text returns "" for a file that this kernel lacks.
+func (d *doctor) text(path string) string {
+	text, _ := host.ReadText(d.host, path)
+	return text
+}
+
+// field returns the rest of the line of a file that starts with label.
+func (d *doctor) field(path, label string) string {
+	for line := range strings.Lines(d.text(path)) {
+		if rest, found := strings.CutPrefix(line, label); found {
+			return strings.TrimSpace(rest)
+		}
+	}
+	return ""
+}
+
+func (d *doctor) examine(names []string) error {
+	devices, err := findDevices(d.host, names)
+	problem := statusFail
+	if len(names) == 0 {
+		devices, err = pci.Scan(d.host)
+		devices = slices.DeleteFunc(devices, func(device pci.Device) bool { return device.Driver != "vfio-pci" })
+		problem = statusWarn
+	}
+	if err != nil {
+		return err
+	}
+	if !barrier.HasDMA || !barrier.HasMMIO {
+		d.add("architecture", problem, "PCI devices cannot be driven on "+runtime.GOARCH, "use --vdev net_af_xdp0,iface=NAME")
+	}
+	d.checkHugepages()
+	d.checkIOMMU()
+	d.checkModule()
+	d.checkLockedMemory()
+	d.checkCPUs()
+	for _, device := range devices {
+		d.checkDevice(device, problem)
+	}
+	return nil
+}
+
+func (d *doctor) checkHugepages() {
+	var free int64
+	for _, s := range d.stocks {
+		free += (s.Free - s.Reserved) * s.PageSize
+	}
+	switch {
+	case len(d.stocks) == 0:
+		d.add("hugepages", statusWarn, "this kernel has none, so slower pages are used", "boot a kernel with CONFIG_HUGETLBFS")
+	case free <= 0:
+		s := d.stocks[0]
+		fix := fmt.Sprintf("sudo gopmd hugepages reserve %dM --page-size %dK", (s.Total*s.PageSize)>>20+1024, s.PageSize>>10)
+		d.add("hugepages", statusWarn, "none is free, so slower pages are used", strings.TrimSuffix(fix, " --page-size 2048K"))
+	default:
+		d.add("hugepages", statusOK, fmt.Sprintf("%d MiB free", free>>20), "")
+	}
+}
+
+func (d *doctor) checkIOMMU() {
+	const none = "none is on, and VFIO needs one: enable VT-d or AMD-Vi in the firmware"
+	_, notLoaded := d.host.ReadDir("/sys/module/vfio")
+	units, _ := d.host.ReadDir("/sys/class/iommu") // absent on a kernel without IOMMU support
+	tables, _ := d.host.ReadDir("/sys/firmware/acpi/tables")
+	switch {
+	case len(units) > 0:
+		d.add("IOMMU", statusOK, "on", "")
+	case d.text(vfioabi.NoIOMMUParameter) == "Y":
+		d.add("IOMMU", statusWarn, "VFIO is in no-IOMMU mode, so a device can reach all memory", "run as root with --iova-mode=pa")
+	case slices.Contains(tables, "DMAR"):
+		d.add("IOMMU", statusWarn, "present but off, and VFIO needs it",
+			`sudo sed -i 's/^GRUB_CMDLINE_LINUX="/&intel_iommu=on iommu=pt /' /etc/default/grub && sudo update-grub, then reboot`)
+	case d.text(vfioabi.NoIOMMUParameter) != "":
+		d.add("IOMMU", statusWarn, none+", or do without its protection", "echo 1 | sudo tee "+vfioabi.NoIOMMUParameter)
+	case notLoaded != nil:
+		d.add("IOMMU", statusWarn, none+", or load VFIO to see whether this kernel can do without", "sudo modprobe vfio && gopmd doctor")
+	default: // built without CONFIG_VFIO_NOIOMMU
+		d.add("IOMMU", statusWarn, none+", as this kernel's VFIO cannot do without", "until then, use --vdev net_af_xdp0,iface=NAME")
+	}
+}
+
+func (d *doctor) checkModule() {
+	if _, err := d.host.ReadDir("/sys/bus/pci/drivers/vfio-pci"); err != nil {
+		d.add("vfio-pci", statusWarn, "not loaded; virtual ports do not need it", "sudo modprobe vfio-pci")
+	} else {
+		d.add("vfio-pci", statusOK, "loaded", "")
+	}
+}
+
+func (d *doctor) checkLockedMemory() {
+	const plenty = 1 << 30
+	capabilities, _ := strconv.ParseUint(d.field("/proc/self/status", "CapEff:"), 16, 64) // none, if unreadable
+	soft, _, _ := strings.Cut(d.field("/proc/self/limits", "Max locked memory"), " ")
+	limit, err := strconv.ParseUint(soft, 10, 64)
+	switch {
+	case soft == "unlimited" || capabilities&(1<<unix.CAP_IPC_LOCK) != 0:
+		d.add("locked memory", statusOK, "unlimited", "")
+	case err == nil && limit >= plenty:
+		d.add("locked memory", statusOK, fmt.Sprintf("limited to %d MiB", limit>>20), "")
+	default:
+		d.add("locked memory", statusWarn, fmt.Sprintf("limited to %d KiB, and VFIO, RDMA and AF_XDP lock all packet memory", limit>>10),
+			"sudo prlimit --memlock=unlimited --pid $$")
+	}
+}
+
+func (d *doctor) checkCPUs() {
+	const cpus = "/sys/devices/system/cpu/"
+	switch governor := d.text(cpus + "cpu0/cpufreq/scaling_governor"); governor {
+	case "": // the frequency is not this kernel's to set
+	case "performance":
+		d.add("CPU frequency", statusOK, "the governor is performance", "")
+	default:
+		d.add("CPU frequency", statusWarn, "the governor is "+governor, "echo performance | sudo tee "+cpus+"cpu*/cpufreq/scaling_governor")
+	}
+}
+
+func (d *doctor) checkDevice(device pci.Device, problem string) {
+	name := device.Address.String()
+	if err := vfio.Check(d.host, device); err != nil {
+		detail, fix, _ := strings.Cut(err.Error(), ": ")
+		d.add(name, problem, detail, strings.Replace(fix, "run gopmd", "sudo gopmd", 1))
+		return
+	}
+	node := fmt.Sprint("/dev/vfio/", device.Group)
+	err := d.usable(node)
+	if unsafeNode := fmt.Sprint("/dev/vfio/noiommu-", device.Group); errors.Is(err, unix.ENOENT) && !errors.Is(d.usable(unsafeNode), unix.ENOENT) {
+		node, err = unsafeNode, d.usable(unsafeNode)
+	}
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		d.add(name, problem, node+" is missing", "start the container with --device /dev/vfio/vfio --device "+node)
+	case err != nil:
+		d.add(name, problem, fmt.Sprintf("%s: %v", node, err), "sudo chown $USER "+node)
+	default:
+		d.add(name, statusOK, "ready, through "+node, "")
+	}
+}
+
+func (d *doctor) report(w io.Writer, asJSON bool) (err error) {
+	if asJSON {
+		err = writeJSON(w, map[string][]finding{"findings": d.findings})
+	} else {
+		var text strings.Builder
+		for _, f := range d.findings {
+			fmt.Fprintf(&text, "%-6s%s: %s\n", f.Status, f.Check, f.Detail)
+			if f.Fix != "" {
+				fmt.Fprintf(&text, "      fix: %s\n", f.Fix)
+			}
+		}
+		_, err = io.WriteString(w, text.String())
+	}
+	if slices.ContainsFunc(d.findings, func(f finding) bool { return f.Status == statusFail }) {
+		return errors.Join(err, errors.New("a named device is not ready"))
+	}
+	return err
+}
