@@ -22,7 +22,7 @@ var rows = [][]string{
 	{"./eal"},
 	{"./ethdev", "./cryptodev", "./regexdev", "./rdma"},
 	{"./telemetry"},
-	{"./pmd/common", "./pmd/internal"},
+	{"./pmd/kit", "./pmd/common", "./pmd/internal"},
 	{"./pmd"},
 	{"./sim"},
 	{"./cmd", "./examples"},

@@ -14,14 +14,14 @@ import (
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/internal/sys/unixsock"
 	"github.com/gopmd/gopmd/packet"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // device is a port's control side. Its sessions come and go on a goroutine of
 // their own, and reach the queues through each one's inbox.
 type device struct {
-	soft.Settings
-	soft.LinkState
+	kit.Settings
+	kit.LinkState
 	options     Options
 	setup       ethdev.Setup
 	access      unixsock.Access
@@ -47,7 +47,7 @@ func newDevice(rt *eal.Runtime, o Options, setup ethdev.Setup) (_ ethdev.Backend
 	}
 	d := &device{
 		access:   access,
-		Settings: soft.NewSettings(ethdev.Info{}),
+		Settings: kit.NewSettings(ethdev.Info{}),
 		options:  o,
 		setup:    setup,
 		memory:   rt.Memory(),

@@ -11,7 +11,7 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/internal/bulk"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 
@@ -24,7 +24,7 @@ type receiver struct {
 	connected eventfd.FD                  // wakes a sleeper when a ring is delivered
 	address   *atomic.Pointer[packet.MAC] // the port's
 
-	burst soft.Incoming
+	burst kit.Incoming
 	moves [chunk]bulk.Move
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/internal/bulk"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 
@@ -24,7 +24,7 @@ type sender struct {
 	pool    *mbuf.Pool
 	staging *mbuf.Cache // of pool, for a zero-copy client's copies of other pools' packets
 
-	burst soft.Outgoing
+	burst kit.Outgoing
 	moves [chunk]bulk.Move
 }
 

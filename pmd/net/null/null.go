@@ -15,7 +15,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 const (
@@ -38,7 +38,7 @@ func init() {
 	ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 		o := Options{Name: args.Name()}
 		args.AllowOctal()
-		args.Int("size", &o.Size, 1, soft.MaxMTU)
+		args.Int("size", &o.Size, 1, kit.MaxMTU)
 		args.Bool("copy", &o.Copy)
 		args.Bool("no-rx", &o.NoRx)
 		args.Bool("no-clear", &o.NoClear)
@@ -60,16 +60,16 @@ func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error
 			return nil, errors.New("copy and no-rx exclude each other: drop one")
 		}
 		return &device{
-			Settings: soft.NewSettings(ethdev.Info{RSSFields: packet.HashAll}),
+			Settings: kit.NewSettings(ethdev.Info{RSSFields: packet.HashAll}),
 			options:  o,
 			port:     s.Port,
-			rss:      soft.DefaultRSS(s.RxQueues),
+			rss:      kit.DefaultRSS(s.RxQueues),
 		}, nil
 	})
 }
 
 type device struct {
-	soft.Settings
+	kit.Settings
 	options Options
 	port    uint16
 	rss     ethdev.RSS // kept only to be read back, as there are no flows to spread

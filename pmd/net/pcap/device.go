@@ -12,7 +12,7 @@ import (
 	"github.com/gopmd/gopmd/internal/monitor/capio"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 	"github.com/gopmd/gopmd/pmd/net/pcap/internal/capfile"
 )
 
@@ -20,7 +20,7 @@ import (
 const maxMTU = capfile.MaxPacket - packet.EthernetLen - 2*packet.VLANLen
 
 type device struct {
-	soft.Settings
+	kit.Settings
 	inputs    []*input
 	outputs   []*output
 	senders   []*sender
@@ -28,7 +28,7 @@ type device struct {
 }
 
 func (d *device) open(o Options, s ethdev.Setup) error {
-	d.Settings = soft.NewSettings(ethdev.Info{MaxMTU: maxMTU, Runts: true, Recorded: len(o.Inputs) > 0})
+	d.Settings = kit.NewSettings(ethdev.Info{MaxMTU: maxMTU, Runts: true, Recorded: len(o.Inputs) > 0})
 	d.downAtEnd = o.DownAtEnd
 	for i, path := range o.Inputs {
 		in := &input{path: path, port: s.Port, log: s.Log, changed: s.Changed}

@@ -7,7 +7,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 	"github.com/gopmd/gopmd/ring"
 )
 
@@ -43,7 +43,7 @@ func newWire(config ethdev.Config) (*wire, error) {
 		w.rings = append(w.rings, r)
 	}
 	if config.RSS != nil {
-		return w, w.steer(soft.DefaultRSS(config.RxQueues))
+		return w, w.steer(kit.DefaultRSS(config.RxQueues))
 	}
 	return w, nil
 }
@@ -70,7 +70,7 @@ func (w *wire) leave() {
 }
 
 type device struct {
-	soft.Settings
+	kit.Settings
 	port    uint16
 	in, out *wire
 }
@@ -86,7 +86,7 @@ func newDevice(s ethdev.Setup, in, out *wire) *device {
 	out.senderChanged.Store(&s.Changed)
 	in.users.Add(1)
 	out.users.Add(1)
-	return &device{Settings: soft.NewSettings(info), port: s.Port, in: in, out: out}
+	return &device{Settings: kit.NewSettings(info), port: s.Port, in: in, out: out}
 }
 
 func (d *device) Link() ethdev.Link {

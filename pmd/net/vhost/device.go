@@ -7,7 +7,7 @@ import (
 	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/proto/vhostuser"
 	"github.com/gopmd/gopmd/mbuf"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 const (
@@ -24,8 +24,8 @@ const (
 
 // device is a port's control side.
 type device struct {
-	soft.Settings
-	soft.LinkState
+	kit.Settings
+	kit.LinkState
 	setup     ethdev.Setup
 	server    *vhostuser.Server
 	receivers []*receiver
@@ -37,7 +37,7 @@ func newDevice(o Options, setup ethdev.Setup) (_ ethdev.Backend, err error) {
 	if o.TSO {
 		features, offloads = features|hostTSO, offloads|mbuf.OffloadSegmentation
 	}
-	d := &device{Settings: soft.NewSettings(ethdev.Info{Offloads: offloads}), setup: setup}
+	d := &device{Settings: kit.NewSettings(ethdev.Info{Offloads: offloads}), setup: setup}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, d.Close())

@@ -12,7 +12,7 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/internal/bulk"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // maxUncut is the longest TCP packet that a guest can describe: IPv6, with two VLAN tags.
@@ -28,7 +28,7 @@ type receiver struct {
 	port     uint16
 	dataRoom int
 
-	burst soft.Incoming
+	burst kit.Incoming
 	moves [chunk]bulk.Move
 }
 

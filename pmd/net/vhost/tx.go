@@ -11,7 +11,7 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/internal/bulk"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // These drop a packet, and the burst goes on.
@@ -25,7 +25,7 @@ var (
 type sender struct {
 	gate
 
-	burst soft.Outgoing
+	burst kit.Outgoing
 	frame mbuf.Buf // cut from a large packet, and kept here so that a fault does not lose it
 	moves [chunk]bulk.Move
 }
@@ -158,7 +158,7 @@ func (tx *sender) sendPacket(q *ethdev.Queue, r *ring, b *mbuf.Buf) error {
 
 // sendCut sends a large packet as frames. If the ring fills, *b is what is left.
 func (tx *sender) sendCut(q *ethdev.Queue, r *ring, b *mbuf.Buf) (err error) {
-	if !soft.Cut(q.Cache(), b, func(frame mbuf.Buf) bool {
+	if !kit.Cut(q.Cache(), b, func(frame mbuf.Buf) bool {
 		tx.frame = frame
 		err = tx.sendPacket(q, r, &tx.frame)
 		tx.freeFrame(q)

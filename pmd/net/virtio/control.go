@@ -11,7 +11,7 @@ import (
 	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 const (
@@ -104,7 +104,7 @@ func (p *pciDevice) SetPromiscuous(on bool) error {
 // rssTableLen is the power of two that a software device would have, or less if
 // this one holds less.
 func (p *pciDevice) rssTableLen() int {
-	usual := 1 << bits.Len(uint(len(soft.DefaultRSS(p.setup.RxQueues).Table)-1))
+	usual := 1 << bits.Len(uint(len(kit.DefaultRSS(p.setup.RxQueues).Table)-1))
 	return min(usual, 1<<bits.Len16(p.config.Read16(virtio.NetConfigRSSTableLen))>>1)
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/packet"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // transport is the way to a device, for one session. Its methods are called in this order.
@@ -30,7 +30,7 @@ type transport interface {
 
 // device is what the control side has in common on both transports.
 type device struct {
-	soft.LinkState
+	kit.LinkState
 	setup     ethdev.Setup
 	rings     Rings
 	memory    *hugepage.Memory

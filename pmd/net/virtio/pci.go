@@ -12,7 +12,7 @@ import (
 	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 const (
@@ -116,7 +116,7 @@ func (p *pciDevice) open() (err error) {
 
 // describe reads what the device is.
 func (p *pciDevice) describe() {
-	p.info = ethdev.Info{MTU: defaultMTU, MaxMTU: soft.MaxMTU}
+	p.info = ethdev.Info{MTU: defaultMTU, MaxMTU: kit.MaxMTU}
 	if p.features.Has(virtio.NetMTU) {
 		p.info.MTU = int(p.config.Read16(virtio.NetConfigMTU))
 		p.info.MaxMTU = p.info.MTU

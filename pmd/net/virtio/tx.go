@@ -10,7 +10,7 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/internal/bulk"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 const (
@@ -197,7 +197,7 @@ func (tx *sender) sendInSoftware(q *ethdev.Queue, r *ring, b *mbuf.Buf) outcome 
 		return tx.sendOne(q, r, b)
 	}
 	var result outcome
-	if !soft.Cut(cache, b, func(frame mbuf.Buf) bool {
+	if !kit.Cut(cache, b, func(frame mbuf.Buf) bool {
 		if result = outcome(ethdev.TxTooLong); frame.Len() <= q.MaxFrame() {
 			tx.frame = frame
 			result = tx.sendOne(q, r, &tx.frame)

@@ -18,7 +18,7 @@ import (
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/internal/sys/unixsock"
 	"github.com/gopmd/gopmd/mbuf"
-	"github.com/gopmd/gopmd/pmd/internal/soft"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 const (
@@ -114,7 +114,7 @@ func (o UserOptions) check(setup ethdev.Setup) error {
 // userDevice is a port whose device is whichever back end is on its socket.
 type userDevice struct {
 	*device
-	soft.Settings
+	kit.Settings
 	options  UserOptions
 	access   unixsock.Access
 	listener *net.UnixListener // a server's
@@ -131,8 +131,8 @@ func (u *userDevice) open() (err error) {
 		info.Offloads = mbuf.OffloadChecksum | mbuf.OffloadSegmentation
 	}
 	hoped, _ := u.choose(^virtio.Features(0))
-	info.MaxMTU = min(soft.MaxMTU, u.longestFrame(hoped, u.rings.Size)-ethdev.FrameOverhead)
-	u.Settings = soft.NewSettings(info)
+	info.MaxMTU = min(kit.MaxMTU, u.longestFrame(hoped, u.rings.Size)-ethdev.FrameOverhead)
+	u.Settings = kit.NewSettings(info)
 	rings := 2 * u.setup.Queues
 	for range 2 * rings {
 		event, err := eventfd.New()

@@ -1,7 +1,7 @@
-// Package soft has what devices that exist only in software share: settings and
+// Package kit has what devices that exist only in software share: settings and
 // link state for drivers to embed, the bookkeeping of bursts that are copied,
 // and the segmentation that their peers may lack.
-package soft
+package kit
 
 import (
 	"math"

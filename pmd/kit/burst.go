@@ -1,4 +1,4 @@
-package soft
+package kit
 
 import (
 	"github.com/gopmd/gopmd/ethdev"
