@@ -22,7 +22,8 @@ func (m *module) compare(recorded, present record) (breaking, compatible []strin
 	}
 	// What a record leaves out would be unprotected, so it must equal the code.
 	for _, pkg := range m.public {
-		if lost := apidiff.Changes(pkg, after[pkg.Path()]); len(lost.Changes) > 0 {
+		folder, _ := m.folder(pkg.Path())
+		if lost := apidiff.Changes(pkg, after[pkg.Path()]); len(lost.Changes) > 0 && forPrograms[folder] == nil {
 			return nil, nil, fmt.Errorf("apicheck cannot describe %s; extend its describe.go:\n%v", pkg.Path(), lost)
 		}
 	}

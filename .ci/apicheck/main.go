@@ -11,11 +11,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
 )
 
 type options struct {
-	module, record       string // directories
-	update, incompatible bool
+	module, record string // directories
+	update         bool
 }
 
 func main() {
@@ -23,9 +27,8 @@ func main() {
 	flag.StringVar(&o.module, "module", ".", "the module's `directory`")
 	flag.StringVar(&o.record, "record", "", "the record's `directory`")
 	flag.BoolVar(&o.update, "update", false, "record the present API")
-	flag.BoolVar(&o.incompatible, "incompatible", false, "with -update, record incompatible changes too")
 	flag.Parse()
-	if o.record == "" || flag.NArg() > 0 || o.incompatible && !o.update {
+	if o.record == "" || flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -36,7 +39,7 @@ func main() {
 }
 
 var (
-	errIncompatible = errors.New("these changes break programs that use the API: undo them, or record them with .ci/api -update -incompatible")
+	errIncompatible = errors.New("these changes break programs that use the API: undo them, or name each under \"Unreleased\" in CHANGELOG.md with its upgrade step, and run .ci/api -update")
 	errUnrecorded   = errors.New("the record lacks these changes: run .ci/api -update, and commit the result")
 )
 
@@ -64,13 +67,28 @@ func (o options) run(out io.Writer) error {
 		fmt.Fprintln(out, "INCOMPATIBLE:", change)
 	}
 	switch {
-	case len(breaking) > 0 && !o.incompatible:
+	case slices.ContainsFunc(breaking, func(change string) bool { return !announced(o.module, change) }):
 		return errIncompatible
 	case o.update:
 		return present.replace(recorded, o.record)
-	case len(compatible) > 0:
+	case len(compatible)+len(breaking) > 0:
 		return errUnrecorded
 	}
 	_, err = fmt.Fprintf(out, "%d packages match their record\n", len(m.public))
 	return err
+}
+
+// announced reports whether the changelog's newest section names, as code, what
+// a change such as "ethdev: (*Queue).Retract: removed" is about.
+func announced(module, change string) bool {
+	log, _ := os.ReadFile(filepath.Join(module, "CHANGELOG.md")) // without one, nothing is
+	_, unreleased, _ := strings.Cut(string(log), "\n## Unreleased")
+	unreleased, _, _ = strings.Cut(unreleased, "\n## ")
+	parts := strings.Split(change, ": ")
+	subject := parts[0] // a package
+	if len(parts) > 2 {
+		subject, _, _ = strings.Cut(parts[1], ",")
+		subject = subject[strings.LastIndex(subject, ".")+1:]
+	}
+	return regexp.MustCompile(`\b` + regexp.QuoteMeta(subject) + "`").MatchString(unreleased)
 }

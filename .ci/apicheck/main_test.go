@@ -29,6 +29,7 @@ func (lease) Release() {}
 	"internal/wire/wire.go": "package wire\ntype Header struct{ Length int }\nfunc Private() {}\n",
 	"one/one.go":            "package one\ntype ID int\n",
 	"two/two.go":            "package two\ntype ID int\n",
+	"pmd/kit/kit.go":        "package kit\nfunc Refill() {}\n",
 	"all/all.go":            "package all\n",
 }
 
@@ -41,6 +42,7 @@ func TestChanges(t *testing.T) {
 		{"renamed parameter", "name string", "device string", nil, ""},
 		{"unexported field", "secret int", "other, more bool", nil, ""},
 		{"internal function", "Private", "Other", nil, ""},
+		{"function of the kit", "Refill", "Other", nil, ""},
 		{"new function", "func Open", "func More() {}\nfunc Open", errUnrecorded, "dev: More: added"},
 		{"new field", "secret int", "secret, Bytes int", errUnrecorded, "Stats.Bytes: added"},
 		{"removed function", "func Drivers", "func drivers", errIncompatible, "dev: Drivers: removed"},
@@ -59,10 +61,18 @@ func TestChanges(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			o := options{module: t.TempDir(), record: filepath.Join(t.TempDir(), "record")}
-			expect := func(update, incompatible bool, want error, report string) record {
+			expect := func(update, announce bool, want error, report string) record {
 				t.Helper()
 				var out strings.Builder
-				o.update, o.incompatible = update, incompatible
+				o.update = update
+				names := "`dev.Drivers` `Open` `Use` `Backend.Stop` `Burst` `Half` `Packets` `Stats` `Release` `Put` `Length` `all`\n"
+				log := "# Changelog\n\n## Unreleased\n\n## v1.0.0\n" + names
+				if announce {
+					log = "# Changelog\n\n## Unreleased\n" + names
+				}
+				if err := os.WriteFile(filepath.Join(o.module, "CHANGELOG.md"), []byte(log), 0o666); err != nil {
+					t.Fatal(err)
+				}
 				if err := o.run(&out); !errors.Is(err, want) || !strings.Contains(out.String(), report) {
 					t.Fatalf("%+v: got %v, want %v and %q in:\n%s", o, err, want, report, &out)
 				}

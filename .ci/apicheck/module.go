@@ -59,7 +59,17 @@ func (m *module) folder(path string) (string, bool) { return strings.CutPrefix(p
 func (m *module) isPublic(path string) bool {
 	folder, _ := m.folder(path)
 	parts := strings.Split(folder, "/")
-	return parts[0] != "tests" && !slices.Contains(parts, "internal")
+	forDrivers := strings.HasPrefix(folder+"/", "pmd/kit/") || strings.HasPrefix(folder, "pmd/common/") && forPrograms[folder] == nil
+	return parts[0] != "tests" && !slices.Contains(parts, "internal") && !forDrivers
+}
+
+// forPrograms lists the names under pmd/common that are promised, with the types
+// that they expose. The rest of it, like pmd/kit, is for drivers and may change.
+var forPrograms = map[string][]string{"pmd/common/mlx5": {"Drives", "Query"}}
+
+func (m *module) isPromised(obj types.Object) bool {
+	folder, _ := m.folder(obj.Pkg().Path())
+	return obj.Exported() && (forPrograms[folder] == nil || slices.Contains(forPrograms[folder], obj.Name()))
 }
 
 // list returns the lines that "go list" prints.

@@ -14,7 +14,7 @@ func (m *module) reach() map[*types.Package][]types.Object {
 	}
 	for _, pkg := range m.public {
 		for _, name := range pkg.Scope().Names() {
-			if obj := pkg.Scope().Lookup(name); obj.Exported() {
+			if obj := pkg.Scope().Lookup(name); m.isPromised(obj) {
 				w.object(obj)
 			}
 		}

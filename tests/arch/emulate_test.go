@@ -30,13 +30,10 @@ var qemuNames = map[string]string{
 }
 
 // forEach runs test as a subtest per architecture. They run in turn, as the go command already
-// fills the machine. With -short, only the host's architecture runs.
+// fills the machine.
 func forEach(t *testing.T, goarchs []string, test func(t *testing.T, goarch string)) {
 	for _, goarch := range goarchs {
 		t.Run(goarch, func(t *testing.T) {
-			if testing.Short() && goarch != runtime.GOARCH {
-				t.Skip("cross-compiling is slow; run without -short")
-			}
 			test(t, goarch)
 		})
 	}
@@ -47,6 +44,7 @@ func forEach(t *testing.T, goarchs []string, test func(t *testing.T, goarch stri
 // their compiled dependencies.
 func goTool(t *testing.T, goarch string, args ...string) string {
 	t.Helper()
+	testenv.Slow(t, "it compiles the standard library for "+goarch)
 	cmd := exec.CommandContext(t.Context(), "go", args...)
 	cmd.Dir = testenv.ModuleRoot()
 	// Tests under emulation may skip what qemu-user lacks, whatever this run requires.

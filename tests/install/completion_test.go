@@ -33,7 +33,7 @@ var completed = [][2]string{
 // TestShellsComplete types at each shell's prompt, on a terminal. After the
 // tab it puts echo before the line, to see what that has become.
 func TestShellsComplete(t *testing.T) {
-	skipIfShort(t)
+	testenv.Slow(t, "it compiles whole programs")
 	const library = "/usr/share/bash-completion/bash_completion"
 	program := testprog.Build(t, "cmd/gopmd")
 	for name, sh := range map[string]struct{ options, setUp string }{

@@ -50,12 +50,6 @@ func (s shell) run(t *testing.T, argv ...string) string {
 
 func checkout() shell { return shell{dir: testenv.ModuleRoot()} }
 
-func skipIfShort(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it compiles whole programs; run without -short")
-	}
-}
-
 // publish puts the working tree, as it is, in a new git repository. It returns
 // an empty directory in which the go command finds that repository in place of
 // the real one, has its own module cache, and cannot reach the network.
@@ -112,7 +106,7 @@ func checkStatic(t *testing.T, program string) *buildinfo.BuildInfo {
 }
 
 func TestFromAnEmptyModule(t *testing.T) {
-	skipIfShort(t)
+	testenv.Slow(t, "it compiles whole programs")
 	s := publish(t)
 	if t.Run("forwarder", func(t *testing.T) { checkForwarder(t, s) }) {
 		t.Run("driver", func(t *testing.T) { checkDriver(t, s) })

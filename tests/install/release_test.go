@@ -22,7 +22,7 @@ var foreign = flag.Bool("foreign", false, "test every release archive, under qem
 var emulators = map[string]string{"amd64": "x86_64", "arm64": "aarch64", "loong64": "loongarch64"}
 
 func TestReleaseArchives(t *testing.T) {
-	skipIfShort(t)
+	testenv.Slow(t, "it compiles whole programs")
 	dist := shell{dir: t.TempDir()}
 	command := []string{".ci/release", version, dist.dir}
 	if !*foreign {

@@ -3,6 +3,7 @@
 package layers
 
 import (
+	"go/ast"
 	"go/parser"
 	"go/token"
 	"io/fs"
@@ -19,9 +20,13 @@ import (
 
 const module = "github.com/gopmd/gopmd/"
 
-// tree holds the imports of each Go file, by its path in the module. Those of
-// the module's own packages start with "./".
-type tree map[string][]string
+// tree holds each Go file, by its path in the module.
+type tree map[string]file
+
+type file struct {
+	imports []string // those of the module's own packages start with "./"
+	words   []string // identifiers, and strings with their quotes
+}
 
 func readTree(t *testing.T) tree {
 	root, files := os.DirFS(testenv.ModuleRoot()), tree{}
@@ -36,14 +41,23 @@ func readTree(t *testing.T) tree {
 		if err != nil {
 			return err
 		}
-		file, err := parser.ParseFile(token.NewFileSet(), name, source, parser.ImportsOnly)
+		syntax, err := parser.ParseFile(token.NewFileSet(), name, source, parser.SkipObjectResolution)
 		if err != nil {
 			return err
 		}
-		for _, spec := range file.Imports {
-			imported, _ := strconv.Unquote(spec.Path.Value) // the parser has checked it
-			files["./"+name] = append(files["./"+name], strings.Replace(imported, module, "./", 1))
+		var f file
+		for node := range ast.Preorder(syntax) {
+			switch node := node.(type) {
+			case *ast.ImportSpec:
+				imported, _ := strconv.Unquote(node.Path.Value) // the parser has checked it
+				f.imports = append(f.imports, strings.Replace(imported, module, "./", 1))
+			case *ast.Ident:
+				f.words = append(f.words, node.Name)
+			case *ast.BasicLit:
+				f.words = append(f.words, node.Value)
+			}
 		}
+		files["./"+name] = f
 		return nil
 	})
 	if err != nil || len(files) == 0 {
@@ -57,7 +71,7 @@ func (files tree) imports() map[string][]string {
 	packages := map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if pkg := "./" + path.Dir(name); !strings.HasSuffix(name, "_test.go") {
-			packages[pkg] = append(packages[pkg], files[name]...)
+			packages[pkg] = append(packages[pkg], files[name].imports...)
 		}
 	}
 	return packages

@@ -23,6 +23,15 @@ func Missing(t testing.TB, message string) {
 	t.Skip(message)
 }
 
+// Slow skips a test that takes minutes with empty caches, unless GOPMD_REQUIRE=all
+// asks for every test.
+func Slow(t testing.TB, why string) {
+	t.Helper()
+	if testing.Short() || os.Getenv("GOPMD_REQUIRE") != "all" {
+		t.Skip(why + ": run it with GOPMD_REQUIRE=all, and without -short")
+	}
+}
+
 // Root requires the superuser.
 func Root(t testing.TB) {
 	t.Helper()
