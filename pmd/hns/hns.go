@@ -23,6 +23,7 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
 	hw "github.com/gopmd/gopmd/internal/abi/hns"
+	"github.com/gopmd/gopmd/internal/abi/rdmaabi"
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/pmd/internal/kverbs"
 	"github.com/gopmd/gopmd/rdma"
@@ -101,7 +102,7 @@ func newDevice(rt *eal.Runtime, name string, config rdma.Config) (*device, error
 	}
 	// Receive data inside queue entries is not asked for: it would cost a copy.
 	private := uverbs.Private{In: uverbs.Encode(hw.AllocContext{Config: hw.ConfigExtSGE}), Out: uverbs.Blank[hw.Context]()}
-	kernel, err := kverbs.Open(rt.Config().Host, found, uverbs.DriverHNS, private, config.Addr)
+	kernel, err := kverbs.Open(rt.Config().Host, found, rdmaabi.DriverHNS, private, config.Addr)
 	if err != nil {
 		return nil, err
 	}

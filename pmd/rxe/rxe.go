@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/internal/abi/rdmaabi"
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/pmd/internal/kverbs"
 	"github.com/gopmd/gopmd/rdma"
@@ -61,7 +62,7 @@ func Open(rt *eal.Runtime, o Options, config rdma.Config) (*rdma.Device, error) 
 		if _, err := h.ReadFile(path.Join(uverbs.DeviceClass, found.Name, "parent")); err != nil || found.ABI != abiVersion {
 			return nil, fmt.Errorf("%w: it is neither an adapter nor a Soft-RoCE device with ABI %d", errors.ErrUnsupported, abiVersion)
 		}
-		kernel, err := kverbs.Open(h, found, uverbs.DriverRXE, uverbs.Private{}, s.Addr)
+		kernel, err := kverbs.Open(h, found, rdmaabi.DriverRXE, uverbs.Private{}, s.Addr)
 		return device{kernel}, err
 	})
 }

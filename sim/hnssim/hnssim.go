@@ -25,6 +25,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/abi/rdmaabi"
 	"github.com/gopmd/gopmd/internal/sim/roce"
 	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
@@ -87,7 +88,7 @@ func Attach(h *sim.Host, c Config) (*Model, error) {
 	}
 	m.name, m.address = fmt.Sprint("hns_", len(others)), device.Address()
 	node := fmt.Sprint(uverbs.NodeDir, "/uverbs", len(others))
-	uverbsmock.Add(h, uverbs.Device{Name: m.name, Node: node, PCI: m.address}, uverbs.DriverHNS, m.open)
+	uverbsmock.Add(h, uverbs.Device{Name: m.name, Node: node, PCI: m.address}, rdmaabi.DriverHNS, m.open)
 	m.stopped.Go(m.run)
 	return m, nil
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	m "github.com/gopmd/gopmd/internal/abi/mlx5abi"
+	"github.com/gopmd/gopmd/internal/abi/rdmaabi"
 	u "github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
@@ -108,7 +109,7 @@ func coreClaims(o *oracle) {
 		"IBV_LINK_LAYER_ETHERNET": u.LinkLayerEthernet, "IB_UVERBS_GID_TYPE_ROCE_V2": u.GIDTypeRoCEv2,
 		"sizeof(struct ib_uverbs_send_wr)": u.SendRequestSize, "256 << (IBV_MTU_4096 - 1)": uint32(u.MTU(5).Bytes()),
 	})
-	claim(o, "RDMA_DRIVER_", map[string]u.DriverID{"MLX5": u.DriverMLX5, "HNS": u.DriverHNS, "RXE": u.DriverRXE})
+	claim(o, "RDMA_DRIVER_", map[string]u.DriverID{"MLX5": rdmaabi.DriverMLX5, "HNS": rdmaabi.DriverHNS, "RXE": rdmaabi.DriverRXE})
 	claim(o, "CORE", map[string]u.Method{
 		"(DEVICE, INVOKE_WRITE)": u.MethodInvokeWrite, "(DEVICE, GET_CONTEXT)": u.MethodGetContext,
 		"(DEVICE, QUERY_GID_ENTRY)": u.MethodQueryGID, "(ASYNC_EVENT, ASYNC_EVENT_ALLOC)": u.MethodAllocAsyncEvent,

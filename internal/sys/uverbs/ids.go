@@ -10,13 +10,6 @@ const Ioctl = 3<<30 | headerSize<<16 | 0x1b<<8 | 1
 // DriverID names a kernel driver, which refuses calls that carry another's.
 type DriverID uint32
 
-// From enum rdma_driver_id.
-const (
-	DriverMLX5 DriverID = 1
-	DriverHNS  DriverID = 12
-	DriverRXE  DriverID = 14
-)
-
 // Method is an object type in the upper half and one of its methods in the lower.
 type Method uint32
 

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal/host"
+	"github.com/gopmd/gopmd/internal/abi/rdmaabi"
 	u "github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
@@ -36,7 +37,7 @@ func TestSoftRoCE(t *testing.T) {
 	if want := (u.Device{Name: "rxe0", Node: "/dev/infiniband/uverbs0", ABI: 2, Netdev: "lab0"}); device != want {
 		t.Fatalf("found %+v, %v; want %+v", device, err, want)
 	}
-	c, err := u.Open(host.Linux{}, device, u.DriverRXE, u.Private{})
+	c, err := u.Open(host.Linux{}, device, rdmaabi.DriverRXE, u.Private{})
 	testenv.Must(t, err)
 	defer func() { testenv.Must(t, c.Close()) }()
 	if attr, err := c.QueryDevice(); attr.PortCount != 1 || attr.MaxQP == 0 || c.Vectors == 0 {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/abi/rdmaabi"
 	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
 	u "github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
@@ -36,7 +37,7 @@ func newHost(t *testing.T) *sim.Host {
 // open returns a context whose calls, after the first, go to serve.
 func open(t *testing.T, serve func(*u.Request) error) (c *u.Context, events *uverbsmock.Events) {
 	h := newHost(t)
-	uverbsmock.Add(h, adapter, u.DriverHNS, func(e *uverbsmock.Events) uverbsmock.Driver {
+	uverbsmock.Add(h, adapter, rdmaabi.DriverHNS, func(e *uverbsmock.Events) uverbsmock.Driver {
 		events = e
 		return uverbsmock.Driver{Serve: func(r *u.Request) error {
 			if r.Method == u.MethodGetContext {
@@ -45,7 +46,7 @@ func open(t *testing.T, serve func(*u.Request) error) (c *u.Context, events *uve
 			return serve(r)
 		}}
 	})
-	c, err := u.Open(h, adapter, u.DriverHNS, u.Private{})
+	c, err := u.Open(h, adapter, rdmaabi.DriverHNS, u.Private{})
 	testenv.Must(t, err)
 	t.Cleanup(func() { testenv.Must(t, c.Close()) })
 	return c, events
@@ -55,8 +56,8 @@ func TestFind(t *testing.T) {
 	h := newHost(t)
 	_, err := u.Find(h, "rxe0")
 	wantError(t, err, u.ErrNotFound, "modprobe")
-	uverbsmock.Add(h, adapter, u.DriverHNS, nil)
-	uverbsmock.Add(h, software, u.DriverRXE, nil)
+	uverbsmock.Add(h, adapter, rdmaabi.DriverHNS, nil)
+	uverbsmock.Add(h, software, rdmaabi.DriverRXE, nil)
 	for name, want := range map[string]u.Device{"hns_0": adapter, "7D:00.0": adapter, "lab0": adapter, " rxe0\r\n": software, "lab1": software} {
 		if got, err := u.Find(h, name); got != want || err != nil {
 			t.Errorf("%q is %+v, %v; want %+v", name, got, err, want)
@@ -73,7 +74,7 @@ func TestFind(t *testing.T) {
 
 func TestUplinkAmongRepresentors(t *testing.T) {
 	h := newHost(t)
-	uverbsmock.Add(h, u.Device{Name: "mlx5_0", Node: adapter.Node, ABI: 1}, u.DriverMLX5, nil)
+	uverbsmock.Add(h, u.Device{Name: "mlx5_0", Node: adapter.Node, ABI: 1}, rdmaabi.DriverMLX5, nil)
 	h.SetLink(u.VerbsClass+"/uverbs0/device", "/sys/devices/lab")
 	for name, port := range map[string]string{"a": "pf0vf0", "b": "p0", "c": "pf0vf1"} {
 		h.SetFile("/sys/devices/lab/net/"+name+"/phys_port_name", port+"\n")
@@ -85,19 +86,19 @@ func TestUplinkAmongRepresentors(t *testing.T) {
 
 func TestOpenFailures(t *testing.T) {
 	h := newHost(t)
-	_, err := u.Open(h, adapter, u.DriverHNS, u.Private{})
+	_, err := u.Open(h, adapter, rdmaabi.DriverHNS, u.Private{})
 	wantError(t, err, unix.ENOENT, "--device")
-	uverbsmock.Add(h, adapter, u.DriverHNS, func(*uverbsmock.Events) uverbsmock.Driver {
+	uverbsmock.Add(h, adapter, rdmaabi.DriverHNS, func(*uverbsmock.Events) uverbsmock.Driver {
 		return uverbsmock.Driver{Serve: func(*u.Request) error { return nil }}
 	})
-	_, err = u.Open(h, adapter, u.DriverRXE, u.Private{})
+	_, err = u.Open(h, adapter, rdmaabi.DriverRXE, u.Private{})
 	wantError(t, err, unix.EINVAL, "hns_0")
 	for call, want := range []struct {
 		errno unix.Errno
 		text  string
 	}{{unix.EACCES, "udev"}, {unix.EPROTONOSUPPORT, "5.10"}, {unix.EIO, "removed"}} {
 		h.FailCall(call+1, want.errno)
-		_, err = u.Open(h, adapter, u.DriverHNS, u.Private{})
+		_, err = u.Open(h, adapter, rdmaabi.DriverHNS, u.Private{})
 		wantError(t, err, want.errno, want.text)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/abi/hns"
+	"github.com/gopmd/gopmd/internal/abi/rdmaabi"
 	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	_ "github.com/gopmd/gopmd/pmd/hns" // the provider under test
@@ -87,7 +88,7 @@ func (d *Device) plugIn() (err error) {
 	if d.pages, err = unix.Mmap(d.file, 0, directOffset+hns.DirectWQESize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
 		return err
 	}
-	uverbsmock.Add(d.host, uverbs.Device{Name: "hns_0", Node: uverbs.NodeDir + "/uverbs0", PCI: slot.Address()}, uverbs.DriverHNS, func(*uverbsmock.Events) uverbsmock.Driver {
+	uverbsmock.Add(d.host, uverbs.Device{Name: "hns_0", Node: uverbs.NodeDir + "/uverbs0", PCI: slot.Address()}, rdmaabi.DriverHNS, func(*uverbsmock.Events) uverbsmock.Driver {
 		return uverbsmock.Driver{Serve: d.serve, Mmap: func(offset int64, _ int) (int, int64, error) { return d.file, offset, nil }}
 	})
 	return nil

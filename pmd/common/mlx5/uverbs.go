@@ -14,6 +14,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/internal/abi/mlx5abi"
+	"github.com/gopmd/gopmd/internal/abi/rdmaabi"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
 )
@@ -57,7 +58,7 @@ func openUverbs(f *function) (_ backend, err error) {
 	private := uverbs.Private{Out: uverbs.Blank[mlx5abi.ContextResponse](), In: uverbs.Encode(mlx5abi.ContextRequest{
 		Registers: 1, Flags: mlx5abi.ContextDevX, MaxCQEVersion: 1, LibCaps: mlx5abi.Lib4KUAR | mlx5abi.LibDynamicUAR,
 	})}
-	if b.verbs, err = uverbs.Open(h, device, uverbs.DriverMLX5, private); err != nil {
+	if b.verbs, err = uverbs.Open(h, device, rdmaabi.DriverMLX5, private); err != nil {
 		if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP) {
 			err = fmt.Errorf("%w; firmware must offer DevX: update it, and set UCTX_EN=1 with mlxconfig", err)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
 	abi "github.com/gopmd/gopmd/internal/abi/mlx5abi"
+	"github.com/gopmd/gopmd/internal/abi/rdmaabi"
 	"github.com/gopmd/gopmd/internal/sim/simfs"
 	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
@@ -87,7 +88,7 @@ func newScriptedIB(t *testing.T) *scriptedIB {
 		k.host.SetFile("/sys/class/"+name, text+"\n")
 	}
 	verbs := uverbs.Device{Name: "mlx5_0", Node: "/dev/infiniband/uverbs0", ABI: 1, PCI: k.address, Netdev: "lab0"}
-	uverbsmock.Add(k.host, verbs, uverbs.DriverMLX5, func(events *uverbsmock.Events) uverbsmock.Driver {
+	uverbsmock.Add(k.host, verbs, rdmaabi.DriverMLX5, func(events *uverbsmock.Events) uverbsmock.Driver {
 		k.events, k.live = events, map[uverbs.Handle]scriptedObject{}
 		return uverbsmock.Driver{
 			Serve:   k.serve,
