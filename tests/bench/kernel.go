@@ -57,7 +57,7 @@ func onVeth(device string, run func(l *lab, a, b end) (float64, error)) measure 
 }
 
 // vethRoundTrip runs p at both ends of a veth pair. The device lacks only its iface.
-func vethRoundTrip(p program, device string, forwarderArgs ...string) measure {
+func vethRoundTrip(p server, device string, forwarderArgs ...string) measure {
 	return onVeth(device, func(l *lab, a, b end) (float64, error) {
 		b.args = forwarderArgs
 		return l.roundTrip(p, p, a, b)

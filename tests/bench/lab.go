@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 // lab is what every suite runs in.
 type lab struct {
 	seconds, size, burst int
+	window               time.Duration
 	testpmd, dpdkTest    string
 	cpus                 [2]int
 	dir                  string // scratch
@@ -63,6 +65,8 @@ type end struct {
 	vdev string
 	mode string
 	args []string // more forwarding options
+	// telemetry, if set, is the runtime directory in which the end serves its counters.
+	telemetry string
 	// start, if set, starts the command, for example inside a network namespace.
 	start func(*exec.Cmd) error
 }
@@ -95,16 +99,23 @@ type server interface {
 	serve(l *lab, e end) (stop func(), err error)
 }
 
-// A program is gopmd or testpmd. Both get the same device and options.
-type program interface {
-	server
-	// rate forwards for l.seconds, and returns the Mpps received.
-	rate(l *lab, e end) (float64, error)
+// rate runs an end, and returns the Mpps that it receives. Every program's counter
+// is read in the same way, through DPDK's telemetry protocol.
+func (l *lab) rate(s server, e end) (mpps float64, err error) {
+	if e.telemetry, err = os.MkdirTemp(l.dir, ""); err != nil {
+		return 0, err
+	}
+	stop, err := s.serve(l, e)
+	if err != nil {
+		return 0, err
+	}
+	defer stop()
+	return receiveRate(e.telemetry, l.window)
 }
 
 // roundTrip returns the Mpps that come back to a generator through a forwarder,
 // which starts first.
-func (l *lab) roundTrip(generator, forwarder program, generating, forwarding end) (float64, error) {
+func (l *lab) roundTrip(generator, forwarder server, generating, forwarding end) (float64, error) {
 	generating.cpu, generating.mode = l.cpus[0], "flowgen"
 	forwarding.cpu, forwarding.mode = l.cpus[1], "macswap"
 	stop, err := forwarder.serve(l, forwarding)
@@ -112,45 +123,30 @@ func (l *lab) roundTrip(generator, forwarder program, generating, forwarding end
 		return 0, err
 	}
 	defer stop()
-	rate, err := generator.rate(l, generating)
-	if err == nil && rate == 0 {
-		err = errors.New("no packet came back")
-	}
-	return rate, err
+	return l.rate(generator, generating)
 }
 
 type dpdk struct{}
 
-func (dpdk) start(l *lab, e end) (*testpmd.Process, error) {
+func (dpdk) serve(l *lab, e end) (func(), error) {
 	if e.mode == "flowgen" { // testpmd takes an FCS off the length, in this mode alone
 		e.args = append(slices.Clip(e.args), fmt.Sprint("--txpkts=", l.size+4))
 	}
-	return testpmd.Start(testpmd.Options{Program: l.testpmd, CPU: e.cpu, Huge: true, EAL: []string{"--vdev", e.vdev}, Args: e.options(l), Start: e.start})
-}
-
-func (d dpdk) serve(l *lab, e end) (func(), error) {
-	p, err := d.start(l, e)
+	p, err := testpmd.Start(testpmd.Options{
+		Program: l.testpmd, CPU: e.cpu, Huge: true, EAL: []string{"--vdev", e.vdev}, Args: e.options(l), Telemetry: e.telemetry, Start: e.start,
+	})
 	return p.Kill, err
-}
-
-func (d dpdk) rate(l *lab, e end) (float64, error) {
-	p, err := d.start(l, e)
-	if err != nil {
-		return 0, err
-	}
-	defer p.Kill()
-	pps, err := p.ReceiveRate(l.seconds)
-	return pps / 1e6, err
 }
 
 type gopmd struct{}
 
 // startUp is ample for gopmd to open its port.
-const startUp = 300 * time.Millisecond
+const startUp = 150 * time.Millisecond
 
 func (gopmd) start(l *lab, e end, length time.Duration) (cmd *exec.Cmd, stdout, stderr *bytes.Buffer, err error) {
-	cmd = exec.Command(l.gopmd, slices.Concat([]string{"fwd", "--no-telemetry", "-l", fmt.Sprint(e.cpu), "--vdev", e.vdev, "--"},
+	cmd = exec.Command(l.gopmd, slices.Concat([]string{"fwd", "-l", fmt.Sprint(e.cpu), "--vdev", e.vdev, "--"},
 		e.options(l), []string{"--json", fmt.Sprint("--duration=", length)})...)
+	cmd.Env = append(os.Environ(), "RUNTIME_DIRECTORY="+cmp.Or(e.telemetry, l.dir))
 	stdout, stderr = new(bytes.Buffer), new(bytes.Buffer)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	if e.start != nil {
@@ -171,16 +167,6 @@ func (g gopmd) serve(l *lab, e end) (func(), error) {
 			fmt.Fprintf(os.Stderr, "bench: the forwarder: %v\n%s", err, stderr)
 		}
 	}, nil
-}
-
-// rate counts from the first poll, so unlike testpmd's it includes the time
-// that the link takes to come up.
-func (g gopmd) rate(l *lab, e end) (float64, error) {
-	report, err := g.report(l, e, l.length())
-	if err != nil {
-		return 0, err
-	}
-	return receivedMpps(report), nil
 }
 
 func (g gopmd) report(l *lab, e end, length time.Duration) (forward.Report, error) {

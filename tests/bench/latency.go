@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/gopmd/gopmd/internal/tool/forward"
@@ -19,16 +18,7 @@ import (
 // only our forwarder shares its heap. Both then lose the same CPU time to it, and
 // what differs is the collector's effect on a worker.
 func init() {
-	for i, link := range []*latencyLink{
-		{name: "memif", devices: func(dir string) (string, string) {
-			device := "net_memif0,socket=" + dir + ",role="
-			return device + "client", device + "server"
-		}},
-		{name: "vhost", devices: func(dir string) (string, string) { // the generator shares its pool, as DPDK's would
-			socket := filepath.Join(dir, "vhost")
-			return "net_virtio_user0,share-pool=1,path=" + socket, "net_vhost0,iface=" + socket
-		}},
-	} {
+	for i, link := range []*latencyLink{{link: memifLink}, {link: vhostLink}} {
 		var litter garbage
 		register(suite{
 			name: "latency-" + link.name, order: 40 + 2*i, rows: latencyRows(link.name + " round trip at half load"),
@@ -51,8 +41,7 @@ func latencyRows(title string) (rows []row) {
 
 // latencyLink is a kind of link between the generator and a forwarder.
 type latencyLink struct {
-	name     string
-	devices  func(dir string) (generator, forwarder string)
+	link
 	halfLoad float64 // in Mpps; 0 until measured
 }
 
@@ -60,17 +49,16 @@ func (k *latencyLink) load() string { return fmt.Sprintf("%.2f Mpps", k.halfLoad
 
 // generate runs our generator through a forwarder, and returns its report.
 func (k *latencyLink) generate(l *lab, forwarder server, length time.Duration, options ...string) (forward.Report, error) {
-	dir, err := os.MkdirTemp(l.dir, "") // DPDK does not replace the socket of a run that was killed
+	near, far, err := k.ends(l, gopmd{})
 	if err != nil {
 		return forward.Report{}, err
 	}
-	near, far := k.devices(dir)
-	stop, err := forwarder.serve(l, end{cpu: l.cpus[1], vdev: far, mode: "macswap"})
+	stop, err := forwarder.serve(l, end{cpu: l.cpus[1], vdev: far.vdev, mode: "macswap"})
 	if err != nil {
 		return forward.Report{}, err
 	}
 	defer stop()
-	return gopmd{}.report(l, end{cpu: l.cpus[0], vdev: near, mode: "flowgen", args: options}, length)
+	return gopmd{}.report(l, end{cpu: l.cpus[0], vdev: near.vdev, mode: "flowgen", args: options}, length)
 }
 
 // findHalfLoad halves the slower forwarder's median rate at saturation. The

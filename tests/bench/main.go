@@ -1,6 +1,6 @@
 // Command bench measures gopmd beside DPDK and prints a table of the ratios.
 //
-//	sudo go run ./tests/bench [-only REGEXP] [-rounds N] [-seconds N] [-size BYTES] [-burst N] [-chart FILE]
+//	sudo go run ./tests/bench [-only REGEXP] [-rounds N] [-window TIME] [-size BYTES] [-burst N] [-publish]
 //
 // It needs two otherwise idle CPUs and free hugepages. GOPMD_TESTPMD,
 // GOPMD_DPDK_TEST and GOPMD_TEST_FIB name other builds of dpdk-testpmd, dpdk-test
@@ -15,6 +15,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"time"
 )
 
 func main() {
@@ -24,17 +25,18 @@ func main() {
 	l := &lab{testpmd: cmp.Or(os.Getenv("GOPMD_TESTPMD"), "dpdk-testpmd"), dpdkTest: cmp.Or(os.Getenv("GOPMD_DPDK_TEST"), "dpdk-test")}
 	only := regexp.MustCompile("")
 	flag.TextVar(only, "only", only, "run the suites whose names match")
-	rounds := flag.Int("rounds", 7, "runs of each side")
-	flag.IntVar(&l.seconds, "seconds", 2, "length of a forwarding run")
+	rounds := flag.Int("rounds", 11, "runs of each side")
+	flag.DurationVar(&l.window, "window", 500*time.Millisecond, "how long a packet rate is counted")
+	flag.IntVar(&l.seconds, "seconds", 1, "length of any other run")
 	flag.IntVar(&l.size, "size", 64, "frame size in bytes")
 	flag.IntVar(&l.burst, "burst", 32, "packets per burst")
-	chartPath := flag.String("chart", "", "also draw the results in this SVG file")
+	publishing := flag.Bool("publish", false, "record the results, and rewrite the manual's tables and chart")
 	flag.Parse()
-	if min(*rounds, l.seconds, l.size, l.burst) < 1 || flag.NArg() > 0 {
+	if min(*rounds, l.seconds, l.size, l.burst) < 1 || l.window <= 0 || flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
-	exit(run(l, only, *rounds, *chartPath))
+	exit(run(l, only, *rounds, *publishing))
 }
 
 func exit(err error) {
@@ -45,7 +47,7 @@ func exit(err error) {
 	os.Exit(0)
 }
 
-func run(l *lab, only *regexp.Regexp, rounds int, chartPath string) error {
+func run(l *lab, only *regexp.Regexp, rounds int, publishing bool) error {
 	slices.SortStableFunc(suites, func(a, b suite) int { return cmp.Compare(a.order, b.order) })
 	var names []string
 	chosen := slices.DeleteFunc(slices.Clone(suites), func(s suite) bool {
@@ -72,8 +74,8 @@ func run(l *lab, only *regexp.Regexp, rounds int, chartPath string) error {
 		}
 		all = append(all, results...)
 	}
-	if errs == nil && chartPath != "" {
-		return os.WriteFile(chartPath, chart(all), 0o666)
+	if publishing {
+		errs = errors.Join(errs, publish(all))
 	}
 	return errs
 }

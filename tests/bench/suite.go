@@ -2,8 +2,6 @@ package main
 
 import (
 	"cmp"
-	"fmt"
-	"slices"
 )
 
 // A suite measures some rows for us and for a reference, usually DPDK.
@@ -66,42 +64,10 @@ func (s suite) compare(base lab, rounds int) (results []result, _ error) {
 		}
 	}
 	for i, r := range s.rows {
-		ours, reference := samples[i][0], samples[i][1]
-		ratios := make([]float64, rounds)
-		for round := range ratios {
-			ratios[round] = ours[round] / reference[round]
-		}
-		outcome := result{row: r, ours: median(ours), reference: median(reference), lowest: slices.Min(ratios), highest: slices.Max(ratios)}
 		if s.conditions != nil {
-			outcome.conditions = ", at " + s.conditions()
+			r.title += ", at " + s.conditions()
 		}
-		results = append(results, outcome)
+		results = append(results, newResult(s.name, r, samples[i][0], samples[i][1]))
 	}
 	return results, nil
-}
-
-// result is a row's medians, and the range of each round's ratio.
-type result struct {
-	row
-	conditions      string
-	ours, reference float64
-	lowest, highest float64
-}
-
-func (r result) ratio() float64 { return r.ours / r.reference }
-
-const tableHeading = "| Work | gopmd | Reference | Ratio | Range of ratios | Wanted |\n|---|---|---|---|---|---|"
-
-func (r result) tableRow() string {
-	title := r.title + r.conditions
-	if r.lowerIsBetter {
-		title += " (lower is better)"
-	}
-	return fmt.Sprintf("| %s | %.4g %s | %.4g (%s) | %.2fx | %.2f to %.2f | %s |", title, r.ours, r.unit,
-		r.reference, cmp.Or(r.against, "DPDK"), r.ratio(), r.lowest, r.highest, r.wanted)
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }

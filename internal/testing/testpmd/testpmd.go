@@ -8,9 +8,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
-	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -30,6 +29,8 @@ type Options struct {
 	Huge bool
 	EAL  []string // such as --vdev
 	Args []string // after "--"; these override the default of 16384 buffers
+	// Telemetry, if set, is the runtime directory in which it serves its telemetry socket.
+	Telemetry string
 	// Start, if set, starts the command, for example inside a network namespace.
 	Start func(*exec.Cmd) error
 }
@@ -53,12 +54,15 @@ func Start(o Options) (*Process, error) {
 	if o.Huge {
 		memory = []string{"--in-memory", "--single-file-segments", "-m", "128"}
 	}
+	if o.Telemetry == "" {
+		o.EAL = append([]string{"--no-telemetry"}, o.EAL...)
+	}
 	p := &Process{exited: make(chan struct{})}
 	p.cmd = exec.Command("timeout", slices.Concat(
 		[]string{"--foreground", "--signal=KILL", lifetime, cmp.Or(o.Program, "dpdk-testpmd")},
-		[]string{fmt.Sprintf("--lcores=0@%d,1@%[1]d", o.CPU), "--no-pci", "--no-telemetry"}, memory, o.EAL,
+		[]string{fmt.Sprintf("--lcores=0@%d,1@%[1]d", o.CPU), "--no-pci"}, memory, o.EAL,
 		[]string{"--", "--total-num-mbufs=16384", "--stats-period=1"}, o.Args)...)
-	p.cmd.Env = append(os.Environ(), "RUNTIME_DIRECTORY="+dir)
+	p.cmd.Env = append(os.Environ(), "RUNTIME_DIRECTORY="+cmp.Or(o.Telemetry, dir))
 	p.cmd.Stdout, p.cmd.Stderr = p, p
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if o.Start == nil {
@@ -72,7 +76,7 @@ func Start(o Options) (*Process, error) {
 		_ = os.RemoveAll(dir)
 		close(p.exited)
 	}()
-	if _, err := p.awaitRates(1); err != nil {
+	if err := p.awaitCounters(); err != nil {
 		p.Kill()
 		return nil, err
 	}
@@ -118,37 +122,19 @@ func (p *Process) tail() string {
 	return output[max(0, len(output)-4000):]
 }
 
-var firstPortRate = regexp.MustCompile(`(?s)NIC statistics for port 0 .*?Rx-pps: *(\d+) `)
-
-// awaitRates waits until testpmd has printed its counters n times.
-func (p *Process) awaitRates(n int) ([][]string, error) {
+// awaitCounters waits until testpmd has printed its counters, as it does once it forwards.
+func (p *Process) awaitCounters() error {
 	for deadline := time.Now().Add(testenv.Patience); time.Now().Before(deadline); {
-		if rates := firstPortRate.FindAllStringSubmatch(p.Output(), -1); len(rates) >= n {
-			return rates, nil
+		if strings.Contains(p.Output(), "Rx-pps:") {
+			return nil
 		}
 		select {
 		case <-p.exited:
-			return nil, fmt.Errorf("testpmd exited:\n%s", p.tail())
-		case <-time.After(50 * time.Millisecond):
+			return fmt.Errorf("testpmd exited:\n%s", p.tail())
+		case <-time.After(10 * time.Millisecond):
 		}
 	}
-	return nil, fmt.Errorf("testpmd prints no counters:\n%s", p.tail())
-}
-
-// ReceiveRate returns the packets per second that port 0 receives over the
-// given number of seconds, leaving out the first second of the run.
-func (p *Process) ReceiveRate(seconds int) (float64, error) {
-	const skipped = 2 // the reading at the start, and the one a second later
-	rates, err := p.awaitRates(skipped + seconds)
-	if err != nil {
-		return 0, err
-	}
-	var sum float64
-	for _, match := range rates[skipped:][:seconds] {
-		rate, _ := strconv.ParseFloat(match[1], 64) // digits only
-		sum += rate
-	}
-	return sum / float64(seconds), nil
+	return fmt.Errorf("testpmd prints no counters:\n%s", p.tail())
 }
 
 // Stop has testpmd close its ports, which flushes its files, and waits for it.

@@ -13,10 +13,10 @@ import (
 
 // headline registers a comparison with DPDK three times: as the flags say, with
 // full-sized frames, and with short bursts.
-func headline(name, title string, order int, ours, reference measure) {
+func headline(name, title, wanted string, order int, ours, reference measure) {
 	register(suite{
 		name: name, order: order, ours: ours, reference: reference,
-		rows: []row{{title: title, unit: "Mpps", wanted: "1.1x"}},
+		rows: []row{{title: title, unit: "Mpps", wanted: wanted}},
 	}, suite{
 		name: name + "-1500", order: order, ours: ours, reference: reference, size: 1500,
 		rows: []row{{title: title + ", 1500 bytes", unit: "Mpps", wanted: "1.0x"}},
@@ -27,31 +27,19 @@ func headline(name, title string, order int, ours, reference measure) {
 }
 
 func init() {
-	headline("null", "macswap on a null port", 10, nullMACSwap(gopmd{}), nullMACSwap(dpdk{}))
-	headline("memif", "memif round trip", 20, memifRoundTrip(gopmd{}, gopmd{}), memifRoundTrip(dpdk{}, dpdk{}))
+	headline("null", "macswap on a null port", "1.1x", 10, nullMACSwap(gopmd{}), nullMACSwap(dpdk{}))
 	register(suite{
 		name: "collecting", order: 11,
 		rows: []row{{title: "null macswap while a goroutine collects garbage nonstop", unit: "Mpps", against: "gopmd, quiet", wanted: "0.8x"}},
 		ours: nullInProcess(true), reference: nullInProcess(false),
-	}, suite{
-		name: "memif-forwarder", order: 21,
-		rows: []row{{title: "memif, DPDK's generator, only the forwarder ours", unit: "Mpps", wanted: "1.0x"}},
-		ours: memifRoundTrip(dpdk{}, gopmd{}), reference: memifRoundTrip(dpdk{}, dpdk{}),
 	})
 }
 
 func (l *lab) nullDevice() string { return fmt.Sprint("net_null0,size=", l.size) }
 
-func nullMACSwap(p program) measure {
+func nullMACSwap(p server) measure {
 	return single(func(l *lab) (float64, error) {
-		return p.rate(l, end{cpu: l.cpus[1], vdev: l.nullDevice(), mode: "macswap"})
-	})
-}
-
-func memifRoundTrip(generator, forwarder program) measure {
-	return single(func(l *lab) (float64, error) {
-		device := "net_memif0,socket=" + l.dir + ",role="
-		return l.roundTrip(generator, forwarder, end{vdev: device + "client"}, end{vdev: device + "server"})
+		return l.rate(p, end{cpu: l.cpus[1], vdev: l.nullDevice(), mode: "macswap"})
 	})
 }
 

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"net"
+	"path/filepath"
+	"time"
+)
+
+// warmUp follows the first packet. In it, a link's pages are first touched.
+const warmUp = 150 * time.Millisecond
+
+// receiveRate returns the Mpps that port 0 receives during window, in the program
+// that has that runtime directory.
+func receiveRate(runtimeDir string, window time.Duration) (float64, error) {
+	socket := filepath.Join(runtimeDir, "dpdk/rte/dpdk_telemetry.v2")
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+		packets, _, err := readReceived(socket)
+		if packets > 0 {
+			break
+		}
+		if time.Now().After(deadline) {
+			return 0, errors.Join(errors.New("no packet arrived"), err)
+		}
+	}
+	time.Sleep(warmUp)
+	first, began, errFirst := readReceived(socket)
+	time.Sleep(window)
+	last, ended, errLast := readReceived(socket)
+	return float64(last-first) / ended.Sub(began).Seconds() / 1e6, errors.Join(errFirst, errLast)
+}
+
+// readReceived returns port 0's count of packets and when it was read. On busy CPUs
+// an answer can be late, which blurs that time, so it takes the quickest of a few.
+func readReceived(socket string) (packets uint64, at time.Time, err error) {
+	conn, err := net.Dial("unixpacket", socket)
+	if err != nil {
+		return 0, at, err
+	}
+	defer conn.Close()
+	message := make([]byte, 16<<10)
+	if _, err := conn.Read(message); err != nil { // the greeting
+		return 0, at, err
+	}
+	quickest := time.Hour
+	for try := 0; try < 5 && quickest > 2*time.Millisecond; try++ {
+		asked := time.Now()
+		_, errAsk := conn.Write([]byte("/ethdev/stats,0"))
+		n, errRead := conn.Read(message)
+		took := time.Since(asked)
+		var reply map[string]struct {
+			Packets uint64 `json:"ipackets"`
+		}
+		if err := errors.Join(errAsk, errRead, json.Unmarshal(message[:n], &reply)); err != nil {
+			return 0, at, err
+		}
+		if took < quickest {
+			quickest, packets, at = took, reply["/ethdev/stats"].Packets, asked.Add(took/2)
+		}
+	}
+	return packets, at, nil
+}
