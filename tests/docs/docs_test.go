@@ -25,6 +25,9 @@ func faults(t *testing.T, root fs.FS) (found []string) {
 				found = append(found, fmt.Sprintf("%s:%d: %s leads nowhere", name, link.line, link.text))
 			}
 		}
+		if name == "CHANGELOG.md" {
+			continue // it has to mention names that are gone
+		}
 		for _, span := range p.spans {
 			for _, unknown := range code.unknown(span.text) {
 				found = append(found, fmt.Sprintf("%s:%d: there is no %s", name, span.line, unknown))
@@ -82,10 +85,12 @@ func TestEachCheckCanFail(t *testing.T) {
 		"README.md":            {Data: []byte(readme)},
 		"docs/a.md":            {Data: []byte("# The `x_y` key?\r\n## Twice\n## Twice\n[up](../README.md) [here](#twice)")},
 		"docs/b.md":            {},
+		"CHANGELOG.md":         {Data: []byte("`ring.Old` is gone: see [the page](docs/c.md)")},
 		"ring/a.go":            {Data: []byte(source)},
 		"internal/hidden/a.go": {Data: []byte("package hidden")},
 	})
 	want := []string{
+		"CHANGELOG.md:1: docs/c.md leads nowhere",
 		"README.md:4: #fenced leads nowhere",
 		"README.md:4: docs/a.md#twice-2 leads nowhere",
 		"README.md:4: docs/c.md leads nowhere",
