@@ -30,10 +30,10 @@ const (
 var cryptoSizes = []int{64, 1420}
 
 func init() {
-	for i, reference := range []struct{ driver, wanted string }{{"crypto_openssl", "1.0x"}, {"crypto_aesni_gcm", ""}} {
-		s := suite{name: reference.driver, order: 70 + i, ours: cryptoSoft, reference: cryptoPerf(reference.driver)}
+	for i, driver := range []string{"crypto_openssl", "crypto_aesni_gcm"} {
+		s := suite{name: driver, order: 70 + i, ours: cryptoSoft, reference: cryptoPerf(driver)}
 		for _, size := range cryptoSizes {
-			s.rows = append(s.rows, row{title: fmt.Sprintf("software AES-128-GCM, %d bytes", size), unit: "Mops", against: "DPDK " + reference.driver, wanted: reference.wanted})
+			s.rows = append(s.rows, row{title: fmt.Sprintf("software AES-128-GCM, %d bytes", size), unit: "Mops", against: "DPDK " + driver, wanted: "1.0x"})
 		}
 		register(s)
 	}

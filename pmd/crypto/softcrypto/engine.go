@@ -13,16 +13,16 @@ type engine struct {
 	masks   [64 * blockSize]byte
 }
 
+// sessionCipher is a session's keys. Several engines may run it at once.
+type sessionCipher interface {
+	cryptodev.Cipher
+	run(*engine, *cryptodev.Op) cryptodev.Status
+}
+
 func (e *engine) Submit(ops []*cryptodev.Op) {
 	for _, op := range ops {
-		if op.Status != cryptodev.Pending {
-			continue
-		}
-		switch c := op.Session.Cipher().(type) {
-		case *gcm:
-			op.Status = c.run(e, op)
-		case *xts:
-			op.Status = c.run(e, op)
+		if op.Status == cryptodev.Pending {
+			op.Status = op.Session.Cipher().(sessionCipher).run(e, op)
 		}
 	}
 }

@@ -11,14 +11,15 @@ import (
 
 const nonceSize = 12
 
-type gcm struct {
+// libraryGCM is AES-GCM on crypto/cipher.
+type libraryGCM struct {
 	block   cipher.Block
 	aead    cipher.AEAD
 	tagSize int
 	decrypt bool
 }
 
-func newGCM(c cryptodev.SessionConfig) (cryptodev.Cipher, error) {
+func newLibraryGCM(c cryptodev.SessionConfig) (sessionCipher, error) {
 	block, err := aes.NewCipher(c.Key)
 	if err != nil {
 		return nil, err
@@ -28,17 +29,17 @@ func newGCM(c cryptodev.SessionConfig) (cryptodev.Cipher, error) {
 		keywrap.Wipe(block)
 		return nil, err
 	}
-	return &gcm{block, aead, c.TagSize, c.Decrypt}, nil
+	return &libraryGCM{block, aead, c.TagSize, c.Decrypt}, nil
 }
 
-func (g *gcm) Close() error {
+func (g *libraryGCM) Close() error {
 	keywrap.Wipe(g.aead)
 	keywrap.Wipe(g.block)
 	return nil
 }
 
 // run goes through scratch space, as Go wants the tag right after the ciphertext.
-func (g *gcm) run(e *engine, op *cryptodev.Op) cryptodev.Status {
+func (g *libraryGCM) run(e *engine, op *cryptodev.Op) cryptodev.Status {
 	room := e.room(op.Length + g.tagSize + len(op.AAD))
 	sealed, aad := room[:op.Length+g.tagSize], room[op.Length+g.tagSize:]
 	text, tag := sealed[:op.Length], sealed[op.Length:]

@@ -1,5 +1,6 @@
-// Package softcrypto is the crypto_soft driver: AES-XTS and AES-GCM on Go's
-// crypto packages. It does each operation on the goroutine that enqueues it.
+// Package softcrypto is the crypto_soft driver: AES-XTS and AES-GCM on the CPU. It
+// does each operation on the goroutine that enqueues it. AES-GCM is in assembly on
+// x86 CPUs with VAES, except in FIPS 140 mode; all else is on Go's crypto packages.
 //
 // The keys are kek_file, a file with [Options.KEK] in hexadecimal, and keytag.
 package softcrypto

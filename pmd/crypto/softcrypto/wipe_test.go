@@ -8,15 +8,19 @@ import (
 	"github.com/gopmd/gopmd/cryptodev"
 )
 
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
 // Go may move its round keys to where Close misses them, so this finds them
 // first, through any pointers, and looks at the same memory afterwards.
 func TestCloseWipesRoundKeys(t *testing.T) {
 	key := bytes.Repeat([]byte{0x5a}, 32)
-	for _, algorithm := range []cryptodev.Algorithm{cryptodev.AESXTS, cryptodev.AESGCM} {
-		c, err := new(device).NewCipher(cryptodev.SessionConfig{Algorithm: algorithm, Key: key, TagSize: 16})
-		if err != nil {
-			t.Fatal(err)
-		}
+	config := cryptodev.SessionConfig{Key: key, TagSize: 16}
+	for algorithm, c := range map[cryptodev.Algorithm]cryptodev.Cipher{cryptodev.AESXTS: must(newXTS(config)), cryptodev.AESGCM: must(newLibraryGCM(config))} {
 		copies := findKeys(reflect.ValueOf(c))
 		if err := c.Close(); err != nil || len(copies) < 2 {
 			t.Errorf("%v: %d copies were found, and closing gave %v", algorithm, len(copies), err)
