@@ -43,12 +43,13 @@ func newDevice(o Options, setup ethdev.Setup) (_ ethdev.Backend, err error) {
 			err = errors.Join(err, d.Close())
 		}
 	}()
-	for range setup.RxQueues {
+	for i := range setup.RxQueues {
 		bell, err := newBell()
 		if err != nil {
 			return nil, err
 		}
-		d.receivers = append(d.receivers, &receiver{port: setup.Port, dataRoom: setup.Pool.DataRoom(), bell: bell})
+		gates := make([]gate, (o.Queues-i+setup.RxQueues-1)/setup.RxQueues)
+		d.receivers = append(d.receivers, &receiver{gates: gates, port: setup.Port, dataRoom: setup.Pool.DataRoom(), bell: bell})
 	}
 	for range setup.TxQueues {
 		d.senders = append(d.senders, new(sender))
@@ -76,15 +77,15 @@ func (d *device) Close() error {
 type handler struct {
 	device *device
 	rings  [vhostuser.MaxRings]*ring
-	warned [vhostuser.MaxRings]bool
 }
 
 // queueOf returns the gate of the queue that serves a ring, if there is one,
-// and its bell if it receives.
+// and its bell if it receives. The guest's sending rings are dealt out in turn.
 func (h *handler) queueOf(index int) (*gate, *bell) {
 	switch d, pair := h.device, index/2; {
-	case index == virtio.NetTxRing(pair) && pair < len(d.receivers):
-		return &d.receivers[pair].gate, &d.receivers[pair].bell
+	case index == virtio.NetTxRing(pair):
+		rx := d.receivers[pair%len(d.receivers)]
+		return &rx.gates[pair/len(d.receivers)], &rx.bell
 	case index == virtio.NetRxRing(pair) && pair < len(d.senders):
 		return &d.senders[pair].gate, nil
 	}
@@ -106,10 +107,6 @@ func (h *handler) Start(config vhostuser.Ring) error {
 	h.rings[config.Index] = r
 	if gate != nil {
 		gate.open(r)
-	} else if !r.writes && !r.disabled && !h.warned[config.Index] {
-		h.warned[config.Index] = true
-		h.device.setup.Log.Warn().Int("queue", config.Index/2).
-			Msg("nothing receives what the guest sends on this queue: open the port with as many queues as the guest has")
 	}
 	return nil
 }

@@ -33,11 +33,14 @@ type host struct {
 	tx    *ethdev.TxQueue
 }
 
-func newHost(t testing.TB, tso bool) *host {
+func newHost(t testing.TB, tso bool) *host { return newHostWith(t, vhost.Options{TSO: tso}) }
+
+func newHostWith(t testing.TB, o vhost.Options) *host {
 	rt, pool := newRuntime(t)
 	h := &host{TB: t, path: testenv.SocketPath(t), cache: pooltest.Cache(t, pool)}
 	var err error
-	h.port, err = vhost.Open(rt, vhost.Options{Socket: h.path, TSO: tso}, ethdev.Config{Pool: pool, MTU: 9000})
+	o.Socket = h.path
+	h.port, err = vhost.Open(rt, o, ethdev.Config{Pool: pool, MTU: 9000})
 	testenv.Must(t, err)
 	h.rx, err = h.port.LeaseRx(0, h.cache)
 	testenv.Must(t, err)

@@ -21,9 +21,10 @@ const maxUncut = packet.EthernetLen + 2*4 + 40 + math.MaxUint16
 // errStalled ends a burst, and is nobody's fault.
 var errStalled = errors.New("the ring or the pool has no more buffers")
 
-// receiver takes frames from a ring on which the guest sends.
+// receiver takes frames from rings on which the guest sends.
 type receiver struct {
-	gate
+	gates    []gate // one for each ring
+	turn     int
 	bell     bell
 	port     uint16
 	dataRoom int
@@ -33,7 +34,19 @@ type receiver struct {
 }
 
 func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
-	r := rx.enter()
+	for range rx.gates {
+		if rx.turn++; rx.turn == len(rx.gates) {
+			rx.turn = 0
+		}
+		if n, bytes = rx.poll(q, &rx.gates[rx.turn], bufs); n > 0 {
+			break
+		}
+	}
+	return n, bytes
+}
+
+func (rx *receiver) poll(q *ethdev.Queue, g *gate, bufs []mbuf.Buf) (n, bytes int) {
+	r := g.enter()
 	if r == nil {
 		return 0, 0
 	}
@@ -49,7 +62,7 @@ func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 		q.Count(ethdev.RxError, 1)
 		r.fail(err)
 	}
-	rx.leave()
+	g.leave()
 	return rx.burst.Done, rx.burst.Bytes
 }
 

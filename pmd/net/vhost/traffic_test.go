@@ -16,6 +16,7 @@ import (
 	"github.com/gopmd/gopmd/internal/proto/vhostuser"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/net/vhost"
 )
 
 var shapes = []shape{{}, {}, {}, {}, {cuts: []int{12}}, {cuts: []int{5, 0, 20}}, {indirect: true}, {cuts: []int{1, 30}, indirect: true}}
@@ -270,4 +271,38 @@ func TestKicksAreWantedOnlyDuringSleep(t *testing.T) {
 			t.Fatalf("%#x: kicks are still wanted", features)
 		}
 	}
+}
+
+func TestOneQueueServesAllThatTheGuestSendsOn(t *testing.T) {
+	h, g := newHostWith(t, vhost.Options{Queues: 3}), newGuest(t, baseFeatures|virtio.NetMultiQueue, 8)
+	g.connect(h.path)
+	g.rx.stop()
+	third := g.newRing(0, 8) // in the memory of the ring that has stopped
+	third.index = virtio.NetTxRing(2)
+	third.start(0)
+	onThird := func(data []byte) { third.offer(append(make([]byte, g.headerLen()), data...), shape{}) }
+
+	g.send(frame(1, 60), shape{})
+	onThird(frame(2, 60))
+	first := h.receive()
+	g.send(frame(3, 60), shape{})
+	onThird(frame(4, 60))
+	wantFrames(t, slices.Concat(first, h.receive(), h.receive()), frame(2, 60), frame(1, 60), frame(3, 60), frame(4, 60))
+
+	sleeper, err := ethdev.NewSleeper(context.Background(), h.rx)
+	testenv.Must(t, err)
+	defer sleeper.Close()
+	var got [][]byte
+	var worker sync.WaitGroup
+	worker.Go(func() {
+		for len(got) == 0 && h.rx.Err() == nil {
+			got = h.receive()
+			sleeper.Polled(len(got))
+		}
+	})
+	testenv.Eventually(t, "both rings to want a kick", func() bool { return g.tx.wantsKick() && third.wantsKick() })
+	onThird(frame(5, 60))
+	third.kick.Signal()
+	worker.Wait()
+	wantFrames(t, got, frame(5, 60))
 }

@@ -35,7 +35,8 @@ type Options struct {
 	// name, a number or "any".
 	PeerUser string
 	// Queues is how many pairs of queues the front end may set up, at most 128.
-	// By default it is the number that the port has. Any beyond that are not served.
+	// By default it is the number that the port has. If it is more, each receive
+	// queue serves several of the guest's.
 	Queues int
 	// TSO lets TCP packets of up to 64 KiB pass uncut, both ways. Those from the
 	// guest arrive chained, with a segment size.

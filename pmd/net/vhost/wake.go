@@ -7,6 +7,7 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/proto/vhostuser"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/internal/sys/shm"
 )
@@ -50,7 +51,7 @@ func (b *bell) forget(fd eventfd.FD) {
 }
 
 func (b *bell) clear() {
-	var events [2]unix.EpollEvent
+	var events [1 + vhostuser.MaxRings/2]unix.EpollEvent
 	_, _ = unix.EpollWait(b.set, events[:], 0) // at worst the next sleep ends early
 }
 
@@ -60,14 +61,23 @@ func (b *bell) close() {
 }
 
 func (rx *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
-	r := rx.enter()
-	if r == nil {
-		return rx.bell.set, false
+	fd = rx.bell.set
+	for i := range rx.gates {
+		g := &rx.gates[i]
+		if r := g.enter(); r != nil {
+			if r.kick < 0 { // the guest expects to be polled
+				fd = -1
+			} else if r.arm() {
+				ready = true
+			}
+			g.leave()
+		}
 	}
-	defer rx.leave()
-	if r.kick < 0 {
-		return -1, false
-	}
+	return fd, ready
+}
+
+// arm asks for kicks, and reports whether a frame has come already.
+func (r *ring) arm() (ready bool) {
 	ready = true // also after a fault, which Receive will report
 	shm.Guard(func() {
 		r.wantKicks(true)
@@ -75,13 +85,16 @@ func (rx *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
 		available, err := r.available(r.next)
 		ready = available || err != nil
 	})
-	return rx.bell.set, ready
+	return ready
 }
 
 func (rx *receiver) Disarm(*ethdev.Queue) {
-	if r := rx.enter(); r != nil {
-		shm.Guard(func() { r.wantKicks(false) })
-		rx.leave()
+	for i := range rx.gates {
+		g := &rx.gates[i]
+		if r := g.enter(); r != nil {
+			shm.Guard(func() { r.wantKicks(false) })
+			g.leave()
+		}
 	}
 	rx.bell.clear()
 }
