@@ -181,8 +181,8 @@ func (a *DeviceArgs) Err() error {
 			return UsageError(fmt.Errorf("%s: unknown key %s; the known keys are: %s", a.name, which, known))
 		}
 		// Taken as part of a path, the next setting would reach logs and errors.
-		for _, next := range runOn.FindAllStringSubmatch(s.value, -1) {
-			if key := strings.ToLower(next[1]); slices.Contains(a.known, key) {
+		for _, key := range a.known {
+			if runsOn(s.value, key) {
 				return UsageError(fmt.Errorf("%s: put a comma between the settings %s and %s", a.name, s.key, key))
 			}
 		}

@@ -10,8 +10,6 @@ import (
 var (
 	// settingSyntax runs to a comma that is not in a list such as [0,2-3].
 	settingSyntax = regexp.MustCompile(`(?:\[[^][=]*\]|[^,])+`)
-	// runOn finds a key inside the value before it, where a comma was left out.
-	runOn = regexp.MustCompile(`[\s;]([\w-]+)\s*=`)
 
 	busLayer    = regexp.MustCompile(`(?i)^(?:vdev[:=]|bus=vdev,name=|bus=pci,addr=)`)
 	driverLayer = regexp.MustCompile(`/driver=[^,]*`)
@@ -25,6 +23,16 @@ func withoutLayers(text string) string {
 		return text
 	}
 	return strings.Replace(driverLayer.ReplaceAllString(text, ""), "/class=", ",class=", 1)
+}
+
+// runsOn reports whether a value has swallowed a setting of key, for want of a comma.
+// A file's name may hold an =, so any key but a secret's must follow a space or semicolon.
+func runsOn(value, key string) bool {
+	syntax := `(?i)[\s;]%s\s*=`
+	if secretKey.MatchString(key) {
+		syntax = `(?i).%s\s*=`
+	}
+	return strings.Contains(value, "=") && regexp.MustCompile(fmt.Sprintf(syntax, regexp.QuoteMeta(key))).MatchString(value)
 }
 
 const notShown = "(not shown in case it is secret)"

@@ -64,6 +64,20 @@ var badDevices = map[string]string{
 	"x" + strings.Repeat(",", 64<<10): "over the limit",
 }
 
+func TestSecretNeverBecomesPartOfAPath(t *testing.T) {
+	for _, comma := range []string{"", ".", " ", ";", ":", "/", "，"} {
+		args, err := ParseDeviceArgs("x,socket=/run/a.sock" + comma + "Secret=hunter")
+		if err != nil {
+			t.Fatal(err)
+		}
+		args.Text("socket", new(string))
+		args.Text("secret", new(string))
+		if err := args.Err(); err == nil || !strings.HasSuffix(err.Error(), "comma between the settings socket and secret") {
+			t.Errorf("with %q for the comma: %v", comma, err)
+		}
+	}
+}
+
 func TestDeviceArgs(t *testing.T) {
 	for text, want := range goodDevices {
 		if got, err := readDevice(text); err != nil || !reflect.DeepEqual(got, want) {
