@@ -6,19 +6,25 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
-// Printable spells out, as Go would, whatever in text a terminal might obey. It
-// keeps newlines and tabs.
+// Printable spells out whatever in text a terminal might obey, as in \x1b or \u202e.
+// It keeps newlines and tabs, and what encoding/json wrote stays valid JSON.
 func Printable(text string) string {
 	var out strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
-		if r == '\n' || r == '\t' || unicode.IsGraphic(r) && r != utf8.RuneError {
-			out.WriteString(text[:size])
-		} else {
-			out.WriteString(strings.Trim(strconv.Quote(text[:size]), `"`))
+		switch {
+		case r == utf8.RuneError && size == 1, r < ' ' && r != '\n' && r != '\t':
+			out.WriteString(strings.Trim(strconv.Quote(text[:1]), `"`))
+		case r < ' ' || unicode.IsGraphic(r):
+			out.WriteRune(r)
+		default:
+			for _, unit := range utf16.AppendRune(nil, r) {
+				fmt.Fprintf(&out, `\u%04x`, unit)
+			}
 		}
 		text = text[size:]
 	}

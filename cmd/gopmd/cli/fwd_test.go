@@ -58,9 +58,3 @@ func TestNullPortsClearUnlessAlone(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
-
-func TestHarmless(t *testing.T) {
-	if got, want := harmless("µs ▇\t\x1b[2J\r\u009b\u202e\x9b\n"), "µs ▇\t"+`\u001b[2J\u000d\u009b\u202e\x9b`+"\n"; got != want {
-		t.Errorf("got %q, want %q", got, want)
-	}
-}

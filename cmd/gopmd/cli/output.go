@@ -7,34 +7,15 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/gopmd/gopmd/eal"
 )
 
-// harmless spells out the characters that could command a terminal or reorder a
-// line. Unlike eal.Printable, it keeps JSON valid.
-func harmless(text string) string {
-	var out strings.Builder
-	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		switch {
-		case r == utf8.RuneError && size == 1:
-			fmt.Fprintf(&out, `\x%02x`, text[0])
-		case r == '\n' || r == '\t' || r > 0xffff || unicode.IsGraphic(r):
-			out.WriteRune(r)
-		default:
-			fmt.Fprintf(&out, `\u%04x`, r)
-		}
-		text = text[size:]
-	}
-	return out.String()
-}
-
-// textOutput makes all that is written to it harmless.
+// textOutput keeps all that is written to it from commanding a terminal.
 type textOutput struct{ w io.Writer }
 
 func (o textOutput) Write(text []byte) (int, error) {
-	if _, err := io.WriteString(o.w, harmless(string(text))); err != nil {
+	if _, err := io.WriteString(o.w, eal.Printable(string(text))); err != nil {
 		return 0, err
 	}
 	return len(text), nil
