@@ -4,6 +4,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/gopmd/gopmd/internal/sys/interrupt"
 )
 
 // Main is the frame of a whole program. It reads the EAL options in args as
@@ -25,11 +31,20 @@ func MainWithSlog(log *slog.Logger, args []string, program func(ctx context.Cont
 		return err
 	}
 	config.Slog = log
-	ctx, stop := untilSignal()
+	ctx, stop := interrupt.Context(die) // SIGHUP is left to the program, which may reload on it
 	defer stop()
 	rt, err := Init(config)
 	if err != nil {
 		return err
 	}
 	return escape(errors.Join(hintMisplaced(program(ctx, rt, rest), rest), rt.Close()))
+}
+
+// die ends the process by a signal or, where that was ignored at the start, with
+// the status that a shell would give it.
+func die(sig syscall.Signal) {
+	signal.Reset(sig)
+	_ = syscall.Kill(os.Getpid(), sig)
+	time.Sleep(100 * time.Millisecond)
+	os.Exit(128 + int(sig))
 }

@@ -18,12 +18,12 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
+	"github.com/gopmd/gopmd/internal/sys/interrupt"
 )
 
 const (
@@ -79,25 +79,13 @@ func Main() {
 // untilSignal returns a context that SIGINT, SIGTERM or SIGHUP ends. A second
 // signal ends the process.
 func untilSignal(messages io.Writer) context.Context {
-	// timeout(1) signals its child and then the whole group, which is one request.
-	const echo = 50 * time.Millisecond
-	ctx, cancel := context.WithCancel(context.Background())
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	var also []os.Signal
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup(1)
-		signal.Notify(signals, syscall.SIGHUP)
+		also = append(also, syscall.SIGHUP)
 	}
-	go func() {
-		<-signals
-		first := time.Now()
-		cancel()
-		for s := range signals {
-			// One hang-up comes from both the shell and the kernel.
-			if s != syscall.SIGHUP && time.Since(first) > echo {
-				fmt.Fprintln(messages, "gopmd: ended by a second signal")
-				os.Exit(exitFailure)
-			}
-		}
-	}()
+	ctx, _ := interrupt.Context(func(syscall.Signal) {
+		fmt.Fprintln(messages, "gopmd: ended by a second signal")
+		os.Exit(exitFailure)
+	}, also...)
 	return ctx
 }
