@@ -70,7 +70,7 @@ func Serve(rt *eal.Runtime, config Config) (*Server, error) {
 	if rt.Config().NoTelemetry {
 		return new(Server), nil
 	}
-	listener, err := rundir.Listen(rt.Config().FilePrefix, capwire.Network, capwire.Socket)
+	listener, err := rundir.Listen(rt.Config().FilePrefix, rundir.CaptureNetwork, rundir.CaptureName)
 	if err != nil {
 		return nil, fmt.Errorf("capture: %w", err)
 	}

@@ -199,7 +199,7 @@ func TestBadRequests(t *testing.T) {
 		"hello":                                 "JSON",
 		strings.Repeat(" ", 5000) + `{"rx":no}`: "short line",
 	} {
-		conn, err := rundir.Dial("", 0, capwire.Network, capwire.Socket)
+		conn, err := rundir.Dial("", 0, rundir.CaptureNetwork, rundir.CaptureName)
 		testenv.Must(t, err)
 		fmt.Fprintln(conn, request)
 		reply, err := capwire.ReadLine[capwire.Reply](bufio.NewReader(conn))
@@ -210,14 +210,14 @@ func TestBadRequests(t *testing.T) {
 
 func TestSocketLastsAsLongAsTheRuntime(t *testing.T) {
 	exists := func() bool {
-		_, err := os.Stat(filepath.Join(rundir.Dir(""), capwire.Socket))
+		_, err := os.Stat(filepath.Join(rundir.Dir(""), rundir.CaptureName))
 		return err == nil
 	}
 	if newProgram(t, eal.Config{NoTelemetry: true}); exists() {
 		t.Error("there is a socket in spite of NoTelemetry")
 	}
 	p := newProgram(t, eal.Config{})
-	silent, err := rundir.Dial("", 0, capwire.Network, capwire.Socket)
+	silent, err := rundir.Dial("", 0, rundir.CaptureNetwork, rundir.CaptureName)
 	testenv.Must(t, err)
 	defer silent.Close()
 	_, err = capture.Serve(p.rt, capture.Config{BufferSize: -1})
@@ -241,7 +241,7 @@ func TestClosingTheServerRemovesItsSocket(t *testing.T) {
 
 func TestRefusalPassesNoEscapes(t *testing.T) {
 	p := newProgram(t, eal.Config{})
-	l, err := rundir.Listen("odd", capwire.Network, capwire.Socket)
+	l, err := rundir.Listen("odd", rundir.CaptureNetwork, rundir.CaptureName)
 	testenv.Must(t, err)
 	defer l.Close()
 	go func() {

@@ -13,9 +13,6 @@ import (
 )
 
 const (
-	// Network and Socket name the socket in the runtime directory.
-	Network = "unix"
-	Socket  = "gopmd_capture"
 	// Version changes when an older peer would misread the stream.
 	Version = 1
 	// MaxSnapLen is libpcap's limit, which no frame reaches.

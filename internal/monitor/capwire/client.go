@@ -49,7 +49,7 @@ func (c *impatientConn) renew() {
 // Dial starts a capture in the program with that --file-prefix. It waits for
 // the answer until ctx ends.
 func Dial(ctx context.Context, prefix string, instance int, request Request) (*Client, error) {
-	conn, err := rundir.Dial(prefix, instance, Network, Socket)
+	conn, err := rundir.Dial(prefix, instance, rundir.CaptureNetwork, rundir.CaptureName)
 	if err != nil {
 		return nil, err
 	}

@@ -18,10 +18,12 @@ import (
 	"github.com/gopmd/gopmd/internal/sys/unixsock"
 )
 
-// The telemetry socket, as DPDK makes it.
+// The sockets. That for telemetry is as DPDK makes it.
 const (
 	TelemetryNetwork = "unixpacket"
 	TelemetryName    = "dpdk_telemetry.v2"
+	CaptureNetwork   = "unix"
+	CaptureName      = "gopmd_capture"
 )
 
 const (
@@ -53,7 +55,8 @@ func socketPath(prefix string, instance int, name string) string {
 type Listener struct{ socket *net.UnixListener }
 
 // Listen makes the socket name in Dir(prefix), or name:1, name:2 and so on if
-// running programs have the earlier ones. It replaces a dead program's socket.
+// running programs have the earlier numbers, for either socket. A program's two
+// sockets get one number. It replaces a dead program's socket.
 func Listen(prefix, network, name string) (*Listener, error) {
 	if err := unixsock.CheckPath(socketPath(prefix, 0, name)); err != nil {
 		return nil, fmt.Errorf("%w, %s", err, shortenRemedy)
@@ -73,7 +76,7 @@ func Listen(prefix, network, name string) (*Listener, error) {
 		return nil, fmt.Errorf("locking %q: %w", dir, err)
 	}
 	defer unix.Flock(int(lock.Fd()), unix.LOCK_UN) //nolint:errcheck // Close unlocks too, unless a child shares the descriptor
-	for instance := range maxInstances {
+	for _, instance := range candidates(prefix, name) {
 		path := socketPath(prefix, instance, name)
 		socket, err := unixsock.Listen(network, path)
 		if errors.Is(err, unixsock.ErrInUse) {
@@ -88,6 +91,28 @@ func Listen(prefix, network, name string) (*Listener, error) {
 		return &Listener{socket}, nil
 	}
 	return nil, fmt.Errorf("%d programs already listen in %q: choose another --file-prefix", maxInstances, dir)
+}
+
+// candidates returns the numbers that no other program holds with the other socket,
+// and this program's own first.
+func candidates(prefix, name string) []int {
+	network, other := TelemetryNetwork, TelemetryName
+	if name == TelemetryName {
+		network, other = CaptureNetwork, CaptureName
+	}
+	var own, free []int
+	for instance := range maxInstances {
+		conn, err := dial(network, socketPath(prefix, instance, other))
+		if err != nil {
+			free = append(free, instance)
+			continue
+		}
+		if peer, err := unixsock.Peer(conn); err == nil && int(peer.Pid) == os.Getpid() {
+			own = append(own, instance)
+		}
+		conn.Close()
+	}
+	return append(own, free...)
 }
 
 // makePrivate sees to it that only this user can enter dir, or replace it. A
@@ -143,10 +168,7 @@ func (l *Listener) Addr() net.Addr { return l.socket.Addr() }
 func (l *Listener) Close() error { return l.socket.Close() }
 
 // trusted reports whether the peer is this user or root.
-func trusted(conn *net.UnixConn) (ok bool) {
-	raw, err := conn.SyscallConn()
-	return err == nil && raw.Control(func(fd uintptr) {
-		peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-		ok = err == nil && (peer.Uid == 0 || peer.Uid == uint32(os.Geteuid()))
-	}) == nil && ok
+func trusted(conn *net.UnixConn) bool {
+	peer, err := unixsock.Peer(conn)
+	return err == nil && (peer.Uid == 0 || peer.Uid == uint32(os.Geteuid()))
 }

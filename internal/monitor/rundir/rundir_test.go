@@ -1,8 +1,10 @@
 package rundir
 
 import (
+	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -153,4 +155,34 @@ func TestDialNamesTheCause(t *testing.T) {
 	defer l.Close()
 	_, err = Dial("", 0, "unix", "s")
 	testenv.WantError(t, err, "have not opted in")
+}
+
+func TestAProgramsSocketsShareANumber(t *testing.T) {
+	serve := func(network, name string) string {
+		l, err := Listen("", network, name)
+		testenv.Must(t, err)
+		t.Cleanup(func() { l.Close() })
+		return filepath.Base(l.Addr().String())
+	}
+	if os.Getenv("BE_THE_OTHER_PROGRAM") != "" { // which serves only telemetry
+		fmt.Println(serve(TelemetryNetwork, TelemetryName))
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		return
+	}
+	testenv.RuntimeDirectory(t)
+	other := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+	other.Env = append(os.Environ(), "BE_THE_OTHER_PROGRAM=1")
+	stdin, err1 := other.StdinPipe()
+	stdout, err2 := other.StdoutPipe()
+	testenv.Must(t, err1, err2, other.Start())
+	defer stdin.Close()
+	var first string
+	_, err := fmt.Fscan(stdout, &first)
+	testenv.Must(t, err)
+
+	capture := serve(CaptureNetwork, CaptureName)
+	testenv.Must(t, stdin.Close(), other.Wait()) // which frees number 0
+	if telemetry := serve(TelemetryNetwork, TelemetryName); first != TelemetryName || capture != CaptureName+":1" || telemetry != TelemetryName+":1" {
+		t.Errorf("the first program has %s, and the second %s and %s", first, capture, telemetry)
+	}
 }

@@ -89,18 +89,26 @@ func inPublicDirectory(path string) bool {
 
 // check fills refusal with the number of a user who is not allowed.
 func (a Access) check(conn *net.UnixConn, refusal string) error {
-	raw, err := conn.SyscallConn()
+	peer, err := Peer(conn)
 	if err != nil {
 		return err
-	}
-	var peer *unix.Ucred
-	if closed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); closed != nil || err != nil {
-		return fmt.Errorf("finding the peer's user: %w", errors.Join(closed, err))
 	}
 	if a.anyone || peer.Uid == a.uid || peer.Uid == 0 || peer.Uid == uint32(os.Geteuid()) {
 		return nil
 	}
 	return fmt.Errorf(refusal, peer.Uid)
+}
+
+// Peer returns the process and user at the other end.
+func Peer(conn *net.UnixConn) (peer *unix.Ucred, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	if closed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); closed != nil || err != nil {
+		return nil, fmt.Errorf("finding the peer's user: %w", errors.Join(closed, err))
+	}
+	return peer, nil
 }
 
 // SetMode sets a socket file's permissions. It follows no link that the owner of
