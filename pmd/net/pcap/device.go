@@ -72,15 +72,6 @@ func checkDistinct(output string, others []string, areOutputs bool) error {
 	return nil
 }
 
-// Drops counts the packets of which a pipe took only a part.
-func (d *device) Drops() map[ethdev.DropReason]uint64 {
-	var torn uint64
-	for _, out := range d.outputs {
-		torn += out.torn.Load()
-	}
-	return map[ethdev.DropReason]uint64{ethdev.TxError: torn}
-}
-
 func (d *device) Link() ethdev.Link {
 	for _, out := range d.outputs {
 		if reason := out.downReason(); reason != "" {

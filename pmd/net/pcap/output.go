@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +31,6 @@ const (
 type output struct {
 	path    string
 	changed func()
-	torn    atomic.Uint64 // packets that Send took, and whose end was never written
 
 	mu      sync.Mutex
 	file    *capio.File // nil unless open
@@ -56,6 +54,7 @@ type output struct {
 type sender struct {
 	*output
 	packets, bytes uint64
+	torn           int   // packets whose end was never written, until the queue counts them
 	ended          error // as the queue was told
 }
 
@@ -98,8 +97,8 @@ func (out *output) fail(err error) {
 		return
 	}
 	if out.err = err; out.debtor != nil {
+		out.debtor.torn++
 		out.debtor = nil
-		out.torn.Add(1)
 	}
 	out.changed()
 }
@@ -167,6 +166,7 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (taken int) {
 		more = n == len(s.ends) && len(s.owed) == 0
 	}
 	if s.err != nil { // take the rest, or a forwarder would retry for ever
+		s.countTorn(q)
 		for _, b := range bufs[taken:] {
 			q.Discard(ethdev.TxError, b)
 		}
@@ -245,10 +245,16 @@ func (out *output) drain() {
 	}
 }
 
-func (out *output) Release(*ethdev.Queue) {
-	out.mu.Lock()
-	defer out.mu.Unlock()
-	out.drain()
+func (s *sender) Release(q *ethdev.Queue) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.drain()
+	s.countTorn(q)
+}
+
+func (s *sender) countTorn(q *ethdev.Queue) {
+	q.Count(ethdev.TxError, s.torn)
+	s.torn = 0
 }
 
 // stop closes the file. One that was never used stays as it was, unless it is

@@ -143,7 +143,8 @@ func TestInheritedFileIsAppendedTo(t *testing.T) {
 	b.wantFile("other", []byte("precious"))
 }
 
-func TestPacketThatAPipeTookPartOfIsNotSent(t *testing.T) {
+// withHalfAPacketWritten returns a port whose reader has just left.
+func withHalfAPacketWritten(t *testing.T) port {
 	b := newBench(t, mbuf.PoolConfig{})
 	b.write("in", capture(60, 262144))
 	reader, err := os.OpenFile(b.fifo("out"), os.O_RDONLY|unix.O_NONBLOCK, 0)
@@ -156,6 +157,20 @@ func TestPacketThatAPipeTookPartOfIsNotSent(t *testing.T) {
 		t.Errorf("with a full pipe: %+v", s)
 	}
 	testenv.Must(t, reader.Close())
+	return p
+}
+
+func TestPacketThatClosingTearsIsCounted(t *testing.T) {
+	p := withHalfAPacketWritten(t)
+	testenv.WantError(t, p.Close(), "broken pipe")
+	p.tx.Release()
+	if s := p.Stats(); s.TxPackets != 1 || s.TxDropped != 1 {
+		t.Errorf("got %+v", s)
+	}
+}
+
+func TestPacketThatAPipeTookPartOfIsNotSent(t *testing.T) {
+	p := withHalfAPacketWritten(t)
 	p.tx.Send(nil)
 	if s := p.Stats(); s.TxPackets != 1 || s.TxBytes != 60 || s.TxDropped != 1 || !errors.Is(p.tx.Err(), unix.EPIPE) {
 		t.Errorf("without a reader: %+v, %v", s, p.tx.Err())
