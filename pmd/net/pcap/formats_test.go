@@ -213,6 +213,21 @@ func TestContainers(t *testing.T) {
 }
 
 // Wireshark 4.0 cannot write ERF, so the file is made here.
+// The lengths and types of NFLOG's attributes are in the file's byte order.
+func TestNFLOGOfABigEndianHost(t *testing.T) {
+	b := newBench(t, mbuf.PoolConfig{})
+	b.write("in", unhex("a1b2c3d4 0002 0004"+zeros(8)+"00040000 000000ef"+zeros(8)+"00000038 00000038"+
+		"02000000 0008 0001 08000100 0005 000a 00000000 0024 0009"+ip4))
+	testenv.WantError(t, b.open("net_pcap0,rx_pcap=@in,tx_pcap=@out").echo(), "EOF")
+	if got := parse(t, b.path("out")); len(got) != 1 || got[0].hash != fmt.Sprintf("%x", md5.Sum(unhex(frame4))) {
+		t.Errorf("got %v", got)
+	}
+	text, err := exec.Command(testenv.Program(t, "tshark", "tshark"), "-n", "-r", b.path("in"), "-T", "fields", "-e", "udp.payload").Output()
+	if string(text) != "64617461\n" {
+		t.Errorf("tshark finds %q, %v", text, err)
+	}
+}
+
 func TestERF(t *testing.T) {
 	b := newBench(t, mbuf.PoolConfig{})
 	const time = "00000080 00f15365"
