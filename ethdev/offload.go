@@ -3,6 +3,7 @@ package ethdev
 import (
 	"math"
 
+	"github.com/gopmd/gopmd/internal/device/fallback"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -95,8 +96,7 @@ func (tx *TxQueue) deviceCuts(b mbuf.Buf) bool {
 }
 
 // sendCut sends a large packet as frames, or as pieces that the device can cut,
-// and reports whether it is consumed. If the queue fills, *b becomes what is
-// left. No frames wait here, since nothing might come to push them out.
+// and reports whether it is consumed. If the queue fills, *b becomes what is left.
 func (tx *TxQueue) sendCut(b *mbuf.Buf) bool {
 	q := tx.q
 	left := packet.SegmentCount(*b)
@@ -108,31 +108,11 @@ func (tx *TxQueue) sendCut(b *mbuf.Buf) bool {
 	if tx.deviceCuts(*b) {
 		each = max((maxUncut-maxHeaders)/b.SegmentSize(), 1)
 	}
-	for {
-		frames := tx.frames[:packet.Split(q.cache, *b, each, tx.frames[:])]
-		if len(frames) == 0 {
-			q.drop(TxNoBuffer, *b)
-			return true
-		}
-		sent := tx.sendPreparing(frames)
-		gone := sent * each
-		if sent < len(frames) && each > 1 { // the driver may have sent the start of this piece
-			gone += min(each, left-gone) - max(packet.SegmentCount(frames[sent]), 1)
-		}
-		q.cache.Free(frames[sent:]...)
-		if left -= gone; left <= 0 {
-			q.cache.Free(*b)
-			return true
-		}
-		if gone > 0 {
-			var ok bool
-			if *b, ok = packet.SkipSegments(q.cache, *b, gone); !ok {
-				q.drop(TxNoBuffer, *b)
-				return true
-			}
-		}
-		if sent < len(frames) {
-			return false
-		}
+	done, ok := fallback.Cut(q.cache, b, left, each, tx.frames[:], tx.sendPreparing)
+	if !ok {
+		q.drop(TxNoBuffer, *b)
+	} else if done {
+		q.cache.Free(*b)
 	}
+	return done || !ok
 }

@@ -130,6 +130,17 @@ func TestNetOffloadsAreTheAdapters(t *testing.T) {
 	r.expectFrames(r.send(bufs...), want...)
 }
 
+func TestNetCutsMoreFramesThanDescriptors(t *testing.T) {
+	r := newNetRig(t, nil).open("", ethdev.Config{Depth: 64})
+	large := func() mbuf.Buf { return r.unfinished(r.cache, netFlow{udp: true, payload: 16550}, 100, mbuf.VLAN{}) }
+	b := large()
+	length := uint64(b.Len())
+	r.expectFrames(r.send(b), r.inSoftware(large())...)
+	if s := r.port.Stats(); s.TxPackets != 1 || s.TxBytes != length {
+		t.Errorf("counters %+v, want one packet of %d bytes", s, length)
+	}
+}
+
 func TestNetSendDrops(t *testing.T) {
 	r := newNetRig(t, nil).open("", ethdev.Config{Depth: 64})
 	good, tag := netFlow{payload: 20}.frame(), mbuf.VLAN{TPID: 0x8100}
@@ -140,10 +151,9 @@ func TestNetSendDrops(t *testing.T) {
 		r.unfinished(r.cache, netFlow{payload: 1522 - 54}, 0, tag),
 		r.unfinished(r.cache, netFlow{payload: 4000}, 1500, mbuf.VLAN{}),
 		r.unfinished(r.cache, netFlow{udp: true, payload: 4000}, 1500, mbuf.VLAN{}),
-		r.unfinished(r.cache, netFlow{udp: true, payload: 6500}, 100, mbuf.VLAN{}), // more frames than descriptors
 		r.packet(good),
 	})...), good)
-	if s := r.port.Stats(); s.TxPackets != 1 || s.Drops[ethdev.TxMalformed] != 2 || s.Drops[ethdev.TxTooLong] != 4 {
+	if s := r.port.Stats(); s.TxPackets != 1 || s.Drops[ethdev.TxMalformed] != 2 || s.Drops[ethdev.TxTooLong] != 3 {
 		t.Errorf("counters %+v", s)
 	}
 }

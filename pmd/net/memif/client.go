@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/kit"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 
@@ -22,18 +23,13 @@ const (
 )
 
 func (d *device) keepConnecting() {
-	for pause := firstRetry; ; pause = min(2*pause, slowestRetry) {
+	kit.Redial(d.ctx, firstRetry, slowestRetry, func() time.Duration {
 		began := time.Now()
-		d.setDown(d.connect())
-		if time.Since(began) > slowestRetry {
-			pause = firstRetry
+		if d.setDown(d.connect()); time.Since(began) > slowestRetry {
+			return firstRetry
 		}
-		select {
-		case <-d.ctx.Done():
-			return
-		case <-time.After(pause):
-		}
-	}
+		return 0
+	})
 }
 
 // connect runs one session, and returns why it failed or ended.

@@ -8,6 +8,7 @@ import (
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 	"github.com/gopmd/gopmd/sim"
 	"github.com/gopmd/gopmd/sim/mlx5sim"
@@ -37,8 +38,10 @@ func TestImpossibleCompletions(t *testing.T) {
 			testenv.Must(t, err)
 			var d *device
 			port, err := ethdev.NewPort(rt, driverName, "", ethdev.Config{Pool: pool}, func(setup ethdev.Setup) (_ ethdev.Backend, err error) {
-				d, err = openDevice(rt, Options{Address: slot.Address()}, setup)
-				return d, err
+				d = &device{setup: setup}
+				d.adapter, err = mlx5.Open(rt, slot.Address(), mlx5.ClassEth)
+				testenv.Must(t, err)
+				return d, d.open()
 			})
 			testenv.Must(t, err)
 			cache := pooltest.Cache(t, pool)

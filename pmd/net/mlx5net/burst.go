@@ -1,7 +1,9 @@
 package mlx5net
 
 import (
-	"encoding/binary"
+	"math/bits"
+
+	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/mbuf"
@@ -22,7 +24,6 @@ const (
 	fragment      = 1 << 7
 
 	customerTPID = 0x8100
-	serviceTPID  = 0x88a8
 )
 
 // expectation describes the completions of ordinary frames.
@@ -40,7 +41,7 @@ func (e expectation) tailMask() uint32 { return e.mask<<16 | uint32(^uint8(ignor
 // or a completion is absent or unusual.
 func harvestGo(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, bytes int) {
 	tail, mask := want.tail(), want.tailMask()
-	for n < len(out) && fromBigEndian(barrier.LoadAcquire32(entries[n].Tail()))&mask == tail {
+	for n < len(out) && swapBigEndian(barrier.LoadAcquire32(entries[n].Tail()))&mask == tail {
 		n, tail = n+1, tail+1<<16
 	}
 	mlx5.AfterCompletions()
@@ -58,10 +59,12 @@ func harvestGo(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, 
 	return n, bytes
 }
 
-func fromBigEndian(word uint32) uint32 {
-	var b prm.BE32
-	binary.NativeEndian.PutUint32(b[:], word)
-	return b.Get()
+// swapBigEndian converts a word from the adapter's byte order, or to it.
+func swapBigEndian(word uint32) uint32 {
+	if cpu.IsBigEndian {
+		return word
+	}
+	return bits.ReverseBytes32(word)
 }
 
 // annotate gives a new packet what the adapter found out about it.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"sync"
-	"sync/atomic"
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
@@ -14,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/netdev"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 const (
@@ -29,13 +29,11 @@ type device struct {
 	limits  limits
 	poolKey uint32
 
-	fault   atomic.Pointer[error] // why a queue gave up
-	down    atomic.Bool           // no carrier, or a fault
+	kit.LinkState
 	watcher io.Closer
 
 	mu          sync.Mutex // between the Port's calls and the watcher
 	info        ethdev.Info
-	link        ethdev.Link
 	port        portSettings
 	domain, tis mlx5.Object
 	counters    mlx5.Object
@@ -45,8 +43,8 @@ type device struct {
 	restore     mlx5.Closers // the port's settings, by Stop
 	parts       mlx5.Closers // what outlives the queues
 
-	outOfBuffer uint32 // as last read
-	missed      uint64
+	outOfBuffer kit.Counter32
+	missed      uint64 // in rings that no queue came to
 	tooLong     struct {
 		atOpen, last uint64
 		readable     bool
@@ -54,9 +52,6 @@ type device struct {
 }
 
 func (d *device) open() (err error) {
-	if !d.adapter.Caps().General.Ethernet {
-		return errors.New("its port is InfiniBand: set LINK_TYPE to ETH with mstconfig")
-	}
 	if d.limits, err = findLimits(d.adapter, d.options, d.setup.Config); err != nil {
 		return err
 	}
@@ -176,7 +171,7 @@ func (d *device) Info() ethdev.Info {
 func (d *device) Receiver(queue int) ethdev.Receiver { return d.receivers[queue] }
 func (d *device) Sender(queue int) ethdev.Sender     { return d.senders[queue] }
 
-// Drops extends the adapter's 32-bit count of frames that found no buffer, and
+// Drops widens the adapter's 32-bit count of frames that found no buffer, and
 // adds its port's of those that were too long.
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	d.mu.Lock()
@@ -186,16 +181,14 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	if err := d.counters.Query(in, out); err != nil {
 		d.setup.Log.Debug().Err(err).Msg("cannot read the adapter's drops")
 	} else {
-		now := prm.QCounterOutOfBuffer.Get(out)
-		d.missed += uint64(now - d.outOfBuffer)
-		d.outOfBuffer = now
+		d.outOfBuffer.Update(prm.QCounterOutOfBuffer.Get(out))
 	}
 	if d.tooLong.readable {
 		if n, err := d.adapter.FramesTooLong(); err == nil {
 			d.tooLong.last = max(d.tooLong.last, n)
 		}
 	}
-	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed, ethdev.RxTooLong: d.tooLong.last - d.tooLong.atOpen}
+	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed + d.outOfBuffer.Total, ethdev.RxTooLong: d.tooLong.last - d.tooLong.atOpen}
 }
 
 // SetMTU never lets the port admit a frame that the rings cannot hold.
@@ -237,8 +230,8 @@ func (d *device) secondTag() int {
 // fitRings replaces the receive rings if frames of that MTU need another number
 // of buffers, since a ring's stride is fixed.
 func (d *device) fitRings(mtu int) (err error) {
-	stride := d.strideFor(mtu)
-	if stride == d.receivers[0].newest.stride {
+	stride := kit.StrideFor(d.setup.Pool, mtu)
+	if stride == d.receivers[0].newest.Stride {
 		return nil
 	}
 	var rings []*rxRing
@@ -259,15 +252,6 @@ func (d *device) fitRings(mtu int) (err error) {
 		d.missed += r.replace(rings[i])
 	}
 	return nil
-}
-
-// strideFor returns the buffers for each frame, which must be a power of two.
-func (d *device) strideFor(mtu int) int {
-	stride := 1
-	for stride*d.setup.Pool.DataRoom() < mtu+ethdev.FrameOverhead {
-		stride *= 2
-	}
-	return stride
 }
 
 func (d *device) rings() (rings []*rxRing) {

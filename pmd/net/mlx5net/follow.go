@@ -1,11 +1,13 @@
 package mlx5net
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // This file keeps the device in step with its port, which a cable or the kernel's
@@ -41,18 +43,13 @@ func (d *device) follow() error {
 
 func (d *device) readLink() error {
 	link, err := d.adapter.Port().Link()
-	switch {
-	case err != nil:
-		d.link = ethdev.Link{Reason: err.Error()}
-	case link.Up:
-		d.link = ethdev.Link{Up: true, Mbps: link.Mbps}
-	default:
-		d.link = ethdev.Link{Reason: "no carrier"}
+	state := ethdev.Link{Reason: "no carrier"}
+	if failure := cmp.Or(d.failure(), err); failure != nil {
+		state.Reason = failure.Error()
+	} else if link.Up {
+		state = ethdev.Link{Up: true, Mbps: link.Mbps}
 	}
-	d.down.Store(!d.link.Up)
-	if d.failure() != nil { // after the store, which may have undone that of fail
-		d.down.Store(true)
-	}
+	d.Record(state, d.setup.Changed)
 	return err
 }
 
@@ -79,7 +76,7 @@ func (d *device) followInterface() error {
 		wanted = mac
 	}
 	// Even the same address needs filtering again: the interface may no longer have it.
-	if err := change(&d.info.MAC, wanted, d.filter); err != nil {
+	if err := kit.Change(&d.info.MAC, wanted, d.filter); err != nil {
 		return fmt.Errorf("taking address %v: %w", wanted, err)
 	}
 	d.port.mac = mac
@@ -90,24 +87,20 @@ func (d *device) Link() ethdev.Link {
 	if err := d.failure(); err != nil {
 		return ethdev.Link{Reason: err.Error()}
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.link
+	return d.LinkState.Link()
 }
 
 // fail takes the port down for good. Any goroutine may call it.
 func (d *device) fail(err error) {
-	if !errors.Is(err, errStopped) && d.fault.CompareAndSwap(nil, &err) {
-		d.down.Store(true)
-		d.setup.Log.Error().Err(err).Msg("the port is down until it is opened again")
-		d.setup.Changed()
+	if !errors.Is(err, errStopped) {
+		d.Fail(err, &d.setup)
 	}
 }
 
 // failure is nil while the port can work. Any goroutine may call it.
 func (d *device) failure() error {
-	if err := d.fault.Load(); err != nil {
-		return *err
+	if err := d.Fault(); err != nil {
+		return err
 	}
 	return d.adapter.Err()
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/bits"
 
+	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
@@ -36,6 +37,7 @@ const (
 // limits is what the adapter's capabilities and the options allow.
 type limits struct {
 	descriptors int // buffers in a receive ring, and packets in a send ring
+	maxDepth    int
 	scatter     int // the most buffers for a received frame
 	tableSize   int
 	sendBlocks  int
@@ -46,6 +48,21 @@ type limits struct {
 	tsoPayload                         int
 	inlineMode                         uint32
 	inlineMin, inlineMax, inlineShared int
+}
+
+// needs has a second receive ring, which a change of MTU fills before the first is emptied.
+func needs(_ *eal.DeviceArgs, config ethdev.Config) ethdev.Needs {
+	return ethdev.Needs{RingBuffers: 3 * descriptors(config)}
+}
+
+func readLimits(rt *eal.Runtime, args *eal.DeviceArgs, limits *ethdev.Limits) error {
+	adapter, err := mlx5.Open(rt, args.Name(), mlx5.ClassNone)
+	if err != nil {
+		return err
+	}
+	l, err := findLimits(adapter, Options{}, ethdev.Config{Depth: minDescriptors})
+	limits.MaxQueues, limits.MinDepth, limits.MaxDepth = l.tableSize, minDescriptors, l.maxDepth
+	return errors.Join(err, adapter.Close())
 }
 
 func findLimits(adapter *mlx5.Device, o Options, config ethdev.Config) (l limits, err error) {
@@ -59,12 +76,14 @@ func findLimits(adapter *mlx5.Device, o Options, config ethdev.Config) (l limits
 		insertVLAN:  prm.EthCapWQEVLANInsert.Get(eth),
 	}
 	scatter := min(maxScatter, l.descriptors/4, int(prm.CapMaxWQESizeRQ.Get(general))/prm.SegmentSize)
-	longest := int(min(caps.General.MaxWQEntries, caps.General.MaxCQEntries, maxSendBlocks))
+	l.maxDepth = int(min(caps.General.MaxWQEntries, caps.General.MaxCQEntries, maxSendBlocks))
 	switch {
+	case !caps.General.Ethernet:
+		return l, errors.New("its port is InfiniBand: set LINK_TYPE to ETH with mstconfig")
 	case !prm.CapEthNetOffloads.Get(general) || scatter < 1 || l.segments < minRequestSegments:
 		return l, errors.New("its firmware offers no Ethernet queues")
-	case l.descriptors > longest:
-		return l, fmt.Errorf("%d descriptors: this adapter allows %d", l.descriptors, longest)
+	case l.descriptors > l.maxDepth:
+		return l, fmt.Errorf("%d descriptors: this adapter allows %d", l.descriptors, l.maxDepth)
 	case config.RxQueues > l.tableSize:
 		return l, fmt.Errorf("%d receive queues: this adapter spreads packets over at most %d", config.RxQueues, l.tableSize)
 	case o.StripVLAN && !prm.EthCapVLAN.Get(eth):
@@ -83,7 +102,7 @@ func findLimits(adapter *mlx5.Device, o Options, config ethdev.Config) (l limits
 		l.plainBurst = l.segments - headerSegments
 	}
 	if l.sendBlocks = l.descriptors; l.inlineMax+l.inlineShared > 0 {
-		l.sendBlocks = min(4*l.descriptors, longest)
+		l.sendBlocks = min(4*l.descriptors, l.maxDepth)
 	}
 	return l, nil
 }

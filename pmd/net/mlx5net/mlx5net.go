@@ -10,7 +10,6 @@
 package mlx5net
 
 import (
-	"errors"
 	"fmt"
 	"math"
 
@@ -19,6 +18,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 const (
@@ -52,7 +52,9 @@ type Options struct {
 	InlineQueues int
 }
 
-func init() { ethdev.Register(ethdev.Driver{Name: driverName, PCI: mlx5.IDs(), Open: openArgs}) }
+func init() {
+	ethdev.Register(ethdev.Driver{Name: driverName, PCI: mlx5.IDs(), Needs: needs, Limits: readLimits, Open: openArgs})
+}
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o := Options{Address: args.Name()}
@@ -95,23 +97,16 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 // config.Depth buffers from the pool, 512 by default.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
 	return ethdev.NewPort(rt, driverName, o.Address, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
-		return openDevice(rt, o, setup)
+		if err := o.check(); err != nil {
+			return nil, err
+		}
+		adapter, err := mlx5.Open(rt, o.Address, mlx5.ClassEth)
+		if err != nil {
+			return nil, err
+		}
+		d := &device{adapter: adapter, options: o, setup: setup}
+		return kit.Start(d, d.open)
 	})
-}
-
-func openDevice(rt *eal.Runtime, o Options, setup ethdev.Setup) (*device, error) {
-	if err := o.check(); err != nil {
-		return nil, err
-	}
-	adapter, err := mlx5.Open(rt, o.Address, mlx5.ClassEth)
-	if err != nil {
-		return nil, err
-	}
-	d := &device{adapter: adapter, options: o, setup: setup}
-	if err := d.open(); err != nil {
-		return nil, errors.Join(err, d.Stop(), d.Close())
-	}
-	return d, nil
 }
 
 func (o Options) check() error {

@@ -1,59 +1,52 @@
 package mlx5net
 
 import (
-	"encoding/binary"
 	"math"
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
-	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // This file shares a packet's work between the adapter and software. The adapter
-// is not told where a checksum is, but parses the frame, so it can do only TCP
-// and UDP straight after IP; and it cuts only TCP.
+// finds checksums by parsing the frame, and cuts only TCP.
 
-const (
-	ipv4Len, tcpLen, udpLen      = 20, 20, 8
-	tcpChecksumAt, udpChecksumAt = 16, 6
-	// maxTSOPacket keeps from the adapter any packet whose IP header cannot say its length.
-	maxTSOPacket = packet.EthernetLen + math.MaxUint16
-)
+// maxTSOPacket keeps from the adapter any packet whose IP header cannot say its length.
+const maxTSOPacket = packet.EthernetLen + math.MaxUint16
 
-// verdict is an ethdev.DropReason, or one of these.
-type verdict int
-
-const (
-	ready verdict = -1 - iota
-	mustCut
-	noRoom
-)
-
-// postOne posts or drops any packet, which it may replace. It reports false if
-// the packet must wait.
-func (s *sender) postOne(q *ethdev.Queue, b *mbuf.Buf) bool {
-	if s.vacant() == 0 {
-		return false
+// postOne posts any packet, which it may replace. Once sent, that counts as worth.
+func (s *sender) postOne(q *ethdev.Queue, b *mbuf.Buf, worth kit.Tally) kit.Verdict {
+	if s.Room() == 0 {
+		return kit.MustWait
 	}
-	p := plan{worth: tallyOf(1, b.Len())}
+	p := plan{worth: worth}
 	v := s.prepare(q, b, &p)
-	if v == mustCut {
-		v = s.postCut(q, *b)
-	} else if v == ready && !s.write(*b, &p) {
-		v = noRoom
+	if v == kit.MustCut {
+		return s.postCut(q, b)
+	} else if v == kit.Ready && !s.write(*b, &p) {
+		return kit.MustWait
 	}
-	if v >= 0 {
-		q.Discard(ethdev.DropReason(v), *b)
-	}
-	return v != noRoom
+	return v
+}
+
+// postCut posts a packet as frames. It counts once, when the last of them has left,
+// and its headers count with that one.
+func (s *sender) postCut(q *ethdev.Queue, b *mbuf.Buf) kit.Verdict {
+	payload := kit.TallyOf(0, b.SegmentSize())
+	return s.cutter.Send(q, b, func(frame *mbuf.Buf, last bool) kit.Verdict {
+		if last {
+			return s.postOne(q, frame, kit.TallyOf(1, frame.Len()))
+		}
+		return s.postOne(q, frame, payload)
+	})
 }
 
 // prepare plans a packet, after doing to it what the adapter cannot.
-func (s *sender) prepare(q *ethdev.Queue, b *mbuf.Buf, p *plan) verdict {
+func (s *sender) prepare(q *ethdev.Queue, b *mbuf.Buf, p *plan) kit.Verdict {
 	if b.Offloads() != 0 {
-		if v := s.planOffloads(q, b, p); v != ready {
+		if v := s.planOffloads(q, b, p); v != kit.Ready {
 			return v
 		}
 	}
@@ -61,148 +54,41 @@ func (s *sender) prepare(q *ethdev.Queue, b *mbuf.Buf, p *plan) verdict {
 		switch err := s.layOut(*b, p); {
 		case err != nil:
 			s.device.setup.Log.Debug().Err(err).Msg("cannot register a packet's pool")
-			return verdict(ethdev.TxError)
+			return kit.Drop(ethdev.TxError)
 		case p.segments <= s.segments:
-			return ready
+			return kit.Ready
 		case p.mss != 0:
-			return mustCut
+			return kit.MustCut
 		case compacted:
-			return verdict(ethdev.TxTooLong)
+			return kit.Drop(ethdev.TxTooLong)
+		case !kit.Compact(q, b, q.Cache()):
+			return kit.Drop(ethdev.TxNoBuffer)
 		}
-		compact, ok := q.Cache().Copy(*b)
-		if !ok {
-			return verdict(ethdev.TxNoBuffer)
-		}
-		q.Cache().Free(*b)
-		*b = compact
 	}
 }
 
-func (s *sender) planOffloads(q *ethdev.Queue, b *mbuf.Buf, p *plan) verdict {
+func (s *sender) planOffloads(q *ethdev.Queue, b *mbuf.Buf, p *plan) kit.Verdict {
 	longest, mss := q.MaxFrame(), b.SegmentSize()
 	if _, tagged := b.VLAN(); tagged {
 		longest -= packet.VLANLen
 	}
-	protocol, headers := s.findTransport(*b)
+	protocol, headers := kit.FindTransport(*b, s.header[:maxTSOHeader])
 	switch {
 	case mss != 0:
 		payload := b.Len() - headers
 		if protocol != packet.ProtocolTCP || payload <= mss || payload > s.tsoPayload || b.Len() > maxTSOPacket || b.WireLen() != b.Len() {
-			return mustCut
+			return kit.MustCut
 		}
 		if headers+mss > longest {
-			return verdict(ethdev.TxTooLong)
+			return kit.Drop(ethdev.TxTooLong)
 		}
 		p.checksums, p.mss, p.inline = prm.EthL3Checksum|prm.EthL4Checksum, uint16(mss), headers
 	case b.Len() > longest:
-		return verdict(ethdev.TxTooLong)
+		return kit.Drop(ethdev.TxTooLong)
 	case protocol != 0:
 		p.checksums = prm.EthL4Checksum
 	case b.Checksum() == mbuf.ChecksumUnfinished:
-		var ok bool
-		if *b, ok = q.Cache().MakeWritable(*b); !ok {
-			return verdict(ethdev.TxNoBuffer)
-		}
-		if !packet.FinishChecksum(*b) {
-			return verdict(ethdev.TxMalformed)
-		}
+		return kit.Finish(q, b)
 	}
-	return ready
-}
-
-// findTransport returns the protocol and the length of all headers, if b has an
-// unfinished checksum just where the adapter would put one. Otherwise it returns zeros.
-func (s *sender) findTransport(b mbuf.Buf) (packet.Protocol, int) {
-	start, offset, unfinished := b.UnfinishedChecksum()
-	if tag, tagged := b.VLAN(); !unfinished || tagged && tag.TPID != customerTPID && tag.TPID != serviceTPID {
-		return 0, 0
-	}
-	frame := b.Bytes()
-	if b.Chained() && len(frame) < maxTSOHeader {
-		frame = s.header[:b.CopyTo(s.header[:maxTSOHeader], 0)]
-	}
-	if start < packet.EthernetLen+ipv4Len || start+udpLen > len(frame) {
-		return 0, 0
-	}
-	switch protocol := protocolAfter(frame[:start]); {
-	case protocol == packet.ProtocolUDP && offset == udpChecksumAt:
-		return protocol, start + udpLen
-	case protocol == packet.ProtocolTCP && offset == tcpChecksumAt && start+tcpLen <= len(frame):
-		if n := packet.TCP(frame[start:]).HeaderLen(); n >= tcpLen && start+n <= len(frame) {
-			return protocol, start + n
-		}
-	}
-	return 0, 0
-}
-
-// protocolAfter returns what follows headers, if they are exactly Ethernet with
-// at most one tag, and unfragmented IP. Otherwise it returns 0.
-func protocolAfter(headers []byte) packet.Protocol {
-	rest := headers[addressesLen:]
-	if binary.BigEndian.Uint16(rest) == customerTPID {
-		rest = rest[packet.VLANLen:]
-	}
-	switch etherType, ip := packet.EtherType(binary.BigEndian.Uint16(rest)), rest[2:]; {
-	case etherType == packet.EtherTypeIPv4 && len(ip) >= ipv4Len:
-		if ip := packet.IPv4(ip); ip.HeaderLen() == len(ip) && !ip.IsFragment() {
-			return ip.Protocol()
-		}
-	case etherType == packet.EtherTypeIPv6 && len(ip) == packet.IPv6Len:
-		return packet.IPv6(ip).NextHeader()
-	}
-	return 0
-}
-
-// postCut cuts a packet in software and posts all its frames, or none.
-func (s *sender) postCut(q *ethdev.Queue, b mbuf.Buf) verdict {
-	count := packet.SegmentCount(b)
-	switch {
-	case count == 0:
-		return verdict(ethdev.TxMalformed)
-	case count > len(s.frames):
-		return verdict(ethdev.TxTooLong)
-	case count > s.vacant():
-		return noRoom
-	}
-	frames := s.frames[:packet.Segment(q.Cache(), b, s.frames[:count])]
-	v := verdict(ethdev.TxNoBuffer)
-	if len(frames) == count {
-		v = s.fit(q, frames)
-	}
-	if v != ready {
-		q.Cache().Free(frames...)
-		return v
-	}
-	for i := range frames {
-		var p plan
-		if i == count-1 { // the packet counts once, when all of it has left
-			p.worth = tallyOf(1, b.Len())
-		}
-		s.prepare(q, &frames[i], &p) // as in fit, which left nothing that can fail
-		s.write(frames[i], &p)
-	}
-	q.Cache().Free(b)
-	return ready
-}
-
-// fit prepares frames, and finds whether the ring has room for them all.
-func (s *sender) fit(q *ethdev.Queue, frames []mbuf.Buf) verdict {
-	blocks := 0
-	for i := range frames {
-		var p plan
-		if v := s.prepare(q, &frames[i], &p); v != ready {
-			return v
-		}
-		if p.shared {
-			p.segments += headerSegments // at worst it starts a request
-		}
-		blocks += mlx5.Blocks(p.segments)
-	}
-	switch s.endShared(); {
-	case blocks > s.ring.Size():
-		return verdict(ethdev.TxTooLong)
-	case blocks > s.ring.Free():
-		return noRoom
-	}
-	return ready
+	return kit.Ready
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // This file writes send requests.
@@ -54,16 +55,16 @@ func (s *sender) endShared() {
 // the rings' ends. If it takes the whole burst, as it mostly does, it has sent it too.
 func (s *sender) sendPlain(bufs []mbuf.Buf) int {
 	counter := s.ring.Head()
-	at, slot := int(counter)*segmentsPerBlock&(len(s.data)-1), int(s.head)&(len(s.held)-1)
-	request, held := s.data[at:], s.held[slot:]
-	if n := len(bufs); n == 0 || n > s.plainBurst || n > len(held) || n > s.vacant() ||
+	at, slot := int(counter)*segmentsPerBlock&(len(s.data)-1), s.Slot(s.Next)
+	request, held := s.data[at:], s.Bufs[slot:]
+	if n := len(bufs); n == 0 || n > s.plainBurst || n > len(held) || n > s.Room() ||
 		headerSegments+n > len(request) || headerSegments+n > s.ring.Free()*segmentsPerBlock {
 		return 0
 	}
 	pool, key := s.keys.Last()
 	n, bytes := gather(request[headerSegments:], held, bufs, pool, key)
-	s.count.taken += tallyOf(n, bytes)
-	if s.head += uint16(n); n < len(bufs) {
+	s.count.Taken += kit.TallyOf(n, bytes)
+	if s.Next += uint16(n); n < len(bufs) {
 		s.shared.segments, s.shared.checksums = headerSegments+n, 0
 		return n
 	}
@@ -81,22 +82,22 @@ func (s *sender) postRun(bufs []mbuf.Buf) int {
 	}
 	room := s.share(1, 0)
 	at := (int(s.ring.Head())*segmentsPerBlock + s.shared.segments) & (len(s.data) - 1)
-	slot := int(s.head) & (len(s.held) - 1)
-	n := min(len(bufs), room, s.vacant(), len(s.data)-at, len(s.held)-slot)
+	slot := s.Slot(s.Next)
+	n := min(len(bufs), room, s.Room(), len(s.data)-at, s.Size()-slot)
 	pool, key := s.keys.Last()
-	n, bytes := gather(s.data[at:], s.held[slot:], bufs[:n], pool, key)
-	s.count.taken += tallyOf(n, bytes)
+	n, bytes := gather(s.data[at:], s.Bufs[slot:], bufs[:n], pool, key)
+	s.count.Taken += kit.TallyOf(n, bytes)
 	s.shared.segments += n
-	s.head += uint16(n)
+	s.Next += uint16(n)
 	return n
 }
 
 // plan is how one packet is to be sent.
 type plan struct {
 	checksums uint8
-	mss       uint16 // 0 unless the adapter is to cut it
-	inline    int    // bytes of the packet to copy into the request
-	worth     tally  // what it counts as once sent
+	mss       uint16    // 0 unless the adapter is to cut it
+	inline    int       // bytes of the packet to copy into the request
+	worth     kit.Tally // what it counts as once sent
 	// Set by layOut:
 	shared   bool
 	segments int // that it takes, in a request of its own or a shared one
@@ -151,7 +152,7 @@ func headerLen(inline int, tagged bool) int {
 // write posts a packet as laid out, and reports false if there is no room.
 func (s *sender) write(b mbuf.Buf, p *plan) bool {
 	switch {
-	case s.vacant() == 0:
+	case s.Room() == 0:
 		return false
 	case p.shared:
 		return s.writeShared(b, p)
@@ -166,7 +167,7 @@ func (s *sender) write(b mbuf.Buf, p *plan) bool {
 			at, skip = at+1, 0
 		}
 	}
-	s.hold(b, p.worth)
+	s.hold(b, p)
 	if p.mss != 0 {
 		s.post(prm.WQETSO, at)
 	} else {
@@ -186,7 +187,7 @@ func (s *sender) writeShared(b mbuf.Buf, p *plan) bool {
 		s.point(at, b, b.Len())
 	}
 	s.shared.segments += p.segments
-	s.hold(b, p.worth)
+	s.hold(b, p)
 	return true
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // One part in so many of a ring may be empty before it is refilled. A queue that
@@ -42,7 +43,7 @@ func (d *device) addReceiver() (err error) {
 	} else if r.uar, err = d.newUAR(); err != nil {
 		return err
 	}
-	if r.ring, err = d.newRxRing(r.uar, d.strideFor(d.info.MTU)); err != nil {
+	if r.ring, err = d.newRxRing(r.uar, kit.StrideFor(d.setup.Pool, d.info.MTU)); err != nil {
 		return err
 	}
 	r.newest = r.ring
@@ -78,11 +79,9 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 			n, bytes = n+1, bytes+b.Len()
 		}
 	}
-	if empty := ring.size - ring.waiting(); empty*busyRefillShare >= ring.size || n < len(bufs) && empty*refillShare > ring.size {
+	if empty := ring.Room(); empty*busyRefillShare >= ring.Size() || n < len(bufs) && empty*refillShare > ring.Size() {
 		ring.cq.Release() // first, so that a new entry always has room for its completion
-		if !ring.refill(q.Cache()) {
-			q.Count(ethdev.RxNoBuffer, 1)
-		}
+		ring.refill(q)
 	}
 	return n, bytes
 }
@@ -90,19 +89,19 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 // receiveRun takes ordinary frames, up to the end of either ring.
 func (r *receiver) receiveRun(bufs []mbuf.Buf, maxFrame int) (n, bytes int) {
 	ring := r.ring
-	if ring.stride > 1 {
+	if ring.Stride > 1 {
 		return 0, 0
 	}
 	entries, consumed := ring.cq.Ring()
-	at, first := ring.slot(ring.taken), int(consumed)&(len(entries)-1)
-	n = min(len(bufs), ring.waiting(), ring.size-at, len(entries)-first)
-	want := expectation{slot: uint32(at), mask: uint32(ring.size - 1), longest: uint32(min(maxFrame, r.room))}
+	at, first := ring.Slot(ring.Tail), int(consumed)&(len(entries)-1)
+	n = min(len(bufs), ring.Held(), ring.Size()-at, len(entries)-first)
+	want := expectation{slot: uint32(at), mask: uint32(ring.Size() - 1), longest: uint32(min(maxFrame, r.room))}
 	if int(consumed)&len(entries) != 0 {
 		want.owner = 1
 	}
-	n, bytes = harvest(bufs[:n], ring.bufs[at:], entries[first:], want)
+	n, bytes = harvest(bufs[:n], ring.Bufs[at:], entries[first:], want)
 	ring.cq.Skip(n)
-	ring.taken += uint16(n)
+	ring.Tail += uint16(n)
 	return n, bytes
 }
 
@@ -116,19 +115,16 @@ func (r *receiver) receiveOne(q *ethdev.Queue, completion *prm.CQE) (mbuf.Buf, b
 		r.recover(q, c)
 	case c.OpOwn&^ignoredOpOwn&^1 != receivedOpOwn:
 		r.end(q, fmt.Errorf("the adapter wrote a receive completion of unknown kind %#x", c.OpOwn))
-	case ring.waiting() == 0 || ring.slot(c.WQECounter.Get()) != ring.slot(ring.taken):
+	case ring.Held() == 0 || ring.Slot(c.WQECounter.Get()) != ring.Slot(ring.Tail):
 		r.end(q, fmt.Errorf("the adapter completed receive entry %d out of turn", c.WQECounter.Get()))
-	case length == 0 || length > uint32(ring.stride*r.room):
-		r.end(q, fmt.Errorf("the adapter claims to have received %d bytes into %d", length, ring.stride*r.room))
+	case length == 0 || length > uint32(ring.Capacity()):
+		r.end(q, fmt.Errorf("the adapter claims to have received %d bytes into %d", length, ring.Capacity()))
 	default:
 		ring.cq.Skip(1)
-		b := ring.take(int(length), r.room)
-		if int(length) > q.MaxFrame() {
-			q.Count(ethdev.RxTooLong, 1)
-			q.Cache().Free(b)
-			return mbuf.Buf{}, true
+		b := ring.Take(q, length)
+		if !b.IsZero() {
+			annotate(b, &c)
 		}
-		annotate(b, &c)
 		return b, true
 	}
 	return mbuf.Buf{}, false
@@ -162,7 +158,7 @@ func (r *receiver) recover(q *ethdev.Queue, c prm.CQE) {
 	switch q.Count(ethdev.RxError, lost); {
 	case err == nil:
 		r.device.setup.Log.Warn().Err(cause).Msg("restarted a receive queue")
-		r.ring.refill(q.Cache()) // the next poll counts a shortage
+		r.ring.refill(q)
 	case errors.Is(err, errStopped):
 		r.ended = true
 	default:
@@ -204,7 +200,7 @@ func (r *receiver) adopt() bool {
 
 func (r *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
 	cq := r.ring.cq
-	if r.ended || r.ring.waiting() == 0 { // only polling finds buffers again
+	if r.ended || r.ring.Held() == 0 { // only polling finds buffers again
 		return -1, false
 	}
 	cq.TakeEvent()

@@ -9,6 +9,7 @@ import (
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // kind is a class of packets that has a TIR of its own, as a TIR hashes one set
@@ -60,10 +61,7 @@ type steering struct {
 func (d *device) startSteering() (err error) {
 	s, rings := &d.steering, d.rings()
 	s.rules = map[ruleKey]io.Closer{}
-	s.rss = ethdev.RSS{Key: packet.DefaultRSSKey(), Fields: packet.HashAll, Table: make([]uint16, d.limits.tableSize)}
-	for i := range s.rss.Table {
-		s.rss.Table[i] = uint16(i % len(rings))
-	}
+	s.rss = kit.EvenRSS(len(rings), d.limits.tableSize, packet.HashAll)
 	if s.spread, err = d.newTable(rings, s.rss.Table); err != nil {
 		return err
 	}
@@ -153,7 +151,7 @@ func (d *device) SetRSS(rss ethdev.RSS) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := &d.steering
-	return change(&s.rss, rss, func() error {
+	return kit.Change(&s.rss, rss, func() error {
 		return errors.Join(s.point(d.rings(), s.rss.Table), s.setKey(s.rss.Key), d.filter())
 	})
 }
@@ -161,25 +159,13 @@ func (d *device) SetRSS(rss ethdev.RSS) error {
 func (d *device) SetMAC(mac packet.MAC) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return change(&d.info.MAC, mac, d.filter)
+	return kit.Change(&d.info.MAC, mac, d.filter)
 }
 
 func (d *device) SetPromiscuous(on bool) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return change(&d.steering.promiscuous, on, d.filter)
-}
-
-// change applies a new value of a setting, and the old one again if that fails.
-func change[T any](setting *T, value T, apply func() error) error {
-	old := *setting
-	*setting = value
-	err := apply()
-	if err != nil {
-		*setting = old
-		err = errors.Join(err, apply())
-	}
-	return err
+	return kit.Change(&d.steering.promiscuous, on, d.filter)
 }
 
 // filter brings the rules and the port's filter up to date. New rules go in

@@ -6,11 +6,11 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // sender is a transmit queue. Each burst ends with one doorbell, and asks for one
@@ -23,12 +23,12 @@ type sender struct {
 	keys mlx5.KeyCache
 	limits
 
-	// held has the packets from tail to head, which the adapter may still read.
-	// Those from posted on are not yet in a request.
-	held               []mbuf.Buf
-	head, posted, tail uint16
-	requests           []request // by their first block
-	count              ledger
+	// Slots has the packets that the adapter may still read. Those from posted on
+	// are not yet in a request.
+	kit.Slots
+	posted   uint16
+	requests []request // by their first block
+	count    kit.Ledger
 
 	// shared is the multi-packet request that is being built, if it has segments.
 	shared struct {
@@ -38,19 +38,18 @@ type sender struct {
 	ended  bool
 	device *device
 
-	header   [maxInline]byte // staged for inlining
-	frames   []mbuf.Buf      // cut from a packet in software
-	queue    workQueue
-	parts    mlx5.Closers
-	reported totals // by Sent, which alone uses it
-	_        cpu.CacheLinePad
+	header [maxInline]byte // staged for inlining
+	cutter kit.Cutter
+	queue  workQueue
+	parts  mlx5.Closers
+	_      cpu.CacheLinePad
 }
 
 func (d *device) addSender() (err error) {
 	l := d.limits
 	s := &sender{
 		limits: l, device: d, keys: d.adapter.NewKeyCache(),
-		held: make([]mbuf.Buf, l.descriptors), frames: make([]mbuf.Buf, l.descriptors), requests: make([]request, l.sendBlocks),
+		Slots: kit.NewSlots(l.descriptors), requests: make([]request, l.sendBlocks),
 	}
 	defer s.parts.CloseIfFailed(&err)
 	uar, err := d.newUAR()
@@ -92,11 +91,11 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 	if !s.ended {
 		s.reap(q)
 	}
-	if s.ended || s.device.down.Load() {
+	if s.ended || !s.device.Up() {
 		s.refuse(q)
 		return 0
 	}
-	before := s.head
+	before := s.Next
 	n := s.sendPlain(bufs)
 	if n == len(bufs) {
 		return n
@@ -104,13 +103,13 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 	for n < len(bufs) {
 		if run := s.postRun(bufs[n:]); run > 0 {
 			n += run
-		} else if s.postOne(q, &bufs[n]) {
+		} else if v := s.postOne(q, &bufs[n], kit.TallyOf(1, bufs[n].Len())); v.Settle(q, bufs[n]) {
 			n++
 		} else {
 			break
 		}
 	}
-	if s.head != before {
+	if s.Next != before {
 		s.endShared()
 		s.ring.RequestCompletion()
 		s.ring.Ring()
@@ -118,14 +117,10 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 	return n
 }
 
-// vacant returns how many more packets can be held.
-func (s *sender) vacant() int { return len(s.held) - int(s.head-s.tail) }
-
-// hold keeps a frame until its request completes, when it counts as worth.
-func (s *sender) hold(b mbuf.Buf, worth tally) {
-	s.held[int(s.head)&(len(s.held)-1)] = b
-	s.head++
-	s.count.taken += worth
+// hold keeps a frame until its request completes, when it counts.
+func (s *sender) hold(b mbuf.Buf, p *plan) {
+	s.Push(b)
+	s.count.Taken += p.worth
 }
 
 // post ends a request for the packets held since the last one.
@@ -136,59 +131,47 @@ func (s *sender) post(op prm.WQEOpcode, segments int) {
 // note records that request, before the adapter is told of it.
 func (s *sender) note(counter uint16) {
 	r := &s.requests[int(counter)&(len(s.requests)-1)]
-	r.first, r.end, s.posted = s.posted, s.head, s.head
-	barrier.StoreRelease64(&r.before, s.count.posted)
-	barrier.StoreRelease64(&r.after, s.count.taken)
-	barrier.StoreRelease64(&s.count.posted, s.count.taken)
+	r.first, r.end, s.posted = s.posted, s.Next, s.Next
+	s.count.Post(&r.Span)
 }
 
 // reap counts and frees the packets that have gone out.
 func (s *sender) reap(q *ethdev.Queue) {
-	done, sent := s.tail, s.count.done.tally()
+	done, sent := s.Tail, s.count.Settled()
 	// Each turn frees blocks or returns, so a faulty adapter cannot hold it here.
 	for completion := s.cq.Next(); completion != nil; completion = s.cq.Next() {
 		kind, counter := completion.Opcode(), completion.WQECounter.Get()
 		r := &s.requests[int(counter)&(len(s.requests)-1)]
 		switch {
-		case !s.ring.Complete(counter) || r.first-done >= s.head-done || r.end-done > s.head-done:
+		case !s.ring.Complete(counter) || r.first-done >= s.Next-done || r.end-done > s.Next-done:
 			s.end(q, sent, fmt.Errorf("the adapter completed send request %d, which is not outstanding", counter))
 			return
 		case kind == prm.CQERequestError:
-			s.recover(q, r.before, mlx5.CompletionError(completion))
+			s.recover(q, r.Before(), mlx5.CompletionError(completion))
 			return
 		case kind != prm.CQERequest:
 			s.end(q, sent, fmt.Errorf("the adapter wrote a send completion of unknown kind %d", kind))
 			return
 		}
-		done, sent = r.end, r.after
+		done, sent = r.end, r.After()
 	}
-	if done != s.tail {
+	if done != s.Tail {
 		s.settle(sent)
 		s.cq.Release()
-		s.free(q.Cache().Free, done)
+		s.Retire(int(done-s.Tail), q.Cache().Free)
 	}
 }
 
 // Release counts the losses that no later Send would.
 func (s *sender) Release(q *ethdev.Queue) { s.Send(q, nil) }
 
-// free gives up the packets before end.
-func (s *sender) free(free func(...mbuf.Buf), end uint16) {
-	for s.tail != end {
-		at := int(s.tail) & (len(s.held) - 1)
-		n := min(int(end-s.tail), len(s.held)-at)
-		free(s.held[at : at+n]...)
-		s.tail += uint16(n)
-	}
-}
-
 // recover restarts the queue after an error. The packets after sent are lost.
-func (s *sender) recover(q *ethdev.Queue, sent tally, cause error) {
-	s.abandon(q, sent)
+func (s *sender) recover(q *ethdev.Queue, sent kit.Tally, cause error) {
+	q.Count(ethdev.TxError, s.count.Abandon(sent))
 	err := s.queue.restart(func() {
 		s.cq.Drain()
 		s.ring.Reset()
-		s.free(q.Cache().Free, s.head)
+		s.Retire(s.Held(), q.Cache().Free)
 	})
 	switch {
 	case err == nil:
@@ -201,16 +184,9 @@ func (s *sender) recover(q *ethdev.Queue, sent tally, cause error) {
 	}
 }
 
-// abandon counts the packets up to sent as such, and the others as lost.
-func (s *sender) abandon(q *ethdev.Queue, sent tally) {
-	barrier.StoreRelease64(&s.count.reaped, sealed)
-	s.count.credit(sent)
-	q.Count(ethdev.TxError, s.count.writeOff())
-}
-
 // end gives up on the queue, whose packets stay held until it is closed.
-func (s *sender) end(q *ethdev.Queue, sent tally, err error) {
-	s.abandon(q, sent)
+func (s *sender) end(q *ethdev.Queue, sent kit.Tally, err error) {
+	q.Count(ethdev.TxError, s.count.Abandon(sent))
 	s.ended = true
 	s.device.fail(err)
 }
@@ -220,7 +196,7 @@ func (s *sender) refuse(q *ethdev.Queue) {
 	q.Refuse(ethdev.TxLinkDown)
 	if err := s.device.adapter.Err(); err != nil && !s.ended { // it will complete nothing more
 		if s.reap(q); !s.ended {
-			s.end(q, s.count.done.tally(), err)
+			s.end(q, s.count.Settled(), err)
 		}
 	}
 	if err := s.device.failure(); err != nil {
@@ -229,6 +205,6 @@ func (s *sender) refuse(q *ethdev.Queue) {
 }
 
 func (s *sender) close() error {
-	defer s.free(mbuf.Free, s.head)
+	defer s.Retire(s.Held(), mbuf.Free)
 	return s.parts.Close()
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/device/fallback"
 	"github.com/gopmd/gopmd/internal/proto/vnet"
 	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/mbuf"
@@ -26,7 +27,7 @@ type sender struct {
 	gate
 
 	burst kit.Outgoing
-	frame mbuf.Buf // cut from a large packet, and kept here so that a fault does not lose it
+	frame [1]mbuf.Buf // cut from a large packet, and kept here so that a fault does not lose it
 	moves [chunk]bulk.Move
 }
 
@@ -158,20 +159,21 @@ func (tx *sender) sendPacket(q *ethdev.Queue, r *ring, b *mbuf.Buf) error {
 
 // sendCut sends a large packet as frames. If the ring fills, *b is what is left.
 func (tx *sender) sendCut(q *ethdev.Queue, r *ring, b *mbuf.Buf) (err error) {
-	if !kit.Cut(q.Cache(), b, func(frame mbuf.Buf) bool {
-		tx.frame = frame
-		err = tx.sendPacket(q, r, &tx.frame)
-		tx.freeFrame(q)
-		return err == nil
-	}) {
+	if _, ok := fallback.Cut(q.Cache(), b, packet.SegmentCount(*b), 1, tx.frame[:], func(frame []mbuf.Buf) int {
+		err = tx.sendPacket(q, r, &frame[0])
+		if tx.freeFrame(q); err != nil {
+			return 0
+		}
+		return 1
+	}); !ok {
 		return errNoBuffer
 	}
 	return err
 }
 
 func (tx *sender) freeFrame(q *ethdev.Queue) {
-	q.Cache().Free(tx.frame)
-	tx.frame = mbuf.Buf{}
+	q.Cache().Free(tx.frame[0])
+	tx.frame[0] = mbuf.Buf{}
 }
 
 // copyFrame writes a frame to as many of the guest's buffers as it needs and may have.

@@ -1,7 +1,6 @@
 package virtio
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -9,11 +8,11 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // This file is the PCI transport, in the order of section 3.1.1 of the specification.
@@ -27,26 +26,14 @@ const (
 	statusAbsent    = virtio.Status(0xff) // what the bus reads where there is no device
 )
 
-func (p *pciDevice) status() virtio.Status { return virtio.Status(p.common.Read8(virtio.CommonStatus)) }
+func (w *windows) status() virtio.Status { return virtio.Status(w.common.Read8(virtio.CommonStatus)) }
 
-func (p *pciDevice) setStatus(s virtio.Status) { p.common.Write8(virtio.CommonStatus, uint8(s)) }
+func (w *windows) setStatus(s virtio.Status) { w.common.Write8(virtio.CommonStatus, uint8(s)) }
 
-// await reports whether done comes true within deviceTimeout.
-func await(done func() bool) bool {
-	start := time.Now()
-	for late := false; !done(); late = time.Since(start) > deviceTimeout {
-		if late {
-			return false
-		}
-		time.Sleep(min(time.Since(start), 10*time.Millisecond))
-	}
-	return true
-}
-
-func (p *pciDevice) reset() error {
-	p.setStatus(0)
+func (w *windows) reset() error {
+	w.setStatus(0)
 	var status virtio.Status
-	if !await(func() bool { status = p.status(); return status == 0 || status == statusAbsent }) {
+	if !kit.Await(deviceTimeout, func() bool { status = w.status(); return status == 0 || status == statusAbsent }) {
 		return fmt.Errorf("the device did not reset within %v", deviceTimeout)
 	}
 	if status == statusAbsent {
@@ -55,53 +42,57 @@ func (p *pciDevice) reset() error {
 	return nil
 }
 
-func (p *pciDevice) negotiate(choose func(virtio.Features) (virtio.Features, error)) (_ plan, err error) {
-	if err := p.reset(); err != nil {
-		return plan{}, err
+// greet resets the device, and reads what it offers.
+func (w *windows) greet() error {
+	if err := w.reset(); err != nil {
+		return err
 	}
-	p.setStatus(virtio.StatusAcknowledge)
-	p.setStatus(virtio.StatusAcknowledge | virtio.StatusDriver)
-	var offered virtio.Features
+	w.setStatus(virtio.StatusAcknowledge)
+	w.setStatus(virtio.StatusAcknowledge | virtio.StatusDriver)
 	for half := range uint32(2) {
-		p.common.Write32(virtio.CommonDeviceFeatureSelect, half)
-		offered |= virtio.Features(p.common.Read32(virtio.CommonDeviceFeature)) << (32 * half)
+		w.common.Write32(virtio.CommonDeviceFeatureSelect, half)
+		w.offered |= virtio.Features(w.common.Read32(virtio.CommonDeviceFeature)) << (32 * half)
 	}
-	if !offered.Has(virtio.AccessPlatform) && p.memory.IOVAMode() != hugepage.IOVAPhysical {
+	return nil
+}
+
+func (p *pciDevice) negotiate(choose func(virtio.Features) (virtio.Features, error)) (_ plan, err error) {
+	if !p.offered.Has(virtio.AccessPlatform) && p.memory.IOVAMode() != hugepage.IOVAPhysical {
 		return plan{}, errors.New("the device may bypass the IOMMU, as it lacks VIRTIO_F_ACCESS_PLATFORM: give it QEMU's iommu_platform=on, or use --iova-mode=pa")
 	}
 	// The size has a say in the features.
 	if p.rings.Size, err = p.ringSize(virtio.NetRxRing(0), p.rings.Size); err != nil {
 		return plan{}, err
 	}
-	if p.features, err = choose(offered); err != nil {
+	if p.features, err = choose(p.offered); err != nil {
 		return plan{}, err
 	}
-	p.features |= p.chooseControl(offered)
+	p.features |= p.chooseControl()
 	for half := range uint32(2) {
 		p.common.Write32(virtio.CommonDriverFeatureSelect, half)
 		p.common.Write32(virtio.CommonDriverFeature, uint32(p.features>>(32*half)))
 	}
 	if p.setStatus(statusNegotiated); p.status() != statusNegotiated {
-		return plan{}, fmt.Errorf("the device refused features %#x, of the %#x that it offered", uint64(p.features), uint64(offered))
+		return plan{}, fmt.Errorf("the device refused features %#x, of the %#x that it offered", uint64(p.features), uint64(p.offered))
 	}
 	return p.planRings()
 }
 
 // chooseControl picks the features that are not the data path's.
-func (p *pciDevice) chooseControl(offered virtio.Features) virtio.Features {
+func (p *pciDevice) chooseControl() virtio.Features {
 	wanted := virtio.AccessPlatform | virtio.OrderPlatform | virtio.NetMAC | virtio.NetStatus | virtio.NetSpeedDuplex
-	if offered.Has(virtio.NetControlQueue) {
+	if p.offered.Has(virtio.NetControlQueue) {
 		wanted |= virtio.NetControlQueue | virtio.NetControlRx | virtio.NetControlMAC | virtio.NetMultiQueue
-		if offered.Has(virtio.NetRSS) && p.config.Read8(virtio.NetConfigRSSKeyLen) >= rssKeyLen && p.rssTableLen() >= p.setup.RxQueues {
+		if p.offered.Has(virtio.NetRSS) && p.config.Read8(virtio.NetConfigRSSKeyLen) >= rssKeyLen && p.rssTableLen() >= p.setup.RxQueues {
 			wanted |= virtio.NetRSS
 		}
 	}
-	if offered.Has(virtio.NetMTU) { // accepting it is a promise to have room for such frames
+	if p.offered.Has(virtio.NetMTU) { // accepting it is a promise to have room for such frames
 		if mtu := int(p.config.Read16(virtio.NetConfigMTU)); mtu >= minMTU && mtu+ethdev.FrameOverhead <= p.longestFrame(p.features, p.rings.Size) {
 			wanted |= virtio.NetMTU
 		}
 	}
-	return offered & wanted
+	return p.offered & wanted
 }
 
 func (p *pciDevice) planRings() (_ plan, err error) {
@@ -125,33 +116,26 @@ func (p *pciDevice) planRings() (_ plan, err error) {
 }
 
 // ringSize returns the largest power of two up to wanted that a ring allows.
-func (p *pciDevice) ringSize(index, wanted int) (int, error) {
-	if count := int(p.common.Read16(virtio.CommonRings)); index >= count {
+func (w *windows) ringSize(index, wanted int) (int, error) {
+	if count := int(w.common.Read16(virtio.CommonRings)); index >= count {
 		return 0, fmt.Errorf("the device has %d rings, and so lacks ring %d", count, index)
 	}
-	p.common.Write16(virtio.CommonRingSelect, uint16(index))
-	limit := p.common.Read16(virtio.CommonRingSize)
+	w.common.Write16(virtio.CommonRingSelect, uint16(index))
+	limit := w.common.Read16(virtio.CommonRingSize)
 	if limit < minRingSize {
 		return 0, fmt.Errorf("ring %d of the device holds %d descriptors, fewer than %d", index, limit, minRingSize)
 	}
 	return min(wanted, 1<<(bits.Len16(limit)-1)), nil
 }
 
-func (p *pciDevice) start(s *session) error {
-	count, err := p.function.Vectors(vfio.MSIX)
-	if err == nil && count > 0 {
-		p.vectors, err = p.function.EnableInterrupts(vfio.MSIX, min(count, 1+len(p.receivers)))
-	}
-	if err == nil {
-		err = p.function.SetBusMaster(true)
-	}
-	if err != nil {
+func (p *pciDevice) start(s *session) (err error) {
+	if p.vectors, err = kit.Enable(p.function, 1+len(p.receivers)); err != nil {
 		return err
 	}
 	p.route(virtio.CommonConfigVector, 0)
-	for _, r := range s.rings() {
+	for _, r := range s.rings {
 		p.common.Write16(virtio.CommonRingSelect, uint16(r.index))
-		p.common.Write16(virtio.CommonRingSize, uint16(r.size()))
+		p.common.Write16(virtio.CommonRingSize, uint16(r.Size()))
 		for i, addr := range r.areas {
 			p.common.Write32(virtio.CommonRingAreas+8*i, uint32(addr))
 			p.common.Write32(virtio.CommonRingAreas+8*i+4, uint32(addr>>32))
@@ -179,7 +163,7 @@ func (p *pciDevice) route(register, vector int) bool {
 }
 
 // check reads the link's state, and returns an error if the device is lost.
-func (p *pciDevice) check(s *session) error {
+func (p *pciDevice) check() error {
 	link := ethdev.Link{Up: true, Mbps: p.mbps}
 	if link.Mbps == 0 && p.features.Has(virtio.NetSpeedDuplex) {
 		if speed := p.config.Read32(virtio.NetConfigSpeed); speed <= math.MaxInt32 { // the rest mean unknown
@@ -195,25 +179,11 @@ func (p *pciDevice) check(s *session) error {
 	case status != statusNegotiated|virtio.StatusDriverOK:
 		return fmt.Errorf("the device has failed, with status %#x: open the port again", uint8(status))
 	}
-	s.noCarrier.Store(!link.Up)
 	p.setLink(link)
 	return p.config.Err()
 }
 
-func (p *pciDevice) wait(s *session) error {
-	for {
-		period, cancel := context.WithTimeout(s.ctx, checkPeriod)
-		if len(p.vectors) == 0 || p.vectors[0].Wait(period) != nil {
-			<-period.Done()
-		}
-		if cancel(); s.ctx.Err() != nil {
-			return nil
-		}
-		if err := p.check(s); err != nil {
-			return err
-		}
-	}
-}
+func (p *pciDevice) wait(s *session) error { return kit.Watch(s.ctx, p.vectors, checkPeriod, p.check) }
 
 // stop needs only one of its two ways to work.
 func (p *pciDevice) stop(*session) error {

@@ -21,24 +21,19 @@ const (
 )
 
 // configure gives a device that has just started the port's first settings.
-func (p *pciDevice) configure() (err error) {
+func (p *pciDevice) configure(info ethdev.Info) (err error) {
+	p.Settings = kit.NewSettings(info) // which makes up an address if the device has none
 	if pairs := len(p.session.rx); pairs > 1 && p.features.Has(virtio.NetMultiQueue) {
 		err = p.command("use several queues", virtio.NetSetPairs, binary.LittleEndian.AppendUint16(nil, uint16(pairs)))
 	}
 	if err == nil && p.features.Has(virtio.NetRSS) {
-		rss := ethdev.RSS{Key: packet.DefaultRSSKey(), Fields: p.info.RSSFields, Table: make([]uint16, p.rssTableLen())}
-		for i := range rss.Table {
-			rss.Table[i] = uint16(i % p.setup.RxQueues)
-		}
-		err = p.SetRSS(rss)
+		err = p.SetRSS(kit.EvenRSS(p.setup.RxQueues, p.rssTableLen(), info.RSSFields))
 	}
 	if err == nil && p.features.Has(virtio.NetControlRx) { // a port has no list of groups
 		err = errors.Join(p.command("receive multicast", virtio.NetSetAllMulticast, []byte{1}), p.SetPromiscuous(false))
 	}
-	if err == nil && p.info.MAC == (packet.MAC{}) {
-		if p.info.MAC = packet.RandomMAC(); p.features.Has(virtio.NetControlMAC) {
-			err = p.SetMAC(p.info.MAC)
-		}
+	if err == nil && info.MAC == (packet.MAC{}) && p.features.Has(virtio.NetControlMAC) {
+		err = p.SetMAC(p.Info().MAC)
 	}
 	return err
 }
@@ -62,7 +57,7 @@ func (p *pciDevice) command(action string, command virtio.NetCommand, data []byt
 	r.notify()
 	var slots int
 	var err error
-	if !await(func() bool { slots, err = r.completed(); return slots > 0 || err != nil || s.ctx.Err() != nil }) {
+	if !kit.Await(deviceTimeout, func() bool { slots, err = r.completed(); return slots > 0 || err != nil || s.ctx.Err() != nil }) {
 		err = fmt.Errorf("the device did not answer a command within %v", deviceTimeout)
 	}
 	if slots == 0 || err != nil {
@@ -76,17 +71,14 @@ func (p *pciDevice) command(action string, command virtio.NetCommand, data []byt
 }
 
 func (p *pciDevice) SetMAC(mac packet.MAC) error {
-	if mac == p.info.MAC && !p.features.Has(virtio.NetControlMAC) {
-		return nil
-	}
-	if !p.features.Has(virtio.NetControlMAC) {
+	if p.features.Has(virtio.NetControlMAC) {
+		if err := p.command("change its address", virtio.NetSetMAC, mac[:]); err != nil {
+			return err
+		}
+	} else if mac != p.Info().MAC {
 		return fmt.Errorf("the device has a fixed address: %w", errors.ErrUnsupported)
 	}
-	err := p.command("change its address", virtio.NetSetMAC, mac[:])
-	if err == nil {
-		p.info.MAC = mac
-	}
-	return err
+	return p.Settings.SetMAC(mac)
 }
 
 func (p *pciDevice) SetPromiscuous(on bool) error {
@@ -104,7 +96,7 @@ func (p *pciDevice) SetPromiscuous(on bool) error {
 // rssTableLen is the power of two that a software device would have, or less if
 // this one holds less.
 func (p *pciDevice) rssTableLen() int {
-	usual := 1 << bits.Len(uint(len(kit.DefaultRSS(p.setup.RxQueues).Table)-1))
+	usual := 1 << bits.Len(uint(max(kit.UsualRSSTable, p.setup.RxQueues)-1))
 	return min(usual, 1<<bits.Len16(p.config.Read16(virtio.NetConfigRSSTableLen))>>1)
 }
 

@@ -62,7 +62,7 @@ func newDevice(rt *eal.Runtime, rings Rings, setup ethdev.Setup) (*device, error
 		d.receivers = append(d.receivers, &receiver{stock: d.stock, interrupt: -1})
 	}
 	for range setup.TxQueues {
-		d.senders = append(d.senders, new(sender))
+		d.senders = append(d.senders, &sender{link: &d.LinkState})
 	}
 	return d, nil
 }
@@ -120,7 +120,7 @@ func (d *device) connect(t transport) (*session, error) {
 	}
 	if err := d.supply(s, p); err != nil {
 		s.fail(err)
-		return nil, errors.Join(err, releaseAll(s.rings()))
+		return nil, errors.Join(err, releaseAll(s.rings))
 	}
 	rxCount, txCount := min(len(d.receivers), p.pairs), min(len(d.senders), p.pairs)
 	cache := d.setup.Pool.NewCache()
@@ -134,7 +134,7 @@ func (d *device) connect(t transport) (*session, error) {
 		if stopErr := t.stop(s); stopErr != nil {
 			return nil, errors.Join(err, stopErr) // the device may still write to the buffers
 		}
-		return nil, errors.Join(err, releaseAll(s.rings()))
+		return nil, errors.Join(err, releaseAll(s.rings))
 	}
 	for i, r := range s.rx[:rxCount] {
 		r.kick()
@@ -160,7 +160,6 @@ func (d *device) connect(t transport) (*session, error) {
 func (d *device) serve(t transport, s *session) error {
 	s.fail(t.wait(s))
 	d.setLink(ethdev.Link{Reason: context.Cause(s.ctx).Error()})
-	s.noCarrier.Store(true)
 	if err := t.stop(s); err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ func newEventRing(t *testing.T) *eventRing {
 	t.Cleanup(func() { testenv.Must(t, memory.Close()) })
 	s, err := newSession(t.Context(), memory, plan{features: virtio.Version1 | virtio.InOrder | virtio.EventIndex, pairs: 1, ringSize: 16, shared: true})
 	testenv.Must(t, err)
-	t.Cleanup(func() { testenv.Must(t, releaseAll(s.rings())) })
+	t.Cleanup(func() { testenv.Must(t, releaseAll(s.rings)) })
 	r := &eventRing{ring: s.tx[0], t: t}
 	r.kick = func() { r.kicks++ }
 	return r

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/abi/virtio"
 )
@@ -24,4 +25,24 @@ func userNeeds(args *eal.DeviceArgs, config ethdev.Config) ethdev.Needs {
 		n.RingBuffers = 0
 	}
 	return n
+}
+
+func userLimits(_ *eal.Runtime, args *eal.DeviceArgs, limits *ethdev.Limits) error {
+	limits.MaxQueues, limits.MinDepth = maxUserPairs, minRingSize
+	args.AllowOctal()
+	args.Int("queues", &limits.MaxQueues, 1, maxUserPairs)
+	return nil
+}
+
+func readLimits(function *vfio.Device, limits *ethdev.Limits) error {
+	w, err := findWindows(function)
+	if err != nil {
+		return err
+	}
+	limits.MaxQueues, limits.MinDepth = 1, minRingSize
+	if w.offered.Has(virtio.NetControlQueue) && w.offered&(virtio.NetMultiQueue|virtio.NetRSS) != 0 {
+		limits.MaxQueues = int(w.config.Read16(virtio.NetConfigMaxPairs))
+	}
+	limits.MaxDepth, err = w.ringSize(virtio.NetRxRing(0), virtio.MaxRingSize)
+	return err
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/eal/vfio"
@@ -21,7 +20,10 @@ const (
 	minMTU     = 68
 )
 
-var pciIDs = []pci.ID{{Vendor: virtio.PCIVendor, Device: virtio.PCINet}, {Vendor: virtio.PCIVendor, Device: virtio.PCINetTransitional}}
+var functions = kit.PCI{
+	IDs:        []pci.ID{{Vendor: virtio.PCIVendor, Device: virtio.PCINet}, {Vendor: virtio.PCIVendor, Device: virtio.PCINetTransitional}},
+	ReadLimits: readLimits,
+}
 
 // Options describes a net_virtio port. Only Address is required.
 type Options struct {
@@ -34,7 +36,7 @@ type Options struct {
 }
 
 func init() {
-	ethdev.Register(ethdev.Driver{Name: pciDriver, PCI: pciIDs, Needs: needs, Open: openArgs})
+	ethdev.Register(ethdev.Driver{Name: pciDriver, PCI: functions.IDs, Needs: needs, Limits: functions.Limits, Open: openArgs})
 }
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
@@ -58,32 +60,24 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 // Open opens a virtio network device on the PCI bus. The pool must be in the
 // runtime's memory.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
-	return ethdev.NewPort(rt, pciDriver, o.Address, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
-		if !barrier.HasDMA || !barrier.HasMMIO {
-			return nil, fmt.Errorf("this architecture has no barriers for devices: %w", errors.ErrUnsupported)
-		}
-		if setup.Pool.Block().Memory() != rt.Memory() {
-			return nil, errors.New("the device cannot reach the pool: make it in this runtime's Memory")
-		}
+	return ethdev.NewPort(rt, pciDriver, o.Address, kit.Reserve(config, 2*o.Rings.Size), func(setup ethdev.Setup) (ethdev.Backend, error) {
 		d, err := newDevice(rt, o.Rings, setup)
 		if err != nil {
 			return nil, err
 		}
 		p := &pciDevice{device: d, mbps: o.Mbps}
-		if p.function, err = vfio.Open(rt, o.Address); err != nil {
+		if p.function, err = functions.Open(rt, o.Address, setup); err != nil {
 			return nil, errors.Join(err, d.Close())
 		}
-		if err := p.open(); err != nil {
-			return nil, errors.Join(err, p.Stop(), p.Close())
-		}
-		return p, nil
+		return kit.Start(p, p.open)
 	})
 }
 
 // pciDevice is a port on a PCI function, and its transport. It has one session.
 type pciDevice struct {
 	*device
-	function *vfio.Device
+	kit.Settings // SetMTU needs no word to the device, which has buffers for MaxMTU already
+	function     *vfio.Device
 	windows
 	vectors []*vfio.Interrupt // for configuration changes, and then for each receive queue
 
@@ -91,50 +85,46 @@ type pciDevice struct {
 	features virtio.Features
 	session  *session
 	stopErr  error // read once running is done
-	info     ethdev.Info
 	rss      ethdev.RSS
 }
 
 func (p *pciDevice) open() (err error) {
-	if id := p.function.Info().ID; id != pciIDs[0] && id != pciIDs[1] {
-		return fmt.Errorf("its PCI id is %v, not that of a virtio network device", id)
-	}
 	if p.windows, err = findWindows(p.function); err != nil {
 		return err
 	}
 	if p.session, err = p.connect(p); err != nil {
 		return err
 	}
-	err = p.check(p.session)
+	err = p.check()
 	p.running.Go(func() { p.stopErr = p.serve(p, p.session) })
 	if err != nil {
 		return err
 	}
-	p.describe()
-	return p.configure()
+	return p.configure(p.describe())
 }
 
 // describe reads what the device is.
-func (p *pciDevice) describe() {
-	p.info = ethdev.Info{MTU: defaultMTU, MaxMTU: kit.MaxMTU}
+func (p *pciDevice) describe() ethdev.Info {
+	info := ethdev.Info{MTU: defaultMTU, MaxMTU: kit.MaxMTU}
 	if p.features.Has(virtio.NetMTU) {
-		p.info.MTU = int(p.config.Read16(virtio.NetConfigMTU))
-		p.info.MaxMTU = p.info.MTU
+		info.MTU = int(p.config.Read16(virtio.NetConfigMTU))
+		info.MaxMTU = info.MTU
 	}
-	p.info.MaxMTU = min(p.info.MaxMTU, p.longestFrame(p.features, p.session.rx[0].size())-ethdev.FrameOverhead)
-	p.info.MTU = min(p.info.MTU, p.info.MaxMTU)
+	info.MaxMTU = min(info.MaxMTU, p.longestFrame(p.features, p.session.rx[0].Size())-ethdev.FrameOverhead)
+	info.MTU = min(info.MTU, info.MaxMTU)
 	if p.features.Has(virtio.NetMAC) {
-		p.info.MAC = p.readMAC()
+		info.MAC = p.readMAC()
 	}
 	if p.features.Has(virtio.NetChecksum) {
-		p.info.Offloads |= mbuf.OffloadChecksum
+		info.Offloads |= mbuf.OffloadChecksum
 	}
 	if p.features&sendSegmentation != 0 {
-		p.info.Offloads |= mbuf.OffloadSegmentation
+		info.Offloads |= mbuf.OffloadSegmentation
 	}
 	if p.features.Has(virtio.NetRSS) {
-		p.info.RSSFields = packet.HashFields(p.config.Read32(virtio.NetConfigHashTypes)) & packet.HashAll
+		info.RSSFields = packet.HashFields(p.config.Read32(virtio.NetConfigHashTypes)) & packet.HashAll
 	}
+	return info
 }
 
 // readMAC reads again if the configuration changed meanwhile, a few times at most.
@@ -149,14 +139,6 @@ func (p *pciDevice) readMAC() (mac packet.MAC) {
 		}
 	}
 	return mac
-}
-
-func (p *pciDevice) Info() ethdev.Info { return p.info }
-
-// SetMTU needs no word to the device, which has buffers for MaxMTU already.
-func (p *pciDevice) SetMTU(mtu int) error {
-	p.info.MTU = mtu
-	return nil
 }
 
 func (p *pciDevice) Stop() error {

@@ -34,7 +34,7 @@ func (d *device) supply(s *session, p plan) error {
 			return fmt.Errorf("allocating its buffers: %w", err)
 		}
 		s.pool, s.ownsPool = pool, true
-		for _, r := range s.rings() {
+		for _, r := range s.rings {
 			r.private = pool.NewCache()
 		}
 	}
@@ -86,18 +86,4 @@ func (rx *receiver) copyOut(q *ethdev.Queue, r *ring, out, held []mbuf.Buf) (n, 
 	bulk.CopyIn(rx.moves[:n])
 	r.private.Free(held[:n]...)
 	return n, bytes
-}
-
-// copyPart starts or extends the partial packet with a private buffer's data.
-// It changes nothing if the port's pool is empty.
-func (rx *receiver) copyPart(q *ethdev.Queue, part mbuf.Buf) bool {
-	if rx.lacks > 0 {
-		return q.Cache().Write(rx.partial, part.Bytes())
-	}
-	var ok bool
-	if rx.partial, ok = q.Cache().Alloc(); ok {
-		rx.partial.SetPort(rx.port)
-		copy(rx.partial.SetLen(part.Len()), part.Bytes())
-	}
-	return ok
 }

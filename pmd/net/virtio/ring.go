@@ -11,6 +11,7 @@ import (
 	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/internal/bulk"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 const (
@@ -29,8 +30,8 @@ const (
 // reuse of slots; for one that receives out of order, see shuffle.go.
 type ring struct {
 	_ cpu.CacheLinePad
-	// These count descriptors, and wrap at a multiple of twice the size.
-	tail, published, next uint16
+	kit.Slots
+	published uint16 // the position up to which the device has been shown descriptors
 	// offered counts the chains of a split ring. used counts those too, or the
 	// descriptors of a packed ring.
 	offered, used uint16
@@ -48,9 +49,7 @@ type ring struct {
 
 	split  virtio.Split
 	packed virtio.Packed
-	// From tail to next: the packet in each slot, if any, and how many
-	// descriptors follow it in its chain, with slotDone.
-	bufs  []mbuf.Buf
+	// state is how many descriptors follow a held slot in its chain, with slotDone.
 	state []uint16
 	// ids is nil until the ring is shuffled. Then it has the id for each position.
 	ids []uint16
@@ -65,16 +64,6 @@ type ring struct {
 	kick        func()
 	session     *session
 	_           cpu.CacheLinePad
-}
-
-func (r *ring) size() int        { return int(r.mask) + 1 }
-func (r *ring) outstanding() int { return int(r.next - r.tail) }
-func (r *ring) room() int        { return r.size() - r.outstanding() }
-
-// run returns the slot of a position, and how many of n slots lie between it and the ring's end.
-func (r *ring) run(position uint16, n int) (slot, count int) {
-	slot = int(position & r.mask)
-	return slot, min(n, r.size()-slot)
 }
 
 // availFlags are the flags that make a packed descriptor available at a position.
@@ -93,7 +82,7 @@ func (r *ring) usedFlags(position uint16) uint16 { return r.availFlags(position)
 // holdBack is what to flip in the next packed descriptor's flags. The first of
 // a batch stays unavailable until publish, and so hides the rest.
 func (r *ring) holdBack() uint16 {
-	if r.next == r.published {
+	if r.Next == r.published {
 		return virtio.DescAvail
 	}
 	return 0
@@ -107,18 +96,18 @@ func address(b mbuf.Buf, virtual bool) uint64 {
 }
 
 // offer gives each buffer, with the header in front of it, one descriptor. They
-// must be in r.bufs already, from r.next on and short of the ring's end.
+// must be in r.Bufs already, from r.Next on and short of the ring's end.
 func (r *ring) offer(n int, flags uint16) {
-	slot := int(r.next & r.mask)
-	bufs := r.bufs[slot:][:n]
+	slot := int(r.Next & r.mask)
+	bufs := r.Bufs[slot:][:n]
 	if r.isPacked {
-		flags |= r.availFlags(r.next)
+		flags |= r.availFlags(r.Next)
 		describePacked(r.packed.Desc[slot:], bufs, uint16(slot), flags^r.holdBack(), flags, r.virtual)
 	} else {
 		describeSplit(r.split.Desc[slot:], bufs, flags, r.virtual)
 		r.list(uint16(slot), n)
 	}
-	r.next += uint16(n)
+	r.Next += uint16(n)
 }
 
 //go:noinline
@@ -149,7 +138,7 @@ func (r *ring) list(id uint16, n int) {
 		return
 	}
 	for n > 0 {
-		slot, count := r.run(r.offered, n)
+		slot, count := r.Run(r.offered, n)
 		entries := r.split.AvailRing[slot:][:count]
 		for i := range entries {
 			if entries[i] != virtio.LE16(id) {
@@ -170,22 +159,21 @@ type piece struct {
 
 // offerChain gives the device one chain, and keeps b until that is used.
 func (r *ring) offerChain(b mbuf.Buf, pieces []piece) {
-	id := r.next & r.mask
+	id := r.Next & r.mask
 	for i, p := range pieces {
 		if i < len(pieces)-1 {
 			p.flags |= virtio.DescNext
 		}
-		slot, addr, length := r.next&r.mask, virtio.LE64(p.addr), virtio.LE32(p.length)
+		slot, addr, length := r.Next&r.mask, virtio.LE64(p.addr), virtio.LE32(p.length)
 		if r.isPacked {
-			flags := p.flags | (r.availFlags(r.next) ^ r.holdBack())
+			flags := p.flags | (r.availFlags(r.Next) ^ r.holdBack())
 			r.packed.Desc[slot] = virtio.PackedDesc{Addr: addr, Len: length, ID: virtio.LE16(id), Flags: virtio.LE16(flags)}
 		} else {
 			r.split.Desc[slot] = virtio.SplitDesc{Addr: addr, Len: length, Flags: virtio.LE16(p.flags), Next: virtio.LE16((slot + 1) & r.mask)}
 		}
-		r.bufs[slot], r.state[slot] = mbuf.Buf{}, slotDone
-		r.next++
+		r.state[r.Push(mbuf.Buf{})] = slotDone
 	}
-	r.bufs[id], r.state[id] = b, uint16(len(pieces)-1)
+	r.Bufs[id], r.state[id] = b, uint16(len(pieces)-1)
 	if !r.isPacked {
 		r.list(id, 1)
 	}
@@ -193,7 +181,7 @@ func (r *ring) offerChain(b mbuf.Buf, pieces []piece) {
 
 // prefetchDescriptors asks for the cache lines of the next n slots, to write them.
 func (r *ring) prefetchDescriptors(n int) {
-	slot, count := r.run(r.next, n)
+	slot, count := r.Run(r.Next, n)
 	if r.isPacked {
 		bulk.PrefetchWrite(shm.AddrOf(&r.packed.Desc[slot]), count*virtio.DescLen)
 	} else {
@@ -204,20 +192,17 @@ func (r *ring) prefetchDescriptors(n int) {
 // publish shows the device what has been offered, with one store. It reports
 // whether there was anything.
 func (r *ring) publish() bool {
-	if r.published == r.next {
+	if r.published == r.Next {
 		return false
-	}
-	if r.platform {
-		barrier.ToDevice()
 	}
 	if r.isPacked {
 		first := &r.packed.Desc[r.published&r.mask].Flags
-		barrier.StoreRelease16(first, *first^virtio.LE16(virtio.DescAvail))
+		kit.Publish16(first, *first^virtio.LE16(virtio.DescAvail), r.platform)
 	} else {
-		barrier.StoreRelease16(r.split.AvailIndex, virtio.LE16(r.offered))
+		kit.Publish16(r.split.AvailIndex, virtio.LE16(r.offered), r.platform)
 	}
-	r.unannounced = min(r.unannounced+int(r.next-r.published), r.size())
-	r.published = r.next
+	r.unannounced = min(r.unannounced+int(r.Next-r.published), r.Size())
+	r.published = r.Next
 	return true
 }
 
@@ -226,7 +211,7 @@ func (r *ring) publish() bool {
 // index is read only if the last reading has fewer than limit left.
 func (r *ring) finished(limit int) (n int, err error) {
 	if r.isPacked {
-		slot, count := r.run(r.used, min(limit, int(r.published-r.used)))
+		slot, count := r.Run(r.used, min(limit, int(r.published-r.used)))
 		descs, want := r.packed.Desc[slot:][:count], virtio.LE16(r.usedFlags(r.used))
 		for n < len(descs) && barrier.LoadAcquire16(&descs[n].Flags)&virtio.LE16(wrapFlags) == want {
 			n++
@@ -255,7 +240,7 @@ func (r *ring) peek() (id uint16, length uint32, err error) {
 		named, length = virtio.LE32(e.ID), virtio.LE32(e.Len)
 	}
 	id = uint16(named)
-	inRange := r.ids != nil || (id-r.tail)&r.mask < r.published-r.tail
+	inRange := r.ids != nil || (id-r.Tail)&r.mask < r.published-r.Tail
 	if named > uint32(r.mask) || !inRange || r.state[id]&slotDone != 0 {
 		return 0, 0, fmt.Errorf("the device used buffer %d of ring %d, which it does not hold", named, r.index)
 	}
@@ -264,7 +249,7 @@ func (r *ring) peek() (id uint16, length uint32, err error) {
 
 // doneSlots counts the slots, from the tail on, that the device is done with.
 func (r *ring) doneSlots() (n int) {
-	for n < r.outstanding() && r.state[(r.tail+uint16(n))&r.mask]&slotDone != 0 {
+	for n < r.Held() && r.state[(r.Tail+uint16(n))&r.mask]&slotDone != 0 {
 		n++
 	}
 	return n
@@ -273,19 +258,19 @@ func (r *ring) doneSlots() (n int) {
 // retire makes n slots at the tail free, and gives their packets to free.
 func (r *ring) retire(n int, free func(...mbuf.Buf)) {
 	for n > 0 {
-		slot, count := r.run(r.tail, n)
-		free(r.bufs[slot:][:count]...)
+		slot, count := r.Run(r.Tail, n)
+		free(r.Bufs[slot:][:count]...)
 		clear(r.state[slot:][:count])
-		r.tail, n = r.tail+uint16(count), n-count
+		r.Tail, n = r.Tail+uint16(count), n-count
 	}
 }
 
 // release frees what the ring holds. Its session must have ended.
 func (r *ring) release() error {
 	if r.ids != nil {
-		mbuf.Free(r.bufs...)
+		mbuf.Free(r.Bufs...)
 	} else {
-		r.retire(r.outstanding(), mbuf.Free)
+		r.retire(r.Held(), mbuf.Free)
 	}
 	if r.private != nil {
 		r.private.Close()

@@ -15,6 +15,7 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/internal/bulk"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 const (
@@ -38,7 +39,7 @@ type receiver struct {
 	moves     [chunk]bulk.Move
 
 	// A packet that lacks some of its buffers, and its header.
-	partial mbuf.Buf
+	partial kit.Partial
 	lacks   int
 	header  [headerLen]byte
 	_       cpu.CacheLinePad
@@ -62,17 +63,15 @@ func (s *stock) fill(r *ring, cache *mbuf.Cache) bool {
 	if r.ids != nil {
 		return s.fillShuffled(r, cache)
 	}
-	for r.room() > 0 {
-		slot, count := r.run(r.next, r.room())
-		r.prefetchDescriptors(count)
-		fresh := r.bufs[slot:][:count]
-		fresh = fresh[:cache.AllocPackets(fresh, s.port, s.capacity)]
+	for r.Room() > 0 {
+		r.prefetchDescriptors(r.Room())
+		fresh, enough := r.Alloc(cache, s.port, s.capacity)
 		if s.shifted {
 			for _, b := range fresh {
 				b.SetSpan(s.frameAt, s.capacity)
 			}
 		}
-		if r.offer(len(fresh), virtio.DescWrite); len(fresh) < count {
+		if r.offer(len(fresh), virtio.DescWrite); !enough {
 			return false
 		}
 	}
@@ -106,17 +105,15 @@ func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 }
 
 func (rx *receiver) leave() error {
-	if rx.lacks > 0 {
-		mbuf.Free(rx.partial)
-		rx.lacks = 0
-	}
+	rx.partial.Discard()
+	rx.lacks = 0
 	return rx.inbox.leave()
 }
 
 // refill tops the ring up in batches. In a lull it fills every slot, as the
 // device may be waiting for room for a long packet.
 func (rx *receiver) refill(q *ethdev.Queue, r *ring, idle bool) {
-	if room := r.room(); room >= min(refillBatch, r.size()/2) || idle && room > 0 {
+	if room := r.Room(); room >= min(refillBatch, r.Size()/2) || idle && room > 0 {
 		if !rx.fill(r, r.cacheOr(q.Cache())) {
 			q.Count(ethdev.RxNoBuffer, 1)
 		}
@@ -167,7 +164,7 @@ func (rx *receiver) collect(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes
 
 // takeRun receives packets that came in ring order, in one buffer each.
 func (rx *receiver) takeRun(q *ethdev.Queue, r *ring, out []mbuf.Buf) (n, bytes int) {
-	slot, count := r.run(r.used, min(len(out), chunk))
+	slot, count := r.Run(r.used, min(len(out), chunk))
 	lengths, longest := rx.run.lengths[:count], uint32(min(q.MaxFrame(), rx.capacity))
 	if r.isPacked {
 		count = packedLengths(lengths, r.packed.Desc[slot:], uint16(slot), longest)
@@ -175,7 +172,7 @@ func (rx *receiver) takeRun(q *ethdev.Queue, r *ring, out []mbuf.Buf) (n, bytes 
 		bulk.Prefetch(shm.AddrOf(&r.split.UsedRing[slot]), count*usedElemLen)
 		count = splitLengths(lengths, r.split.UsedRing[slot:], uint32(slot), longest)
 	}
-	held := r.bufs[slot:][:count]
+	held := r.Bufs[slot:][:count]
 	rx.run.size(held)
 	// The program will change these lines, or the device will have to fetch them
 	// again anyway: taking them over now saves a second exchange between CPUs.
@@ -191,7 +188,7 @@ func (rx *receiver) takeRun(q *ethdev.Queue, r *ring, out []mbuf.Buf) (n, bytes 
 		copy(out, held[:n])
 	}
 	r.used += uint16(n)
-	r.tail = r.used
+	r.Tail = r.used
 	return n, bytes
 }
 
@@ -271,7 +268,7 @@ func (rx *receiver) takeOne(q *ethdev.Queue, r *ring) (whole mbuf.Buf, err error
 	if length > uint32(headerLen+rx.capacity) || rx.lacks == 0 && length < headerLen {
 		return whole, fmt.Errorf("the device wrote %d bytes to a buffer of ring %d that holds a header of %d and %d more", length, r.index, headerLen, rx.capacity)
 	}
-	b, count := r.bufs[id], rx.lacks
+	b, count := r.Bufs[id], rx.lacks
 	if rx.lacks > 0 {
 		b.SetSpan(rx.frameAt-headerLen, int(length))
 	} else {
@@ -280,33 +277,21 @@ func (rx *receiver) takeOne(q *ethdev.Queue, r *ring) (whole mbuf.Buf, err error
 		if rx.header = *headerBefore(b.Addr()); r.session.features.Has(virtio.NetMergeable) {
 			count = int(vnet.NumBuffers(rx.header[:]))
 		}
-		if limit := min(r.size(), maxMerged); count < 1 || count > limit {
+		if limit := min(r.Size(), maxMerged); count < 1 || count > limit {
 			return whole, fmt.Errorf("the device spread a packet over %d buffers of ring %d, not 1 to %d", count, r.index, limit)
 		}
 	}
 	switch {
-	case r.private != nil:
-		if !rx.copyPart(q, b) {
-			return whole, errNoBuffer
-		}
+	case r.private == nil:
+		rx.partial.Add(b)
+	case rx.partial.AddCopy(q, rx.port, b.Bytes()):
 		r.private.Free(b)
-	case rx.lacks > 0:
-		rx.partial.Chain(b)
 	default:
-		rx.partial = b
+		return whole, errNoBuffer
 	}
 	r.popReceived(id)
 	if rx.lacks = count - 1; rx.lacks > 0 {
 		return whole, nil
 	}
-	switch b = rx.partial; {
-	case b.Len() < packet.EthernetLen || !(*vnet.Header)(rx.header[:]).Decode(b):
-		q.Count(ethdev.RxError, 1)
-	case b.Len() > q.MaxFrame() && b.SegmentSize() == 0:
-		q.Count(ethdev.RxTooLong, 1)
-	default:
-		return b, nil
-	}
-	q.Cache().Free(b)
-	return whole, nil
+	return rx.partial.Finish(q, (*vnet.Header)(rx.header[:]).Decode), nil
 }

@@ -3,29 +3,26 @@ package virtio
 import (
 	"context"
 	"errors"
-	"math/bits"
 	"sync/atomic"
 
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
-const (
-	// areaAlign keeps what each side writes off the other's cache lines, and off
-	// the neighbours that CPUs fetch with them.
-	areaAlign = 128
-	// headerStride is the scratch memory of each transmit slot.
-	headerStride = 16
-)
+// headerStride is the scratch memory of each transmit slot.
+const headerStride = 16
 
 // session is one life of a device, from negotiation to reset, with rings of its
 // own. A queue that is still on an old session so never disturbs a new one.
 type session struct {
 	features virtio.Features
+	rings    []*ring // all of them, by index
 	rx, tx   []*ring
 	control  *ring // nil if there is none
-	block    *hugepage.Block
+	block    *kit.Rings
 	// The data of pool, from base on, is all that the device is known to reach.
 	// It is the port's pool, or the session's own; see private.go.
 	pool         *mbuf.Pool
@@ -35,9 +32,8 @@ type session struct {
 	ctx  context.Context // ends when the device is to be stopped
 	fail context.CancelCauseFunc
 	// ended is set once the device has stopped, and its buffers can be freed.
-	ended     atomic.Bool
-	noCarrier atomic.Bool
-	holders   atomic.Int32 // of block: one for each ring that is not released
+	ended   atomic.Bool
+	holders atomic.Int32 // of block: one for each ring that is not released
 }
 
 // plan is what was agreed with a device.
@@ -53,32 +49,21 @@ type plan struct {
 	copies bool
 }
 
-// ringLayout returns where a ring's three areas and its scratch memory start, and end.
-func ringLayout(size int, packed bool, scratch int) (offsets [5]int) {
-	desc, driver, device := virtio.AreaLens(size, packed)
-	for i, length := range []int{desc, driver, device, scratch} {
-		offsets[i+1] = offsets[i] + (length+areaAlign-1)&^(areaAlign-1)
-	}
-	return offsets
-}
-
 func newSession(ctx context.Context, memory *hugepage.Memory, p plan) (*session, error) {
-	packed := p.features.Has(virtio.RingPacked)
-	data, control := ringLayout(p.ringSize, packed, p.ringSize*headerStride), ringLayout(p.controlSize, packed, maxCommandLen)
-	// At a power of two, no ring crosses a hugepage, where physical addresses jump.
-	stride, rings := 1<<bits.Len(uint(max(data[4], control[4])-1)), 2*p.pairs+min(p.controlSize, 1)
-	block, err := memory.Alloc(rings*stride, hugepage.Options{Align: stride, Exclusive: p.shared})
+	rings := 2*p.pairs + min(p.controlSize, 1)
+	desc, driver, device := virtio.AreaLens(max(p.ringSize, p.controlSize), p.features.Has(virtio.RingPacked))
+	block, err := kit.NewRings(memory, rings, p.shared, desc, driver, device, max(p.ringSize*headerStride, maxCommandLen))
 	if err != nil {
 		return nil, err
 	}
 	s := &session{features: p.features, block: block}
 	for i := range rings {
-		index, size, layout := i, p.ringSize, data
+		index, size := i, p.ringSize
 		if i == 2*p.pairs {
-			index, size, layout = p.controlRing, p.controlSize, control
+			index, size = p.controlRing, p.controlSize
 		}
-		r, err := s.newRing(index, size, i*stride, layout, p.shared)
-		switch {
+		r, err := s.newRing(i, index, size, p.shared)
+		switch s.rings = append(s.rings, r); {
 		case err != nil:
 			return nil, errors.Join(err, block.Free())
 		case i == 2*p.pairs:
@@ -94,13 +79,14 @@ func newSession(ctx context.Context, memory *hugepage.Memory, p plan) (*session,
 	return s, nil
 }
 
-func (s *session) newRing(index, size, start int, layout [5]int, virtual bool) (r *ring, err error) {
-	area := func(i int) []byte { return s.block.Bytes()[start+layout[i] : start+layout[i+1]] }
-	addr := func(i int) uint64 {
-		if virtual {
-			return uint64(s.block.Addr()) + uint64(start+layout[i])
+// newRing makes the device's ring of that index in the nth ring of the block.
+func (s *session) newRing(nth, index, size int, virtual bool) (r *ring, err error) {
+	var areas [4][]byte
+	var addrs [4]uint64
+	for i := range areas {
+		if areas[i], addrs[i] = s.block.Area(nth, i); virtual {
+			addrs[i] = uint64(shm.Addr(areas[i]))
 		}
-		return s.block.IOVA(start + layout[i])
 	}
 	r = &ring{
 		mask:       uint16(size - 1),
@@ -109,17 +95,17 @@ func (s *session) newRing(index, size, start int, layout [5]int, virtual bool) (
 		platform:   s.features.Has(virtio.OrderPlatform),
 		eventIndex: s.features.Has(virtio.EventIndex),
 		virtual:    virtual,
-		bufs:       make([]mbuf.Buf, size),
+		Slots:      kit.NewSlots(size),
 		state:      make([]uint16, size),
 		index:      index,
-		areas:      [3]uint64{addr(0), addr(1), addr(2)},
-		scratch:    area(3), scratchAddr: addr(3),
+		areas:      [3]uint64(addrs[:3]),
+		scratch:    areas[3], scratchAddr: addrs[3],
 		session: s,
 	}
 	if r.isPacked {
-		r.packed, err = virtio.NewPacked(size, area(0), area(1), area(2))
+		r.packed, err = virtio.NewPacked(size, areas[0], areas[1], areas[2])
 	} else {
-		r.split, err = virtio.NewSplit(size, area(0), area(1), area(2))
+		r.split, err = virtio.NewSplit(size, areas[0], areas[1], areas[2])
 		for i := range r.split.AvailRing {
 			r.split.AvailRing[i] = virtio.LE16(uint16(i))
 		}
@@ -128,17 +114,6 @@ func (s *session) newRing(index, size, start int, layout [5]int, virtual bool) (
 		r.setInterrupts(false)
 	}
 	return r, err
-}
-
-// rings returns every ring, by index.
-func (s *session) rings() (all []*ring) {
-	for i := range s.rx {
-		all = append(all, s.rx[i], s.tx[i])
-	}
-	if s.control != nil {
-		all = append(all, s.control)
-	}
-	return all
 }
 
 func (s *session) release() error {

@@ -17,35 +17,35 @@ func (r *ring) popReceived(id uint16) {
 		r.shuffle()
 	}
 	if r.ids != nil {
-		r.ids[r.used&r.mask], r.bufs[id], r.state[id] = id, mbuf.Buf{}, slotDone
+		r.ids[r.used&r.mask], r.Bufs[id], r.state[id] = id, mbuf.Buf{}, slotDone
 	}
 	r.used++
-	r.tail = r.used
+	r.Tail = r.used
 }
 
 func (r *ring) shuffle() {
-	r.ids = make([]uint16, r.size())
+	r.ids = make([]uint16, r.Size())
 	for i := range r.ids {
 		r.ids[i] = uint16(i)
 	}
-	for i := range r.room() {
-		idle := (r.next + uint16(i)) & r.mask
-		r.bufs[idle], r.state[idle] = mbuf.Buf{}, slotDone
+	for i := range r.Room() {
+		idle := (r.Next + uint16(i)) & r.mask
+		r.Bufs[idle], r.state[idle] = mbuf.Buf{}, slotDone
 	}
 }
 
 // fillShuffled is fill for a shuffled ring.
 func (s *stock) fillShuffled(r *ring, cache *mbuf.Cache) bool {
-	for ; r.room() > 0; r.next++ {
-		id := r.ids[r.next&r.mask]
-		fresh := r.bufs[id:][:1]
+	for ; r.Room() > 0; r.Next++ {
+		id := r.ids[r.Next&r.mask]
+		fresh := r.Bufs[id:][:1]
 		if cache.AllocPackets(fresh, s.port, 0) == 0 {
 			return false
 		}
 		fresh[0].SetSpan(s.frameAt, s.capacity)
 		if r.state[id] = 0; r.isPacked {
-			flags := virtio.DescWrite | (r.availFlags(r.next) ^ r.holdBack())
-			describePacked(r.packed.Desc[r.next&r.mask:], fresh, id, flags, flags, r.virtual)
+			flags := virtio.DescWrite | (r.availFlags(r.Next) ^ r.holdBack())
+			describePacked(r.packed.Desc[r.Next&r.mask:], fresh, id, flags, flags, r.virtual)
 		} else {
 			describeSplit(r.split.Desc[id:], fresh, virtio.DescWrite, r.virtual)
 			r.list(id, 1)

@@ -22,7 +22,7 @@ func (r *ring) discardReceived(lacks int) (frames uint64) {
 		if err != nil {
 			return frames
 		}
-		b := r.bufs[id]
+		b := r.Bufs[id]
 		if lacks <= 0 {
 			if frames++; r.session.features.Has(virtio.NetMergeable) {
 				lacks = int(vnet.NumBuffers(headerBefore(b.Addr())[:]))

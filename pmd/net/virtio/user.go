@@ -1,6 +1,7 @@
 package virtio
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,8 +51,8 @@ type UserOptions struct {
 }
 
 func init() {
-	ethdev.Register(ethdev.Driver{Name: userDriver, Needs: userNeeds, Open: openUserArgs})
-	ethdev.Register(ethdev.Driver{Name: "virtio_user", Needs: userNeeds, Open: openUserArgs}) // DPDK's guides use this alias
+	ethdev.Register(ethdev.Driver{Name: userDriver, Needs: userNeeds, Limits: userLimits, Open: openUserArgs})
+	ethdev.Register(ethdev.Driver{Name: "virtio_user", Needs: userNeeds, Limits: userLimits, Open: openUserArgs}) // DPDK's guides use this alias
 }
 
 func openUserArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
@@ -77,6 +78,9 @@ func openUserArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (
 // OpenUser opens a net_virtio_user port. Its link comes up once the back end is
 // there (see [ethdev.Port.WaitLink]), and again whenever that has been restarted.
 func OpenUser(rt *eal.Runtime, o UserOptions, config ethdev.Config) (*ethdev.Port, error) {
+	if o.SharePool {
+		config = kit.Reserve(config, 2*cmp.Or(o.Rings.Size, config.Depth, defaultRingSize))
+	}
 	return ethdev.NewPort(rt, userDriver, o.Name, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
 		if err := o.check(setup); err != nil {
 			return nil, err
@@ -90,10 +94,7 @@ func OpenUser(rt *eal.Runtime, o UserOptions, config ethdev.Config) (*ethdev.Por
 			return nil, err
 		}
 		u := &userDevice{device: d, options: o, access: access}
-		if err := u.open(); err != nil {
-			return nil, errors.Join(err, u.Close())
-		}
-		return u, nil
+		return kit.Start(u, u.open)
 	})
 }
 
@@ -154,7 +155,7 @@ func (u *userDevice) open() (err error) {
 		}
 	}
 	u.setLink(u.waiting())
-	u.running.Go(u.keepConnected)
+	u.running.Go(func() { kit.Redial(u.ctx, shortestPause, longestPause, u.attempt) })
 	return nil
 }
 
@@ -168,42 +169,36 @@ func (u *userDevice) jammed() {
 	}
 }
 
-func (u *userDevice) keepConnected() {
-	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
-		s, err := u.runSession()
-		switch {
-		case errors.Is(err, errAbsent):
-			u.setLink(u.waiting())
-		case err != nil:
-			u.setLink(ethdev.Link{Reason: err.Error()})
-		case errors.Is(context.Cause(s.ctx), errWentAway):
-			pause = shortestPause
-		default: // it broke the rules, and is likely to again
-			pause = longestPause
-		}
-		select {
-		case <-u.ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+// attempt runs one session, and returns the pause before the next, as kit.Redial takes it.
+func (u *userDevice) attempt() time.Duration {
+	switch s, err := u.runSession(); {
+	case errors.Is(err, errAbsent):
+		u.setLink(u.waiting())
+	case err != nil:
+		u.setLink(ethdev.Link{Reason: err.Error()})
+	case errors.Is(context.Cause(s.ctx), errWentAway):
+		return shortestPause
+	default: // it broke the rules, and is likely to again
+		return longestPause
 	}
+	return 0
 }
 
 // runSession connects, and returns the session once it has ended.
 func (u *userDevice) runSession() (s *session, err error) {
 	t := &socket{device: u}
 	if u.listener != nil {
-		t.conn, err = u.access.Accept(u.listener, func(_ *net.UnixConn, why error) { u.setLink(ethdev.Link{Reason: why.Error()}) })
+		t.Conn, err = u.access.Accept(u.listener, func(_ *net.UnixConn, why error) { u.setLink(ethdev.Link{Reason: why.Error()}) })
 	} else {
-		t.conn, err = u.access.Dial(u.ctx, "unix", u.options.Socket)
+		t.Conn, err = u.access.Dial(u.ctx, "unix", u.options.Socket)
 	}
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ECONNREFUSED) {
 		return nil, errAbsent
 	} else if err != nil {
 		return nil, err
 	}
-	defer t.conn.Close()
-	keep := context.AfterFunc(u.ctx, func() { t.conn.Close() }) // cuts a stalled handshake short
+	defer t.Conn.Close()
+	keep := context.AfterFunc(u.ctx, func() { t.Conn.Close() }) // cuts a stalled handshake short
 	s, err = u.connect(t)
 	if keep(); err != nil {
 		return nil, fmt.Errorf("the back end on %q: %w", u.options.Socket, err)

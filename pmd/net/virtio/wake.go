@@ -70,7 +70,7 @@ func (rx *receiver) Arm(q *ethdev.Queue) (fd int, ready bool) {
 	if n, err := r.finished(1); n > 0 || err != nil {
 		return -1, true
 	}
-	if r.room() > 0 {
+	if r.Room() > 0 {
 		return -1, false // no interrupt tells of buffers returning to the pool
 	}
 	return int(rx.interrupt), false

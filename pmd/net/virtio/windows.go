@@ -17,8 +17,10 @@ type windows struct {
 	// A ring's doorbell lies at firstDoorbell plus its own offset times multiplier.
 	doorbells                 barrier.Region
 	firstDoorbell, multiplier uint64
+	offered                   virtio.Features // after greet
 }
 
+// findWindows also greets the device.
 func findWindows(function *vfio.Device) (w windows, err error) {
 	capabilities, err := function.Config().Capabilities()
 	if err != nil {
@@ -44,7 +46,8 @@ func findWindows(function *vfio.Device) (w windows, err error) {
 	if len(missing) > 0 || w.common.Len() < virtio.CommonLen {
 		return w, errors.New("it lacks the registers of virtio 1.0: a legacy device needs QEMU's disable-modern=off")
 	}
-	return w, nil
+	err = w.greet()
+	return w, err
 }
 
 func (w *windows) add(function *vfio.Device, at int, body []byte) error {

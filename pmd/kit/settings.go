@@ -1,9 +1,7 @@
-// Package kit has what devices that exist only in software share: settings and
-// link state for drivers to embed, the bookkeeping of bursts that are copied,
-// and the segmentation that their peers may lack.
 package kit
 
 import (
+	"errors"
 	"math"
 
 	"github.com/gopmd/gopmd/ethdev"
@@ -43,14 +41,15 @@ func (s *Settings) SetMTU(mtu int) error {
 	return nil
 }
 
-// rssTableSize is that of most NICs.
-const rssTableSize = 128
-
-// DefaultRSS hashes every field with the usual key, evenly over the queues.
-func DefaultRSS(queues int) ethdev.RSS {
-	table := make([]uint16, max(rssTableSize, queues))
-	for i := range table {
-		table[i] = uint16(i % queues)
+// Change gives a setting a new value and calls apply, which writes the settings to
+// the device. If that fails, it applies the old value again.
+func Change[T any](setting *T, value T, apply func() error) error {
+	old := *setting
+	*setting = value
+	err := apply()
+	if err != nil {
+		*setting = old
+		err = errors.Join(err, apply())
 	}
-	return ethdev.RSS{Key: packet.DefaultRSSKey(), Fields: packet.HashAll, Table: table}
+	return err
 }
