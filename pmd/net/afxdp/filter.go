@@ -59,7 +59,7 @@ func (f *Filter) check() error {
 	has := func(t packet.EtherType) bool { return slices.Contains(f.EtherTypes, t) }
 	hasPorts := func(p steer.Range) bool { return slices.Contains(steer.ProtocolsWithPorts(), p) }
 	switch {
-	case has(packet.EtherTypeVLAN) || has(packet.EtherTypeQinQ):
+	case has(packet.EtherTypeVLAN) || has(packet.EtherTypeQinQ) || has(packet.EtherTypeOldQinQ):
 		return errors.New("the filter looks behind VLAN tags: give the EtherType of what they carry")
 	case len(f.EtherTypes) > 0 && len(f.Protocols)+len(f.Ports) > 0 && !has(packet.EtherTypeIPv4) && !has(packet.EtherTypeIPv6):
 		return errors.New("the filter matches nothing, as only IP has protocols and ports: add the EtherType ipv4 or ipv6")

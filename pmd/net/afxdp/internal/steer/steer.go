@@ -149,7 +149,8 @@ func (p *program) ethernet() {
 	skip(packet.EthernetLen)
 	for range maxTags {
 		tagged := p.newLabel()
-		p.emit(asm.JEq.Imm(value, int32(packet.EtherTypeVLAN), tagged), asm.JNE.Imm(value, int32(packet.EtherTypeQinQ), "network"))
+		p.emit(asm.JEq.Imm(value, int32(packet.EtherTypeVLAN), tagged), asm.JEq.Imm(value, int32(packet.EtherTypeOldQinQ), tagged),
+			asm.JNE.Imm(value, int32(packet.EtherTypeQinQ), "network"))
 		p.label(tagged)
 		skip(4)
 	}
