@@ -36,7 +36,7 @@ func (c *cut) plan(b mbuf.Buf, room *headerRoom) (headers []byte, ok bool) {
 	start, offset, unfinished := b.UnfinishedChecksum()
 	frame := leading(b, room)
 	c.size = b.SegmentSize()
-	if c.size == 0 || !unfinished || b.WireLen() != b.Len() || !c.parse(frame) {
+	if c.size == 0 || !unfinished || b.WireLen() != b.Len() || !c.parseOutermost(frame) {
 		return nil, false
 	}
 	if at := c.network + IPv6Len; c.isJumbogram(frame) && get32(frame, at)&0xffffff == jumboForm {
@@ -44,7 +44,7 @@ func (c *cut) plan(b mbuf.Buf, room *headerRoom) (headers []byte, ok bool) {
 		copy(room[:at], frame)
 		frame = room[:at+copy(room[at:], frame[at+jumboLen:min(len(frame), maxHeaders)])]
 		frame[c.network+ipv6NextHeaderAt] = next
-		if c.jumbo, start = jumboLen, start-jumboLen; !c.parse(frame) {
+		if c.jumbo, start = jumboLen, start-jumboLen; !c.parseOutermost(frame) {
 			return nil, false
 		}
 	}

@@ -4,9 +4,9 @@ import "github.com/gopmd/gopmd/mbuf"
 
 // SegmentCount returns how many frames a packet with a segment size is cut into.
 // It returns 0 unless b is unfragmented TCP or UDP with an unfinished checksum
-// at that header, which may be inside a tunnel: VXLAN, VXLAN-GPE, Geneve, GRE or
-// IP in IP. It also refuses more than 512 bytes of headers, and more than 2048
-// frames if each has under 48 bytes of payload.
+// at that header, which may be inside a tunnel: VXLAN, VXLAN-GPE, Geneve, GRE,
+// FOU, GUE or IP in IP, and behind MPLS labels. It also refuses more than 512 bytes
+// of headers, and more than 2048 frames if each has under 48 bytes of payload.
 func SegmentCount(b mbuf.Buf) int {
 	var plan cut
 	if _, ok := plan.plan(b, new(headerRoom)); !ok {

@@ -42,6 +42,11 @@ func drawTunnel(t *rapid.T, inner spec) tunnel {
 		{header: geneveOptions},
 		{header: []byte{0, 0, kind[0], kind[1], 0, 0, 1, 0}, bare: true},
 		{protocol: protocol, bare: true},
+		{header: []byte{0x20, 0, 0x65, 0x58, 0, 0, 0, 9}}, // GRE in FOU
+		{header: []byte{0, 47, 0, 0, 0, 0, 0x65, 0x58}},   // and in GUE
+		{bare: true}, // FOU
+		{header: []byte{0, byte(protocol), 0, 0}, bare: true},                                                  // GUE
+		{protocol: packet.ProtocolGRE, header: []byte{0, 0, 0x88, 0x47, 0, 1, 0, 64, 0, 2, 1, 64}, bare: true}, // MPLS
 		{protocol: packet.ProtocolGRE, header: []byte{0, 0, 0x65, 0x58}},
 		{protocol: packet.ProtocolGRE, header: []byte{0x20, 0, kind[0], kind[1], 0, 0, 0, 9}, bare: true},
 		{protocol: packet.ProtocolGRE, header: []byte{0xa0, 0, 0x65, 0x58, 0, 0, 0, 0, 0, 0, 0, 9}},
@@ -116,4 +121,15 @@ func TestUnknownTunnelsAreNotCut(t *testing.T) {
 	b := plain(true, 100).large(t, c, 50)
 	defer c.Free(b)
 	equal(t, "plain UDP is Tunnelled", packet.Tunnelled(b), false)
+}
+
+func TestMPLSInUDPIsATunnel(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		inner, u := drawSpec(t), tunnel{outer: drawSpec(t), header: []byte{0, 1, 1, 64}, bare: true}
+		inner.other, u.outer.to = packet.ProtocolSCTP, 6635
+		frame := u.wrap(t, 0, inner.link(inner.network(t, slices.Concat(make([]byte, 12), chunk(0, 100)))))
+		if first, _ := packet.CutSCTP(nil, frame, len(frame)); first == nil {
+			t.Fatalf("the inner packet of %x was not found", frame)
+		}
+	})
 }

@@ -22,7 +22,7 @@ func MarkUnfinished(b mbuf.Buf) bool {
 		frame = new(headerRoom).gather(b)
 	}
 	var l layout
-	if !l.parse(frame) || l.end > b.Len() {
+	if !l.parseOutermost(frame) || l.end > b.Len() {
 		return false
 	}
 	start, offset := l.findUnfinished(frame)
