@@ -42,6 +42,10 @@ var wrappings = []struct{ name, commands string }{
 	{"ip6gre", "link add DEV mtu 1400 type ip6gre local OWN6 remote PEER6 csum"},
 	{"IPIP and SIT", "link add DEV type sit mode any local OWN4 remote PEER4"},
 	{"ip6tnl", "link add DEV mtu 1400 type ip6tnl mode any local OWN6 remote PEER6"},
+	// Two tunnels of a kind cannot share their ends, so this runs between the addresses of "plain".
+	{"GUE", "fou add port 5555 gue\nlink add DEV type sit mode any local OWN0 remote PEER0 encap gue encap-dport 5555 encap-csum"},
+	{"ERSPAN", "link add DEV type erspan local OWN4 remote PEER4 seq key 6 erspan_ver 1 erspan 7"},
+	{"MPLS", "link add DEV type dummy\nroute add FAR4 encap mpls 0 via PEER4 mtu 1400\nroute add FAR6 encap mpls 2 via PEER6 mtu 1400"},
 }
 
 // Linux makes the traffic, with its offloads on, and Linux judges what arrives.
@@ -51,7 +55,8 @@ func TestLinuxTrafficMatrix(t *testing.T) {
 		testenv.Program(t, "ethtool", "ethtool")
 		guest.Test(t, guest.Config{
 			Kernel: "6.12", MemoryMiB: 1024, HostUsr: true, Programs: []string{"./cmd/gopmd"}, Timeout: 10 * time.Minute,
-			Modules: []string{"crc32c_generic", "veth", "macvlan", "8021q", "vxlan", "geneve", "ip_gre", "ip6_gre", "sit", "ip6_tunnel", "sctp"},
+			Modules: []string{"crc32c_generic", "veth", "macvlan", "8021q", "vxlan", "geneve", "ip_gre", "ip6_gre", "sit", "ip6_tunnel", "sctp",
+				"fou", "dummy", "mpls_router", "mpls_iptunnel", "mpls_gso"},
 		}, "")
 		return
 	}
@@ -60,9 +65,6 @@ func TestLinuxTrafficMatrix(t *testing.T) {
 			line := netlab.LineForTest(t, netlab.VethOptions{})
 			for side, host := range []*netlab.Namespace{line.Left, line.Right} {
 				wrapHost(t, host, side+1)
-				if driver == "net_af_packet" { // Linux does not give a packet socket SCTP's large packets
-					turnOff(t, host, "eth", "tx-sctp-segmentation")
-				}
 				// A host believes an unfinished checksum, but verifies one that was finished on the way.
 				turnOff(t, line.Middle, []string{"left", "right"}[side], "tx")
 			}
@@ -95,12 +97,13 @@ func wrapHost(t *testing.T, n *netlab.Namespace, host int) {
 		n.WithLink("eth", func(eth netlink.Link) error { return n.Netlink.LinkSetGSOIPv4MaxSize(eth, bigTCP) }))
 	// A tunnel that gave up on its peer before the forwarder started would fail the next connection.
 	testenv.Must(t, n.Sysctl("ipv4/neigh/eth/mcast_solicit", "10000"), n.Sysctl("ipv6/neigh/eth/mcast_solicit", "10000"))
+	testenv.Must(t, n.Sysctl("mpls/platform_labels", "16"), n.Sysctl("mpls/conf/eth/input", "1"))
 	v4, v6 := []string{1: netlab.LeftIPv4, netlab.RightIPv4}, []string{1: netlab.LeftIPv6, netlab.RightIPv6}
 	script := fmt.Sprintf("route add %s dev eth initcwnd 200 initrwnd 300\nroute add %s dev eth initcwnd 200 initrwnd 300\n", v4[3-host], v6[3-host])
 	for i, w := range wrappings {
 		own, far := wrappedAddrs(i, host), wrappedAddrs(i, 3-host)
 		script += strings.NewReplacer("DEV", fmt.Sprint("wrap", i), "OWN4", v4[host], "OWN6", v6[host], "PEER4", v4[3-host], "PEER6", v6[3-host],
-			"FAR4", far[0].String(), "FAR6", far[1].String(),
+			"OWN0", wrappedAddrs(0, host)[0].String(), "PEER0", wrappedAddrs(0, 3-host)[0].String(), "FAR4", far[0].String(), "FAR6", far[1].String(),
 		).Replace(fmt.Sprintf("%s\nlink set DEV up\naddress add %v/24 dev DEV\naddress add %v/64 dev DEV nodad\n", w.commands, own[0], own[1]))
 	}
 	var output bytes.Buffer
@@ -115,11 +118,11 @@ func crossMatrix(t *testing.T, line netlab.Line, large bool) {
 	for i, w := range wrappings {
 		t.Run(w.name, func(t *testing.T) {
 			for _, to := range wrappedAddrs(i, 2) {
-				if large {
+				if large && w.name != "ERSPAN" { // whose frames are numbered, so Linux cuts them
 					expectLongerThan(t, line.Left, 2000)
 				}
 				crossStream(t, line, unix.IPPROTO_TCP, to, 20_000)
-				crossStream(t, line, unix.IPPROTO_SCTP, to, 4000)
+				crossStream(t, line, unix.IPPROTO_SCTP, to, 20_000)
 				crossDatagram(t, line, to)
 			}
 		})

@@ -44,7 +44,7 @@ func newRigWith(t *testing.T, mtu int, pool mbuf.PoolConfig) *rig {
 
 func (r *rig) open(keys string, queues int) (e end) {
 	testenv.Must(r, r.net.Do(func() (err error) {
-		name := "net_af_packet" + strings.NewReplacer("=", "", ",", "").Replace(keys)
+		name := "net_af_packet_" + strings.NewReplacer("=", "", ",", "").Replace(keys)
 		e.Port, err = ethdev.Open(r.rt, name+","+keys, ethdev.Config{Pool: r.cache.Pool(), RxQueues: queues})
 		return err
 	}))

@@ -3,6 +3,7 @@ package afpacket
 import (
 	"errors"
 	"fmt"
+	"math"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -38,35 +39,63 @@ func openDevice(o Options, s ethdev.Setup) (ethdev.Backend, error) {
 }
 
 func (d *device) openQueues(s ethdev.Setup) error {
-	group := fanoutGroup{mode: fanoutModes[d.options.Fanout]}
-	for i := range s.RxQueues {
-		sock := d.newSocket()
-		sock.prepareReceiving(d.options)
-		if s.RxQueues > 1 {
-			sock.join(&group, d.Index)
-		} else {
-			sock.bind(d.Index, unix.ETH_P_ALL)
-		}
-		if sock.err != nil {
-			return d.Error(fmt.Sprint("receive queue ", i), sock.err, netif.NetRaw)
-		}
-		d.receivers = append(d.receivers, &receiver{
-			ring: sock.ring, fd: sock.fd, large: frameio.New(sock.fd), port: s.Port, ownOnly: &d.ownOnly, iface: d.Interface,
-			socket: sock, stall: stall{log: s.Log.With().Int("queue", i).Logger()},
-		})
+	if err := d.openReceivers(s); err != nil {
+		return err
 	}
 	for i := range s.TxQueues {
 		// A socket with a transmit ring can send nothing else, hence several.
 		mapped, plain, wide := d.newSocket(), d.newSocket(), d.newSocket()
-		mapped.mapRing(unix.PACKET_TX_RING, d.options)
 		for _, sock := range []*socket{mapped, plain, wide} {
-			if sock.prepareSending(d.options, d.Index); sock.err != nil {
+			if sock.prepareSending(d.options, d.Index); sock == mapped {
+				sock.mapRing(unix.PACKET_TX_RING, d.options)
+			}
+			if sock.err != nil {
 				return d.Error(fmt.Sprint("transmit queue ", i), sock.err, netif.NetRaw)
 			}
 		}
 		d.senders = append(d.senders, &sender{
 			usual: newTxRing(mapped), plain: frameio.New(plain.fd), spare: wide, iface: d.Interface,
 		})
+	}
+	return nil
+}
+
+func (d *device) openReceivers(s ethdev.Setup) error {
+	kinds, usualLen := []kind{usualFrames, sctpFrames}, uint32(math.MaxUint32)
+	probe := d.newSocket()
+	if probe.growBuffer(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF); probe.cramped() && d.options.FrameSize < wideRxRing.FrameSize {
+		kinds, usualLen = append(kinds, wideFrames), uint32(max(d.options.FrameSize, defaultFrameSize)-rxOverhead)
+	}
+	groups := make([]fanoutGroup, len(kinds))
+	for i := range s.RxQueues {
+		epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+		if err != nil {
+			return d.Error(fmt.Sprint("receive queue ", i), err)
+		}
+		r := &receiver{iface: d.Interface, epoll: epoll}
+		d.receivers = append(d.receivers, r)
+		for _, frames := range kinds {
+			sock := d.newSocket()
+			if sock.prepareReceiving(d.options, frames); s.RxQueues > 1 {
+				sock.join(&groups[frames], fanoutModes[d.options.Fanout], d.Index)
+			}
+			if sock.attach(filter(frames, usualLen)); s.RxQueues == 1 {
+				sock.bind(d.Index, unix.ETH_P_ALL)
+			}
+			if sock.err != nil {
+				return d.Error(fmt.Sprint("receive queue ", i), sock.err, netif.NetRaw)
+			}
+			l := &lane{
+				ring: sock.ring, fd: sock.fd, port: s.Port, ownOnly: &d.ownOnly, iface: d.Interface,
+				socket: sock, stall: stall{log: s.Log.With().Int("queue", i).Logger()},
+			}
+			if frames == sctpFrames {
+				l.cutter = new(cutter)
+			} else {
+				l.large = frameio.New(sock.fd)
+			}
+			r.lanes = append(r.lanes, l)
+		}
 	}
 	return nil
 }
@@ -97,7 +126,7 @@ func (d *device) SetPromiscuous(on bool) error {
 		}
 		// A membership ends with its socket, so a killed program leaves nothing set.
 		request := unix.PacketMreq{Ifindex: int32(d.Index), Type: unix.PACKET_MR_PROMISC}
-		if err := unix.SetsockoptPacketMreq(d.receivers[0].fd, unix.SOL_PACKET, option, &request); err != nil {
+		if err := unix.SetsockoptPacketMreq(d.sockets[0].fd, unix.SOL_PACKET, option, &request); err != nil {
 			return d.Error("changing promiscuous mode", err)
 		}
 		d.promiscuous = on
@@ -109,7 +138,9 @@ func (d *device) SetPromiscuous(on bool) error {
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	var total uint64
 	for _, r := range d.receivers {
-		total += r.missed.read(r.fd)
+		for _, l := range r.lanes {
+			total += l.missed.read(l.fd)
+		}
 	}
 	return map[ethdev.DropReason]uint64{ethdev.RxMissed: total}
 }
@@ -127,6 +158,9 @@ func (d *device) Close() (err error) {
 	}
 	for range d.sockets {
 		err = errors.Join(err, <-results)
+	}
+	for _, r := range d.receivers {
+		err = errors.Join(err, unix.Close(r.epoll))
 	}
 	d.Interface.Close()
 	return err

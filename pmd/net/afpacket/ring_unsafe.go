@@ -16,6 +16,7 @@ const (
 	afterHeader  = unix.SizeofTpacket2Hdr
 	packetTypeAt = afterHeader + unsafe.Offsetof(unix.RawSockaddrLinklayer{}.Pkttype)
 	txFrameAt    = afterHeader + vnet.Len
+	rxOverhead   = 80 // the most that precedes a received frame
 )
 
 // ring is a socket's mapped slots, and our place among them. The kernel visits

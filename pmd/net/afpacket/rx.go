@@ -14,9 +14,9 @@ import (
 	"github.com/gopmd/gopmd/pmd/internal/netif/frameio"
 )
 
-// receiver reads a ring. A frame too large for its slot keeps its place there,
+// lane reads a ring. A frame too large for its slot keeps its place there,
 // marked TP_STATUS_COPY, and waits whole in the socket's own queue.
-type receiver struct {
+type lane struct {
 	ring
 	fd       int
 	large    *frameio.File
@@ -27,24 +27,25 @@ type receiver struct {
 	missed   missed
 	stall    stall
 	envelope envelope
+	cutter   *cutter // in the lane for SCTP
 	_        cpu.CacheLinePad
 }
 
-func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
-	waiting := r.waiting(min(len(bufs), len(r.slots)))
-	if waiting == 0 {
-		return r.receiveOnEmptyRing(q, bufs)
+// receive takes the frames of so many filled slots, which are no more than bufs.
+func (l *lane) receive(q *ethdev.Queue, bufs []mbuf.Buf, waiting int) (n, bytes int) {
+	if l.cutter != nil {
+		return l.receiveSCTP(q, bufs, waiting)
 	}
-	r.stall.watching = false
-	bufs = bufs[:q.Cache().AllocPackets(bufs[:waiting], r.port, 0)]
+	l.stall.watching = false
+	bufs = bufs[:q.Cache().AllocPackets(bufs[:waiting], l.port, 0)]
 	if len(bufs) < waiting {
 		q.Count(ethdev.RxNoBuffer, 1)
 	}
-	ownOnly := r.ownOnly.Load()
+	ownOnly := l.ownOnly.Load()
 	for _, b := range bufs {
-		s := r.slots[r.next]
+		s := l.slots[l.next]
 		h := s.header()
-		if r.fetch(q, s, b) && wanted(s[packetTypeAt], ownOnly) &&
+		if l.fetch(q, s, b) && wanted(s[packetTypeAt], ownOnly) &&
 			describe(q, b, (*vnet.NativeHeader)(s[h.Mac-vnet.Len:]), h.Status, mbuf.VLAN{TPID: h.Vlan_tpid, TCI: h.Vlan_tci}) {
 			bufs[n] = b
 			n++
@@ -52,22 +53,15 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 		} else {
 			q.Cache().Free(b)
 		}
-		s.setStatus(unix.TP_STATUS_KERNEL)
-		r.next = r.after(r.next)
+		l.release(s)
 	}
 	return n, bytes
 }
 
-func (r *receiver) receiveOnEmptyRing(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
-	switch r.stall.polls++; {
-	case r.slots == nil:
-		return r.receiveSingly(q, bufs)
-	case r.iface.Gone() && r.waiting(1) == 0: // a last frame may have come in between
-		q.End(r.iface.Err())
-	case r.stall.polls%pollsPerCheck == 0:
-		r.checkForStall(q)
-	}
-	return 0, 0
+// release returns the next slot to the kernel.
+func (l *lane) release(s slot) {
+	s.setStatus(unix.TP_STATUS_KERNEL)
+	l.next = l.after(l.next)
 }
 
 // wanted judges a frame by its packet type. Before Linux 6.2 a fanout group
@@ -77,20 +71,38 @@ func wanted(kind uint8, ownOnly bool) bool {
 }
 
 // waiting counts the filled slots, up to limit.
-func (r *receiver) waiting(limit int) (n int) {
-	for i := r.next; n < limit && r.slots[i].status()&unix.TP_STATUS_USER != 0; i = r.after(i) {
+func (l *lane) waiting(limit int) (n int) {
+	for i := l.next; n < min(limit, len(l.slots)) && l.slots[i].status()&unix.TP_STATUS_USER != 0; i = l.after(i) {
+		n++
+	}
+	return n
+}
+
+func (l *lane) filled() bool {
+	return l.slots != nil && l.slots[l.next].status()&unix.TP_STATUS_USER != 0
+}
+
+// arrival returns a number that grows with the time at which a slot was filled.
+func (l *lane) arrival(slot int) uint64 {
+	h := l.slots[slot].header()
+	return uint64(h.Sec)<<32 | uint64(h.Nsec)
+}
+
+// arrivedBy counts how many of the waiting frames lead up to a time.
+func (l *lane) arrivedBy(time uint64, waiting int) (n int) {
+	for i := l.next; n < waiting && l.arrival(i) <= time; i = l.after(i) {
 		n++
 	}
 	return n
 }
 
 // fetch puts a slot's frame in b, or counts why it cannot.
-func (r *receiver) fetch(q *ethdev.Queue, s slot, b mbuf.Buf) bool {
+func (l *lane) fetch(q *ethdev.Queue, s slot, b mbuf.Buf) bool {
 	h := s.header()
 	length := int(h.Len)
 	switch {
 	case h.Status&unix.TP_STATUS_COPY != 0:
-		return r.fetchLarge(q, b, length)
+		return l.fetchLarge(q, b, length)
 	case h.Snaplen < h.Len: // the socket's queue was full
 		q.Count(ethdev.RxMissed, 1)
 		return false
@@ -103,10 +115,10 @@ func (r *receiver) fetch(q *ethdev.Queue, s slot, b mbuf.Buf) bool {
 	return true
 }
 
-func (r *receiver) fetchLarge(q *ethdev.Queue, b mbuf.Buf, length int) bool {
-	_, errno := r.large.Read(q.Cache(), b, length)
+func (l *lane) fetchLarge(q *ethdev.Queue, b mbuf.Buf, length int) bool {
+	_, errno := l.large.Read(q.Cache(), b, length)
 	for errno == unix.ENETDOWN { // reported once, ahead of the frames, each time the link goes down
-		_, errno = r.large.Read(q.Cache(), b, length)
+		_, errno = l.large.Read(q.Cache(), b, length)
 	}
 	if errno != 0 || b.Len() != length {
 		q.Count(lossReason(errno), 1)
@@ -146,15 +158,3 @@ func describe(q *ethdev.Queue, b mbuf.Buf, header *vnet.NativeHeader, status uin
 	}
 	return ok
 }
-
-func (r *receiver) Arm(q *ethdev.Queue) (fd int, ready bool) {
-	// A link that went down left an error, which would end every sleep at once.
-	_, _ = unix.GetsockoptInt(r.fd, unix.SOL_SOCKET, unix.SO_ERROR)
-	if r.slots == nil {
-		return r.fd, r.queued() || r.iface.Gone()
-	}
-	r.checkForStall(q)
-	return r.fd, r.slots == nil || r.waiting(1) > 0 || r.iface.Gone()
-}
-
-func (r *receiver) Disarm(*ethdev.Queue) {}

@@ -9,8 +9,14 @@ import (
 )
 
 // socketBuffer bounds the memory of frames that wait outside a ring: room for
-// some hundreds of 64 KiB segments, or some dozens of BIG TCP's.
-const socketBuffer = 16 << 20
+// some hundreds of 64 KiB segments, or some dozens of BIG TCP's. Tests lower it.
+var socketBuffer = 16 << 20
+
+// enoughBuffer holds the largest window that Linux's TCP sends by default, with its overhead.
+const enoughBuffer = 8 << 20
+
+// wideRxRing takes the place of that memory where the system denies it, as no limit applies to rings.
+var wideRxRing = Options{FrameSize: 65 << 10, FrameCount: 248, BlockSize: 2 << 20}
 
 // socket is a packet socket being set up. After a step fails, the rest do nothing.
 type socket struct {
@@ -29,7 +35,6 @@ func newSocket() *socket {
 	})
 	// Version 3 would hold a lone frame back until its block's timer ran out.
 	s.set("PACKET_VERSION", unix.PACKET_VERSION, unix.TPACKET_V2)
-	s.set("PACKET_VNET_HDR", unix.PACKET_VNET_HDR, 1)
 	return s
 }
 
@@ -94,14 +99,34 @@ func (s *socket) bind(index int, protocol uint16) {
 	s.step("binding", func() error { return unix.Bind(s.fd, &unix.SockaddrLinklayer{Ifindex: index, Protocol: networkOrder}) })
 }
 
-func (s *socket) prepareReceiving(o Options) {
+// cramped reports whether net.core.rmem_max has kept the socket's buffer small.
+func (s *socket) cramped() bool {
+	size, err := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+	return err == nil && size < enoughBuffer
+}
+
+func (s *socket) attach(filter []unix.SockFilter) {
+	s.step("attaching a filter", func() error {
+		return unix.SetsockoptSockFprog(s.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
+	})
+}
+
+func (s *socket) prepareReceiving(o Options, frames kind) {
+	if frames != sctpFrames {
+		s.set("PACKET_VNET_HDR", unix.PACKET_VNET_HDR, 1)
+	}
+	if frames == wideFrames {
+		o = wideRxRing
+	}
 	s.set("PACKET_IGNORE_OUTGOING (Linux 4.20)", unix.PACKET_IGNORE_OUTGOING, 1)
 	s.set("PACKET_COPY_THRESH", unix.PACKET_COPY_THRESH, 1)
 	s.growBuffer(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF)
 	s.mapRing(unix.PACKET_RX_RING, o)
 }
 
+// prepareSending must precede mapRing.
 func (s *socket) prepareSending(o Options, index int) {
+	s.set("PACKET_VNET_HDR", unix.PACKET_VNET_HDR, 1)
 	if o.QdiscBypass {
 		s.set("PACKET_QDISC_BYPASS", unix.PACKET_QDISC_BYPASS, 1)
 	}
@@ -110,19 +135,16 @@ func (s *socket) prepareSending(o Options, index int) {
 }
 
 type fanoutGroup struct {
-	mode, id int
-	exists   bool
+	id     int
+	exists bool
 }
 
 // join binds the socket as a member of g. In between it would copy frames that
-// the group also gets, so a filter refuses them.
-func (s *socket) join(g *fanoutGroup, index int) {
-	s.step("attaching a filter", func() error {
-		refuseAll := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}
-		return unix.SetsockoptSockFprog(s.fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: 1, Filter: &refuseAll})
-	})
+// the group also gets, so it gets a filter that refuses all, for the caller to replace.
+func (s *socket) join(g *fanoutGroup, mode, index int) {
+	s.attach([]unix.SockFilter{{Code: unix.BPF_RET}})
 	s.bind(index, unix.ETH_P_ALL)
-	mode := g.mode | unix.PACKET_FANOUT_FLAG_IGNORE_OUTGOING
+	mode |= unix.PACKET_FANOUT_FLAG_IGNORE_OUTGOING
 	if !g.exists {
 		mode |= unix.PACKET_FANOUT_FLAG_UNIQUEID
 	}
@@ -132,7 +154,6 @@ func (s *socket) join(g *fanoutGroup, index int) {
 		g.id, g.exists = value&0xffff, true
 		return err
 	})
-	s.step("removing the filter", func() error { return unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) })
 }
 
 func (s *socket) close() (err error) {

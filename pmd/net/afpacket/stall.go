@@ -11,9 +11,9 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 )
 
-// Linux drops a large packet that no virtio-net header can describe: SCTP's, and
-// before Linux 6.2 UDP's. Until a fix of September 2026, tpacket_rcv then left the
-// slot marked in rx_owner_map, and so dropped every later frame too. A receiver
+// Linux drops a large packet that no virtio-net header can describe, such as UDP's
+// before Linux 6.2. Until a fix of September 2026, tpacket_rcv then left the
+// slot marked in rx_owner_map, and so dropped every later frame too. A lane
 // whose ring has stalled like this gives it up, and reads frame by frame.
 
 const (
@@ -46,45 +46,55 @@ type stall struct {
 	log      zerolog.Logger
 }
 
-func (r *receiver) checkForStall(q *ethdev.Queue) {
-	s, drops := &r.stall, r.missed.read(r.fd)
+// idle is a poll of an empty ring.
+func (l *lane) idle(q *ethdev.Queue) {
+	if l.stall.polls++; l.stall.polls%pollsPerCheck == 0 {
+		l.checkForStall(q)
+	}
+}
+
+func (l *lane) checkForStall(q *ethdev.Queue) {
+	if l.cutter != nil { // which has no such header
+		return
+	}
+	s, drops := &l.stall, l.missed.read(l.fd)
 	switch {
 	case !s.watching:
 		s.watching, s.since = true, time.Time{}
-	case drops == s.drops || r.waiting(1) > 0:
+	case drops == s.drops || l.filled():
 	case s.since.IsZero():
 		s.since = time.Now()
 	case time.Since(s.since) > stallTime:
-		r.leaveRing(q)
+		l.leaveRing(q)
 	}
 	s.drops = drops
 }
 
 // leaveRing blocks for an RCU grace period, once in the queue's life.
-func (r *receiver) leaveRing(q *ethdev.Queue) {
-	r.ring = ring{}
-	if r.socket.removeReceiveRing(); r.socket.err != nil {
-		q.End(r.iface.Error("replacing a stalled ring", r.socket.err))
+func (l *lane) leaveRing(q *ethdev.Queue) {
+	l.ring = ring{}
+	if l.socket.removeReceiveRing(); l.socket.err != nil {
+		q.End(l.iface.Error("replacing a stalled ring", l.socket.err))
 		return
 	}
-	r.stall.log.Warn().Msg("Linux drops all frames for a receive ring, as it may after a large SCTP or UDP packet; " +
+	l.stall.log.Warn().Msg("Linux drops all frames for a receive ring, as it may after a large UDP packet; " +
 		"the queue now takes a system call for each frame: update Linux to avoid that")
 }
 
-// receiveSingly is Receive without a ring.
-func (r *receiver) receiveSingly(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
-	e, gone := &r.envelope, r.iface.Err()
+// receiveSingly is receive without a ring.
+func (l *lane) receiveSingly(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
+	e := &l.envelope
 	for range bufs {
-		if q.Cache().AllocPackets(bufs[n:n+1], r.port, 0) == 0 {
-			if r.queued() {
+		if q.Cache().AllocPackets(bufs[n:n+1], l.port, 0) == 0 {
+			if l.queued() {
 				q.Count(ethdev.RxNoBuffer, 1)
 			}
 			break
 		}
 		b := bufs[n]
-		header, errno := r.large.ReadMessage(q.Cache(), b, 0, e.prepare())
+		header, errno := l.large.ReadMessage(q.Cache(), b, 0, e.prepare())
 		tag := mbuf.VLAN{TPID: e.control.Vlan_tpid, TCI: e.control.Vlan_tci}
-		if errno == 0 && wanted(e.from.Pkttype, r.ownOnly.Load()) && describe(q, b, header, e.control.Status, tag) {
+		if errno == 0 && wanted(e.from.Pkttype, l.ownOnly.Load()) && describe(q, b, header, e.control.Status, tag) {
 			n++
 			bytes += b.Len()
 			continue
@@ -93,9 +103,6 @@ func (r *receiver) receiveSingly(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int
 		switch errno {
 		case 0, unix.ENETDOWN:
 		case unix.EAGAIN:
-			if gone != nil {
-				q.End(gone)
-			}
 			return n, bytes
 		default:
 			q.Count(lossReason(errno), 1)
@@ -105,7 +112,7 @@ func (r *receiver) receiveSingly(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int
 }
 
 // queued reports whether a frame waits outside the ring.
-func (r *receiver) queued() bool {
-	length, _ := unix.IoctlGetInt(r.fd, unix.SIOCINQ) // cannot fail on a packet socket
+func (l *lane) queued() bool {
+	length, _ := unix.IoctlGetInt(l.fd, unix.SIOCINQ) // cannot fail on a packet socket
 	return length != 0
 }

@@ -18,18 +18,23 @@ import (
 	"github.com/gopmd/gopmd/packet"
 )
 
-// A datagram that a virtual machine leaves for its tap to fragment stands in for a
-// large SCTP packet: Linux can describe neither to a packet socket.
-func TestQueueOutlivesPacketsThatLinuxCannotDescribe(t *testing.T) {
-	netlab.NeedTap(t)
-	r := newRig(t)
+// addTap makes "tap", and returns a function that hands Linux a frame on it.
+func (r *rig) addTap(mtu int) (write func(header, frame []byte)) {
+	netlab.NeedTap(r)
 	tap := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: "tap"}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR, Queues: 1}
-	testenv.Must(t, r.net.Do(func() error { return netlink.LinkAdd(tap) }), r.net.SetMTU("tap", 9000), r.net.SetUp("tap", true))
-	defer tap.Fds[0].Close()
-	write := func(header, frame []byte) {
+	testenv.Must(r, r.net.Do(func() error { return netlink.LinkAdd(tap) }), r.net.SetMTU("tap", mtu), r.net.SetUp("tap", true))
+	r.Cleanup(func() { tap.Fds[0].Close() })
+	return func(header, frame []byte) {
 		_, err := tap.Fds[0].Write(slices.Concat(header, frame))
-		testenv.Must(t, err)
+		testenv.Must(r, err)
 	}
+}
+
+// A datagram that a virtual machine leaves for its tap to fragment is a large packet
+// that no Linux can describe to a packet socket.
+func TestQueueOutlivesPacketsThatLinuxCannotDescribe(t *testing.T) {
+	r := newRig(t)
+	write := r.addTap(9000)
 	const udpAt = packet.EthernetLen + packet.IPv4Len
 	fragmentIt, _ := binary.Append([]byte{unix.VIRTIO_NET_HDR_F_NEEDS_CSUM, unix.VIRTIO_NET_HDR_GSO_UDP},
 		binary.NativeEndian, []uint16{udpAt + packet.UDPLen, 1000, udpAt, 6})
