@@ -57,7 +57,9 @@ func ParseDeviceArgs(text string) (*DeviceArgs, error) {
 		key, value, _ := strings.Cut(field, "=")
 		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
 		if key != "" {
-			a.settings = append(a.settings, setting{strings.ToLower(key), value, plainKey.MatchString(key) && strings.Trim(value, "=") != ""})
+			// A comma in a secret makes a key of its second half.
+			afterSecret := len(a.settings) > 0 && secretKey.MatchString(a.settings[len(a.settings)-1].key)
+			a.settings = append(a.settings, setting{strings.ToLower(key), value, plainKey.MatchString(key) && strings.Trim(value, "=") != "" && !afterSecret})
 		} else if value != "" {
 			return nil, UsageError(fmt.Errorf("%s: setting %d has no key; write KEY=VALUE", a.name, len(a.settings)+1))
 		}

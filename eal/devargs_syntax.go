@@ -48,7 +48,7 @@ var (
 // 128-bit key in base64, and has not run into the next setting.
 func plainValue(key, value string) bool {
 	const longest = 20
-	return len(value) <= longest && !strings.ContainsAny(value, " \t;=") && !secretKey.MatchString(key)
+	return len(value) <= longest && !strings.ContainsAny(value, " \t;=") && !secretKey.MatchString(key) && !secretKey.MatchString(strings.ToLower(value))
 }
 
 // badValue describes a value that a driver has refused for the given reason.

@@ -78,6 +78,14 @@ func TestSecretNeverBecomesPartOfAPath(t *testing.T) {
 	}
 }
 
+func TestHalfOfASecretIsNotShownAsAKey(t *testing.T) {
+	args, _ := ParseDeviceArgs("x,secret=a,hunter=b")
+	args.Text("secret", new(string))
+	if err := args.Err(); err == nil || strings.Contains(err.Error(), "hunter") {
+		t.Error(err)
+	}
+}
+
 func TestDeviceArgs(t *testing.T) {
 	for text, want := range goodDevices {
 		if got, err := readDevice(text); err != nil || !reflect.DeepEqual(got, want) {

@@ -49,6 +49,7 @@ func TestErrorsDoNotRepeatAMisplacedSecret(t *testing.T) {
 	anySecret := []string{
 		"--vdev x_y,=%s", "--vdev net_null0,%s", "--vdev net_null0,key%s", "--vdev net_null0,secret:%s", "--vdev net_null0,secret~%s",
 		"--vdev net_null0,secert=%s", "--vdev net_null0,size=64~secret=%s", "--vdev net_null0,size=64;secret=%s",
+		"--vdev net_null0,size=1secret:%s",
 		"--vdev key=%s", "--vdev=,key=%s", "--vdev net_null0~secret=%s", "--vdev net_null0, %s --", "--vdev net_null0, key=%s",
 		"--vdev net_null0,secret= %s", "--vdev net_null0,secret =%s", "--vdev net_null0 %s --", "--vdve=x,key=%s --", "-a --vdev=x,key=%s",
 		"--vfio-vf-token %s", "--vdev net_null0,class=%s",
