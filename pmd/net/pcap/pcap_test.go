@@ -63,6 +63,7 @@ func TestInputFailsAfterWhatIsWhole(t *testing.T) {
 	for want, file := range map[string][]byte{
 		"cut off after 204 bytes":               capture(60, 70, 80)[:204],
 		"over the limit of 262144":              capture(60, 70, 262145),
+		"another pcap file starts here":         append(capture(60, 70), capture(80)...),
 		"take 65 buffers, which a pool of 64 c": capture(60, 70, 64*2048+1),
 	} {
 		for _, loop := range []string{"0", "1"} {

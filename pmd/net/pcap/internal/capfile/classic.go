@@ -1,6 +1,9 @@
 package capfile
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // A classic file has a header of magic, major and minor version, two unused
 // words, snap length and link type. Each record starts with seconds, their
@@ -78,6 +81,9 @@ func (r *Reader) nextRecord(p *Packet) error {
 	captured := r.uint32(header[8:])
 	if captured > MaxPacket {
 		return tooLong(captured)
+	}
+	if magic := r.uint32(header); captured == 0 && (magic == magicMicro || magic == magicNano) && r.uint16(header[4:]) == 2 {
+		return errors.New("another pcap file starts here: join captures with mergecap -a, not cat")
 	}
 	record, err := r.peek(r.recordLen + int(captured))
 	if err != nil {
