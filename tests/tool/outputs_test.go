@@ -121,3 +121,10 @@ func TestMlx5SendsLongGeneratedFrames(t *testing.T) {
 		t.Errorf("counters %+v", r)
 	}
 }
+
+func TestFailedOutputIsReportedOnce(t *testing.T) {
+	p := redirected(t, nil, nil, "fwd --no-huge --log-level=off --vdev net_pcap0,tx_pcap=/dev/full -- --forward-mode=txonly")
+	if p.Expect(1); strings.Count(p.Stderr(), "no space") != 1 {
+		t.Error(p.Stderr())
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -82,7 +83,11 @@ func withPorts(config eal.Config, p forward.PortConfig, f forward.Config, run fu
 	if err == nil {
 		err = run(rt, ports)
 	}
-	return errors.Join(err, rt.Close())
+	// A port whose output has failed says so again when it closes.
+	if closing := rt.Close(); closing != nil && (err == nil || !strings.Contains(err.Error(), closing.Error())) {
+		return errors.Join(err, closing)
+	}
+	return err
 }
 
 func writeJSON[T any](w io.Writer, value T) error { return json.NewEncoder(w).Encode(value) }
