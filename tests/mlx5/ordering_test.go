@@ -158,7 +158,10 @@ func TestOrderingCannotBeBypassed(t *testing.T) {
 	d := newBareModel(t, mlx5model.Config{}).open(t)
 	in := prm.CreateMkeyIn.Command(prm.OpCreateMkey, 0)
 	prm.MkcPD.Set(prm.CreateMkeyContext.In(in), d.PD())
-	if _, err := d.Create(in, nil); err == nil {
-		t.Error("Create made a key")
+	_, created := d.Create(in, nil)
+	for method, err := range map[string]error{"Create": created, "Exec": d.Exec(in, prm.Out.New())} {
+		if err == nil || !strings.Contains(err.Error(), "must come from Register") {
+			t.Errorf("%s of CREATE_MKEY gave %v", method, err)
+		}
 	}
 }

@@ -29,7 +29,7 @@ type backend interface {
 	registerUmem(memory []byte, access Access) (Resource, error)
 	// registerMR pins memory under a key, which is the Number, and for which its
 	// first byte is at addr. pd came from allocPD.
-	registerMR(pd Resource, memory []byte, addr uint64, access Access, order ordering) (Resource, error)
+	registerMR(pd Resource, memory []byte, addr uint64, access Access, use KeyUse) (Resource, error)
 	// allocUAR also returns the page's prm.UARSize bytes, as big-endian registers.
 	allocUAR() (Resource, barrier.Region, error)
 	// eqn returns the event queue for completion queues.

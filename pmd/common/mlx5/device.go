@@ -1,11 +1,3 @@
-// Package mlx5 is what the ConnectX drivers share: an open function, reached
-// through VFIO or through the kernel's mlx5_ib, with its capabilities, memory
-// keys and queues.
-//
-// A driver calls [Open], makes what it needs, and closes all that, latest first,
-// before the [Device]. Work requests address memory by its virtual address,
-// unless a key was given another. Any goroutine may use a Device; a queue or a
-// [KeyCache] belongs to one at a time.
 package mlx5
 
 import (
@@ -238,13 +230,18 @@ func (d *Device) Port() Port { return d.backend.port() }
 func (d *Device) Err() error { return d.backend.failure() }
 
 // Exec runs a command that involves no object. The kernel admits few of those.
-func (d *Device) Exec(in, out []byte) error { return d.backend.exec(in, out) }
+func (d *Device) Exec(in, out []byte) error {
+	if err := refuseKey(in); err != nil {
+		return err
+	}
+	return d.backend.exec(in, out)
+}
 
 // Create runs a command that makes an object. out may be nil. Memory keys have
-// methods of their own, which apply the ordering policy.
+// methods of their own, which call [SetOrdering].
 func (d *Device) Create(in, out []byte) (Object, error) {
-	if prm.OpcodeOf(in) == prm.OpCreateMkey {
-		return nil, errors.New("a memory key must come from Register or a New...Key method")
+	if err := refuseKey(in); err != nil {
+		return nil, err
 	}
 	if out == nil {
 		out = prm.Out.New()

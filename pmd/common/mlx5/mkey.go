@@ -54,7 +54,7 @@ func (d *Device) RegisterAt(memory []byte, addr uint64, access Access, use KeyUs
 	if access.writes() {
 		access |= LocalWrite // as verbs demand
 	}
-	mr, err := d.backend.registerMR(d.pd, memory, addr, access, d.ordering(use))
+	mr, err := d.backend.registerMR(d.pd, memory, addr, access, use)
 	if err != nil {
 		return nil, fmt.Errorf("registering %d bytes: %w", len(memory), err)
 	}
@@ -73,16 +73,17 @@ func (d *Device) RegisterUmem(memory []byte, access Access) (Resource, error) {
 	return umem, nil
 }
 
-// keyCommand starts every CREATE_MKEY.
+// keyCommand is what all kinds of key have in common.
 type keyCommand struct {
 	pd, mode, logPageSize uint32
 	addr, length          uint64
 	octwords              int // the room for its list
 	listed                int // octwords in the command
 	access                Access
-	order                 ordering
+	use                   KeyUse
 }
 
+// encodeKey starts every CREATE_MKEY, and returns it and the key's context in it.
 func (f *function) encodeKey(c keyCommand) (in, mkc []byte) {
 	in = prm.CreateMkeyIn.Command(prm.OpCreateMkey, c.listed*prm.SegmentSize)
 	prm.CreateMkeyOctwords.Set(in, uint32(c.listed))
@@ -100,7 +101,7 @@ func (f *function) encodeKey(c keyCommand) (in, mkc []byte) {
 	prm.MkcLen.Set(mkc, c.length)
 	prm.MkcTranslationsOctwordSize.Set(mkc, uint32(c.octwords))
 	prm.MkcLogPageSize.Set(mkc, c.logPageSize)
-	c.order.set(mkc)
+	SetOrdering(mkc, f.caps.Ordering, f.tuning.CPU, c.use)
 	return in, mkc
 }
 
@@ -133,7 +134,7 @@ func (d *Device) NewDirectKey(memory []byte, access Access, use KeyUse) (*Key, e
 	octwords := (pagesSpanned(addr, length, shift) + 1) / 2
 	in, _ := d.encodeKey(keyCommand{
 		pd: d.PD(), mode: prm.AccessModeMTT, logPageSize: shift, addr: addr, length: length,
-		octwords: octwords, access: access, order: d.ordering(use),
+		octwords: octwords, access: access, use: use,
 	})
 	prm.CreateMkeyOctwords.Set(in, uint32(octwords))
 	prm.CreateMkeyUmemValid.Set(in, true)
@@ -191,7 +192,7 @@ func (d *Device) NewIndirectKey(config IndirectKey) (*Key, error) {
 		return nil, fmt.Errorf("an indirect key has from 1 to %d entries, not %d", limit, room)
 	}
 	c := keyCommand{
-		pd: d.PD(), mode: prm.AccessModeKLM, addr: config.Addr, access: config.Access, order: d.ordering(Strict),
+		pd: d.PD(), mode: prm.AccessModeKLM, addr: config.Addr, access: config.Access, use: Strict,
 		octwords: roundUp(room, 4), listed: roundUp(len(config.Entries), 4),
 	}
 	if size := config.EntrySize; size != 0 {

@@ -3,6 +3,7 @@ package mlx5
 import (
 	"errors"
 
+	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
@@ -23,35 +24,41 @@ const (
 	// DPDK's engine keys and indirect keys are strict too.
 	Strict KeyUse = iota
 	// AfterCompletion is for memory that is read only after a completion, which no
-	// write passes. It is relaxed for speed, but on CPUs where that is slower.
+	// write overtakes. It is relaxed for speed, except on Haswell and Broadwell.
 	AfterCompletion
 )
 
-// ordering is how the accesses through one key are ordered.
-type ordering struct {
-	// relaxed is all that a verbs registration can say; the kernel picks the bits.
-	relaxed                     bool
-	write, read, readAfterWrite bool
+// SetOrdering writes the ordering fields of a key's context, mkc. It is the one
+// place that does: the direct, indirect and wrapped keys of every driver come
+// through here. DPDK's counterpart is mlx5_devx_mkey_attr_set_ordering, and
+// docs/mlx5.md has the table of results.
+func SetOrdering(mkc []byte, caps OrderingCaps, host *cpu.Info, use KeyUse) {
+	relax := relaxes(caps, host, use)
+	prm.MkcRelaxedOrderingWrite.Set(mkc, relax && caps.Write)
+	prm.MkcRelaxedOrderingRead.Set(mkc, relax && (caps.Read || caps.PCIRead))
+	var afterWrite uint32 // strict
+	if caps.RelaxedOnly && caps.ReadAfterWrite {
+		afterWrite = prm.ReadAfterWriteRelaxed
+	}
+	prm.MkcOrderReadAfterWrite.Set(mkc, afterWrite)
 }
 
-// ordering is the policy for every key and registration; docs/mlx5.md has its table.
-func (f *function) ordering(use KeyUse) ordering {
-	caps := f.caps.Ordering
-	if !caps.RelaxedOnly && (use == Strict || f.tuning.CPU.HaswellBroadwell) {
-		return ordering{}
+// relaxes is SetOrdering's decision. It is also all that a registration through
+// the kernel can say, since the kernel writes that key's context itself.
+func relaxes(caps OrderingCaps, host *cpu.Info, use KeyUse) bool {
+	switch {
+	case caps.RelaxedOnly:
+		return true // this firmware refuses strict keys, whatever the CPU
+	case host.HaswellBroadwell:
+		return false // relaxed writes are slower than strict ones on these CPUs
 	}
-	return ordering{
-		relaxed:        true,
-		write:          caps.Write,
-		read:           caps.Read || caps.PCIRead,
-		readAfterWrite: caps.ReadAfterWrite && caps.RelaxedOnly,
-	}
+	return use == AfterCompletion
 }
 
-func (o ordering) set(mkc []byte) {
-	prm.MkcRelaxedOrderingWrite.Set(mkc, o.write)
-	prm.MkcRelaxedOrderingRead.Set(mkc, o.read)
-	if o.readAfterWrite {
-		prm.MkcOrderReadAfterWrite.Set(mkc, prm.ReadAfterWriteRelaxed)
+// refuseKey keeps a driver's own command from making a key without SetOrdering.
+func refuseKey(in []byte) error {
+	if prm.OpcodeOf(in) == prm.OpCreateMkey {
+		return errors.New("a memory key must come from Register or a New...Key method")
 	}
+	return nil
 }

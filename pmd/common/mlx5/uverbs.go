@@ -22,6 +22,7 @@ import (
 // devx is the back end for a function that stays with Linux's mlx5_core. It sends
 // commands through mlx5_ib, which checks them and owns what they make.
 type devx struct {
+	function *function
 	verbs    *uverbs.Context
 	context  mlx5abi.ContextResponse
 	firmware string
@@ -50,7 +51,7 @@ func openUverbs(f *function) (_ backend, err error) {
 	case device.ABI != mlx5abi.Version:
 		return nil, f.named(fmt.Errorf("mlx5_ib has ABI version %d, and only %d is supported: bind it to vfio-pci", device.ABI, mlx5abi.Version))
 	}
-	b := &devx{holds: map[*devxHold]struct{}{}, sysfs: sysfsPort{h, device}, rawPackets: hasNetRaw()}
+	b := &devx{function: f, holds: map[*devxHold]struct{}{}, sysfs: sysfsPort{h, device}, rawPackets: hasNetRaw()}
 	b.netdev = b.sysfs
 	if b.firmware, err = host.ReadText(h, path.Join(uverbs.DeviceClass, device.Name, "fw_ver")); err != nil {
 		return nil, f.named(err)

@@ -175,9 +175,9 @@ func (b *devx) registerUmem(memory []byte, access Access) (Resource, error) {
 	return b.resource(uverbs.Decode[uint32](id), handle, b.destroyer("a umem", mlx5abi.DeregUmem)), nil
 }
 
-func (b *devx) registerMR(pd Resource, memory []byte, addr uint64, access Access, order ordering) (Resource, error) {
+func (b *devx) registerMR(pd Resource, memory []byte, addr uint64, access Access, use KeyUse) (Resource, error) {
 	flags := access.verbs()
-	if order.relaxed {
+	if relaxes(b.function.caps.Ordering, b.function.tuning.CPU, use) {
 		flags |= uverbs.AccessRelaxedOrdering
 	}
 	mr, err := b.verbs.RegMR(pd.(*devxResource).handle, memory, addr, flags, uverbs.Private{})

@@ -155,7 +155,7 @@ func (v *vfioBackend) registerUmem(memory []byte, access Access) (_ Resource, er
 	return &registration{object, object.Number(), undo}, nil
 }
 
-func (v *vfioBackend) registerMR(pd Resource, memory []byte, addr uint64, access Access, order ordering) (_ Resource, err error) {
+func (v *vfioBackend) registerMR(pd Resource, memory []byte, addr uint64, access Access, use KeyUse) (_ Resource, err error) {
 	pieces, undo, err := v.reach(memory, access)
 	if err != nil {
 		return nil, err
@@ -165,7 +165,7 @@ func (v *vfioBackend) registerMR(pd Resource, memory []byte, addr uint64, access
 	octwords := (pagesSpanned(addr, length, shift) + 1) / 2
 	in, _ := v.encodeKey(keyCommand{
 		pd: pd.Number(), mode: prm.AccessModeMTT, logPageSize: shift, addr: addr, length: length,
-		octwords: octwords, listed: octwords, access: access, order: order,
+		octwords: octwords, listed: octwords, access: access, use: use,
 	})
 	prm.CreateMkeyPageAccess.Set(in, true)
 	listPages(prm.CreateMkeyList.In(in), pieces, addr, shift, access)
