@@ -1,10 +1,12 @@
 package rdma
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/device/registry"
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
@@ -17,15 +19,14 @@ type Driver struct {
 	// PCI lists the devices that it drives, if any. For those, the name in args
 	// is the full address. The class key has been read.
 	PCI []pci.ID
+	// Claims, if set, reports whether it drives a device of the kernel that is on
+	// no PCI function. The name in args is then the kernel's.
+	Claims func(h host.Host, name string) bool
 	// Open reads args, checks args.Err, and calls [NewDevice].
 	Open func(rt *eal.Runtime, args *eal.DeviceArgs, config Config) (*Device, error)
 }
 
-const (
-	prefix = "rdma_"
-	// softDriver gets the kernel's devices that are on no PCI function.
-	softDriver = prefix + "rxe"
-)
+const prefix = "rdma_"
 
 var drivers = registry.Registry[Driver]{Class: "rdma", Prefixes: []string{prefix}}
 
@@ -72,13 +73,23 @@ func find(rt *eal.Runtime, device string) (Driver, *eal.DeviceArgs, error) {
 	case known.PCI != "":
 		return drivers.Find(rt, known.PCI+","+settings)
 	}
-	driver, _, err := drivers.Find(rt, softDriver+","+settings)
-	if err != nil {
-		return driver, nil, err
+	return findClaimant(rt, known.Name, settings)
+}
+
+// findClaimant finds the driver of a kernel device that is on no PCI function.
+func findClaimant(rt *eal.Runtime, name, settings string) (Driver, *eal.DeviceArgs, error) {
+	for _, candidate := range drivers.Names() {
+		driver, _, err := drivers.Find(rt, candidate+","+settings)
+		if err != nil {
+			return driver, nil, err
+		}
+		if driver.Claims != nil && driver.Claims(rt.Config().Host, name) {
+			args, err := eal.ParseDeviceArgs(name + "," + settings)
+			if err == nil {
+				args.Strings("class") // Find has checked it
+			}
+			return driver, args, err
+		}
 	}
-	args, err := eal.ParseDeviceArgs(known.Name + "," + settings)
-	if err == nil {
-		args.Strings("class") // checked above
-	}
-	return driver, args, err
+	return Driver{}, nil, fmt.Errorf("%s: %w by the linked drivers, %v: import its driver's package (pmd/all has them all)", name, errors.ErrUnsupported, drivers.Names())
 }

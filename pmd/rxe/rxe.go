@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/internal/abi/rdmaabi"
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/pmd/internal/kverbs"
@@ -38,7 +39,13 @@ type Options struct {
 	_ [0]func() // not comparable, so that it can gain a list
 }
 
-func init() { rdma.Register(rdma.Driver{Name: driverName, Open: openNamed}) }
+func init() { rdma.Register(rdma.Driver{Name: driverName, Claims: isSoftRoCE, Open: openNamed}) }
+
+// isSoftRoCE looks for an attribute that no other kind of device has.
+func isSoftRoCE(h host.Host, name string) bool {
+	_, err := h.ReadFile(path.Join(uverbs.DeviceClass, name, "parent"))
+	return err == nil
+}
 
 type device struct{ *kverbs.Device }
 
@@ -58,8 +65,7 @@ func Open(rt *eal.Runtime, o Options, config rdma.Config) (*rdma.Device, error) 
 		if err != nil {
 			return nil, fmt.Errorf("%w; make one with rdma link add rxe0 type rxe netdev INTERFACE", err)
 		}
-		// Only Soft-RoCE has this attribute.
-		if _, err := h.ReadFile(path.Join(uverbs.DeviceClass, found.Name, "parent")); err != nil || found.ABI != abiVersion {
+		if !isSoftRoCE(h, found.Name) || found.ABI != abiVersion {
 			return nil, fmt.Errorf("%w: it is neither an adapter nor a Soft-RoCE device with ABI %d", errors.ErrUnsupported, abiVersion)
 		}
 		kernel, err := kverbs.Open(h, found, rdmaabi.DriverRXE, uverbs.Private{}, s.Addr)
