@@ -10,37 +10,18 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/rdma"
 )
 
-type (
-	send = rdma.Send
-	done = rdma.Completion
-)
-
-// Run runs the suite between two devices that reach each other, or one given twice.
-func Run(t *testing.T, a, b *rdma.Device) {
-	t.Helper()
-	for _, test := range []struct {
-		name string
-		run  func(t *testing.T, a, b *rdma.Device)
-	}{
-		{"Send", sends}, {"Scatter", scatter}, {"Inline", inline}, {"WriteAndRead", writeAndRead}, {"GoMemory", goMemory},
-		{"Laps", laps}, {"Atomics", atomics}, {"MaskedInOrder", maskedInOrder}, {"Datagrams", datagrams}, {"ConnectOver", connectOver},
-		{"Failures", failures}, {"Flush", flush}, {"BadRequests", badRequests}, {"Close", closing},
-	} {
-		t.Run(test.name, func(t *testing.T) { test.run(t, a, b) })
-	}
-}
-
-func sends(t *testing.T, a, b *rdma.Device) {
-	x, y := Pair(t, a, b, rdma.QPConfig{})
-	for _, size := range []int{0, 1, 64, x.QP.Endpoint().MTU + 1, MemorySize} {
-		y.Recv(1, y.MR.SGE(0, MemorySize))
-		x.Send(send{ID: 2, SGEs: x.At(MemorySize-size, size), Flags: rdma.Solicited})
+func sends(t testing.TB, a, b *rdma.Device) {
+	x, y := classrig.Pair(t, a, b, rdma.QPConfig{})
+	for _, size := range []int{0, 1, 64, x.QP.Endpoint().MTU + 1, classrig.MemorySize} {
+		y.Recv(1, y.MR.SGE(0, classrig.MemorySize))
+		x.Send(send{ID: 2, SGEs: x.At(classrig.MemorySize-size, size), Flags: rdma.Solicited})
 		x.Expect(done{ID: 2, Len: uint32(size)})
 		y.Expect(done{ID: 1, Op: rdma.OpReceive, Len: uint32(size)})
-		y.Holds(0, x.MR.Bytes()[MemorySize-size:])
+		y.Holds(0, x.MR.Bytes()[classrig.MemorySize-size:])
 	}
 	// The message waits for a receive.
 	x.Send(send{ID: 3, Op: rdma.OpSendImm, Imm: 0x01020304, SGEs: x.At(0, 5)})
@@ -49,8 +30,8 @@ func sends(t *testing.T, a, b *rdma.Device) {
 	x.Expect(done{ID: 3, Op: rdma.OpSendImm, Len: 5})
 }
 
-func scatter(t *testing.T, a, b *rdma.Device) {
-	x, y := Pair(t, a, b, rdma.QPConfig{SendSGEs: 6, ReceiveSGEs: 4, SendDepth: 64})
+func scatter(t testing.TB, a, b *rdma.Device) {
+	x, y := classrig.Pair(t, a, b, rdma.QPConfig{SendSGEs: 6, ReceiveSGEs: 4, SendDepth: 64})
 	from := x.MR.Bytes()
 	for i := range 100 { // enough to wrap a ring of extra SGEs
 		y.Recv(1, y.MR.SGE(0, 10), y.MR.SGE(50, 0), y.MR.SGE(100, 500))
@@ -62,9 +43,9 @@ func scatter(t *testing.T, a, b *rdma.Device) {
 	}
 }
 
-func inline(t *testing.T, a, b *rdma.Device) {
+func inline(t testing.TB, a, b *rdma.Device) {
 	most := min(a.Capabilities().MaxInline, b.Capabilities().MaxInline, 200)
-	x, y := Pair(t, a, b, rdma.QPConfig{Inline: most, SendDepth: 64})
+	x, y := classrig.Pair(t, a, b, rdma.QPConfig{Inline: most, SendDepth: 64})
 	for size := 1; size <= most; size++ {
 		data := slices.Clone(x.MR.Bytes()[size:][:size])
 		x.Send(send{Op: rdma.OpWrite, Inline: data, Remote: y.MR.Remote()})
@@ -74,9 +55,9 @@ func inline(t *testing.T, a, b *rdma.Device) {
 	}
 }
 
-func writeAndRead(t *testing.T, a, b *rdma.Device) {
+func writeAndRead(t testing.TB, a, b *rdma.Device) {
 	const size, back = 9000, 20000
-	x, y := Pair(t, a, b, rdma.QPConfig{})
+	x, y := classrig.Pair(t, a, b, rdma.QPConfig{})
 	at := y.MR.Remote().Add(3)
 	y.Recv(9)
 	x.Send(
@@ -89,20 +70,20 @@ func writeAndRead(t *testing.T, a, b *rdma.Device) {
 	y.Holds(3+back, x.MR.Bytes()[:size])
 }
 
-func goMemory(t *testing.T, a, b *rdma.Device) {
-	x, y := Pair(t, a, b, rdma.QPConfig{})
+func goMemory(t testing.TB, a, b *rdma.Device) {
+	x, y := classrig.Pair(t, a, b, rdma.QPConfig{})
 	text := []byte("a slice in the Go heap")
-	mr := Must(x.PD.Register(text[2:], rdma.MRConfig{}))(t)
+	mr := classrig.Must(x.PD.Register(text[2:], rdma.MRConfig{}))(t)
 	x.Send(send{Op: rdma.OpWrite, SGEs: []rdma.SGE{mr.SGE(0, 5)}, Remote: y.MR.Remote()})
 	x.Expect(done{Op: rdma.OpWrite, Len: 5})
 	y.Holds(0, []byte("slice"))
-	Check(t, mr.Close(), mr.Close())
+	classrig.Check(t, mr.Close(), mr.Close())
 }
 
 // laps fills the queues again and again, so that every ring wraps.
-func laps(t *testing.T, a, b *rdma.Device) {
+func laps(t testing.TB, a, b *rdma.Device) {
 	const depth = 64
-	x, y := Pair(t, a, b, rdma.QPConfig{SendDepth: depth, ReceiveDepth: depth})
+	x, y := classrig.Pair(t, a, b, rdma.QPConfig{SendDepth: depth, ReceiveDepth: depth})
 	for lap := range 34 {
 		var requests []send
 		var sent, received []done
@@ -124,16 +105,18 @@ func laps(t *testing.T, a, b *rdma.Device) {
 	}
 }
 
-func word(s *Side, offset int) uint64 { return binary.NativeEndian.Uint64(s.MR.Bytes()[offset:]) }
+func word(s *classrig.Side, offset int) uint64 {
+	return binary.NativeEndian.Uint64(s.MR.Bytes()[offset:])
+}
 
-func atomicPair(t *testing.T, a, b *rdma.Device) (x, y *Side) {
+func atomicPair(t testing.TB, a, b *rdma.Device) (x, y *classrig.Side) {
 	if a.Capabilities().Atomics == rdma.Unsupported {
 		t.Skip("the device has no atomics")
 	}
-	return Pair(t, a, b, rdma.QPConfig{})
+	return classrig.Pair(t, a, b, rdma.QPConfig{})
 }
 
-func atomics(t *testing.T, a, b *rdma.Device) {
+func atomics(t testing.TB, a, b *rdma.Device) {
 	const all = ^uint64(0)
 	x, y := atomicPair(t, a, b)
 	for _, c := range []struct {
@@ -161,7 +144,7 @@ func atomics(t *testing.T, a, b *rdma.Device) {
 }
 
 // maskedInOrder spoils each guess of an emulation with a plain add.
-func maskedInOrder(t *testing.T, a, b *rdma.Device) {
+func maskedInOrder(t testing.TB, a, b *rdma.Device) {
 	x, y := atomicPair(t, a, b)
 	clear(y.MR.Bytes())
 	var requests []send
@@ -190,39 +173,39 @@ func maskedInOrder(t *testing.T, a, b *rdma.Device) {
 	}
 }
 
-func datagrams(t *testing.T, a, b *rdma.Device) {
+func datagrams(t testing.TB, a, b *rdma.Device) {
 	config := rdma.QPConfig{Transport: rdma.UD, QKey: 0x1234, SendSGEs: 2, Inline: min(32, a.Capabilities().MaxInline)}
 	if !a.Capabilities().UD {
-		x := NewSide(t, a, rdma.QPConfig{})
+		x := classrig.NewSide(t, a, rdma.QPConfig{})
 		config.SendCQ = x.CQ
 		if _, err := x.PD.NewQP(config); !errors.Is(err, errors.ErrUnsupported) {
 			t.Errorf("a device without UD answered %v", err)
 		}
 		return
 	}
-	x, y := NewSide(t, a, config), NewSide(t, b, config)
+	x, y := classrig.NewSide(t, a, config), classrig.NewSide(t, b, config)
 	peer, from := y.QP.Endpoint(), x.MR.Bytes()
-	to := rdma.Dest{AH: Must(x.PD.NewAH(rdma.AHConfig{Addr: peer.Addr}))(t), QPN: peer.QPN, QKey: peer.QKey}
+	to := rdma.Dest{AH: classrig.Must(x.PD.NewAH(rdma.AHConfig{Addr: peer.Addr}))(t), QPN: peer.QPN, QKey: peer.QKey}
 	for size, r := range map[int]send{
 		8: {Inline: from[:8]}, 21: {Inline: from[:21]}, peer.MTU: {SGEs: x.At(0, peer.MTU)},
 		30: {Op: rdma.OpSendImm, Imm: 77, SGEs: []rdma.SGE{x.MR.SGE(0, 10), x.MR.SGE(10, 20)}},
 	} {
 		clear(y.MR.Bytes())
-		y.Recv(1, y.MR.SGE(0, MemorySize))
+		y.Recv(1, y.MR.SGE(0, classrig.MemorySize))
 		r.Dest = to
 		x.Send(send{Dest: rdma.Dest{AH: to.AH, QPN: to.QPN, QKey: 1}, SGEs: x.At(0, 1), Flags: rdma.Unsignaled}, r) // the first is dropped
 		x.Expect(done{Op: r.Op, Len: uint32(size)})
 		y.Expect(done{ID: 1, Op: rdma.OpReceive + r.Op, Imm: r.Imm, Len: uint32(rdma.GRHSize + size), SrcQPN: x.QP.Number()})
 		y.Holds(rdma.GRHSize, from[:size])
 	}
-	refuses(x, send{Dest: to, SGEs: x.At(0, x.QP.Endpoint().MTU+1)}, "a message holds")
-	refuses(x, send{Dest: to, Op: rdma.OpWrite}, "only sends")
-	Check(t, to.AH.Close())
-	refuses(x, send{Dest: to}, "open Dest.AH")
+	refuses(t, x, send{Dest: to, SGEs: x.At(0, x.QP.Endpoint().MTU+1)}, "a message holds")
+	refuses(t, x, send{Dest: to, Op: rdma.OpWrite}, "only sends")
+	classrig.Check(t, to.AH.Close())
+	refuses(t, x, send{Dest: to}, "open Dest.AH")
 }
 
-func connectOver(t *testing.T, a, b *rdma.Device) {
-	x, y := NewSide(t, a, rdma.QPConfig{}), NewSide(t, b, rdma.QPConfig{})
+func connectOver(t testing.TB, a, b *rdma.Device) {
+	x, y := classrig.NewSide(t, a, rdma.QPConfig{}), classrig.NewSide(t, b, rdma.QPConfig{})
 	near, far := net.Pipe()
 	other := make(chan error)
 	go func() {
@@ -230,15 +213,15 @@ func connectOver(t *testing.T, a, b *rdma.Device) {
 		other <- errors.Join(err, far.Close())
 	}()
 	peer, err := x.QP.ConnectOver(near, rdma.Remote{})
-	Check(t, err, near.Close(), <-other)
+	classrig.Check(t, err, near.Close(), <-other)
 	x.Send(send{Op: rdma.OpRead, SGEs: x.At(0, 100), Remote: peer.Memory})
 	x.Expect(done{Op: rdma.OpRead, Len: 100})
 	x.Holds(0, y.MR.Bytes()[:100])
-	Refused(t, x.QP.Connect(peer), "only once")
+	classrig.Refused(t, x.QP.Connect(peer), "only once")
 
 	for text, want := range map[string]string{"": "EOF", strings.Repeat("not an endpoint ", 9): "not calling ConnectOver"} {
-		_, err := NewSide(t, a, rdma.QPConfig{}).QP.ConnectOver(bufio.NewReadWriter(bufio.NewReader(strings.NewReader(text)), bufio.NewWriter(io.Discard)), rdma.Remote{})
-		Refused(t, err, want)
+		_, err := classrig.NewSide(t, a, rdma.QPConfig{}).QP.ConnectOver(bufio.NewReadWriter(bufio.NewReader(strings.NewReader(text)), bufio.NewWriter(io.Discard)), rdma.Remote{})
+		classrig.Refused(t, err, want)
 	}
-	Refused(t, NewSide(t, a, rdma.QPConfig{}).QP.Connect(rdma.Endpoint{QPN: peer.QPN}), "no address")
+	classrig.Refused(t, classrig.NewSide(t, a, rdma.QPConfig{}).QP.Connect(rdma.Endpoint{QPN: peer.QPN}), "no address")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
@@ -59,9 +60,9 @@ func TestFailingEachCommandLeaksNothing(t *testing.T) {
 			for n := 1; ; n++ {
 				finish := r.model.FailCommand(mlx5model.CommandFault{Nth: n})
 				device, err := cryptodev.Open(r.rt, r.name, cryptodev.Config{Depth: 2})
-				if r.device = device; err == nil {
+				if r.Device = device; err == nil {
 					config := packetsKey
-					if r.capability(gcm) == nil {
+					if r.Capability(gcm) == nil {
 						config = cryptodev.SessionConfig{Algorithm: xts, Key: wrap(counting(32)), Wrapped: true}
 					}
 					_, err = device.NewSession(config)
@@ -109,12 +110,12 @@ func TestMostSegments(t *testing.T) {
 		for i := 1; i < limit; i++ {
 			cuts = append(cuts, 7*i)
 		}
-		op := &cryptodev.Op{Session: r.session(config), Src: r.packet(sector, cuts...), Dst: r.packet(sector, cuts...), Length: 512}
+		op := &cryptodev.Op{Session: r.Session(config), Src: r.Packet(sector, cuts...), Dst: r.Packet(sector, cuts...), Length: 512}
 		if config.Algorithm == gcm {
 			op.AAD = sector
 		}
-		r.run(op)
-		r.expect(fmt.Sprint(limit, " segments"), op, cryptodev.OK, r.sealed(op.Session))
+		r.Do(op)
+		r.Expect(fmt.Sprint(limit, " segments"), op, cryptodev.OK, r.Sealed(op.Session))
 	}
 }
 
@@ -126,19 +127,19 @@ func TestDEKCache(t *testing.T) {
 	}
 	reverse := sectorKey
 	reverse.Decrypt = true
-	a, b, c := r.session(sectorKey), r.session(reverse), r.session(packetsKey)
+	a, b, c := r.Session(sectorKey), r.Session(reverse), r.Session(packetsKey)
 	keys(2)
 	must(0, errors.Join(b.Close(), b.Close(), c.Close()))
 	keys(1)
 
-	ops, sealed := r.sectors(a, 3), r.sealed(a)
+	ops, sealed := r.Sectors(a, 3), r.Sealed(a)
 	r.slot.SetManual(true)
-	r.qp.Enqueue(ops)
+	r.QP.Enqueue(ops)
 	must(0, a.Close())
 	keys(1)
 	r.slot.SetManual(false)
-	r.finish(ops, len(ops))
-	r.expect("in flight at the close", ops[2], cryptodev.OK, sealed)
+	classrig.Pass(t, r.QP, ops, len(ops))
+	r.Expect("in flight at the close", ops[2], cryptodev.OK, sealed)
 	keys(0)
 }
 
@@ -146,13 +147,13 @@ func TestClosingDestroysKeysDespiteALease(t *testing.T) {
 	for _, inFlight := range []int{0, 3} {
 		t.Run(fmt.Sprint(inFlight, " in flight"), func(t *testing.T) {
 			r := newRig(t, bf3).open()
-			ops := r.sectors(r.session(sectorKey), inFlight)
-			r.qp.Enqueue(ops)
-			must(0, r.device.Close())
+			ops := r.Sectors(r.Session(sectorKey), inFlight)
+			r.QP.Enqueue(ops)
+			must(0, r.Device.Close())
 			if n := len(r.model.Objects(mlx5model.DEK)); n != min(inFlight, 1) {
 				t.Fatalf("%d DEKs after Close", n)
 			}
-			r.finish(ops, inFlight)
+			classrig.Pass(t, r.QP, ops, inFlight)
 			testenv.Eventually(t, "the DEK is gone", func() bool { return len(r.model.Objects(mlx5model.DEK)) == 0 })
 		})
 	}
@@ -160,22 +161,22 @@ func TestClosingDestroysKeysDespiteALease(t *testing.T) {
 
 func TestRecovery(t *testing.T) {
 	r := newRig(t, wrapped).open()
-	s := r.session(sectorKey)
-	sealed := r.sealed(s)
-	mistagged := r.session(cryptodev.SessionConfig{Algorithm: xts, Key: wrap(counting(72)), Wrapped: true, DataUnit: 512})
-	ops := r.sectors(s, 2*depth)
+	s := r.Session(sectorKey)
+	sealed := r.Sealed(s)
+	mistagged := r.Session(cryptodev.SessionConfig{Algorithm: xts, Key: wrap(counting(72)), Wrapped: true, DataUnit: 512})
+	ops := r.Sectors(s, 2*depth)
 	ops[5].Session, ops[6].Session, ops[depth].Session = mistagged, mistagged, mistagged
-	ops[6].Src, ops[6].Length = r.packet(counting(2048)), 2048
+	ops[6].Src, ops[6].Length = r.Packet(counting(2048)), 2048
 	r.model.FailNextSend(prm.SyndromeLocalProtection)
-	r.run(ops...)
+	r.Do(ops...)
 	if errs := r.model.Errors(); len(errs) != 3 || !strings.Contains(errs[0], "key tag") {
 		t.Errorf("the model says %q", errs)
 	}
 	for i, op := range ops {
 		if i == 0 || op.Session == mistagged {
-			r.expect(fmt.Sprint(i), op, cryptodev.DeviceError, make([]byte, op.Length))
+			r.Expect(fmt.Sprint(i), op, cryptodev.DeviceError, make([]byte, op.Length))
 		} else {
-			r.expect(fmt.Sprint(i), op, cryptodev.OK, sealed)
+			r.Expect(fmt.Sprint(i), op, cryptodev.OK, sealed)
 		}
 	}
 }
@@ -183,12 +184,12 @@ func TestRecovery(t *testing.T) {
 // The first request of a GCM job is on the queue pair that only prepares keys.
 func TestRecoveryFromFailedUMR(t *testing.T) {
 	r := newRig(t, bf3).open()
-	s := r.session(packetsKey)
-	ops, sealed := r.sectors(s, 3), r.sealed(s)
+	s := r.Session(packetsKey)
+	ops, sealed := r.Sectors(s, 3), r.Sealed(s)
 	r.model.FailNextSend(prm.SyndromeBind)
-	r.run(ops...)
-	r.expect("failed", ops[2], cryptodev.DeviceError, make([]byte, 512))
-	if !bytes.Equal(r.sealed(s), sealed) {
+	r.Do(ops...)
+	r.Expect("failed", ops[2], cryptodev.DeviceError, make([]byte, 512))
+	if !bytes.Equal(r.Sealed(s), sealed) {
 		t.Error("the result has changed")
 	}
 }
@@ -207,13 +208,13 @@ func TestNothingHangsWhenRecoveryFails(t *testing.T) {
 				t.Cleanup(func() { r.slot.Do(r.model.Reset); r.model.Abandoned() }) // it destroys nothing
 				mlx5.Tune(r.rt, mlx5.Tuning{HealthPeriod: 50 * time.Millisecond})
 			}
-			s := r.open().session(sectorKey)
-			r.sealed(s)
+			s := r.open().Session(sectorKey)
+			r.Sealed(s)
 			spoil(r.model)
-			ops := r.sectors(s, depth+2)
-			r.run(ops...)
+			ops := r.Sectors(s, depth+2)
+			r.Do(ops...)
 			if slices.ContainsFunc(ops, func(op *cryptodev.Op) bool { return op.Status != cryptodev.DeviceError }) {
-				t.Errorf("%+v", r.device.Stats())
+				t.Errorf("%+v", r.Device.Stats())
 			}
 		})
 	}
@@ -223,17 +224,17 @@ func TestNothingHangsWhenRecoveryFails(t *testing.T) {
 func TestCountersWrap(t *testing.T) {
 	r := newRig(t, bf3).open()
 	for config, rounds := range map[*cryptodev.SessionConfig]int{&sectorKey: 900, &packetsKey: 4500} {
-		s := r.session(*config)
-		ops, sealed := r.sectors(s, depth-1), r.sealed(s)
+		s := r.Session(*config)
+		ops, sealed := r.Sectors(s, depth-1), r.Sealed(s)
 		r.slot.SetManual(true)
 		for range rounds {
 			for _, op := range ops {
 				copy(op.Src.Bytes(), sector)
 			}
-			for r.qp.Enqueue(ops); r.slot.Step(); {
+			for r.QP.Enqueue(ops); r.slot.Step(); {
 			}
-			if r.qp.Dequeue(ops) != len(ops) || !bytes.Equal(pooltest.Bytes(ops[depth-2].Src), sealed) {
-				t.Fatalf("%+v, %q", r.device.Stats(), r.model.Errors())
+			if r.QP.Dequeue(ops) != len(ops) || !bytes.Equal(pooltest.Bytes(ops[depth-2].Src), sealed) {
+				t.Fatalf("%+v, %q", r.Device.Stats(), r.model.Errors())
 			}
 		}
 		r.slot.SetManual(false)

@@ -1,136 +1,54 @@
 package crypto_test
 
 import (
+	"bufio"
 	"bytes"
+	"encoding/hex"
+	"errors"
 	"fmt"
-	"math/rand/v2"
-	"slices"
+	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/gopmd/gopmd/cryptodev"
-	"github.com/gopmd/gopmd/internal/testing/pooltest"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
-// dice are seeded, so that a failure repeats.
-type dice struct{ *rand.Rand }
+// oracle asks OpenSSL; see testdata/oracle.c.
+type oracle func(kind rune, key, iv, aad, text []byte) []byte
 
-func (d dice) bytes(n int) []byte {
-	b := make([]byte, n)
-	for i := range b {
-		b[i] = byte(d.Uint32())
+func startOracle(t *testing.T) oracle {
+	program := filepath.Join(t.TempDir(), "oracle")
+	if output, err := exec.Command(testenv.Program(t, "cc", "gcc"), "-o", program, "testdata/oracle.c", "-lcrypto").CombinedOutput(); err != nil {
+		testenv.Missing(t, fmt.Sprintf("needs OpenSSL's headers: apt-get install libssl-dev\n%s", output))
 	}
-	return b
-}
-
-func (d dice) among(choices []int) int { return choices[d.IntN(len(choices))] }
-
-// cuts may coincide, which makes empty segments.
-func (d dice) cuts(length int) (cuts []int) {
-	for range d.IntN(4) {
-		cuts = append(cuts, d.among([]int{d.IntN(length + 1), d.IntN(length + 1), length / 2}))
-	}
-	slices.Sort(cuts)
-	return cuts
-}
-
-// trial is an operation and what OpenSSL makes of it.
-type trial struct {
-	op            *cryptodev.Op
-	config        cryptodev.SessionConfig
-	plain, sealed []byte
-	tag           []byte
-	src, want     []byte // whole packets
-}
-
-func sealXTS(ask oracle, key []byte, tweak [16]byte, unit int, plain []byte) (sealed []byte) {
-	for piece := range slices.Chunk(plain, unit) {
-		sealed = append(sealed, ask('x', key, tweak[:], nil, piece)...)
-		for i := range tweak {
-			if tweak[i]++; tweak[i] != 0 {
-				break
+	cmd := exec.Command(program)
+	in, out := must(cmd.StdinPipe()), bufio.NewReader(must(cmd.StdoutPipe()))
+	must(0, cmd.Start())
+	t.Cleanup(func() {
+		if err := errors.Join(in.Close(), cmd.Wait()); err != nil {
+			t.Error(err)
+		}
+	})
+	return func(kind rune, key, iv, aad, text []byte) []byte {
+		line := string(kind)
+		for _, field := range [][]byte{key, iv, aad, text} {
+			if line += " " + hex.EncodeToString(field); len(field) == 0 {
+				line += "-"
 			}
 		}
+		must(fmt.Fprintln(in, line))
+		return unhex(strings.TrimSpace(must(out.ReadString('\n'))))
 	}
-	return sealed
 }
 
-func (d dice) trial(r *rig, ask oracle, c cryptodev.Capability) (x trial) {
-	x.op = &cryptodev.Op{IV: [16]byte(d.bytes(16)), Offset: d.among([]int{0, d.IntN(100)})}
-	x.config = cryptodev.SessionConfig{Algorithm: c.Algorithm, Decrypt: d.IntN(2) == 0}
-	if c.Algorithm == xts {
-		unit := d.among([]int{16 + d.IntN(40), 16 + d.IntN(3000), 512})
-		if c.DataUnits != nil {
-			unit = d.among(c.DataUnits[:5])
-		}
-		units := d.IntN(5)
-		if units > 0 {
-			x.config.DataUnit = unit
-		}
-		copy(x.op.IV[:], bytes.Repeat([]byte{0xff}, d.among([]int{0, 1, 8, 16}))) // so that counting carries
-		x.config.Key, x.plain = d.bytes(d.among([]int{32, 64})), d.bytes(unit*max(units, 1))
-		x.sealed = sealXTS(ask, x.config.Key, x.op.IV, unit, x.plain)
-	} else {
-		x.config.Key, x.config.TagSize = d.bytes(d.among(c.KeySizes)), d.among(c.TagSizes)
-		x.plain = d.bytes(d.among([]int{0, d.IntN(64), d.IntN(9000)}))
-		x.op.AAD = d.bytes(max(d.among([]int{0, d.IntN(40), 1024}), 1-len(x.plain)))
-		sealed := ask('g', x.config.Key, x.op.IV[:12], x.op.AAD, x.plain)
-		x.sealed, x.tag = sealed[:len(x.plain)], sealed[len(x.plain):][:x.config.TagSize]
-	}
-	in, out := x.plain, x.sealed
-	if x.config.Decrypt {
-		in, out = out, in
-		copy(x.op.Tag[:], x.tag)
-	}
-	x.src = slices.Concat(d.bytes(x.op.Offset), in, d.bytes(d.IntN(20)))
-	x.op.Session, x.op.Length, x.op.Src = r.session(x.config), len(in), r.chain(x.src, d.cuts(len(x.src))...)
-	if x.want = slices.Clone(x.src); d.IntN(2) == 0 {
-		x.want = d.bytes(len(x.src))
-		x.op.Dst = r.chain(x.want, d.cuts(len(x.want))...)
-	}
-	copy(x.want[x.op.Offset:], out)
-	return x
-}
-
-// Bursts mix algorithms, keys and directions, and some have bad tags.
 func TestAgainstOpenSSL(t *testing.T) {
 	ask := startOracle(t)
 	eachTarget(t, func(r *rig) {
-		d, can := dice{rand.New(rand.NewPCG(1619, 3394))}, r.device.Capabilities().Algorithms
-		for round := range 30 {
-			var trials []trial
-			var ops []*cryptodev.Op
-			for range 1 + d.IntN(depth+3) {
-				x := d.trial(r, ask, can[d.IntN(len(can))])
-				if x.tag != nil && x.config.Decrypt && d.IntN(3) == 0 {
-					x.op.Tag[d.IntN(len(x.tag))] ^= 0x10
-					clear(x.want[x.op.Offset:][:x.op.Length])
-				}
-				trials, ops = append(trials, x), append(ops, x.op)
-			}
-			r.run(ops...)
-			for i, x := range trials {
-				what, status := fmt.Sprintf("round %d, operation %d, %+v", round, i, x.config), cryptodev.OK
-				if x.config.Decrypt && !bytes.HasPrefix(x.op.Tag[:], x.tag) {
-					status = cryptodev.AuthFailed
-				} else if !bytes.HasPrefix(x.op.Tag[:], x.tag) {
-					r.Errorf("%s: tag %x, want %x", what, x.op.Tag, x.tag)
-				}
-				r.expect(what, x.op, status, x.want)
-				if !x.op.Dst.IsZero() && !bytes.Equal(pooltest.Bytes(x.op.Src), x.src) {
-					r.Errorf("%s: the source changed", what)
-				}
-				r.cache.Free(x.op.Src, x.op.Dst)
-				must(0, x.op.Session.Close())
-			}
-		}
-
-		// One huge unit, and then more units than the queue has slots.
-		for _, size := range [][2]int{{1 << 20, 1}, {512, 5 * depth}} {
-			key, plain := d.bytes(64), d.bytes(size[0]*size[1])
-			op := &cryptodev.Op{Session: r.session(cryptodev.SessionConfig{Algorithm: xts, Key: key, DataUnit: size[0]}), Src: r.packet(plain), Length: len(plain)}
-			r.run(op)
-			r.expect(fmt.Sprint(size), op, cryptodev.OK, sealXTS(ask, key, op.IV, size[0], plain))
-		}
+		r.CompareRandom(func(a cryptodev.Algorithm, key, iv, aad, text []byte) []byte {
+			return ask(map[cryptodev.Algorithm]rune{xts: 'x', gcm: 'g'}[a], key, iv, aad, text)
+		})
 	})
 	if key := counting(72); !bytes.Equal(wrap(key), ask('w', counting(32), nil, nil, key)) {
 		t.Error("a key with a tag wraps differently")

@@ -1,27 +1,19 @@
-// Package crypto_test is the one suite that every crypto driver passes.
+// Package crypto_test runs the conformance suite on every crypto driver, and
+// tests what it leaves out.
 package crypto_test
 
 import (
-	"bufio"
 	"encoding/hex"
-	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/cryptodev"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
-	"github.com/gopmd/gopmd/internal/testing/pooltest"
-	"github.com/gopmd/gopmd/internal/testing/testenv"
-	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 	_ "github.com/gopmd/gopmd/pmd/crypto/mlx5crypto"
 	_ "github.com/gopmd/gopmd/pmd/crypto/softcrypto"
@@ -33,7 +25,14 @@ const (
 	gcm = cryptodev.AESGCM
 	// keyTag is every rig's.
 	keyTag = "1122334455667788"
-	depth  = 16
+	depth  = classrig.CryptoDepth
+)
+
+var (
+	counting   = classrig.Counting
+	sector     = counting(512)
+	sectorKey  = cryptodev.SessionConfig{Algorithm: xts, Key: counting(64), DataUnit: 512}
+	packetsKey = cryptodev.SessionConfig{Algorithm: gcm, Key: counting(16)}
 )
 
 // target is a kind of device. Without a profile it is the software driver.
@@ -52,14 +51,11 @@ var (
 )
 
 type rig struct {
-	*testing.T
-	rt     *eal.Runtime
-	slot   *sim.Device
-	model  *mlx5model.Model
-	name   string // of the device, with its keys
-	device *cryptodev.Device
-	qp     *cryptodev.QueuePair
-	cache  *mbuf.Cache
+	classrig.Crypto
+	rt    *eal.Runtime
+	slot  *sim.Device
+	model *mlx5model.Model
+	name  string // of the device, with its keys
 }
 
 func eachTarget(t *testing.T, test func(*rig)) {
@@ -77,7 +73,7 @@ func must[T any](v T, err error) T {
 
 func unhex(s string) []byte { return must(hex.DecodeString(s)) }
 
-func keyFile(t *testing.T, key []byte) string {
+func keyFile(t testing.TB, key []byte) string {
 	path := filepath.Join(t.TempDir(), "key")
 	must(0, os.WriteFile(path, []byte(hex.EncodeToString(key)), 0o600))
 	return path
@@ -85,14 +81,22 @@ func keyFile(t *testing.T, key []byte) string {
 
 func wrap(key []byte) []byte { return must(cryptodev.WrapKey(mlx5model.ImportKEK(), key)) }
 
-// newRig returns a machine on which nothing is open. The test fails if the model
-// has a complaint that was not taken, or anything is left in it.
-func newRig(t *testing.T, target target) *rig {
+// newRig returns a machine on which nothing is open.
+func newRig(t testing.TB, target target) (r *rig) {
+	rt := classrig.Runtime(t, func(t testing.TB, config *eal.Config) { r = attach(t, target, config) })
+	r.rt = rt
+	return r
+}
+
+// attach gives a runtime the target. The test fails if the model has a complaint
+// that was not taken, or anything is left in it.
+func attach(t testing.TB, target target, config *eal.Config) *rig {
 	if target.Profile != "" && !barrier.HasMMIO {
 		t.Skip("this architecture cannot drive a device through VFIO")
 	}
-	r := &rig{T: t, model: must(mlx5model.New(target.Config))}
-	r.rt, r.slot = sim.Start(t, r.model)
+	r, machine := &rig{model: must(mlx5model.New(target.Config))}, sim.New(sim.Config{})
+	t.Cleanup(func() { classrig.Check(t, machine.Close()) })
+	r.TB, r.Wrap, r.slot, config.Host = t, wrapWithTag, must(machine.Attach(r.model, sim.Slot{})), machine
 	r.name = "crypto_soft0,keytag=0x" + keyTag + ",kek_file=" + keyFile(t, mlx5model.ImportKEK())
 	if target.Profile != "" {
 		r.name = r.slot.Address() + ",class=crypto,max_segs_num=20,keytag=0x" + keyTag + ",wcs_file=" + keyFile(t, wrap(mlx5model.Credential()))
@@ -100,6 +104,8 @@ func newRig(t *testing.T, target target) *rig {
 	t.Cleanup(r.checkClean)
 	return r
 }
+
+func wrapWithTag(key cryptodev.Key) cryptodev.Key { return wrap(slices.Concat(key, unhex(keyTag))) }
 
 func (r *rig) checkClean() {
 	r.Helper()
@@ -112,112 +118,10 @@ func (r *rig) checkClean() {
 }
 
 func (r *rig) open() *rig {
-	r.cache = pooltest.Cache(r, must(mbuf.NewPool(r.rt.Memory(), mbuf.PoolConfig{Size: 160, DataRoom: 56 << 10})))
-	r.device = must(cryptodev.Open(r.rt, r.name, cryptodev.Config{Queues: 2, Depth: depth}))
-	r.qp = must(r.device.Lease(0))
-	r.Cleanup(func() {
-		r.qp.Release()
-		if err := r.device.Close(); err != nil {
-			r.Error(err)
-		}
-	})
+	r.Open(r.rt, r.openDevice)
 	return r
 }
 
-// capability returns nil if the device lacks the algorithm.
-func (r *rig) capability(a cryptodev.Algorithm) *cryptodev.Capability {
-	if c, ok := r.device.Capabilities().For(a); ok {
-		return &c
-	}
-	return nil
-}
-
-// session wraps the key if the device insists, and returns nil if the device
-// says that it cannot do the rest.
-func (r *rig) session(c cryptodev.SessionConfig) *cryptodev.Session {
-	if can := r.capability(c.Algorithm); can != nil && len(can.KeySizes) == 0 && !c.Wrapped {
-		c.Key, c.Wrapped = wrap(slices.Concat(c.Key, unhex(keyTag))), true
-	}
-	s, err := r.device.NewSession(c)
-	if errors.Is(err, errors.ErrUnsupported) {
-		return nil
-	}
-	return must(s, err)
-}
-
-// chain returns a packet of data, cut at some ascending offsets.
-func (r *rig) chain(data []byte, cuts ...int) (b mbuf.Buf) {
-	from := 0
-	for _, to := range append(cuts, len(data)) {
-		if segment := pooltest.Packet(r, r.cache, data[from:to]); b.IsZero() {
-			b = segment
-		} else {
-			b.Chain(segment)
-		}
-		from = to
-	}
-	return b
-}
-
-// packet is a chain that is freed when the test ends.
-func (r *rig) packet(data []byte, cuts ...int) mbuf.Buf {
-	b := r.chain(data, cuts...)
-	r.Cleanup(func() { r.cache.Free(b) })
-	return b
-}
-
-// run passes operations through the queue pair, and checks their order.
-func (r *rig) run(ops ...*cryptodev.Op) {
-	r.Helper()
-	r.finish(ops, 0)
-}
-
-// finish is run for operations of which some have been enqueued.
-func (r *rig) finish(ops []*cryptodev.Op, sent int) {
-	r.Helper()
-	got, n := make([]*cryptodev.Op, len(ops)), 0
-	for deadline := time.Now().Add(testenv.Patience); n < len(ops); runtime.Gosched() {
-		sent += r.qp.Enqueue(ops[sent:])
-		if n += r.qp.Dequeue(got[n:]); time.Now().After(deadline) {
-			r.Fatalf("%d of %d operations came back; the model says %q", n, len(ops), r.model.Errors())
-		}
-	}
-	if !slices.Equal(got, ops) {
-		r.Fatal("operations came back out of order")
-	}
-}
-
-func (r *rig) expect(what string, op *cryptodev.Op, status cryptodev.Status, output []byte) {
-	r.Helper()
-	if got := pooltest.Bytes(op.Output()); op.Status != status || !slices.Equal(got, output) {
-		r.Fatalf("%s: %v with %.48x, want %v with %.48x; the model says %q", what, op.Status, got, status, output, r.model.Errors())
-	}
-}
-
-// oracle asks OpenSSL; see testdata/oracle.c.
-type oracle func(kind rune, key, iv, aad, text []byte) []byte
-
-func startOracle(t *testing.T) oracle {
-	program := filepath.Join(t.TempDir(), "oracle")
-	if output, err := exec.Command(testenv.Program(t, "cc", "gcc"), "-o", program, "testdata/oracle.c", "-lcrypto").CombinedOutput(); err != nil {
-		testenv.Missing(t, fmt.Sprintf("needs OpenSSL's headers: apt-get install libssl-dev\n%s", output))
-	}
-	cmd := exec.Command(program)
-	in, out := must(cmd.StdinPipe()), bufio.NewReader(must(cmd.StdoutPipe()))
-	must(0, cmd.Start())
-	t.Cleanup(func() {
-		if err := errors.Join(in.Close(), cmd.Wait()); err != nil {
-			t.Error(err)
-		}
-	})
-	return func(kind rune, key, iv, aad, text []byte) []byte {
-		line := string(kind)
-		for _, field := range [][]byte{key, iv, aad, text} {
-			if line += " " + hex.EncodeToString(field); len(field) == 0 {
-				line += "-"
-			}
-		}
-		must(fmt.Fprintln(in, line))
-		return unhex(strings.TrimSpace(must(out.ReadString('\n'))))
-	}
+func (r *rig) openDevice(config cryptodev.Config) *cryptodev.Device {
+	return must(cryptodev.Open(r.rt, r.name, config))
 }

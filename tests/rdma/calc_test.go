@@ -12,9 +12,9 @@ import (
 	"github.com/klauspost/reedsolomon"
 
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	vt "github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 	"github.com/gopmd/gopmd/rdma/calc"
-	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 	"github.com/gopmd/gopmd/sim"
 )
 

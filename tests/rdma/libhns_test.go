@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/internal/abi/hns"
+	vt "github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/internal/testing/hnsfake"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/rdma"
-	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 )
 
 // hnsRequest is a request in a form that both providers can be given.

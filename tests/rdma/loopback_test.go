@@ -7,9 +7,9 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/abi/hns"
+	vt "github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/rdma"
-	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 )
 
 const loopbackVariable = "HNS_ROCE_LOOPBACK"

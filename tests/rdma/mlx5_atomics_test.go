@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	vt "github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 	"github.com/gopmd/gopmd/rdma"
-	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 )
 
 // mlx5BitByBit is a masked atomic as a circuit would do it.

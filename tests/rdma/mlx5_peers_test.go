@@ -13,13 +13,13 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	vt "github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/pciproxy"
 	"github.com/gopmd/gopmd/mbuf"
 	_ "github.com/gopmd/gopmd/pmd/hns"
 	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"
 	"github.com/gopmd/gopmd/rdma"
-	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 	"github.com/gopmd/gopmd/sim"
 	"github.com/gopmd/gopmd/sim/hnssim"
 )
@@ -46,8 +46,8 @@ func TestMLX5AgainstHNS(t *testing.T) {
 	vt.Check(t, err)
 
 	ours := connectX.open(t, 1, ",emulate_masked=1")
-	t.Run("to hns", func(t *testing.T) { vt.Run(t, ours, hns) })
-	t.Run("from hns", func(t *testing.T) { vt.Run(t, hns, ours) })
+	t.Run("to hns", func(t *testing.T) { runSuite(t, ours, hns) })
+	t.Run("from hns", func(t *testing.T) { runSuite(t, hns, ours) })
 	a, b := connectMLX5Ends(t, ours, hns)
 	checkMaskedAgainstBits(a, b, 20)
 	checkMaskedAgainstBits(b, a, 20)
@@ -111,5 +111,5 @@ func runMLX5OverKernel(t *testing.T) {
 	if old := e.atomic(rdma.OpMaskedFetchAdd, peer.Memory, rdma.Atomic{Add: 0x0101, NoCarryMask: 0x80}); old != 0x01ff || d.Capabilities().MaskedAtomics != rdma.Native {
 		t.Errorf("the word was %#x, and masked atomics are %v", old, d.Capabilities().MaskedAtomics)
 	}
-	vt.Run(t, d, d)
+	runSuite(t, d, d)
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	vt "github.com/gopmd/gopmd/internal/testing/classrig"
 	_ "github.com/gopmd/gopmd/pmd/rdma/mlx5rdma"
 	"github.com/gopmd/gopmd/rdma"
-	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 	"github.com/gopmd/gopmd/sim"
 )
 

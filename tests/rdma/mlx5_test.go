@@ -11,12 +11,12 @@ import (
 
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	vt "github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 	"github.com/gopmd/gopmd/rdma"
-	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 	"github.com/gopmd/gopmd/sim"
 )
 
@@ -65,7 +65,7 @@ func TestMLX5Verbs(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			here, there := joinedMLX5Hosts(t, config)
-			vt.Run(t, here.open(t, 1, ""), there.open(t, 2, ""))
+			runSuite(t, here.open(t, 1, ""), there.open(t, 2, ""))
 		})
 	}
 }

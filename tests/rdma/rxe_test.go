@@ -14,11 +14,11 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
+	vt "github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	_ "github.com/gopmd/gopmd/pmd/rxe"
 	"github.com/gopmd/gopmd/rdma"
-	vt "github.com/gopmd/gopmd/rdma/rdmatest"
 )
 
 // TestKernelRxe runs pmd/rxe on a real kernel, alone and with rdma-core's programs.
@@ -43,7 +43,7 @@ func TestKernelRxe(t *testing.T) {
 	})
 	_, err := rdma.Open(rt, "rdma_rxe0", rdma.Config{Loopback: rdma.LoopbackOn})
 	vt.Refused(t, err, "no loopback indicator")
-	vt.Run(t, d, vt.Must(rdma.Open(rt, "lab0,class=rdma", rdma.Config{}))(t))
+	runSuite(t, d, vt.Must(rdma.Open(rt, "lab0,class=rdma", rdma.Config{}))(t))
 	t.Run("ibv_rc_pingpong", func(t *testing.T) { playIbvPingpong(t, d, "ibv_rc_pingpong", rdma.RC, 5000) })
 	t.Run("ibv_ud_pingpong", func(t *testing.T) { playIbvPingpong(t, d, "ibv_ud_pingpong", rdma.UD, 1000) })
 }

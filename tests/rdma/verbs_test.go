@@ -8,12 +8,13 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
+	vt "github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/mbuf"
 	_ "github.com/gopmd/gopmd/pmd/hns"
 	"github.com/gopmd/gopmd/pmd/net/ringnet"
 	"github.com/gopmd/gopmd/rdma"
-	vt "github.com/gopmd/gopmd/rdma/rdmatest"
+	"github.com/gopmd/gopmd/rdma/rdmatest"
 	"github.com/gopmd/gopmd/sim"
 	"github.com/gopmd/gopmd/sim/hnssim"
 )
@@ -49,6 +50,15 @@ func cabledHns(t *testing.T, hip08 bool) (*eal.Runtime, *ethdev.Port) {
 	return verbsRuntime(t, eal.Config{Host: machine}), near
 }
 
+// runSuite runs the conformance suite between two open devices.
+func runSuite(t *testing.T, a, b *rdma.Device) {
+	t.Helper()
+	rdmatest.Run(t, rdmatest.Harness{
+		Open:           func(testing.TB, *eal.Runtime) (_, _ *rdma.Device) { return a, b },
+		VagueKeyErrors: a.Driver() == "rdma_rxe", // as in Linux 6.1
+	})
+}
+
 func TestVerbsOnHns(t *testing.T) {
 	t.Setenv("HNS_ROCE_LOOPBACK", "")
 	for _, chip := range []string{"HIP08", "HIP09"} {
@@ -58,7 +68,7 @@ func TestVerbsOnHns(t *testing.T) {
 			if c := a.Capabilities(); c.UD != (chip == "HIP09") || c.Atomics != rdma.Native || c.MaskedAtomics != rdma.Emulated {
 				t.Errorf("the capabilities are %+v", c)
 			}
-			vt.Run(t, a, b)
+			runSuite(t, a, b)
 		})
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal/cpu"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
+	"github.com/gopmd/gopmd/internal/testing/classrig"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 	"github.com/gopmd/gopmd/regexdev"
@@ -67,9 +68,9 @@ func TestOrdering(t *testing.T) {
 			if !slices.Equal(modes, []uint32{prm.AccessModeMTT, prm.AccessModeKLM, prm.AccessModeKLM, prm.AccessModeMTT}) {
 				t.Errorf("made keys of modes %v", modes)
 			}
-			op := r.op("ba", "ab")
-			r.run(qp, op)
-			r.expect(op, regexdev.OK, 1, 2)
+			op := r.Op("ba", "ab")
+			r.Do(qp, op)
+			r.Expect(op, regexdev.OK, 1, 2)
 			for _, key := range r.model.Objects(mlx5model.Mkey) {
 				if prm.MkcUMREnable.Get(key.Context) {
 					check(key.Context) // after its UMR too
@@ -119,12 +120,12 @@ func TestOlderFirmware(t *testing.T) {
 		prm.CapRegexpMMOSQ.Set(general, true)
 	}))
 	_, qp := r.open(regexdev.Config{})
-	whole, scattered, second := r.op("baa"), r.op("b", "aa"), r.op("b", "aa")
+	whole, scattered, second := r.Op("baa"), r.Op("b", "aa"), r.Op("b", "aa")
 	second.Offset = 1
-	r.run(qp, whole, scattered, second)
-	r.expect(whole, regexdev.OK, 1, 2)
-	r.expect(scattered, regexdev.BadBuffer)
-	r.expect(second, regexdev.OK, 0, 2)
+	r.Do(qp, whole, scattered, second)
+	r.Expect(whole, regexdev.OK, 1, 2)
+	r.Expect(scattered, regexdev.BadBuffer)
+	r.Expect(second, regexdev.OK, 0, 2)
 }
 
 // combine lays out a file for several engines: BlueField-2's, then BlueField-3's.
@@ -147,9 +148,9 @@ func TestDatabases(t *testing.T) {
 		r := modelRig(t, withCaps(func(general []byte) { prm.CapRegexpVersion.Set(general, uint32(version)) }))
 		r.name += ",database=" + path
 		device, qp := r.open(regexdev.Config{Depth: 1})
-		op := r.op("baa")
-		r.run(qp, op)
-		r.expect(op, regexdev.OK, want...)
+		op := r.Op("baa")
+		r.Do(qp, op)
+		r.Expect(op, regexdev.OK, want...)
 		if version == 0 {
 			continue
 		}
@@ -180,20 +181,20 @@ func TestErrorCompletionFailsOneOperation(t *testing.T) {
 	for _, victim := range [][]string{{"baa"}, {"ba", "a"}} { // in the job, and in its UMR
 		r := modelRig(t, bf3)
 		device, qp := r.open(regexdev.Config{})
-		ops := []*regexdev.Op{r.op("a"), r.op(victim...), {}, r.op("a", "a"), r.op("bba")}
+		ops := []*regexdev.Op{r.Op("a"), r.Op(victim...), {}, r.Op("a", "a"), r.Op("bba")}
 		r.slot.SetManual(true)
 		qp.Enqueue(ops[:1])
 		r.slot.Step()
 		r.model.FailNextSend(prm.SyndromeLocalProtection)
 		qp.Enqueue(ops[1:])
 		r.slot.SetManual(false)
-		r.drain(qp)
-		r.expect(ops[0], regexdev.OK, 0, 1)
-		r.expect(ops[1], regexdev.DeviceError)
-		r.expect(ops[3], regexdev.OK, 0, 2)
-		r.expect(ops[4], regexdev.OK, 2, 1)
-		r.run(qp, ops[1])
-		if r.expect(ops[1], regexdev.OK, 1, 2); device.Stats().DeviceErrors != 1 {
+		classrig.Drain(r, qp)
+		r.Expect(ops[0], regexdev.OK, 0, 1)
+		r.Expect(ops[1], regexdev.DeviceError)
+		r.Expect(ops[3], regexdev.OK, 0, 2)
+		r.Expect(ops[4], regexdev.OK, 2, 1)
+		r.Do(qp, ops[1])
+		if r.Expect(ops[1], regexdev.OK, 1, 2); device.Stats().DeviceErrors != 1 {
 			t.Errorf("counted %+v", device.Stats())
 		}
 	}
@@ -202,24 +203,24 @@ func TestErrorCompletionFailsOneOperation(t *testing.T) {
 func TestUnfinishedScansAreAborted(t *testing.T) {
 	r := modelRig(t, bf3)
 	device, qp := r.open(regexdev.Config{})
-	first, second := r.op("a", "a"), r.op("ba")
+	first, second := r.Op("a", "a"), r.Op("ba")
 	r.slot.SetManual(true)
 	qp.Enqueue([]*regexdev.Op{first})
 	qp.Release()
-	r.expect(first, regexdev.Aborted)
+	r.Expect(first, regexdev.Aborted)
 
 	r.slot.SetManual(false)
 	qp = must(device.Lease(0))
-	r.run(qp, second)
-	r.expect(second, regexdev.OK, 1, 1)
+	r.Do(qp, second)
+	r.Expect(second, regexdev.OK, 1, 1)
 
 	r.slot.SetManual(true)
 	qp.Enqueue([]*regexdev.Op{second})
 	if err := device.Close(); err != nil {
 		t.Error(err)
 	}
-	r.drain(qp)
-	r.expect(second, regexdev.Aborted)
+	classrig.Drain(r, qp)
+	r.Expect(second, regexdev.Aborted)
 	r.slot.SetManual(false)
 	qp.Release()
 	r.checkClean()
@@ -229,11 +230,11 @@ func TestDeadAdapterFailsScans(t *testing.T) {
 	r := modelRig(t, bf3)
 	mlx5.Tune(r.rt, mlx5.Tuning{HealthPeriod: 20 * time.Millisecond})
 	_, qp := r.open(regexdev.Config{Depth: 2})
-	op := r.op("a")
-	r.run(qp, op)
+	op := r.Op("a")
+	r.Do(qp, op)
 	r.model.FailHealth(1)
 	for range 2 {
-		r.run(qp, op)
-		r.expect(op, regexdev.DeviceError)
+		r.Do(qp, op)
+		r.Expect(op, regexdev.DeviceError)
 	}
 }

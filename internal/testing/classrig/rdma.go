@@ -1,12 +1,8 @@
-// Package rdmatest is the suite that every RDMA provider passes, and the pieces
-// that other tests of package rdma are made of.
-package rdmatest
+package classrig
 
 import (
 	"bytes"
-	"errors"
 	"math/rand/v2"
-	"strings"
 	"testing"
 	"time"
 
@@ -24,31 +20,6 @@ type Side struct {
 	QP *rdma.QP
 	MR *rdma.MR // with every right, and full of random bytes
 	t  testing.TB
-}
-
-// Must returns a function that gives a test the value, or fails it on an error.
-func Must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		Check(t, err)
-		return value
-	}
-}
-
-// Check fails a test on any error.
-func Check(t testing.TB, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
-// Refused wants an error that holds some text.
-func Refused(t testing.TB, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("the error is %v; want one with %q", err, text)
-	}
 }
 
 // NewSide makes a Side. It fills in the configuration's SendCQ.
