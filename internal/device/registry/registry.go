@@ -47,9 +47,25 @@ func (r *Registry[D]) Register(name string, ids []pci.ID, driver D) {
 		r.byName, r.byID = map[string]D{}, map[pci.ID]D{}
 	}
 	r.byName[name] = driver
+	pciClasses.Lock()
+	defer pciClasses.Unlock()
 	for _, id := range ids {
 		r.byID[id] = driver
+		pciClasses.of[id] = append(pciClasses.of[id], r.Class)
 	}
+}
+
+// pciClasses gathers the PCI ids of every Registry.
+var pciClasses = struct {
+	sync.Mutex
+	of map[pci.ID][]string
+}{of: map[pci.ID][]string{}}
+
+// ClassesOf returns the classes that have a linked driver for a PCI id.
+func ClassesOf(id pci.ID) []string {
+	pciClasses.Lock()
+	defer pciClasses.Unlock()
+	return slices.Clone(pciClasses.of[id])
 }
 
 // Names returns the names of the drivers, sorted.

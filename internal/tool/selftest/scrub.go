@@ -26,6 +26,8 @@ var (
 	ipv4      = regexp.MustCompile(`\b\d{1,3}(\.\d{1,3}){3}\b`)
 	maybeIPv6 = regexp.MustCompile(`(?i)(\b[0-9a-f]{1,4}|:)(:[0-9a-f]{0,4}){1,7}(\.\d+){0,3}`)
 	filePath  = regexp.MustCompile(`(^|[\s"'=(])/[^\s"':,;)]+`)
+	// A stack trace's file is under its module's path if the build had -trimpath.
+	goFile    = regexp.MustCompile(`\S*/([^\s/]+\.go:\d)`)
 	plainWord = regexp.MustCompile(`(?i)^(\d{0,5}|on|off|yes|no|true|false)$`)
 )
 
@@ -76,6 +78,7 @@ func (s scrubber) names(text string) string {
 }
 
 func (s scrubber) text(text string) string {
+	text = goFile.ReplaceAllString(text, "$1")
 	text = macAddress.ReplaceAllLiteralString(text, "<mac>")
 	text = maybeIPv6.ReplaceAllStringFunc(text, func(found string) string {
 		for _, address := range []string{found, strings.TrimSuffix(found, ":")} {

@@ -11,9 +11,8 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/internal/abi/hns"
 	"github.com/gopmd/gopmd/internal/abi/vfioabi"
-	"github.com/gopmd/gopmd/internal/abi/virtio"
+	"github.com/gopmd/gopmd/internal/device/registry"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 )
 
@@ -126,8 +125,11 @@ func checkHost(s *step, rt *eal.Runtime) error {
 	return err
 }
 
+// pathOf says how the drivers reach a device. One that has only an RDMA driver
+// stays with the kernel, unless it has been given to VFIO.
 func pathOf(device pci.Device) string {
-	if device.Driver == "mlx5_core" || slices.Contains(hns.IDs(), device.ID) {
+	onlyRDMA := slices.Equal(registry.ClassesOf(device.ID), []string{classRDMA})
+	if device.Driver == "mlx5_core" || onlyRDMA && device.Driver != "vfio-pci" {
 		return pathUverbs
 	}
 	return pathVFIO
@@ -173,32 +175,36 @@ func (t *target) describePCI(rt *eal.Runtime) (classes []string, err error) {
 	if speed := readText(h, dir+"/current_link_speed"); speed != "" {
 		t.PCIe = speed + " x" + readText(h, dir+"/current_link_width")
 	}
-	switch {
-	case mlx5.Drives(device.ID):
-		adapter, err := mlx5.Query(rt, t.name)
-		if err != nil {
-			return nil, err
-		}
-		t.Firmware, t.Capabilities = adapter.Firmware, &adapter.Capabilities
-		return mlx5Classes(t.Capabilities), nil
-	case slices.Contains(hns.IDs(), device.ID):
-		names, _ := h.ReadDir(dir + "/infiniband") // absent without the kernel's RoCE driver, as opening will say
-		for _, name := range names {
-			t.Firmware = readText(h, path.Join(dir, "infiniband", name, "fw_ver"))
-		}
-		return []string{classRDMA}, nil
-	case device.ID.Vendor == virtio.PCIVendor && (device.ID.Device == virtio.PCINet || device.ID.Device == virtio.PCINetTransitional):
-		return []string{classEth}, nil
+	linked := registry.ClassesOf(device.ID)
+	if linked == nil {
+		return nil, fmt.Errorf("gopmd has no driver for PCI id %v: test its interface with --vdev net_af_xdp0,iface=NAME", device.ID)
 	}
-	return nil, fmt.Errorf("gopmd has no driver for PCI id %v: test its interface with --vdev net_af_xdp0,iface=NAME", device.ID)
+	classes = slices.DeleteFunc(slices.Clone(allClasses), func(class string) bool { return !slices.Contains(linked, class) })
+	if mlx5.Drives(device.ID) {
+		return t.describeMLX5(rt, classes)
+	}
+	names, _ := h.ReadDir(dir + "/infiniband") // absent unless the kernel has it as an RDMA device
+	for _, name := range names {
+		t.Firmware = readText(h, path.Join(dir, "infiniband", name, "fw_ver"))
+	}
+	return classes, nil
 }
 
-func mlx5Classes(c *mlx5.Capabilities) []string {
+// describeMLX5 narrows the classes to those that firmware offers, since one PCI
+// id stands for adapters with different engines.
+func (t *target) describeMLX5(rt *eal.Runtime, linked []string) ([]string, error) {
+	adapter, err := mlx5.Query(rt, t.name)
+	if err != nil {
+		return nil, err
+	}
+	c := &adapter.Capabilities
+	t.Firmware, t.Capabilities = adapter.Firmware, c
 	has := map[string]bool{
 		classEth: c.General.Ethernet, classCrypto: c.Crypto != nil, classRegex: c.Regex != nil,
 		classRDMA: c.General.RoCE, classVDPA: c.Virtio != nil, classCalc: c.VectorCalc != nil,
 	}
-	return slices.DeleteFunc(slices.Clone(allClasses), func(class string) bool { return !has[class] })
+	// Package calc has no registry, and is always linked.
+	return slices.DeleteFunc(append(linked, classCalc), func(class string) bool { return !has[class] }), nil
 }
 
 func iommuMode(h host.Host, device pci.Device) string {
