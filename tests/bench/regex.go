@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,6 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/internal/testing/regextest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	_ "github.com/gopmd/gopmd/pmd/regex/mlx5regex"
@@ -22,32 +22,46 @@ import (
 	"github.com/gopmd/gopmd/sim/mlx5sim"
 )
 
+// regexRun is the length of a run. It is short, as one core's rate is steady.
+const regexRun = 400 * time.Millisecond
+
 func init() {
-	title := fmt.Sprintf("software regex, %d mixed rules, %d-byte packets", regexRules, regexPacketSize)
-	register(suite{
-		name: "regex", order: 80,
-		rows: []row{{title: title, unit: "MB/s", against: "a loop over Go's regexp", wanted: "50x"}},
-		ours: single(regexSoft), reference: single(regexLoop),
-	}, suite{
-		name: "regex-hyperscan", order: 81,
-		rows: []row{{title: title, unit: "MB/s", against: "Hyperscan"}},
-		ours: single(regexSoft), reference: single(regexHyperscan),
-	}, suite{
-		name: "regex-mlx5", order: 82,
-		rows: []row{{title: "regex_mlx5, the model's time left out (less is better)", unit: "ns/op", against: "the same in three segments"}},
-		ours: regexDriverCost(regexPacketSize), reference: regexDriverCost(regexPacketSize / 3),
-	})
+	register(
+		regexSuite("regex-mixed", 80, "mixed rules", "", mixedShapes),
+		regexSuite("regex-classes", 81, "rules with no literal of three bytes", "0.33x", classShapes),
+		regexSuite("regex-gaps", 82, "rules like ab.*cd that match often", "0.33x", gapShapes),
+		suite{
+			name: "regex-mlx5", order: 83,
+			rows: []row{{title: "regex_mlx5, the model's time left out (less is better)", unit: "ns/op", against: "the same in three segments"}},
+			ours: regexDriverCost(regexPacketSize), reference: regexDriverCost(regexPacketSize / 3),
+		})
 }
 
-// regexRig runs work on a worker, with an operation for each packet of the load.
-// One round has warmed the device up, and left its matches in them.
-func regexRig(config eal.Config, dataRoom int, work func(*regexdev.QueuePair, []*regexdev.Op) error) (err error) {
-	load, err := loadRegexWork()
-	if err != nil {
-		return err
+// regexSuite compares the software driver with Hyperscan.
+func regexSuite(name string, order int, rules, wanted string, shapes []regexShape) suite {
+	var load regexLoad
+	title := fmt.Sprintf("software regex, %d %s, %d-byte packets", regexRules, rules, regexPacketSize)
+	return suite{
+		name: name, order: order,
+		rows: []row{{title: title, unit: "MB/s", against: "Hyperscan", wanted: wanted}},
+		prepare: func(l *lab) (err error) {
+			if load, err = newRegexLoad(shapes); err != nil {
+				return err
+			}
+			return load.prepareHyperscan(l)
+		},
+		ours:      single(func(l *lab) (float64, error) { return load.softRate(l) }),
+		reference: single(hyperscanRate),
 	}
+}
+
+// run calls work on a worker, with an operation for each packet of the load.
+// One round has warmed the device up, and left its matches in them.
+func (load regexLoad) run(config eal.Config, dataRoom int, work func(*regexdev.QueuePair, []*regexdev.Op) error) (err error) {
 	rules := regexdev.RuleSet{Rules: load.rules}
+	maxMatches := 4096 // Hyperscan reports them all
 	if config.Sim != nil {
+		maxMatches = 0
 		if rules.Compiled, err = mlx5sim.CompileRules(load.rules); err != nil {
 			return err
 		}
@@ -61,7 +75,7 @@ func regexRig(config eal.Config, dataRoom int, work func(*regexdev.QueuePair, []
 	if err != nil {
 		return err
 	}
-	device, err := regexdev.Open(rt, rt.Config().Devices[0], regexdev.Config{RuleSet: rules, Depth: regexPackets})
+	device, err := regexdev.Open(rt, rt.Config().Devices[0], regexdev.Config{RuleSet: rules, Depth: regexPackets, MaxMatches: maxMatches})
 	if err != nil {
 		return err
 	}
@@ -98,18 +112,18 @@ func (l *lab) softRegexDevice() eal.Config {
 }
 
 // regexRate repeats a round over so many packets, and returns MB/s.
-func (l *lab) regexRate(packets int, round func()) float64 {
+func regexRate(packets int, round func()) float64 {
 	start, rounds := time.Now(), 0
-	for ; time.Since(start) < time.Duration(l.seconds)*time.Second; rounds++ {
+	for ; time.Since(start) < regexRun; rounds++ {
 		round()
 	}
 	return float64(rounds) * float64(packets*regexPacketSize) / time.Since(start).Seconds() / 1e6
 }
 
-func regexSoft(l *lab) (rate float64, err error) {
-	err = regexRig(l.softRegexDevice(), regexPacketSize, func(qp *regexdev.QueuePair, ops []*regexdev.Op) error {
+func (load regexLoad) softRate(l *lab) (rate float64, err error) {
+	err = load.run(l.softRegexDevice(), regexPacketSize, func(qp *regexdev.QueuePair, ops []*regexdev.Op) error {
 		back := slices.Clone(ops)
-		rate = l.regexRate(len(ops), func() {
+		rate = regexRate(len(ops), func() {
 			for burst := range slices.Chunk(ops, l.burst) {
 				qp.Enqueue(burst)
 				qp.Dequeue(back)
@@ -120,73 +134,73 @@ func regexSoft(l *lab) (rate float64, err error) {
 	return rate, err
 }
 
-// regexLoop is too slow for all the packets, so it takes the first few, which
-// have the same mix. Its matches must be the driver's.
-func regexLoop(l *lab) (rate float64, err error) {
-	const sample = 16
-	err = regexRig(l.softRegexDevice(), regexPacketSize, func(_ *regexdev.QueuePair, ops []*regexdev.Op) (err error) {
-		load, _ := loadRegexWork()
-		reference := regextest.NewReference(load.rules)
-		rate = l.regexRate(sample, func() {
-			for i, op := range ops[:sample] {
-				if want := reference.Scan(load.packets[i], [4]uint16{1}); !slices.Equal(op.Matches, want) {
-					err = fmt.Errorf("packet %d: the driver found %v, and regexp %v", i, op.Matches, want)
-				}
-			}
-		})
+// prepareHyperscan compiles the rules for hyperscanRate. Hyperscan reports every
+// end of a match, and so more matches than the driver, but it must find the same
+// rules in each packet, with the same first start.
+func (load regexLoad) prepareHyperscan(l *lab) error {
+	source := filepath.Join(testenv.ModuleRoot(), "tests", "bench", "testdata", "hyperscan.c")
+	if output, err := exec.Command("cc", "-O2", "-o", filepath.Join(l.dir, "hyperscan"), source, "-lhs").CombinedOutput(); err != nil {
+		return fmt.Errorf("building with the packages gcc and libhyperscan-dev: %w\n%s", err, output)
+	}
+	err := errors.Join(os.WriteFile(filepath.Join(l.dir, "rules"), load.file, 0o600),
+		os.WriteFile(filepath.Join(l.dir, "packets"), bytes.Join(load.packets, nil), 0o600))
+	if err != nil {
 		return err
-	})
-	return rate, err
-}
-
-// regexHyperscan counts matches another way, but must find as many rules in the
-// packets as the driver does.
-func regexHyperscan(l *lab) (rate float64, err error) {
-	pairs := map[[2]uint32]bool{}
-	err = regexRig(l.softRegexDevice(), regexPacketSize, func(_ *regexdev.QueuePair, ops []*regexdev.Op) error {
+	}
+	theirs, err := hyperscan(l, "0")
+	if err != nil {
+		return err
+	}
+	return load.run(l.softRegexDevice(), regexPacketSize, func(_ *regexdev.QueuePair, ops []*regexdev.Op) error {
+		var ours []byte
 		for i, op := range ops {
-			for _, m := range op.Matches {
-				pairs[[2]uint32{uint32(i), m.Rule}] = true
+			slices.SortStableFunc(op.Matches, func(a, b regexdev.Match) int { return cmp.Compare(a.Rule, b.Rule) })
+			for _, m := range slices.CompactFunc(op.Matches, func(a, b regexdev.Match) bool { return a.Rule == b.Rule }) {
+				ours = fmt.Appendln(ours, i, m.Rule, m.Start)
 			}
+		}
+		if len(ours) == 0 || !bytes.Equal(ours, theirs) {
+			return fmt.Errorf("the driver's %d matches are not Hyperscan's %d", bytes.Count(ours, []byte("\n")), bytes.Count(theirs, []byte("\n")))
 		}
 		return nil
 	})
-	load, _ := loadRegexWork()
-	program, rules, packets := filepath.Join(l.dir, "hyperscan"), filepath.Join(l.dir, "rules"), filepath.Join(l.dir, "packets")
-	if err := errors.Join(err, os.WriteFile(rules, load.file, 0o600), os.WriteFile(packets, bytes.Join(load.packets, nil), 0o600)); err != nil {
-		return 0, err
-	}
-	source := filepath.Join(testenv.ModuleRoot(), "tests", "bench", "testdata", "hyperscan.c")
-	if output, err := exec.Command("cc", "-O2", "-o", program, source, "-lhs").CombinedOutput(); err != nil {
-		return 0, fmt.Errorf("building with the packages gcc and libhyperscan-dev: %w\n%s", err, output)
-	}
-	output, err := exec.Command("taskset", "-c", fmt.Sprint(l.cpus[1]), program, rules, packets, fmt.Sprint(regexPacketSize), fmt.Sprint(l.seconds)).CombinedOutput()
-	var found int
+}
+
+func hyperscanRate(l *lab) (rate float64, err error) {
+	output, err := hyperscan(l, fmt.Sprint(regexRun.Seconds()))
 	if err == nil {
-		_, err = fmt.Sscan(string(output), &found, &rate)
+		_, err = fmt.Sscan(string(output), &rate)
 	}
-	if err == nil && found != len(pairs) {
-		err = fmt.Errorf("%d pairs of a packet and a rule match, and %d in the driver", found, len(pairs))
-	}
+	return rate, err
+}
+
+func hyperscan(l *lab, seconds string) ([]byte, error) {
+	command := exec.Command("taskset", "-c", fmt.Sprint(l.cpus[1]), "./hyperscan", fmt.Sprint(regexPacketSize), seconds)
+	command.Dir = l.dir
+	output, err := command.CombinedOutput()
 	if err != nil {
-		return 0, fmt.Errorf("hyperscan: %w\n%s", err, output)
+		return nil, fmt.Errorf("hyperscan: %w\n%s", err, output)
 	}
-	return rate, nil
+	return output, nil
 }
 
 // regexDriverCost takes turns with the model, on one CPU, and times only its own.
 func regexDriverCost(dataRoom int) measure {
 	return single(func(l *lab) (nanoseconds float64, err error) {
+		load, err := newRegexLoad(mixedShapes)
+		if err != nil {
+			return 0, err
+		}
 		host := sim.New(sim.Config{})
 		defer func() { err = errors.Join(err, host.Close()) }()
 		config := eal.Config{CPUs: l.cpus[1:], Host: host, Sim: []string{"mlx5,profile=bf3"}}
-		err = regexRig(config, dataRoom, func(qp *regexdev.QueuePair, ops []*regexdev.Op) error {
+		err = load.run(config, dataRoom, func(qp *regexdev.QueuePair, ops []*regexdev.Op) error {
 			model, back := host.Devices()[0], make([]*regexdev.Op, l.burst)
 			model.SetManual(true)
 			defer model.SetManual(false)
 			var spent time.Duration
 			var done int
-			l.regexRate(len(ops), func() {
+			regexRate(len(ops), func() {
 				start := time.Now()
 				for burst := range slices.Chunk(ops, l.burst) {
 					qp.Enqueue(burst)
