@@ -3,8 +3,10 @@
 //
 // A scan first finds which rules can match, and where: by a literal that every
 // match must hold (filter.go), or, for the rules without one, by a lazily built
-// DFA that they share (dfa.go). Then each such rule's own DFA locates its
-// matches (locate.go).
+// DFA that they share (dfa.go). If that has too many states, a pair of bytes
+// takes the literal's place (pair.go). When many rules remain, a bit-parallel
+// sieve drops most of them (plan.go, sieve.go). Then each remaining rule's own
+// DFA locates its matches (locate.go).
 //
 // The DFAs run backwards, so the state at a position says which instructions can
 // still reach a match from there. That gives every start directly, and lets a
@@ -15,6 +17,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/bits"
 	"regexp/syntax"
 
 	"github.com/gopmd/gopmd/regexdev"
@@ -37,9 +40,12 @@ type Set struct {
 	insts     []inst     // of all the rules
 	preds     [][]uint32 // for each, those that lead to it
 	byteSets  []byteSet
-	filters   [2]filter // of narrow and of wide grams
-	uncovered []uint32  // the rules without a literal
-	shared    machine   // of those
+	forks     [][][]stage // for each, its branches
+	filters   [2]filter   // of narrow and of wide grams
+	uncovered []uint32    // the rules without a literal
+	shared    machine     // of those
+	cohorts   []cohort    // the same rules, for when that DFA is too large
+	members   []member    // of the cohorts' pairs
 }
 
 type rule struct {
@@ -48,6 +54,7 @@ type rule struct {
 	start   uint32 // instruction
 	longest int    // match
 	machine machine
+	stages  []stage
 }
 
 type opcode uint8
@@ -71,6 +78,19 @@ type byteSet [4]uint64
 func (s *byteSet) has(b byte) bool { return s[b/64]>>(b%64)&1 != 0 }
 func (s *byteSet) add(b byte)      { s[b/64] |= 1 << (b % 64) }
 
+func (s *byteSet) size() (n int) {
+	for _, word := range s {
+		n += bits.OnesCount64(word)
+	}
+	return n
+}
+
+func (s *byteSet) addAll(other byteSet) {
+	for i, word := range other {
+		s[i] |= word
+	}
+}
+
 // Compile returns a *regexdev.RuleError for the first rule that it refuses.
 func Compile(rules []regexdev.Rule) (*Set, error) {
 	if len(rules) == 0 {
@@ -93,6 +113,7 @@ func Compile(rules []regexdev.Rule) (*Set, error) {
 		c.shared.largest += c.rules[i].machine.largest
 	}
 	c.shared.init(uint32(len(rules)), matches, sets, c.byteSets)
+	c.formCohorts()
 	return c.Set, nil
 }
 
@@ -126,6 +147,7 @@ func (c *compiler) add(r regexdev.Rule) error {
 	case shortest == 0:
 		return refuse(r, 0, "the pattern can match the empty string; make it need a byte, as with + for *")
 	}
+	stages := c.plan(re, 0, new(byteSet))
 	re = re.Simplify()
 	prog, err := syntax.Compile(re)
 	if err != nil {
@@ -134,7 +156,7 @@ func (c *compiler) add(r regexdev.Rule) error {
 	index, start := uint32(len(c.rules)), uint32(len(c.insts)+prog.Start)
 	matches, sets := c.emit(prog)
 	c.insts[start].starts = index + 1
-	compiled := rule{id: r.ID, group: cmp.Or(r.Group, 1), start: start, longest: longest, machine: machine{largest: len(sets) + 1}}
+	compiled := rule{id: r.ID, group: cmp.Or(r.Group, 1), start: start, longest: longest, stages: stages, machine: machine{largest: len(sets) + 1}}
 	compiled.machine.init(index, matches, sets, c.byteSets)
 	c.rules, c.setsOf, c.needs = append(c.rules, compiled), append(c.setsOf, sets), append(c.needs, analyse(re).choices())
 	return nil
@@ -157,21 +179,26 @@ func measure(re *syntax.Regexp) (shortest, longest, size int) {
 			shortest, longest = shortest+lo, min(longest+hi, unbounded)
 		}
 	}
-	fewest, most := 1, 1
-	switch re.Op {
-	case syntax.OpQuest:
-		fewest = 0
-	case syntax.OpStar:
-		fewest, most = 0, -1
-	case syntax.OpPlus:
-		most = -1
-	case syntax.OpRepeat:
-		fewest, most = re.Min, re.Max
-	}
+	fewest, most := repeats(re)
 	if most < 0 {
 		return shortest * fewest, unbounded, size*max(fewest, 1) + 1
 	}
 	return shortest * fewest, min(longest*most, unbounded), size*most + most - fewest + 1
+}
+
+// repeats returns how often re takes its parts, where -1 is without limit.
+func repeats(re *syntax.Regexp) (fewest, most int) {
+	switch re.Op {
+	case syntax.OpQuest:
+		return 0, 1
+	case syntax.OpStar:
+		return 0, -1
+	case syntax.OpPlus:
+		return 1, -1
+	case syntax.OpRepeat:
+		return re.Min, re.Max
+	}
+	return 1, 1
 }
 
 // emit appends a program. It returns its opMatch instructions, and the byte set

@@ -92,7 +92,7 @@ type cache struct {
 	words  []uint32
 	table  []state // open addressing
 	states int
-	built  int // transitions, for the user to reset
+	work   int // instructions visited in building, for the user to reset
 
 	seen         marks
 	stack, found []uint32
@@ -167,7 +167,6 @@ func (c *cache) step(m *machine, from state, data []byte, at int) state {
 	}
 	next := &c.words[from.offset()+column]
 	if *next == 0 {
-		c.built++
 		c.follow(m, from, data, at)
 		*next = uint32(c.intern(m, kindAt(data, at), c.found))
 	}
@@ -187,6 +186,7 @@ func (c *cache) follow(m *machine, from state, data []byte, at int) {
 	for len(stack) > 0 {
 		pc := stack[len(stack)-1]
 		stack = stack[:len(stack)-1]
+		c.work++
 		if starts := set.insts[pc].starts; starts != 0 {
 			found = append(found, uint32(len(set.insts))+starts-1)
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -24,6 +25,11 @@ func compile(t testing.TB, rules ...regexdev.Rule) *Set {
 	return set
 }
 
+func withoutSharedDFA(s *Scanner) *Scanner {
+	s.credit = math.MinInt32
+	return s
+}
+
 // The smallest caches fill every few bytes, which exercises the checkpoints.
 func TestAgreesWithRegexp(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
@@ -32,7 +38,7 @@ func TestAgreesWithRegexp(t *testing.T) {
 		rules := regextest.Rules(r, 1+r.IntN(20))
 		set, reference := compile(t, rules...), regextest.NewReference(rules)
 		shared, filtered = shared+len(set.uncovered), filtered+len(rules)-len(set.uncovered)
-		scanners := []*Scanner{set.newScanner(0), set.newScanner(1 << 15)}
+		scanners := []*Scanner{set.newScanner(0), set.newScanner(1 << 15), withoutSharedDFA(set.newScanner(r.IntN(64)))}
 		for range 12 {
 			data, groups, limit := regextest.Input(r, r.IntN(1<<r.IntN(9))), everyGroup, 1<<r.IntN(16)
 			if r.IntN(4) == 0 {

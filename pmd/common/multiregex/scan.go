@@ -10,12 +10,19 @@ import (
 // cacheWords is the size of each of a Scanner's two caches.
 const cacheWords = 2 << 20
 
+// mostCredit is the work, some tens of milliseconds of it, that a Scanner may spend
+// on a shared DFA that does not settle. A scan spends a small part at most.
+const mostCredit = 1 << 21
+
 // Scanner holds the working memory of scans, and allocates only while that grows
 // to its bound. One goroutine at a time may use it.
 type Scanner struct {
-	set     *Set
-	shared  cache
-	locator locator
+	set       *Set
+	shared    cache
+	credit    int      // the work that building the shared DFA may still take
+	positions []uint64 // by set, for notePairs
+	sieve     sieve
+	locator   locator
 
 	groups     [4]uint16
 	candidates []uint32 // the rules that have a window
@@ -27,11 +34,20 @@ type Scanner struct {
 // while end is 0.
 type window struct{ start, end int }
 
+func (w window) within(other window) window {
+	if w = (window{max(w.start, other.start), min(w.end, other.end)}); w.start < w.end {
+		return w
+	}
+	return window{}
+}
+
 // NewScanner returns a Scanner for the set.
 func (set *Set) NewScanner() *Scanner { return set.newScanner(cacheWords) }
 
 func (set *Set) newScanner(words int) *Scanner {
-	s := &Scanner{set: set, windows: make([]window, len(set.rules))}
+	s := &Scanner{set: set, windows: make([]window, len(set.rules)), credit: mostCredit}
+	s.positions = make([]uint64, len(set.byteSets))
+	s.sieve = sieve{set: set, slots: make([]uint32, len(set.byteSets)), room: words / 2}
 	largest := 0
 	for i := range set.rules {
 		largest = max(largest, set.rules[i].machine.largest)
@@ -48,18 +64,18 @@ func (set *Set) newScanner(words int) *Scanner {
 // in one of the groups take part, and data has at most MaxLength bytes.
 func (s *Scanner) Scan(data []byte, groups [4]uint16, limit int) (matches []regexdev.Match, overflow bool) {
 	s.groups, s.candidates, s.matches = groups, s.candidates[:0], s.matches[:0]
+	s.sieve.loaded = false
 	narrow, wide := &s.set.filters[0], &s.set.filters[1]
 	narrow.scan(s, data)
 	if len(s.set.uncovered) == 0 || !s.sweep(data, wide) {
 		wide.scan(s, data)
-		for _, rule := range s.set.uncovered {
-			s.note(rule, 0, len(data))
-		}
+		s.notePairs(data)
 	}
+	s.sift(data)
 	for _, index := range s.candidates {
 		w := s.windows[index]
 		s.windows[index] = window{}
-		s.matches = s.locator.appendMatches(s.matches, &s.set.rules[index], data, window{max(w.start, 0), min(w.end, len(data))}, limit+1)
+		s.matches = s.locator.appendMatches(s.matches, &s.set.rules[index], data, w, limit+1)
 		if len(s.matches) > 2*(limit+1) {
 			s.keepFirst(limit + 1)
 		}
@@ -67,6 +83,28 @@ func (s *Scanner) Scan(data []byte, groups [4]uint16, limit int) (matches []rege
 	overflow = len(s.matches) > limit
 	s.keepFirst(limit)
 	return s.matches, overflow
+}
+
+// sift clips the candidates' windows to the input. If locating would read the input
+// several times over, the sieve first narrows the wide ones, and drops most.
+func (s *Scanner) sift(data []byte) {
+	total := 0
+	for _, index := range s.candidates {
+		w := &s.windows[index]
+		*w = w.within(window{0, len(data)})
+		total = min(total+w.end-w.start, 4*MaxLength)
+	}
+	if total <= 3*len(data) {
+		return
+	}
+	s.sieve.load(data)
+	s.candidates = slices.DeleteFunc(s.candidates, func(index uint32) bool {
+		w := &s.windows[index]
+		if w.end-w.start > len(data)/16 {
+			*w = w.within(s.sieve.narrow(&s.set.rules[index]))
+		}
+		return w.end == 0
+	})
 }
 
 func (s *Scanner) keepFirst(n int) {
@@ -88,11 +126,17 @@ func (s *Scanner) note(rule uint32, start, end int) {
 // sweep notes every start of the rules that have no literal. It runs a filter too,
 // which costs little while the DFA waits for each transition to load.
 //
-// Rules such as ab.*cd multiply each other's states. Once building those has cost
-// about as much as running each rule alone, sweep gives up and reports false.
+// Rules such as ab.*cd multiply each other's states. So building is paid for from a
+// credit, which grows by the time that each sweep saves, and by a sixteenth of that
+// regardless. If it runs out, or one input needs too much, sweep reports false.
 func (s *Scanner) sweep(data []byte, f *filter) bool {
 	c, m := &s.shared, &s.set.shared
-	c.built = 0
+	worth := (len(data)/64 + 1) * len(s.set.uncovered) / 4 // the sieve's time, as work
+	if s.credit = min(s.credit+1+worth/16, mostCredit); s.credit < 0 {
+		return false
+	}
+	c.work = 0
+	defer func() { s.credit -= c.work }()
 	now := c.enter(m, kindEdge, nil)
 	for at := len(data) - 1; at >= -1; at-- {
 		if now, at = glide(c.words, &m.column, f, now, data[:at+1], wordAt(data, at+1)); at >= 0 {
@@ -101,7 +145,7 @@ func (s *Scanner) sweep(data []byte, f *filter) bool {
 		if now = c.step(m, now, data, at); now == 0 {
 			now = c.enter(m, kindAt(data, at), c.found)
 		}
-		if c.built > 8+len(data)/32 {
+		if c.work > mostCredit/128+worth {
 			return false
 		}
 		if now > 0 {
@@ -115,6 +159,7 @@ func (s *Scanner) sweep(data []byte, f *filter) bool {
 			s.note(uint32(rule), at+1, at+1+s.set.rules[rule].longest)
 		}
 	}
+	s.credit += worth
 	return true
 }
 
