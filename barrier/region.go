@@ -80,6 +80,24 @@ func (r Region) Doorbell32(offset int, v uint32) { doorbell32(r.at(offset, 4), r
 // Doorbell64 is Doorbell32 for a 64-bit register.
 func (r Region) Doorbell64(offset int, v uint64) { doorbell64(r.at(offset, 8), r.order64(v)) }
 
+// A Register64 is one 64-bit register of a Region. Its offset is checked once, which suits a
+// doorbell that is rung for every request.
+type Register64 struct {
+	at   *byte
+	swap bool
+}
+
+// Register64 returns the register at an offset, without touching it.
+func (r Region) Register64(offset int) Register64 { return Register64{r.at(offset, 8), r.swap} }
+
+// Write is [Region.Write64].
+func (r Register64) Write(v uint64) {
+	if r.swap {
+		v = bits.ReverseBytes64(v)
+	}
+	write64(r.at, v)
+}
+
 // at checks an access and returns its address without touching it.
 func (r Region) at(offset, width int) *byte {
 	if offset&(width-1) != 0 {

@@ -79,6 +79,7 @@ func TestRegionWidthAndByteOrder(t *testing.T) {
 			checkAccess(t, mem, order, r.Read64, r.Write64)
 			checkAccess(t, mem, order, r.Read64, r.WriteRelaxed64)
 			checkAccess(t, mem, order, r.Read64, r.Doorbell64)
+			checkAccess(t, mem, order, r.Read64, func(offset int, v uint64) { r.Register64(offset).Write(v) })
 		}
 	}
 }
@@ -97,7 +98,7 @@ func TestRegionRefusesBadAccess(t *testing.T) {
 			t.Errorf("a 32-bit access at %d of %d bytes went through", offset, r.Len())
 		}
 	}
-	if !panics(func() { r.Doorbell64(4, 1) }) || !panics(func() { r.Write64(8, 1) }) || !panics(func() { r.Write16(1, 1) }) {
+	if !panics(func() { r.Doorbell64(4, 1) }) || !panics(func() { r.Write64(8, 1) }) || !panics(func() { r.Register64(8) }) || !panics(func() { r.Write16(1, 1) }) {
 		t.Error("a misaligned or overhanging access went through")
 	}
 	if !bytes.Equal(mem, make([]byte, len(mem))) {
