@@ -74,19 +74,32 @@ func (cq *CQ) Poll(completions []Completion) int {
 	} else if cq.backend != nil {
 		n = cq.backend.Poll(completions)
 	}
-	n, failed := cq.match(completions[:n])
-	cq.mu.Unlock()
-	for _, qp := range failed {
-		_ = qp.Flush() // it fails only once the queue pair or the device is gone
+	// Successes of the queue pair that completed last need no call.
+	completions = completions[:n]
+	for i := range completions {
+		c, qp := &completions[i], cq.last
+		if qp != nil && qp.number == c.QPN && c.Status == OK {
+			if c.Op.IsReceive() {
+				if qp.recvs.cq == cq && qp.recvs.finishReceive(c) {
+					continue
+				}
+			} else if qp.sends.cq == cq && !qp.masked.looping && qp.sends.finishSend(c) {
+				continue
+			}
+		}
+		return cq.finishPoll(completions, i)
 	}
-	return n
+	cq.mu.Unlock()
+	return len(completions)
 }
 
-// match ties the driver's completions to their requests, and keeps those that are
-// for the application. It also returns the queue pairs that have just failed.
-func (cq *CQ) match(completions []Completion) (kept int, failed []*QP) {
+// finishPoll ties the driver's completions, after those that are already kept, to
+// their requests, and keeps those that are for the application. It unlocks the
+// queue, and then flushes the queue pairs that have just failed.
+func (cq *CQ) finishPoll(completions []Completion, kept int) int {
+	var failed []*QP
 	qp := cq.last
-	for i := range completions {
+	for i := kept; i < len(completions); i++ {
 		c := &completions[i]
 		if qp == nil || qp.number != c.QPN {
 			if qp = cq.qps[c.QPN]; qp == nil {
@@ -94,24 +107,11 @@ func (cq *CQ) match(completions []Completion) (kept int, failed []*QP) {
 			}
 		}
 		if c.Op.IsReceive() {
-			q := &qp.recvs
-			if q.cq != cq || q.head == q.tail {
+			if qp.recvs.cq != cq || !qp.recvs.finishReceive(c) {
 				continue
 			}
-			c.ID = q.slots[q.tail&q.mask].id
-			q.tail++
-		} else {
-			q := &qp.sends
-			unsignaled := (uint32(c.ID) - q.tail) & q.mask
-			if q.cq != cq || unsignaled >= q.head-q.tail {
-				continue
-			}
-			s := &q.slots[uint32(c.ID)&q.mask]
-			c.ID, c.Len, c.Op = s.id, s.length, s.op
-			q.tail += unsignaled + 1
-			if qp.masked.looping && q.tail == q.head && !qp.continueMasked(c) {
-				continue
-			}
+		} else if q := &qp.sends; q.cq != cq || !q.finishSend(c) || qp.masked.looping && q.tail == q.head && !qp.continueMasked(c) {
+			continue
 		}
 		if c.Status != OK && qp.state < broken && !slices.Contains(failed, qp) {
 			failed = append(failed, qp)
@@ -122,7 +122,34 @@ func (cq *CQ) match(completions []Completion) (kept int, failed []*QP) {
 		kept++
 	}
 	cq.last = qp
-	return kept, failed
+	cq.mu.Unlock()
+	for _, qp := range failed {
+		_ = qp.Flush() // it fails only once the queue pair or the device is gone
+	}
+	return kept
+}
+
+// finishSend describes c's request in it, and frees its slot and those of the
+// unsignaled ones before it. It reports whether there was such a request.
+func (q *queue) finishSend(c *Completion) bool {
+	unsignaled := (uint32(c.ID) - q.tail) & q.mask
+	if unsignaled >= q.head-q.tail {
+		return false
+	}
+	s := &q.slots[uint32(c.ID)&q.mask]
+	c.ID, c.Len, c.Op = s.id, s.length, s.op
+	q.tail += unsignaled + 1
+	return true
+}
+
+// finishReceive is finishSend for receives, which all complete, in order.
+func (q *queue) finishReceive(c *Completion) bool {
+	if q.head == q.tail {
+		return false
+	}
+	c.ID = q.slots[q.tail&q.mask].id
+	q.tail++
+	return true
 }
 
 // forget drops a closed queue pair's completions, as its number may be used again.

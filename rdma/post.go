@@ -11,13 +11,27 @@ const maxMessage = 1 << 31
 // returns how many. A full queue is no error: poll, and post the rest. An error
 // is about the first request that was not posted, or about the queue pair.
 func (qp *QP) PostSend(requests []Send) (int, error) {
-	qp.sends.cq.mu.Lock()
-	n, err := qp.postSend(requests)
-	qp.sends.cq.mu.Unlock()
+	q, lock := &qp.sends, &qp.sends.cq.mu
+	lock.Lock()
+	var n int
+	var err error
+	if len(requests) != 1 || !requests[0].plain() || q.room() == 0 || qp.state != ready || qp.config.Transport != RC || qp.masked.looping {
+		n, err = qp.postSend(requests)
+	} else { // a lone request has no burst to share the cost of that call
+		r := &requests[0]
+		q.push(slot{r.ID, r.SGEs[0].Len, r.Op})
+		n, err = 1, qp.backend.PostSend(requests)
+	}
+	lock.Unlock()
 	if err != nil {
 		return n, qp.postError(err)
 	}
 	return n, nil
+}
+
+// plain reports whether r is a send, write or read of one SGE, which any RC queue pair takes.
+func (r *Send) plain() bool {
+	return len(r.SGEs) == 1 && r.Op <= OpRead && len(r.Inline) == 0 && r.SGEs[0].Len <= maxMessage
 }
 
 func (qp *QP) postError(err error) error {
@@ -52,8 +66,8 @@ func (qp *QP) admit(requests []Send) (int, error) {
 	q := &qp.sends
 	for i := range requests {
 		r := &requests[i]
-		if len(r.SGEs) == 1 && r.Op <= OpRead && len(r.Inline) == 0 && r.SGEs[0].Len <= maxMessage && qp.config.Transport == RC {
-			q.push(slot{r.ID, r.SGEs[0].Len, r.Op}) // the usual request needs no other check
+		if r.plain() && qp.config.Transport == RC {
+			q.push(slot{r.ID, r.SGEs[0].Len, r.Op})
 			continue
 		}
 		masked := r.Op >= OpMaskedFetchAdd
