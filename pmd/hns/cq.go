@@ -12,8 +12,8 @@ import (
 
 type completionQueue struct {
 	entries  [][hw.CQESize]byte
-	stride   uint32 // 2 where completions are twice that size, else 1
-	depth    uint32
+	stride   uint // 2 where completions are twice that size, else 1
+	next     uint // consumed times stride
 	consumed uint32
 	record   record
 	made     hw.CQ
@@ -31,8 +31,8 @@ func (d *device) NewCQ(config rdma.CQConfig) (rdma.CQBackend, error) {
 		return nil, err
 	}
 	cq := &completionQueue{
-		entries: shm.View[[hw.CQESize]byte](memory, 0, size/hw.CQESize), stride: d.context.CQESize / hw.CQESize,
-		depth: uint32(depth), record: memory.record(0), device: d, memory: memory,
+		entries: shm.View[[hw.CQESize]byte](memory, 0, size/hw.CQESize), stride: uint(d.context.CQESize / hw.CQESize),
+		record: memory.record(0), device: d, memory: memory,
 	}
 	private := uverbs.Private{
 		In:  uverbs.Encode(hw.CreateCQ{Buffer: uverbs.Address(memory), Record: cq.record.address(), CQESize: d.context.CQESize}),
@@ -54,27 +54,23 @@ func (cq *completionQueue) Close() error {
 }
 
 func (cq *completionQueue) Poll(completions []rdma.Completion) int {
-	entries, stride, depth, first := cq.entries, cq.stride, cq.depth, cq.consumed
-	// Finding them all first lets one barrier serve the burst.
-	n := 0
-	for index := first; n < len(completions); n, index = n+1, index+1 {
-		if owner := hw.CQEOwner.Of(uint64(entries[index&(depth-1)*stride][0])); (owner == 0) == (index&depth == 0) {
-			break
-		}
-	}
-	if n == 0 {
+	if len(completions) == 0 || !cq.written(cq.next) {
 		return 0
 	}
-	barrier.FromDevice()
-	for i := range completions[:n] {
-		entry, c := &entries[(first+uint32(i))&(depth-1)*stride], &completions[i]
-		head := le.Uint64(entry[:])
-		*c = rdma.Completion{ID: hw.CQEIndex.Of(head), QPN: uint32(hw.CQEQPN.Of(le.Uint64(entry[8:])))}
-		if head&(hw.CQEStatus.Bits(0xff)|hw.CQEReceive.Bits(1)) != 0 {
-			decodeRest(entry, c)
-		}
+	// Finding them all first lets one barrier serve the burst.
+	first, n := cq.entry(cq.next), 1
+	for cq.next += cq.stride; n < len(completions) && cq.written(cq.next); cq.next += cq.stride {
+		n++
 	}
 	cq.consumed += uint32(n)
+	barrier.FromDevice()
+	heads := decodeSend(first, &completions[0])
+	for i := 1; i < n; i++ {
+		heads |= decodeSend(cq.entry(cq.next-uint(n-i)*cq.stride), &completions[i])
+	}
+	if heads&(hw.CQEStatus.Bits(0xff)|hw.CQEReceive.Bits(1)) != 0 {
+		cq.revisit(completions[:n])
+	}
 	if cq.made.Flags&hw.CQRecordDoorbell != 0 {
 		cq.record.store(cq.consumed & hw.CQRecordMask)
 	} else {
@@ -82,6 +78,32 @@ func (cq *completionQueue) Poll(completions []rdma.Completion) int {
 			hw.DBQueue.Bits(cq.made.Number)|hw.DBCommand.Bits(hw.DBCompletion)|hw.DBConsumer.Bits(uint64(cq.consumed))|hw.DBSequence.Bits(1))
 	}
 	return n
+}
+
+func (cq *completionQueue) entry(at uint) *[hw.CQESize]byte {
+	return &cq.entries[at&uint(len(cq.entries)-1)]
+}
+
+// written reports whether an entry has the owner bit of its lap.
+func (cq *completionQueue) written(at uint) bool {
+	const owner = 1 << (hw.CQEOwner & 63)
+	return (cq.entry(at)[0]&owner == 0) != (at&uint(len(cq.entries)) == 0)
+}
+
+// decodeSend reads all that a successful send has, and returns the entry's first word.
+// It sets fields, as a whole struct is zeroed by vector stores that are slow to read back.
+func decodeSend(entry *[hw.CQESize]byte, c *rdma.Completion) (head uint64) {
+	head = le.Uint64(entry[:])
+	c.ID, c.QPN = hw.CQEIndex.Of(head), uint32(hw.CQEQPN.Of(le.Uint64(entry[8:])))
+	c.Imm, c.SrcQPN, c.Op, c.Status = 0, 0, rdma.OpSend, rdma.OK
+	return head
+}
+
+// revisit decodes the rest of the latest entries. It keeps calls out of Poll's loop.
+func (cq *completionQueue) revisit(completions []rdma.Completion) {
+	for i := range completions {
+		decodeRest(cq.entry(cq.next-uint(len(completions)-i)*cq.stride), &completions[i])
+	}
 }
 
 // decodeRest reads what a receive or a failure adds.

@@ -3,7 +3,9 @@ package hns
 import (
 	"encoding/binary"
 	"fmt"
+	"math/bits"
 
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/barrier"
@@ -41,7 +43,8 @@ type record struct{ word *uint32 }
 func (r record) address() uint64 { return uint64(shm.AddrOf(r.word)) }
 
 func (r record) store(index uint32) {
-	var bytes [4]byte
-	le.PutUint32(bytes[:], index)
-	barrier.StoreRelease32(r.word, binary.NativeEndian.Uint32(bytes[:]))
+	if cpu.IsBigEndian {
+		index = bits.ReverseBytes32(index)
+	}
+	barrier.StoreRelease32(r.word, index)
 }

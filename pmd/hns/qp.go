@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/bits"
 
+	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/barrier"
@@ -19,18 +20,33 @@ type (
 	sge = [hw.SGESize]byte
 )
 
+// words is a wqe too. Stores of bytes are the compiler's to merge, and it may
+// leave a word in pieces.
+type words [hw.WQESize / 8]uint64
+
+func (w *words) put(i int, v uint64) {
+	if cpu.IsBigEndian {
+		v = bits.ReverseBytes64(v)
+	}
+	w[i] = v
+}
+
 type queuePair struct {
 	*kverbs.QP
-	device *device
-	memory rings
-	flags  uint64
+	device    *device
+	memory    rings
+	flags     uint64
+	datagrams bool
 
 	sends        []wqe
+	sendWords    []words // the same memory
 	extended     []sge
 	sent         uint32 // the send ring's producer index
 	nextExtended uint32
 	sendRecord   record
 	serviceLevel uint64
+	sendDoorbell barrier.Register64
+	sendRing     uint64    // what is written to it, less the producer index
 	direct       registers // for whole entries and send doorbells, if mapped
 
 	recvs      []sge
@@ -53,11 +69,13 @@ func (pd *domain) NewQP(c rdma.QPConfig, send, recv rdma.CQBackend) (rdma.QPBack
 		return nil, err
 	}
 	qp := &queuePair{
-		device: d, memory: memory, sendRecord: memory.record(0), recvRecord: memory.record(1), serviceLevel: uint64(c.Route.ServiceLevel),
-		sends:    shm.View[wqe](memory, 0, shape.SendDepth),
-		extended: shm.View[sge](memory, uint64(shape.ExtOffset), shape.ExtSGEs),
-		recvs:    shm.View[sge](memory, uint64(shape.RecvOffset), shape.ReceiveDepth*shape.ReceiveSGEs),
-		recvSGEs: shape.ReceiveSGEs, recvMask: uint32(shape.ReceiveDepth - 1),
+		device: d, memory: memory, datagrams: wish.UD,
+		sendRecord: memory.record(0), recvRecord: memory.record(1),
+		sends:     shm.View[wqe](memory, 0, shape.SendDepth),
+		sendWords: shm.View[words](memory, 0, shape.SendDepth),
+		extended:  shm.View[sge](memory, uint64(shape.ExtOffset), shape.ExtSGEs),
+		recvs:     shm.View[sge](memory, uint64(shape.RecvOffset), shape.ReceiveDepth*shape.ReceiveSGEs),
+		recvSGEs:  shape.ReceiveSGEs, recvMask: uint32(shape.ReceiveDepth - 1),
 	}
 	private := uverbs.Private{Out: uverbs.Blank[hw.QP](), In: uverbs.Encode(hw.CreateQP{
 		Buffer: uverbs.Address(memory), SendRecord: qp.sendRecord.address(), RecvRecord: qp.recvRecord.address(),
@@ -69,11 +87,14 @@ func (pd *domain) NewQP(c rdma.QPConfig, send, recv rdma.CQBackend) (rdma.QPBack
 	if qp.QP, err = pd.CreateQP(c, send.(*completionQueue).handle, recv.(*completionQueue).handle, caps, private); err != nil {
 		return nil, errors.Join(err, memory.free())
 	}
+	qp.setServiceLevel(uint64(c.Route.ServiceLevel))
+	qp.sendDoorbell = d.doorbells.Register64(hw.DoorbellAt)
 	made := uverbs.Decode[hw.QP](private.Out)
 	if qp.flags = made.Flags; qp.flags&hw.QPDirectWQE != 0 {
 		if qp.direct, err = d.mapRegisters(made.DirectOffset, hw.DirectWQESize, unix.PROT_WRITE); err != nil {
 			return nil, errors.Join(err, qp.Close())
 		}
+		qp.sendDoorbell = qp.direct.Register64(0)
 	}
 	return qp, nil
 }
@@ -86,9 +107,13 @@ func (qp *queuePair) Start(local, peer rdma.Endpoint) error {
 	answer := uverbs.Blank[hw.ModifiedQP]()
 	err := qp.Ready(local, peer, answer)
 	if m := uverbs.Decode[hw.ModifiedQP](answer); m.TCMode == hw.TCModeDSCP {
-		qp.serviceLevel = uint64(m.Priority)
+		qp.setServiceLevel(uint64(m.Priority))
 	}
 	return err
+}
+
+func (qp *queuePair) setServiceLevel(level uint64) {
+	qp.serviceLevel, qp.sendRing = level, qp.doorbell(hw.DBSend, 0)|hw.DBServiceLevel.Bits(level)
 }
 
 func (qp *queuePair) Close() (err error) {
@@ -101,8 +126,10 @@ func (qp *queuePair) Close() (err error) {
 	return errors.Join(err, qp.memory.free())
 }
 
+func sgeWord(s *rdma.SGE) uint64 { return hw.SGELength.Bits32(s.Len) | hw.SGEKey.Bits32(s.Key) }
+
 func putSGE(to *sge, s rdma.SGE) {
-	le.PutUint64(to[:], hw.SGELength.Bits(uint64(s.Len))|hw.SGEKey.Bits(uint64(s.Key)))
+	le.PutUint64(to[:], sgeWord(&s))
 	le.PutUint64(to[8:], s.Addr)
 }
 

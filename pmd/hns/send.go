@@ -6,11 +6,17 @@ import (
 	"github.com/gopmd/gopmd/rdma"
 )
 
-// opcodes lacks the masked atomics: the hardware names two, but their fields are
+// form is what an operation puts in an entry. A mask is all ones if it has those fields.
+type form struct{ opcode, immediateMask, remoteMask uint64 }
+
+const all = ^uint64(0)
+
+// forms lacks the masked atomics: the hardware names two, but their fields are
 // not public. Its size saves a bounds check.
-var opcodes = [8]uint8{
-	rdma.OpSend: hw.OpSend, rdma.OpSendImm: hw.OpSendImm, rdma.OpWrite: hw.OpWrite, rdma.OpWriteImm: hw.OpWriteImm,
-	rdma.OpRead: hw.OpRead, rdma.OpFetchAdd: hw.OpFetchAdd, rdma.OpCompareSwap: hw.OpCompareSwap,
+var forms = [8]form{
+	rdma.OpSend: {hw.OpSend, 0, 0}, rdma.OpSendImm: {hw.OpSendImm, all, 0},
+	rdma.OpWrite: {hw.OpWrite, 0, all}, rdma.OpWriteImm: {hw.OpWriteImm, all, all}, rdma.OpRead: {hw.OpRead, 0, all},
+	rdma.OpFetchAdd: {hw.OpFetchAdd, 0, all}, rdma.OpCompareSwap: {hw.OpCompareSwap, 0, all},
 }
 
 // flagBits holds the bits of an entry's first word for each set of flags.
@@ -25,57 +31,74 @@ var flagBits = func() (table [8]uint64) {
 	return table
 }()
 
+func (f *form) head(r *rdma.Send) uint64      { return f.opcode | flagBits[r.Flags&7] }
+func (f *form) immediate(r *rdma.Send) uint64 { return hw.WQEImmediate.Bits32(r.Imm) & f.immediateMask }
+func (f *form) key(r *rdma.Send) uint64       { return hw.RCKey.Bits32(r.Remote.Key) & f.remoteMask }
+func (f *form) address(r *rdma.Send) uint64   { return r.Remote.Addr & f.remoteMask }
+
 // PostSend writes each entry whole, so that nothing is left of its slot's last use.
 func (qp *queuePair) PostSend(requests []rdma.Send) error {
-	depth, datagrams := uint32(len(qp.sends)), qp.Config.Transport == rdma.UD
-	var entry *wqe
+	// Most requests are an RC send, write or read of one SGE. This loop makes no
+	// call for those, and so keeps its state in registers.
 	for i := range requests {
 		r := &requests[i]
-		entry = &qp.sends[qp.sent&(depth-1)]
-		head := uint64(opcodes[r.Op&7]) | flagBits[r.Flags&7]
-		if qp.sent&depth == 0 {
-			head |= hw.WQEOwner.Bits(1)
+		if len(r.SGEs) != 1 || r.SGEs[0].Len == 0 || r.Op > rdma.OpRead || qp.datagrams {
+			qp.putAny(requests[i:])
+			break
 		}
-		qp.sent++
-		var immediate uint64
-		if r.Op == rdma.OpSendImm || r.Op == rdma.OpWriteImm {
-			immediate = hw.WQEImmediate.Bits(uint64(r.Imm))
-		}
-		switch {
-		case datagrams:
-			head = head&^hw.RCFence.Bits(1) | qp.fillUD(entry, r, immediate)
-		case len(r.SGEs) == 1 && r.SGEs[0].Len != 0: // most requests, and every atomic
-			s := r.SGEs[0]
-			head |= hw.WQELength.Bits(uint64(s.Len))
-			putRCHeader(entry, r, immediate|hw.WQESGECount.Bits(1), qp.firstSGE())
-			putSGE((*sge)(entry[hw.RCDataOffset:]), s)
-			putOperands(entry, r)
-		default:
-			head |= qp.fillRC(entry, r, immediate)
-		}
-		if qp.flags&hw.QPOwnerDoorbell != 0 {
-			barrier.ToDevice() // the engine takes an entry as soon as it sees its owner bit
-		}
-		le.PutUint64(entry[:], head)
+		s, f, entry := &r.SGEs[0], &forms[r.Op], &qp.sendWords[qp.slot()]
+		entry.put(1, f.immediate(r)|hw.WQESGECount.Bits(1))
+		entry.put(2, f.key(r)|qp.firstSGE())
+		entry.put(3, f.address(r))
+		entry.put(4, sgeWord(s))
+		entry.put(5, s.Addr)
+		entry[6], entry[7] = 0, 0
+		qp.publish(entry, f.head(r)|hw.WQELength.Bits32(s.Len))
 	}
 	if qp.flags&hw.QPSendRecord != 0 {
 		qp.sendRecord.store(qp.sent & hw.QPRecordMask)
 	}
-	doorbell := qp.doorbell(hw.DBSend, qp.sent) | hw.DBServiceLevel.Bits(qp.serviceLevel)
-	switch {
-	case qp.flags&hw.QPDirectWQE == 0:
-		qp.device.doorbells.Write64(hw.DoorbellAt, doorbell)
-	case len(requests) > 1:
-		qp.direct.Write64(0, doorbell)
-	default:
-		qp.writeDirect(entry)
+	if qp.flags&hw.QPDirectWQE != 0 && len(requests) == 1 {
+		qp.writeDirect()
+	} else {
+		qp.sendDoorbell.Write(qp.sendRing | hw.DBProducer.Bits(uint64(qp.sent)))
 	}
 	return nil
 }
 
-// writeDirect hands the engine a lone entry, which saves it a fetch from memory.
+func (qp *queuePair) putAny(requests []rdma.Send) {
+	for i := range requests {
+		r, slot := &requests[i], qp.slot()
+		f := &forms[r.Op&7]
+		head := f.head(r)
+		if qp.datagrams {
+			head = head&^hw.RCFence.Bits(1) | qp.fillUD(&qp.sends[slot], r, f.immediate(r))
+		} else {
+			head |= qp.fillRC(&qp.sends[slot], r, f)
+		}
+		qp.publish(&qp.sendWords[slot], head)
+	}
+}
+
+// slot returns the next entry's place in the ring.
+func (qp *queuePair) slot() uint32 { return qp.sent & uint32(len(qp.sendWords)-1) }
+
+// publish gives the next entry its first word, with the owner bit, in one store.
+func (qp *queuePair) publish(entry *words, head uint64) {
+	if qp.sent&uint32(len(qp.sendWords)) == 0 {
+		head |= 1 << (hw.WQEOwner & 63)
+	}
+	qp.sent++
+	if qp.flags&hw.QPOwnerDoorbell != 0 {
+		barrier.ToDevice() // the engine takes an entry as soon as it sees its owner bit
+	}
+	entry.put(0, head)
+}
+
+// writeDirect hands the engine the latest entry, which saves it a fetch from memory.
 // Like Linux's own driver, it does so in eight stores.
-func (qp *queuePair) writeDirect(entry *wqe) {
+func (qp *queuePair) writeDirect() {
+	entry := &qp.sends[(qp.sent-1)&uint32(len(qp.sends)-1)]
 	qp.direct.Write64(0, le.Uint64(entry[:])|hw.WQEDirect.Bits(1)|hw.WQEDirectHead.Bits(uint64(qp.sent))|
 		hw.WQEDirectSLLo.Bits(qp.serviceLevel)|hw.WQEDirectSLHi.Bits(qp.serviceLevel>>2))
 	for at := 8; at < hw.WQESize; at += 8 {
@@ -85,38 +108,27 @@ func (qp *queuePair) writeDirect(entry *wqe) {
 
 func (qp *queuePair) firstSGE() uint64 { return hw.WQEFirstSGE.Bits(uint64(qp.nextExtended)) }
 
-func putRCHeader(entry *wqe, r *rdma.Send, second, third uint64) {
-	var address uint64
-	if r.Op >= rdma.OpWrite {
-		third, address = third|uint64(r.Remote.Key)<<(hw.RCKey&63), r.Remote.Addr
-	}
-	le.PutUint64(entry[8:], second)
-	le.PutUint64(entry[16:], third)
-	le.PutUint64(entry[24:], address)
-}
-
-// putOperands fills the place of the second SGE.
+// putOperands puts an atomic's in the place of the second SGE, which is clear.
 func putOperands(entry *wqe, r *rdma.Send) {
-	var value, compare uint64
 	switch r.Op {
 	case rdma.OpFetchAdd:
-		value = r.Atomic.Add
+		le.PutUint64(entry[48:], r.Atomic.Add)
 	case rdma.OpCompareSwap:
-		value, compare = r.Atomic.Swap, r.Atomic.Compare
+		le.PutUint64(entry[48:], r.Atomic.Swap)
+		le.PutUint64(entry[56:], r.Atomic.Compare)
 	default:
 	}
-	le.PutUint64(entry[48:], value)
-	le.PutUint64(entry[56:], compare)
 }
 
 // fillRC writes all of an entry but its first word, and returns bits for that.
-func (qp *queuePair) fillRC(entry *wqe, r *rdma.Send, second uint64) uint64 {
+func (qp *queuePair) fillRC(entry *wqe, r *rdma.Send, f *form) uint64 {
 	third, own := qp.firstSGE(), entry[hw.RCDataOffset:]
 	clear(own)
 	var head, count uint64
 	switch {
 	case len(r.Inline) == 0:
 		head, count = qp.gather(own, r.SGEs)
+		putOperands(entry, r)
 	case len(r.Inline) <= hw.RCInline:
 		copy(own, r.Inline)
 		head, count = inlineBits(r.Inline), 1
@@ -124,14 +136,16 @@ func (qp *queuePair) fillRC(entry *wqe, r *rdma.Send, second uint64) uint64 {
 		head, count = inlineBits(r.Inline), qp.inlineExtended(r.Inline)
 		third |= hw.WQEInlineExt.Bits(1)
 	}
-	putRCHeader(entry, r, second|hw.WQESGECount.Bits(count), third)
+	le.PutUint64(entry[8:], f.immediate(r)|hw.WQESGECount.Bits(count))
+	le.PutUint64(entry[16:], f.key(r)|third)
+	le.PutUint64(entry[24:], f.address(r))
 	return head
 }
 
 // fillUD is fillRC for a datagram.
 func (qp *queuePair) fillUD(entry *wqe, r *rdma.Send, second uint64) uint64 {
 	ah := r.Dest.AH.Backend().(*addressHandle)
-	qp.serviceLevel = ah.serviceLevel
+	qp.setServiceLevel(ah.serviceLevel)
 	var head, count uint64
 	third := qp.firstSGE()
 	switch {

@@ -18,7 +18,7 @@ func init() {
 			{title: "hns: post signaled writes in bursts, and poll them", unit: unit, against: against, wanted: "1.0x"},
 			{title: "the same, posting only", unit: unit, against: against},
 			{title: "the same, polling only", unit: unit, against: against},
-			{title: "the same, posting and polling one at a time", unit: unit, against: against},
+			{title: "the same, posting and polling one at a time", unit: unit, against: against, wanted: "1.0x"},
 		},
 		ours: hnsRates(hnsTimes), reference: hnsRates(libhnsTimes),
 	})

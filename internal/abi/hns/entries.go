@@ -30,6 +30,9 @@ func (f Field) mask() uint64 { return ^uint64(0) >> ((63 - (f>>16 - f)) & 63) }
 // Bits returns v in its place within the field's 64-bit word.
 func (f Field) Bits(v uint64) uint64 { return v & f.mask() << (f & 63) }
 
+// Bits32 is Bits for a field of 32 bits, which needs no mask.
+func (f Field) Bits32(v uint32) uint64 { return uint64(v) << (f & 63) }
+
 // Of returns the field's value from its 64-bit word.
 func (f Field) Of(word uint64) uint64 { return word >> (f & 63) & f.mask() }
 
