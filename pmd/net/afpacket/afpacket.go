@@ -79,7 +79,7 @@ type Options struct {
 }
 
 func init() {
-	ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+	ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Limits: readLimits, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 		o := Options{Name: args.Name()}
 		args.Text("iface", &o.Interface)
 		args.Int("qpairs", &o.queueLimit, 1, maxQueues)
@@ -126,7 +126,7 @@ func (o *Options) complete(config ethdev.Config) error {
 	case o.BlockSize < o.FrameSize || o.BlockSize > maxRingBytes || o.BlockSize%page != 0:
 		return fmt.Errorf("blocksz %d: choose a multiple of %d that holds a frame of %d, up to 1 GiB", o.BlockSize, page, o.FrameSize)
 	}
-	if most := maxRingBytes / o.BlockSize * (o.BlockSize / o.FrameSize); o.FrameCount < 1 || o.FrameCount > most {
+	if most := o.mostFrames(); o.FrameCount < 1 || o.FrameCount > most {
 		return fmt.Errorf("framecnt %d: choose 1 to %d, which makes a ring of 1 GiB", o.FrameCount, most)
 	}
 	return nil

@@ -79,7 +79,9 @@ type Options struct {
 	MapPath string
 }
 
-func init() { ethdev.Register(ethdev.Driver{Name: driverName, Needs: poolNeeds, Open: openArgs}) }
+func init() {
+	ethdev.Register(ethdev.Driver{Name: driverName, Needs: poolNeeds, Limits: readLimits, Open: openArgs})
+}
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o := Options{Name: args.Name(), StartQueue: -1}

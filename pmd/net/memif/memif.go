@@ -22,6 +22,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/sys/unixsock"
+	"github.com/gopmd/gopmd/pmd/kit"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 
@@ -77,7 +78,9 @@ type Options struct {
 // Owner is a user and a group. Either may be -1, to leave it alone.
 type Owner struct{ UID, GID int }
 
-func init() { ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open: openArgs}) }
+func init() {
+	ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Limits: readLimits, Open: openArgs})
+}
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o := Options{Name: args.Name(), Socket: defaultSocket}
@@ -116,6 +119,9 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 // Open opens a memif port. Its link comes up once the peer is there; see
 // [ethdev.Port.WaitLink].
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
+	if o.ZeroCopy && o.SharePool {
+		config = kit.Reserve(config, 2*cmp.Or(o.RingSize, config.Depth, defaultRingSize))
+	}
 	return ethdev.NewPort(rt, driverName, o.Name, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
 		o.Socket = cmp.Or(o.Socket, "@"+defaultSocket)
 		o.RingSize = cmp.Or(o.RingSize, setup.Depth, defaultRingSize)

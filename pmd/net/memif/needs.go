@@ -18,3 +18,8 @@ func needs(args *eal.DeviceArgs, config ethdev.Config) ethdev.Needs {
 	}
 	return ethdev.Needs{RingBuffers: 2 * max(1<<log2RingSize, cmp.Or(config.Depth, defaultRingSize))}
 }
+
+func readLimits(_ *eal.Runtime, _ *eal.DeviceArgs, limits *ethdev.Limits) error {
+	limits.MaxQueues, limits.MinDepth, limits.MaxDepth = maxRings, 2, 1<<maxLog2RingSize
+	return nil
+}

@@ -61,7 +61,9 @@ func readLimits(rt *eal.Runtime, args *eal.DeviceArgs, limits *ethdev.Limits) er
 		return err
 	}
 	l, err := findLimits(adapter, Options{}, ethdev.Config{Depth: minDescriptors})
-	limits.MaxQueues, limits.MinDepth, limits.MaxDepth = l.tableSize, minDescriptors, l.maxDepth
+	// Each transmit queue takes a page of doorbells. Half are left to firmware and other classes.
+	pages := (1 << 20 / prm.UARSize) << min(prm.CapUARSize.Get(adapter.Caps().Page(prm.CapTypeGeneral)), 10)
+	limits.MaxQueues, limits.MinDepth, limits.MaxDepth = min(l.tableSize, pages/2), minDescriptors, l.maxDepth
 	return errors.Join(err, adapter.Close())
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/kit"
 	"github.com/gopmd/gopmd/ring"
 )
 
@@ -60,6 +61,7 @@ func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error
 // one takes the other's link down; that one still receives what was sent before.
 func OpenPair(rt *eal.Runtime, first, second Options, config ethdev.Config) (a, b *ethdev.Port, err error) {
 	var toA, toB *wire
+	config = kit.Reserve(config, cmp.Or(config.Depth, defaultDescriptors)) // for the second port
 	a, err = ethdev.NewPort(rt, driverName, first.Name, config, func(s ethdev.Setup) (_ ethdev.Backend, err error) {
 		if toA, err = newWire(s.Config); err != nil {
 			return nil, err
@@ -72,6 +74,7 @@ func OpenPair(rt *eal.Runtime, first, second Options, config ethdev.Config) (a, 
 	if err != nil {
 		return nil, nil, err
 	}
+	config.Pool = a.Pool()
 	b, err = ethdev.NewPort(rt, driverName, second.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		return newDevice(s, toB, toA), nil
 	})

@@ -35,7 +35,7 @@ type Options struct {
 }
 
 func init() {
-	ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+	ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Limits: readLimits, Open: func(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 		o := Options{Name: args.Name()}
 		args.Text("iface", &o.Interface)
 		args.Bool("persist", &o.Persist)

@@ -43,7 +43,9 @@ type Options struct {
 	TSO bool
 }
 
-func init() { ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Open: openArgs}) }
+func init() {
+	ethdev.Register(ethdev.Driver{Name: driverName, Needs: needs, Limits: readLimits, Open: openArgs})
+}
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o := Options{Name: args.Name()}

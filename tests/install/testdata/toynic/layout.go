@@ -11,10 +11,12 @@ const (
 	rxBlock, txBlock = 0x00, 0x10
 	regBaseLow       = 0x0 // the IOVA of the descriptors
 	regBaseHigh      = 0x4
-	regDepth         = 0x8     // their number, a power of two
-	doorbells        = 0x10000 // plus the block: how many descriptors were ever posted
+	regDepth         = 0x8     // their number, a power of two from minDepth to maxDepth
+	doorbells        = 0x10000 // plus the block: how many descriptors were ever posted, in 16 bits
 	barSize          = 0x20000
 )
+
+const minDepth, maxDepth = 8, 4096
 
 // A descriptor names one buffer.
 const (

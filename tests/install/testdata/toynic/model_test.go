@@ -16,7 +16,7 @@ type model struct {
 	bus       sim.Bus
 	doorbells barrier.Region
 	registers [2 * txBlock]byte
-	rx, tx    uint32 // descriptors finished
+	rx, tx    uint16 // descriptors finished
 	frame     []byte // gathered so far
 	whole     bool   // the frame waits for a receive buffer
 }
@@ -42,8 +42,8 @@ func (m *model) Connect(bus sim.Bus) {
 
 func (m *model) Reset() {
 	*m = model{bus: m.bus, doorbells: m.doorbells}
-	m.doorbells.Write32(rxBlock, 0)
-	m.doorbells.Write32(txBlock, 0)
+	m.doorbells.Write16(rxBlock, 0)
+	m.doorbells.Write16(txBlock, 0)
 }
 
 func (m *model) ReadRegister(_, offset int, p []byte)  { copy(p, m.register(offset)) }
@@ -53,9 +53,9 @@ func (m *model) register(offset int) []byte            { return m.registers[min(
 func (m *model) Poll() (worked bool) {
 	for range 64 {
 		switch {
-		case !m.whole && m.tx != m.doorbells.Read32(txBlock):
+		case !m.whole && m.tx != m.doorbells.Read16(txBlock):
 			m.gather()
-		case m.whole && m.rx != m.doorbells.Read32(rxBlock):
+		case m.whole && m.rx != m.doorbells.Read16(rxBlock):
 			m.deliver()
 		default:
 			return worked
@@ -82,8 +82,8 @@ func (m *model) deliver() {
 }
 
 // fetch reads a ring's next descriptor, and returns its address too.
-func (m *model) fetch(block int, next *uint32) (at uint64, d [descSize]byte) {
-	at = le.Uint64(m.register(block+regBaseLow)) + uint64(*next%le.Uint32(m.register(block+regDepth)))*descSize
+func (m *model) fetch(block int, next *uint16) (at uint64, d [descSize]byte) {
+	at = le.Uint64(m.register(block+regBaseLow)) + uint64(uint32(*next)%le.Uint32(m.register(block+regDepth)))*descSize
 	*next++
 	_ = m.bus.Read(at, d[:])
 	return at, d

@@ -3,79 +3,68 @@ package toynic
 import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 type receiver struct {
 	ring
-	port uint16
+	kit.RxSlots
 }
 
 func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
-	for n < len(bufs) {
-		b, length, done := r.take()
-		if !done {
-			break
+	for n < len(bufs) && r.Held() > 0 && r.done(r.Slot(r.Tail)) {
+		if b := r.Take(q, r.length(r.Slot(r.Tail))); !b.IsZero() {
+			bufs[n] = b
+			n, bytes = n+1, bytes+b.Len()
 		}
-		if length > uint32(q.MaxFrame()) { // never trust a device's length
-			q.Count(ethdev.RxTooLong, 1)
-			q.Cache().Free(b)
-			continue
-		}
-		b.SetLen(int(length))
-		b.SetPort(r.port)
-		bufs[n] = b
-		n, bytes = n+1, bytes+int(length)
 	}
-	if r.room() > 0 && !r.refill(q.Cache()) {
-		q.Count(ethdev.RxNoBuffer, 1)
+	if r.Room() > 0 {
+		r.Refill(q)
+		r.publish(r.Next)
 	}
 	return n, bytes
 }
 
-// refill reports whether the pool had enough buffers.
-func (r *receiver) refill(cache *mbuf.Cache) bool {
-	for r.room() > 0 {
-		b, ok := cache.Alloc()
-		if !ok {
-			break
-		}
-		r.post(b.IOVA(), b.Tailroom(), 0, b)
+// offer is how RxSlots hands the device new buffers.
+func (r *receiver) offer(slot int, fresh []mbuf.Buf) {
+	for i, b := range fresh {
+		r.describe(slot+i, b.IOVA(), b.Tailroom(), 0)
 	}
-	r.publish()
-	return r.room() == 0
 }
 
-type sender struct{ ring }
+type sender struct {
+	ring
+	kit.Slots
+	kit.Staging
+	pool *mbuf.Pool
+}
 
 func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (n int) {
-	for b, _, done := s.take(); done; b, _, done = s.take() {
-		q.Cache().Free(b) // which skips a zero Buf
+	for s.Held() > 0 && s.done(s.Slot(s.Tail)) {
+		s.Retire(1, q.Cache().Free)
 	}
-	for _, b := range bufs {
-		segments := 0
-		for range b.Segments() {
-			segments++
-		}
-		if segments > len(s.bufs) {
-			q.Discard(ethdev.TxTooLong, b) // it could never be sent
-		} else if segments <= s.room() {
-			s.postPacket(b)
-		} else {
+	for ; n < len(bufs); n++ {
+		verdict := kit.Fit(q, &bufs[n], s.CacheOf(q, s.pool), s.Size(), s.Room())
+		if verdict == kit.Ready {
+			s.post(bufs[n])
+		} else if !verdict.Settle(q, bufs[n]) {
 			break // the caller keeps the rest
 		}
-		n++
 	}
 	if n > 0 {
-		s.publish() // one doorbell a burst
+		s.publish(s.Next) // one doorbell a burst
 	}
 	return n
 }
 
-// postPacket gives each segment a descriptor. The last one owns the packet.
-func (s *sender) postPacket(b mbuf.Buf) {
-	segment := b
-	for ; segment.Chained(); segment = segment.Next() {
-		s.post(segment.IOVA(), len(segment.Bytes()), flagMore, mbuf.Buf{})
+// post gives each segment that is not empty a descriptor. The last one keeps the packet.
+func (s *sender) post(b mbuf.Buf) {
+	for part, left := b, b.Len(); left > 0; part = part.Next() {
+		length := len(part.Bytes())
+		if left -= length; left == 0 {
+			s.describe(s.Push(b), part.IOVA(), length, 0)
+		} else if length > 0 {
+			s.describe(s.Push(mbuf.Buf{}), part.IOVA(), length, flagMore)
+		}
 	}
-	s.post(segment.IOVA(), len(segment.Bytes()), 0, b)
 }

@@ -1,10 +1,14 @@
-// Package toynic drives an imaginary PCI adapter, with gopmd's public API alone.
+// Package toynic drives an imaginary PCI adapter, with gopmd's public packages alone.
 package toynic
 
 import (
+	"cmp"
+
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 const driverName = "net_toy"
@@ -16,7 +20,18 @@ type Options struct {
 }
 
 func init() {
-	ethdev.Register(ethdev.Driver{Name: driverName, PCI: []pci.ID{deviceID}, Open: openArgs})
+	ethdev.Register(ethdev.Driver{Name: driverName, PCI: functions.IDs, Needs: needs, Limits: functions.Limits, Open: openArgs})
+}
+
+var functions = kit.PCI{IDs: []pci.ID{deviceID}, ReadLimits: func(_ *vfio.Device, limits *ethdev.Limits) error {
+	limits.MaxQueues, limits.MinDepth, limits.MaxDepth = 1, minDepth, maxDepth
+	return nil
+}}
+
+func depth(config ethdev.Config) int { return cmp.Or(config.Depth, 256) }
+
+func needs(_ *eal.DeviceArgs, config ethdev.Config) ethdev.Needs {
+	return ethdev.Needs{RingBuffers: 2 * depth(config)} // a ring each way
 }
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
@@ -31,6 +46,11 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 // Open opens a port.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
 	return ethdev.NewPort(rt, driverName, o.Address, config, func(s ethdev.Setup) (ethdev.Backend, error) {
-		return openDevice(rt, o, s)
+		function, err := functions.Open(rt, o.Address, s)
+		if err != nil {
+			return nil, err
+		}
+		d := &device{function: function, mbps: o.Mbps}
+		return kit.Start(d, func() error { return d.open(rt, s) })
 	})
 }
