@@ -32,7 +32,7 @@ func init() {
 		regexSuite("regex-gaps", 82, "rules like ab.*cd that match often", "0.33x", gapShapes),
 		suite{
 			name: "regex-mlx5", order: 83,
-			rows: []row{{title: "regex_mlx5, the model's time left out (less is better)", unit: "ns/op", against: "the same in three segments"}},
+			rows: []row{{title: "regex_mlx5, the model's time left out", unit: "ns/op", against: "the same in three segments", lowerIsBetter: true}},
 			ours: regexDriverCost(regexPacketSize), reference: regexDriverCost(regexPacketSize / 3),
 		})
 }
