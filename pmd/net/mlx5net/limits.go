@@ -61,9 +61,9 @@ func readLimits(rt *eal.Runtime, args *eal.DeviceArgs, limits *ethdev.Limits) er
 		return err
 	}
 	l, err := findLimits(adapter, Options{}, ethdev.Config{Depth: minDescriptors})
-	// Each transmit queue takes a page of doorbells. Half are left to firmware and other classes.
+	// Each transmit queue takes a page of doorbells. Most are left to firmware and other classes.
 	pages := (1 << 20 / prm.UARSize) << min(prm.CapUARSize.Get(adapter.Caps().Page(prm.CapTypeGeneral)), 10)
-	limits.MaxQueues, limits.MinDepth, limits.MaxDepth = min(l.tableSize, pages/2), minDescriptors, l.maxDepth
+	limits.MaxQueues, limits.MinDepth, limits.MaxDepth = min(l.tableSize, pages/4), minDescriptors, l.maxDepth
 	return errors.Join(err, adapter.Close())
 }
 
