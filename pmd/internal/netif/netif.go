@@ -27,6 +27,7 @@ type Interface struct {
 	Name               string
 	Index              int
 	Kind               string // such as "veth" or "tuntap"; "device" for a NIC
+	Loopback           bool   // whose Kind is "device" too
 	MaxMTU             int
 	RxQueues, TxQueues int // allocated; a NIC may have fewer in use
 
@@ -74,7 +75,10 @@ func Open(name string) (*Interface, error) {
 	if attrs.EncapType != "ether" && attrs.EncapType != "loopback" {
 		return nil, fmt.Errorf("interface %q has link type %s: choose an Ethernet interface", name, attrs.EncapType)
 	}
-	i := &Interface{Name: name, Index: attrs.Index, Kind: link.Type(), RxQueues: attrs.NumRxQueues, TxQueues: attrs.NumTxQueues, link: link, requests: sockets{}}
+	i := &Interface{
+		Name: name, Index: attrs.Index, Kind: link.Type(), Loopback: attrs.EncapType == "loopback",
+		RxQueues: attrs.NumRxQueues, TxQueues: attrs.NumTxQueues, link: link, requests: sockets{},
+	}
 	i.state.Store(&State{Name: name})
 	if err := i.follow(); err != nil {
 		i.Close()

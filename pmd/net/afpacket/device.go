@@ -3,7 +3,6 @@ package afpacket
 import (
 	"errors"
 	"fmt"
-	"math"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -60,12 +59,21 @@ func (d *device) openQueues(s ethdev.Setup) error {
 	return nil
 }
 
-func (d *device) openReceivers(s ethdev.Setup) error {
-	kinds, usualLen := []kind{usualFrames, sctpFrames}, uint32(math.MaxUint32)
+// laneKinds returns the lanes that a queue needs. Each costs Linux a call for every frame.
+func (d *device) laneKinds() []kind {
+	kinds := []kind{usualFrames}
+	if d.Kind != "device" || d.Loopback { // no NIC merges SCTP packets
+		kinds = append(kinds, sctpFrames)
+	}
 	probe := d.newSocket()
 	if probe.growBuffer(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF); probe.cramped() && d.options.FrameSize < wideRxRing.FrameSize {
-		kinds, usualLen = append(kinds, wideFrames), uint32(max(d.options.FrameSize, defaultFrameSize)-rxOverhead)
+		kinds = append(kinds, wideFrames)
 	}
+	return kinds
+}
+
+func (d *device) openReceivers(s ethdev.Setup) error {
+	kinds := d.laneKinds()
 	groups := make([]fanoutGroup, len(kinds))
 	for i := range s.RxQueues {
 		epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
@@ -74,12 +82,12 @@ func (d *device) openReceivers(s ethdev.Setup) error {
 		}
 		r := &receiver{iface: d.Interface, epoll: epoll}
 		d.receivers = append(d.receivers, r)
-		for _, frames := range kinds {
+		for n, frames := range kinds {
 			sock := d.newSocket()
 			if sock.prepareReceiving(d.options, frames); s.RxQueues > 1 {
-				sock.join(&groups[frames], fanoutModes[d.options.Fanout], d.Index)
+				sock.join(&groups[n], fanoutModes[d.options.Fanout], d.Index)
 			}
-			if sock.attach(filter(frames, usualLen)); s.RxQueues == 1 {
+			if sock.attach(filter(frames, kinds, uint32(max(d.options.FrameSize, defaultFrameSize)-rxOverhead))); s.RxQueues == 1 {
 				sock.bind(d.Index, unix.ETH_P_ALL)
 			}
 			if sock.err != nil {

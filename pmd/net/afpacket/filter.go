@@ -1,6 +1,8 @@
 package afpacket
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -28,27 +30,31 @@ const (
 	memFlags
 )
 
-// filter returns a program that accepts one kind of frames. Usual ones are up to
-// usualLen long. It is classic BPF, which needs no privilege.
-func filter(lane kind, usualLen uint32) []unix.SockFilter {
+// filter returns the program for one of a queue's lanes. Frames over usualLen are
+// wide. It is classic BPF, which needs no privilege.
+func filter(lane kind, lanes []kind, usualLen uint32) []unix.SockFilter {
 	var p program
-	other, sctp, wide := new(label), new(label), new(label)
-	p.op(unix.BPF_LD|unix.BPF_LEN, 0)
-	p.unless(unix.BPF_JGT, unmergedLen, other)
-	p.op(unix.BPF_LDX|unix.BPF_IMM, 0)
-	p.findSCTP(sctp, other)
-
-	p.place(sctp) // The length tells a tunnel from a payload that starts like one.
-	p.op(unix.BPF_LDX|unix.BPF_MEM, memEnd)
-	p.op(unix.BPF_LD|unix.BPF_LEN, 0)
-	p.unless(unix.BPF_JEQ|unix.BPF_X, 0, other)
-	p.accept(lane == sctpFrames)
-	p.place(other)
-	p.op(unix.BPF_LD|unix.BPF_LEN, 0)
-	p.when(unix.BPF_JGT, usualLen, wide)
+	if slices.Contains(lanes, sctpFrames) {
+		other, sctp := new(label), new(label)
+		p.op(unix.BPF_LD|unix.BPF_LEN, 0)
+		p.unless(unix.BPF_JGT, unmergedLen, other)
+		p.op(unix.BPF_LDX|unix.BPF_IMM, 0)
+		p.findSCTP(sctp, other)
+		p.place(sctp) // The length tells a tunnel from a payload that starts like one.
+		p.op(unix.BPF_LDX|unix.BPF_MEM, memEnd)
+		p.op(unix.BPF_LD|unix.BPF_LEN, 0)
+		p.unless(unix.BPF_JEQ|unix.BPF_X, 0, other)
+		p.accept(lane == sctpFrames)
+		p.place(other)
+	}
+	if slices.Contains(lanes, wideFrames) {
+		usual := new(label)
+		p.op(unix.BPF_LD|unix.BPF_LEN, 0)
+		p.unless(unix.BPF_JGT, usualLen, usual)
+		p.accept(lane == wideFrames)
+		p.place(usual)
+	}
 	p.accept(lane == usualFrames)
-	p.place(wide)
-	p.accept(lane == wideFrames)
 	return p.code
 }
 

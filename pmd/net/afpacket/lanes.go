@@ -1,6 +1,8 @@
 package afpacket
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/ethdev"
@@ -60,7 +62,8 @@ func (r *receiver) Arm(q *ethdev.Queue) (fd int, ready bool) {
 		if l.slots != nil {
 			l.checkForStall(q)
 		}
-		if err := unix.EpollCtl(r.epoll, unix.EPOLL_CTL_ADD, l.fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil && err != unix.EEXIST { //nolint:errorlint // a bare Errno
+		err := unix.EpollCtl(r.epoll, unix.EPOLL_CTL_ADD, l.fd, &unix.EpollEvent{Events: unix.EPOLLIN})
+		if err != nil && !errors.Is(err, unix.EEXIST) {
 			fd = -1
 		}
 		ready = ready || l.filled() || l.slots == nil && l.queued()
