@@ -111,6 +111,7 @@ func TestVersionComesFromTheBuild(t *testing.T) {
 	for want, info := range map[string]*debug.BuildInfo{
 		"gopmd (devel) go":                         {},
 		"gopmd v1.2.3 go":                          {Main: debug.Module{Version: "v1.2.3"}},
+		"gopmd v1.2.4 go":                          {Main: debug.Module{Version: "v9.0.0"}, Deps: []*debug.Module{{Path: module, Version: "v1.2.4"}}, Settings: []debug.BuildSetting{revision}},
 		"gopmd (devel) (revision 0123456789ab) go": {Settings: []debug.BuildSetting{revision}},
 		"(revision 0123456789ab, modified) go":     {Settings: []debug.BuildSetting{revision, {Key: "vcs.modified", Value: "true"}}},
 	} {

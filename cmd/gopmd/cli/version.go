@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
+const module = "github.com/gopmd/gopmd"
+
 // release is set by the linker in release archives, whose bytes must not depend
 // on whether their source came with its history.
 var release string
@@ -46,6 +48,13 @@ func writeVersion(w io.Writer, asJSON bool) error {
 
 func versionOf(info *debug.BuildInfo) buildVersion {
 	v := buildVersion{Version: cmp.Or(release, info.Main.Version, "(devel)"), Go: runtime.Version(), Arch: runtime.GOARCH}
+	// In another module's program, the main version and the revision are that module's.
+	for _, dep := range info.Deps {
+		if dep.Path == module {
+			v.Version = dep.Version
+			return v
+		}
+	}
 	for _, s := range info.Settings {
 		switch s.Key {
 		case "vcs.revision":
