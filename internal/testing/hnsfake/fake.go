@@ -175,6 +175,11 @@ func (d *Device) Complete(receive bool, index int) {
 	d.completed++
 }
 
+// Amend changes a field of the latest completion.
+func (d *Device) Amend(field hns.Field, value uint64) {
+	field.Set(d.cq[(d.completed-1)*cqeSize%len(d.cq):], value)
+}
+
 // Take returns what the provider has written, and clears it: the queue pair's
 // buffer, a direct entry, the shared doorbell, and the send and receive records.
 func (d *Device) Take() []byte {
