@@ -77,9 +77,6 @@ func (s *sender) sendPlain(bufs []mbuf.Buf) int {
 // postRun adds leading packets that need no work to a multi-packet request, and
 // returns their number.
 func (s *sender) postRun(bufs []mbuf.Buf) int {
-	if s.plainBurst == 0 || bufs[0].Offloads() != 0 {
-		return 0
-	}
 	room := s.share(1, 0)
 	at := (int(s.ring.Head())*segmentsPerBlock + s.shared.segments) & (len(s.data) - 1)
 	slot := s.Slot(s.Next)

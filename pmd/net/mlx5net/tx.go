@@ -101,13 +101,16 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		return n
 	}
 	for n < len(bufs) {
-		if run := s.postRun(bufs[n:]); run > 0 {
-			n += run
-		} else if v := s.postOne(q, &bufs[n], kit.TallyOf(1, bufs[n].Len())); v.Settle(q, bufs[n]) {
-			n++
-		} else {
+		if s.plainBurst > 0 && bufs[n].Offloads() == 0 {
+			if run := s.postRun(bufs[n:]); run > 0 {
+				n += run
+				continue
+			}
+		}
+		if v := s.postOne(q, &bufs[n], kit.TallyOf(1, bufs[n].Len())); !v.Settle(q, bufs[n]) {
 			break
 		}
+		n++
 	}
 	if s.Next != before {
 		s.endShared()

@@ -45,9 +45,11 @@ func (tx *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) (n int) {
 		tx.reclaim(q, r)
 	}
 	for n < len(bufs) && r.Room() > 0 && !tx.faulted {
-		if count := tx.sendRun(q, r, bufs[n:]); count > 0 {
-			n += count
-			continue
+		if bufs[n].Offloads() == 0 {
+			if count := tx.sendRun(q, r, bufs[n:]); count > 0 {
+				n += count
+				continue
+			}
 		}
 		if v := tx.sendOne(q, r, &bufs[n]); !v.Settle(q, bufs[n]) {
 			break
