@@ -26,7 +26,8 @@ const powersSize = 32 * blockSize // a power of two
 
 // vectorGCM is libraryGCM in assembly.
 type vectorGCM struct {
-	powers    [powersSize]byte // of the hash key, from the highest down to the first
+	// powers are those of the hash key, from the highest down to the first.
+	powers    [powersSize]byte //nolint:unused // only the assembly uses it
 	roundKeys [15 * 4]uint32
 	tagBytes  [blockSize]byte // 0xff for each byte that the tag has
 	lastKey   int             // the last round key's offset in bytes
