@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -21,27 +20,29 @@ const (
 )
 
 func init() {
+	polling := macSwapper{gopmd{}, afPacket, nil}
 	register(suite{
 		name: "af_packet", order: 33,
-		rows: []row{{title: "AF_PACKET on veth, flowgen to macswap and back, both ends swapped", unit: "Mpps", wanted: "1.1x"}},
-		ours: vethRoundTrip(gopmd{}, afPacket), reference: vethRoundTrip(dpdk{}, afPacket),
+		rows: []row{{title: "AF_PACKET macswap on a veth, behind gopmd's generator", unit: "Mpps", wanted: "1.1x"}},
+		ours: polling.behind(afPacket), reference: macSwapper{dpdk{}, afPacket, nil}.behind(afPacket),
 	}, suite{
 		name: "tcp", order: 34,
-		rows: []row{{title: "TCP (iperf3) through an AF_PACKET forwarder", unit: "Gbit/s", against: "Linux bridge"}},
+		rows: []row{{title: "TCP (iperf3) forwarded between two veths by AF_PACKET ports", unit: "Gbit/s", against: "Linux bridge", wanted: "1.0x"}},
 		ours: tcpThrough(forwarder("net_af_packet")), reference: tcpThrough(bridge),
 	}, suite{
 		name: "idle-cpu", order: 35,
-		rows: []row{{title: "CPU used by an idle AF_PACKET port with --idle=sleep", unit: "%", against: "polling", wanted: "under 2%"}},
+		rows: []row{{title: "CPU used by an idle AF_PACKET port with --idle=sleep", unit: "%", against: "polling", wanted: "under 2%", lowerIsBetter: true}},
 		ours: idleCPU(afPacket, idleSleep), reference: idleCPU(afPacket),
 	}, suite{
 		name: "idle-load", order: 36,
-		rows: []row{{title: "AF_PACKET round trip, forwarder with --idle=sleep", unit: "Mpps", against: "polling", wanted: "0.97x"}},
-		ours: vethRoundTrip(gopmd{}, afPacket, idleSleep), reference: vethRoundTrip(gopmd{}, afPacket),
+		rows: []row{{title: "AF_PACKET macswap on a veth under full load, with --idle=sleep", unit: "Mpps", against: "polling", wanted: "0.97x"}},
+		ours: macSwapper{gopmd{}, afPacket, []string{idleSleep}}.behind(afPacket), reference: polling.behind(afPacket),
 	})
 }
 
-// onVeth gives each run a new, silent veth pair, with an end for that device on either side.
-func onVeth(device string, run func(l *lab, a, b end) (float64, error)) measure {
+// onVeth gives each run a new, silent veth pair, with an end for a device on either side.
+// The devices lack only their iface.
+func onVeth(deviceA, deviceB string, run func(l *lab, a, b end) (float64, error)) measure {
 	return single(func(l *lab) (float64, error) {
 		n, err := netlab.New()
 		if err != nil {
@@ -52,21 +53,28 @@ func onVeth(device string, run func(l *lab, a, b end) (float64, error)) measure 
 			return 0, err
 		}
 		start := func(cmd *exec.Cmd) error { return n.Do(cmd.Start) }
-		return run(l, end{vdev: device + ",iface=a", start: start}, end{vdev: device + ",iface=b", start: start})
+		return run(l, end{vdev: deviceA + ",iface=a", start: start}, end{vdev: deviceB + ",iface=b", start: start})
 	})
 }
 
-// vethRoundTrip runs p at both ends of a veth pair. The device lacks only its iface.
-func vethRoundTrip(p server, device string, forwarderArgs ...string) measure {
-	return onVeth(device, func(l *lab, a, b end) (float64, error) {
-		b.args = forwarderArgs
-		return l.roundTrip(p, p, a, b)
+// macSwapper is the forwarder at one end of a veth pair.
+type macSwapper struct {
+	program server
+	device  string
+	args    []string
+}
+
+// behind measures the round trip from gopmd's generator, on that device at the other end.
+func (m macSwapper) behind(generator string) measure {
+	return onVeth(generator, m.device, func(l *lab, a, b end) (float64, error) {
+		b.args = m.args
+		return l.roundTrip(gopmd{}, m.program, a, b)
 	})
 }
 
 // idleCPU is the percentage of a CPU that a forwarder takes with no traffic.
 func idleCPU(device string, args ...string) measure {
-	return onVeth(device, func(l *lab, e, _ end) (float64, error) {
+	return onVeth(device, device, func(l *lab, e, _ end) (float64, error) {
 		e.cpu, e.mode, e.args = l.cpus[1], "macswap", args
 		cmd, _, stderr, err := gopmd{}.start(l, e, l.length()+time.Second)
 		if err != nil {
@@ -88,10 +96,10 @@ func idleCPU(device string, args ...string) measure {
 // A joiner connects the interfaces "left" and "right" until stop is called.
 type joiner func(l *lab, middle *netlab.Namespace) (stop func() error, err error)
 
-func forwarder(driver string, args ...string) joiner {
+func forwarder(driver string) joiner {
 	return func(l *lab, middle *netlab.Namespace) (func() error, error) {
-		cmd := exec.Command(l.gopmd, slices.Concat([]string{"fwd", "--no-telemetry", "-l", fmt.Sprint(l.cpus[1]),
-			"--vdev", driver + "0,iface=left", "--vdev", driver + "1,iface=right", "--"}, args)...)
+		cmd := exec.Command(l.gopmd, "fwd", "--no-telemetry", "-l", fmt.Sprint(l.cpus[1]),
+			"--vdev", driver+"0,iface=left", "--vdev", driver+"1,iface=right")
 		var stderr bytes.Buffer
 		cmd.Stderr = &stderr
 		p, err := middle.Start(cmd)
