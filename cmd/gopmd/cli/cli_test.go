@@ -3,6 +3,7 @@ package cli
 import (
 	"flag"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -17,7 +18,7 @@ import (
 	_ "github.com/gopmd/gopmd/sim/all"
 )
 
-var recordMode = flag.String("record", "", "what .ci/api does about the command line's record: check, add or replace")
+var recordMode = flag.String("record", "", "what .ci/api does about the command line's record: check or add")
 
 const (
 	recordFile = "../../../tests/api/commands.txt"
@@ -77,12 +78,17 @@ func TestCommandLineKeepsItsRecord(t *testing.T) {
 	text, err := os.ReadFile(recordFile)
 	testenv.Must(t, err)
 	recorded := strings.Split(strings.TrimSpace(string(text)), "\n")
+	changelog, err := os.ReadFile(filepath.Join(testenv.ModuleRoot(), "CHANGELOG.md"))
+	testenv.Must(t, err)
+	_, unreleased, _ := strings.Cut(string(changelog), "\n## Unreleased")
+	unreleased, _, _ = strings.Cut(unreleased, "\n## ")
 	present := append(commandLines(rootCommand()), spellings(ealOwner, listedEALOptions())...)
 	for _, line := range recorded {
+		name := strings.TrimSuffix(line[strings.LastIndex(line, " ")+1:], "=")
 		if isUnlistedEALOption(line) {
 			present = append(present, line)
-		} else if !slices.Contains(present, line) && *recordMode != "replace" {
-			t.Errorf("%q is gone, and scripts may use it: restore it, or run .ci/api -update -incompatible", line)
+		} else if !slices.Contains(present, line) && !strings.Contains(unreleased, name+"`") {
+			t.Errorf("%q is gone, and scripts may use it: restore it, or give its upgrade step in CHANGELOG.md", line)
 		}
 	}
 	slices.Sort(present)
