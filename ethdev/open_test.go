@@ -8,6 +8,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/mbuf"
 )
 
 func fakeDriver(name string) ethdev.Driver {
@@ -101,11 +102,11 @@ func TestFailedOpenLeavesNothing(t *testing.T) {
 		_, err := h.tryOpen(nil, config)
 		testenv.WantError(t, err, want)
 	}
-	_, err := ethdev.NewPort(h.rt, "net_fake", "net_fake0", ethdev.Config{}, nil)
-	testenv.WantError(t, err, "net_fake0: no buffer pool")
-
-	cause := errors.New("unplugged")
-	_, err = ethdev.NewPort(h.rt, "net_fake", "", ethdev.Config{Pool: h.pool}, func(ethdev.Setup) (ethdev.Backend, error) { return nil, cause })
+	cause, pools := errors.New("unplugged"), len(mbuf.Pools(h.rt.Memory()))
+	_, err := ethdev.NewPort(h.rt, "net_fake", "", ethdev.Config{}, func(ethdev.Setup) (ethdev.Backend, error) { return nil, cause })
+	if len(mbuf.Pools(h.rt.Memory())) != pools {
+		t.Error("the pool that was made for the port is still open")
+	}
 	if testenv.WantError(t, err, "net_fake0: unplugged"); !errors.Is(err, cause) {
 		t.Error("the cause is lost")
 	}
