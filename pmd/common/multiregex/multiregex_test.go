@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/gopmd/gopmd/internal/testing/regextest"
 	"github.com/gopmd/gopmd/regexdev"
@@ -69,6 +70,9 @@ func FuzzAgreesWithRegexp(f *testing.F) {
 		if err != nil || strings.Contains(pattern, "i") || strings.LastIndex(pattern, `\Q`) > strings.LastIndex(pattern, `\E`) {
 			return
 		}
+		if utf8.RuneCountInString(pattern) < len(pattern) {
+			return // the reference repeats only the last byte of a character
+		}
 		got, _ := set.newScanner(0).Scan(data, everyGroup, len(data)+1)
 		if want := regextest.NewReference(rules).Scan(data, everyGroup); !slices.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
@@ -80,6 +84,12 @@ func TestMatchesBytes(t *testing.T) {
 	for _, c := range []struct{ pattern, data, want string }{
 		{`\x81`, "\xc2\x81\x81", "[{0 1 1} {0 2 1}]"},
 		{"é", "\xe9 é", "[{0 2 2}]"},
+		{`é+`, "éé é\xa9", "[{0 0 4} {0 5 2}]"},
+		{`a€?b`, "ab a€b a\xe2\x82b", "[{0 0 2} {0 3 5}]"},
+		{`\Q.é\E{2}`, ".é\xa9 .éé", "[{0 5 5}]"},
+		{`\Qé.`, "éa é.", "[{0 4 3}]"},
+		{`\xc3\xa9+`, "é\xa9", "[{0 0 3}]"},
+		{"[\xe9]+", "\xe9\xe9", "[{0 0 2}]"},
 		{`a.b`, "aéb a\xffb", "[{0 5 3}]"},
 		{`(?i)\xe9`, "\xc9\xe9", "[{0 1 1}]"},
 		{`(?i)[\x7f-\xff]`, "ksKS\xff", "[{0 4 1}]"},
@@ -105,6 +115,8 @@ func TestRefusals(t *testing.T) {
 		{`ab(?=c)`, 2, "lookaround"},
 		{`é[(?=](?<!c)`, 7, "lookaround"},
 		{`\\1(\xff)\1`, 9, "backreference"},
+		{`a[bé]`, 3, "(?:é|x)"},
+		{`[^a-é]`, 4, "one byte"},
 		{`a(?>b)`, 1, "atomic"},
 		{`[++]a++`, 5, "possessive"},
 		{`a(?R)`, 1, "recursion"},

@@ -82,6 +82,9 @@ var (
 // its size in the pattern, and whether it stands for a byte above ASCII.
 func (t *translation) character(at int) (text string, size int, high bool, err error) {
 	rest := t.rule.Pattern[at:]
+	if wide := t.wide(at); wide != "" { // in a class; elsewhere, literal has taken it
+		return "", 0, false, refuse(t.rule, at, `a class matches one byte, and %q has %d; write alternatives, as in (?:%[1]s|x), or bytes, as in \x%[3]x`, wide, len(wide), wide[0])
+	}
 	if rest[0] != '\\' || len(rest) == 1 {
 		return string(runeOf(int(rest[0]))), 1, rest[0] >= utf8.RuneSelf, nil
 	}
@@ -100,6 +103,30 @@ func (t *translation) character(at int) (text string, size int, high bool, err e
 	return fmt.Sprintf(`\x{%x}`, runeOf(int(b))), len(m[0]), b >= utf8.RuneSelf, nil
 }
 
+// wide returns the character at a position, if UTF-8 gives it several bytes.
+func (t *translation) wide(at int) string {
+	if _, size := utf8.DecodeRuneInString(t.rule.Pattern[at:]); size > 1 {
+		return t.rule.Pattern[at:][:size]
+	}
+	return ""
+}
+
+// literal translates the character at a position, and returns its size. A wide one
+// becomes a group, so that a repeat applies to all its bytes.
+func (t *translation) literal(at int, open, end string) int {
+	wide := t.wide(at)
+	if wide == "" {
+		t.emit(at, string(runeOf(int(t.rule.Pattern[at]))))
+		return 1
+	}
+	t.emit(at, open)
+	for _, b := range []byte(wide) {
+		t.emit(at, string(runeOf(int(b))))
+	}
+	t.emit(at, end)
+	return len(wide)
+}
+
 // translate also pairs the parentheses, as the parser does not say which is at fault.
 func (t *translation) translate() (err error) {
 	var open []int
@@ -115,10 +142,12 @@ func (t *translation) translate() (err error) {
 			if i := strings.Index(rest, `\E`); i >= 0 {
 				end = i + 2
 			}
-			for i := range end {
-				t.emit(at+i, string(runeOf(int(rest[i]))))
+			for end += at; at < end; {
+				at += t.literal(at, `\E(?:`, `)\Q`)
 			}
-			at += end
+			continue
+		case rest[0] >= utf8.RuneSelf:
+			at += t.literal(at, "(?:", ")")
 			continue
 		case rest[0] == '(':
 			open = append(open, at)
