@@ -75,6 +75,9 @@ func (p *pciDevice) negotiate(choose func(virtio.Features) (virtio.Features, err
 	if p.setStatus(statusNegotiated); p.status() != statusNegotiated {
 		return plan{}, fmt.Errorf("the device refused features %#x, of the %#x that it offered", uint64(p.features), uint64(p.offered))
 	}
+	if p.features.Has(virtio.NetRSS) { // which steers packets to these rings alone
+		p.receivers = p.receivers[:p.setup.RxQueues]
+	}
 	return p.planRings()
 }
 
@@ -129,7 +132,7 @@ func (w *windows) ringSize(index, wanted int) (int, error) {
 }
 
 func (p *pciDevice) start(s *session) (err error) {
-	if p.vectors, err = kit.Enable(p.function, 1+len(p.receivers)); err != nil {
+	if p.vectors, err = kit.Enable(p.function, 1+p.setup.RxQueues); err != nil {
 		return err
 	}
 	p.route(virtio.CommonConfigVector, 0)
@@ -140,8 +143,9 @@ func (p *pciDevice) start(s *session) (err error) {
 			p.common.Write32(virtio.CommonRingAreas+8*i, uint32(addr))
 			p.common.Write32(virtio.CommonRingAreas+8*i+4, uint32(addr>>32))
 		}
-		if pair := r.index / 2; pair < len(p.receivers) && r == s.rx[pair] && p.route(virtio.CommonRingVector, 1+pair) {
-			p.receivers[pair].interrupt = eventfd.FD(p.vectors[1+pair].Fd())
+		pair := r.index / 2
+		if vector := 1 + p.queueOf(pair); pair < len(p.receivers) && r == s.rx[pair] && p.route(virtio.CommonRingVector, vector) {
+			p.receivers[pair].interrupt = eventfd.FD(p.vectors[vector].Fd())
 		}
 		if r.kick, err = p.doorbell(r.index); err != nil {
 			return err

@@ -58,7 +58,7 @@ func newDevice(rt *eal.Runtime, rings Rings, setup ethdev.Setup) (*device, error
 		return nil, fmt.Errorf("the pool's buffers hold %d bytes beside a virtio header: use a DataRoom that leaves at least %d", d.stock.capacity, minCapacity)
 	}
 	d.ctx, d.cancel = context.WithCancelCause(context.Background())
-	for range setup.RxQueues {
+	for range setup.Queues { // the device may use the receive ring of every pair
 		d.receivers = append(d.receivers, &receiver{stock: d.stock, interrupt: -1})
 	}
 	for range setup.TxQueues {
@@ -67,8 +67,7 @@ func newDevice(rt *eal.Runtime, rings Rings, setup ethdev.Setup) (*device, error
 	return d, nil
 }
 
-func (d *device) Receiver(i int) ethdev.Receiver { return d.receivers[i] }
-func (d *device) Sender(i int) ethdev.Sender     { return d.senders[i] }
+func (d *device) Sender(i int) ethdev.Sender { return d.senders[i] }
 
 const (
 	sendSegmentation    = virtio.NetHostTSO4 | virtio.NetHostTSO6
@@ -149,9 +148,6 @@ func (d *device) connect(t transport) (*session, error) {
 	}
 	d.setup.Log.Debug().Str("features", fmt.Sprintf("%#x", uint64(p.features))).
 		Bool("packed", p.features.Has(virtio.RingPacked)).Int("ring_size", p.ringSize).Msg("device started")
-	if rxCount < p.pairs && !p.features.Has(virtio.NetRSS) {
-		d.setup.Log.Warn().Msg("the device may steer packets to receive queues that the port lacks: use as many receive as transmit queues")
-	}
 	return s, nil
 }
 

@@ -113,6 +113,17 @@ func (e *end) expect(queue int, want ...[]byte) {
 	})
 }
 
+// expectEveryPair requires that what each queue of from sends reaches a queue of e,
+// for more than a lap of a small ring.
+func (e *end) expectEveryPair(from *end) {
+	e.t.Helper()
+	for n := range 20 * len(from.tx) {
+		pair, data := n%len(from.tx), frame(broadcast, n, 60)
+		testenv.Eventually(e.t, "a frame is taken", func() bool { return from.offer(pair, data) })
+		e.expect(pair%len(e.rx), data)
+	}
+}
+
 func (e *end) awaitUp() {
 	e.t.Helper()
 	testenv.Eventually(e.t, "the link comes up", func() bool { return e.Link().Up })

@@ -132,6 +132,13 @@ func TestRSS(t *testing.T) {
 	}
 }
 
+// Without RSS, the model answers on the pair that a frame was sent on.
+func TestFewerReceiveQueuesWithoutRSS(t *testing.T) {
+	model := newModel(t, virtionet.Config{NoRSS: true, Loopback: true})
+	e, _ := openModel(t, model, virtio.Rings{Size: 16}, ethdev.Config{RxQueues: 2, TxQueues: 5})
+	e.expectEveryPair(e)
+}
+
 // The model cuts only TCP, and the ring holds fewer frames than the packet makes.
 func TestSegmentationThatTheDeviceLacks(t *testing.T) {
 	const size, udpAt = 500, packet.EthernetLen + packet.IPv4Len

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -142,12 +143,13 @@ func (u *userDevice) open() (err error) {
 		}
 		u.events = append(u.events, event)
 	}
-	u.kicks, u.calls = u.events[:rings], u.events[rings:]
+	u.kicks, u.calls = u.events[:rings], slices.Clone(u.events[rings:])
 	guard := new(eventfd.Guard)
 	guard.Add(u.events...)
 	u.unguard = guard.Watch(u.jammed)
 	for i, rx := range u.receivers {
-		rx.interrupt = u.calls[virtio.NetRxRing(i)]
+		rx.interrupt = u.calls[virtio.NetRxRing(u.queueOf(i))]
+		u.calls[virtio.NetRxRing(i)] = rx.interrupt
 	}
 	if u.options.Server {
 		if u.listener, err = u.access.Listen("unix", u.options.Socket); err != nil {

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -66,6 +67,30 @@ func TestBackEndRestarts(t *testing.T) {
 			testenv.Eventually(t, "the link goes down", func() bool { return !front.Link().Up })
 		}
 	}
+}
+
+func TestFewerReceiveQueuesThanTheBackEndUses(t *testing.T) {
+	path, rt := testenv.SocketPath(t), porttest.Runtime(t)
+	back := openDevice(t, "net_vhost0,iface="+path, 3)
+	port, err := virtio.OpenUser(rt, virtio.UserOptions{Socket: path, Rings: virtio.Rings{Size: 16}}, ethdev.Config{RxQueues: 1, TxQueues: 3})
+	testenv.Must(t, err)
+	front := lease(t, port)
+	front.awaitUp()
+	back.awaitUp()
+	front.expectEveryPair(back)
+
+	// A Sleeper that is not woken looks again after a second, so no round would be prompt.
+	sleeper, err := ethdev.NewSleeper(t.Context(), front.rx[0])
+	testenv.Must(t, err)
+	defer sleeper.Close()
+	testenv.Eventually(t, "the last ring wakes the queue", func() bool {
+		start, sent := time.Now(), make(chan bool)
+		time.AfterFunc(50*time.Millisecond, func() { sent <- back.offer(2, frame(broadcast, 0, 60)) })
+		for len(front.receive(0)) == 0 && time.Since(start) < time.Second {
+			sleeper.Polled(0)
+		}
+		return <-sent && time.Since(start) < time.Second/2
+	})
 }
 
 func TestFramesOfABackEndNeverPolledAreCounted(t *testing.T) {
