@@ -11,8 +11,8 @@ const allBits = ^uint64(0)
 // Atomic holds the operands of an atomic on an aligned 64-bit word. Each operation
 // reads only its own, and returns the word's old value.
 //
-// Where masked atomics are [Emulated], one runs as a loop of compare-swaps that
-// [CQ.Poll] drives. It is as atomic as they are, but takes a round trip for each
+// Unless masked atomics are [Native] at both ends, one runs as a loop of compare-swaps
+// that [CQ.Poll] drives. It is as atomic as they are, but takes a round trip for each
 // try, and contention can starve it. Until it ends its queue pair takes no more
 // sends, as if full, so that later requests run and complete after it.
 type Atomic struct {
@@ -58,6 +58,7 @@ func (a Atomic) plain(masked Op) (Op, bool) {
 
 // maskedAtomic is a masked atomic on its way to the driver as a plain one.
 type maskedAtomic struct {
+	native   bool // both ends have masked atomics, so the driver gets them as they are
 	looping  bool // it is the last send posted, and may need another try
 	op       Op
 	flags    Flags
@@ -73,7 +74,7 @@ type maskedAtomic struct {
 func (qp *QP) postMasked(request []Send) error {
 	r, m := &request[0], &qp.masked
 	op, isPlain := r.Atomic.plain(r.Op)
-	if !isPlain && qp.pd.device.capabilities.MaskedAtomics == Native {
+	if !isPlain && m.native {
 		return qp.backend.PostSend(request)
 	}
 	m.result[0] = r.SGEs[0]

@@ -20,6 +20,9 @@ type Endpoint struct {
 	MTU, Reads int
 	// Memory is for the application, to offer a region to the peer.
 	Memory Remote
+	// MaskedAtomics says that its device has [Native] masked atomics. Those are in
+	// no standard, so they are emulated unless both ends say so.
+	MaskedAtomics bool
 }
 
 // Endpoint returns the queue pair's own endpoint.
@@ -63,6 +66,12 @@ type greeting struct {
 	Memory               uint64
 }
 
+// The bits of the byte that ends the exchange, which is 0 after a failure.
+const (
+	isConnected uint8 = 1 << iota
+	hasMaskedAtomics
+)
+
 var magic = [7]byte([]byte("gopmd/1"))
 
 // ConnectOver trades endpoints with a peer that makes the same call at the other
@@ -84,16 +93,26 @@ func (qp *QP) ConnectOver(stream io.ReadWriter, offer Remote) (Endpoint, error) 
 	case g.Transport != qp.config.Transport:
 		return Endpoint{}, errors.New("one end is RC and the other UD: give both the same transport")
 	}
-	peer := Endpoint{netip.AddrFrom16(g.Addr).Unmap(), g.QPN, g.PSN, g.QKey, int(g.MTU), int(g.Reads), Remote{g.Memory, g.RKey}}
+	peer := Endpoint{netip.AddrFrom16(g.Addr).Unmap(), g.QPN, g.PSN, g.QKey, int(g.MTU), int(g.Reads), Remote{g.Memory, g.RKey}, false}
 	if g.Transport == RC {
 		err = qp.Connect(peer)
 	}
-	connected, lost := trade(stream, err == nil)
+	outcome := isConnected
+	if err != nil {
+		outcome = 0
+	} else if e.MaskedAtomics {
+		outcome |= hasMaskedAtomics
+	}
+	outcome, lost := trade(stream, outcome)
 	if err = errors.Join(err, lost); err != nil {
 		return Endpoint{}, err
-	} else if !connected {
+	} else if outcome&isConnected == 0 {
 		return Endpoint{}, errors.New("the peer could not connect its queue pair; its own error says why")
 	}
+	peer.MaskedAtomics = outcome&hasMaskedAtomics != 0
+	qp.sends.cq.mu.Lock()
+	defer qp.sends.cq.mu.Unlock()
+	qp.masked.native = e.MaskedAtomics && peer.MaskedAtomics
 	return peer, nil
 }
 

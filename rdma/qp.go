@@ -86,6 +86,7 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 			number: backend.Number(), backend: backend, config: config, pd: pd,
 		}
 		qp.local = Endpoint{Addr: port.Addr, QPN: qp.number, PSN: rand.Uint32() & max24, QKey: config.QKey, MTU: port.MTU, Reads: d.capabilities.MaxReads}
+		qp.local.MaskedAtomics = d.capabilities.MaskedAtomics == Native
 		pd.adopt(&qp.resource, "queue pair", qp.destroy)
 		qp.quietly(func() { qp.sends.cq.qps[qp.number], qp.recvs.cq.qps[qp.number] = qp, qp })
 		if config.Transport == UD {
@@ -115,6 +116,7 @@ func (qp *QP) start(local, peer Endpoint) (err error) {
 			return
 		}
 		qp.state, qp.maxLength, qp.maxInline = ready, maxMessage, min(qp.config.Inline, local.MTU)
+		qp.masked.native = local.MaskedAtomics && peer.MaskedAtomics
 		if qp.config.Transport == UD {
 			qp.maxLength = uint64(local.MTU)
 		}

@@ -2,8 +2,10 @@ package rdma_test
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -39,15 +41,30 @@ func withAtomics(operations uint32) mlx5model.Config {
 	return mlx5model.Config{Adjust: func(c mlx5model.Capabilities) { prm.AtomicCapOperations.Set(c.Page(prm.CapTypeAtomic), operations) }}
 }
 
+func connectMLX5EndsOverPipe(t testing.TB, from, to *rdma.Device) (a, b mlx5End) {
+	a, b = newMLX5End(t, from), newMLX5End(t, to)
+	near, far := net.Pipe()
+	done := make(chan error)
+	go func() { _, err := b.qp.ConnectOver(far, rdma.Remote{}); done <- err }()
+	_, err := a.qp.ConnectOver(near, rdma.Remote{})
+	if err = errors.Join(err, near.Close(), <-done); err != nil {
+		t.Fatal(err)
+	}
+	return a, b
+}
+
 func TestMLX5MaskedAtomics(t *testing.T) {
 	for name, c := range map[string]struct {
 		config mlx5model.Config
 		keys   string
 		want   rdma.Support
+		// peerKeys, if set, leave the peer without native ones.
+		peerKeys string
 	}{
 		"native":         {want: rdma.Native},
 		"ro-only":        {config: mlx5model.Config{Profile: "ro-only"}, want: rdma.Native},
 		"plain firmware": {config: withAtomics(prm.AtomicCompareSwap | prm.AtomicFetchAdd), want: rdma.Emulated},
+		"plain peer":     {peerKeys: ",emulate_masked=1", want: rdma.Native},
 		"by choice":      {keys: ",emulate_masked=1", want: rdma.Emulated},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -64,10 +81,13 @@ func TestMLX5MaskedAtomics(t *testing.T) {
 			if got := device.Capabilities().MaskedAtomics; got != c.want {
 				t.Fatalf("masked atomics are %v, want %v", got, c.want)
 			}
-			a, b := connectMLX5Ends(t, device, there.open(t, 2, ""))
-			checkMaskedAgainstBits(a, b, 100)
-			if looped := swaps.Load() > 0; looped != (c.want == rdma.Emulated) {
-				t.Errorf("%d plain compare-swaps crossed the wire", swaps.Load())
+			peer := there.open(t, 2, c.peerKeys)
+			for _, connect := range []func(testing.TB, *rdma.Device, *rdma.Device) (a, b mlx5End){connectMLX5Ends, connectMLX5EndsOverPipe} {
+				a, b := connect(t, device, peer)
+				checkMaskedAgainstBits(a, b, 50)
+				if n := swaps.Swap(0); (n > 0) != (c.want == rdma.Emulated || c.peerKeys != "") {
+					t.Errorf("%d plain compare-swaps crossed the wire", n)
+				}
 			}
 		})
 	}

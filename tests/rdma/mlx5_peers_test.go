@@ -45,7 +45,7 @@ func TestMLX5AgainstHNS(t *testing.T) {
 	hns, err := rdma.Open(rt, m.Name(), rdma.Config{})
 	vt.Check(t, err)
 
-	ours := connectX.open(t, 1, ",emulate_masked=1")
+	ours := connectX.open(t, 1, "")
 	t.Run("to hns", func(t *testing.T) { runSuite(t, ours, hns) })
 	t.Run("from hns", func(t *testing.T) { runSuite(t, hns, ours) })
 	a, b := connectMLX5Ends(t, ours, hns)

@@ -24,8 +24,8 @@ type Options struct {
 	// NoARP (arp=0) leaves the port's ARP frames to the application's Ethernet
 	// driver. Over VFIO, the two cannot share a function without it.
 	NoARP bool
-	// EmulateMasked runs masked atomics as loops of compare-swaps. It is for peers
-	// that are not ConnectX adapters, since the native ones are in no standard.
+	// EmulateMasked runs masked atomics as loops of compare-swaps, even between
+	// two adapters that have them.
 	EmulateMasked bool
 
 	_ [0]func() // not comparable, so that it can gain a list
