@@ -114,6 +114,17 @@ func TestPartial(t *testing.T) {
 	}
 }
 
+func TestPacketLeftUncutIsFreedAndCounted(t *testing.T) {
+	drops := onQueue(t, func(q *ethdev.Queue, _ ethdev.Setup) {
+		if !kit.MustCut.Settle(q, pooltest.Packet(t, q.Cache(), make([]byte, 600))) {
+			t.Error("the packet was not taken")
+		}
+	})
+	if drops[ethdev.TxTooLong] != 1 {
+		t.Errorf("drops %v", drops)
+	}
+}
+
 func TestFit(t *testing.T) {
 	onQueue(t, func(q *ethdev.Queue, setup ethdev.Setup) {
 		other, err := mbuf.NewPool(setup.Pool.Block().Memory(), mbuf.PoolConfig{Size: poolSize})

@@ -22,10 +22,20 @@ const (
 func Drop(reason ethdev.DropReason) Verdict { return Verdict(reason) }
 
 // Settle acts on the last verdict for a packet of a burst: it discards one that is to
-// be dropped. It reports whether Send has taken the packet, and so may go on.
+// be dropped, or that the driver left uncut. It reports whether Send has taken the
+// packet, and so may go on.
 func (v Verdict) Settle(q *ethdev.Queue, b mbuf.Buf) bool {
-	if v >= 0 {
-		q.Discard(ethdev.DropReason(v), b)
+	return v == Ready || v.settle(q, b)
+}
+
+// settle is apart so that Settle inlines.
+func (v Verdict) settle(q *ethdev.Queue, b mbuf.Buf) bool {
+	switch v {
+	case MustWait:
+		return false
+	case MustCut:
+		v = Drop(ethdev.TxTooLong)
 	}
-	return v != MustWait
+	q.Discard(ethdev.DropReason(v), b)
+	return true
 }
