@@ -1,11 +1,11 @@
 // Package hns is the rdma_hns driver, for the RoCE engines of HiSilicon's HIP08 and
 // HIP09, as in Kunpeng servers. The kernel's hns_roce_hw_v2 driver keeps the control
 // path; posting and polling make no system call. It has never run on an adapter;
-// docs/rdma.md says what it has met.
+// docs/drivers.md says what it was tested against.
 //
 // Only HIP09 has datagram queue pairs, and so loopback mode. The default of that
-// mode is read when a device opens, from the variable HNS_ROCE_LOOPBACK: true
-// turns it on, and false or nothing off, as strconv.ParseBool spells them.
+// mode is read when a device opens, from the variable HNS_ROCE_LOOPBACK. It
+// takes the values of [strconv.ParseBool], such as 1 and 0. If it is unset, the mode is off.
 //
 // In a device string, loopback=BOOL and addr=IP set the fields of [rdma.Config].
 package hns

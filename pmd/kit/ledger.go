@@ -92,7 +92,7 @@ func (l *Ledger) Abandon(sent Tally) (lost int) {
 
 // Completed returns the totals with the completions that the queue has not reaped, and
 // whether more are due. scan adds those to sent, from a position on, and reports false
-// if it met an error. Any goroutine may call Completed; it never holds the queue up.
+// if one is an error. Any goroutine may call Completed; it never holds the queue up.
 func (l *Ledger) Completed(scan func(from uint32, sent Totals) (Totals, bool)) (sent Totals, due bool) {
 	reaped := barrier.LoadAcquire64(&l.reaped)
 	done := Totals{barrier.LoadAcquire64(&l.done.Packets), barrier.LoadAcquire64(&l.done.Bytes)}

@@ -7,8 +7,8 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 )
 
-// poolKeys has a function's registration of each pool that it has met. Going by
-// the pool and not by address, nothing can mistake a new pool for a closed one.
+// poolKeys has the memory key of each pool that is registered with a PCI function. It
+// looks up the pool and not its address, which a new pool may inherit from a closed one.
 type poolKeys struct {
 	mu   sync.Mutex
 	keys map[*mbuf.Pool]*Key

@@ -49,7 +49,7 @@ func relaxes(caps OrderingCaps, host *cpu.Info, use KeyUse) bool {
 	switch {
 	case caps.RelaxedOnly:
 		return true // this firmware refuses strict keys, whatever the CPU
-	case host.HaswellBroadwell:
+	case host.HaswellBroadwell: // package eal/cpu lists the models
 		return false // relaxed writes are slower than strict ones on these CPUs
 	}
 	return use == AfterCompletion

@@ -10,8 +10,8 @@
 // which it was.
 //
 // Each burst is written before Send returns. A full pipe makes Send take less.
-// The end of a packet that straddles it follows with the next burst, even an
-// empty one, or when the queue is released; only then does it count as sent.
+// If only part of a packet fits the pipe, the rest is written by the next Send, even
+// an empty one, or when the queue is released. Only then does it count as sent.
 // After a failed write the link is down, packets are counted as dropped, and
 // [ethdev.TxQueue.Err] and [ethdev.Port.Close] return the error.
 package pcap
