@@ -22,10 +22,11 @@ const (
 
 // File is one queue's use of a descriptor, which it does not own.
 type File struct {
-	fd     int
-	header vnet.NativeHeader
-	parts  []unix.Iovec
-	spill  []byte
+	fd       int
+	header   vnet.NativeHeader
+	parts    []unix.Iovec
+	spill    []byte
+	segments [maxParts - 1]mbuf.Buf // scratch for extend
 }
 
 // New returns a File for one goroutine at a time.
@@ -70,13 +71,8 @@ func (f *File) read(cache *mbuf.Cache, b mbuf.Buf, expected int, message *unix.M
 	f.parts = f.parts[:0]
 	f.add(f.header[:])
 	f.add(b.SetLen(b.Tailroom()))
-	for b.Len() < expected && len(f.parts) <= maxParts {
-		segment, ok := cache.Alloc()
-		if !ok {
-			break
-		}
-		f.add(segment.SetLen(segment.Tailroom()))
-		b.Chain(segment)
+	if b.Len() < expected {
+		f.extend(cache, b, expected-b.Len())
 	}
 	room := b.Len()
 	f.reserve(expected - room)
@@ -93,6 +89,22 @@ func (f *File) read(cache *mbuf.Cache, b mbuf.Buf, expected int, message *unix.M
 		return nil, unix.ENOBUFS
 	}
 	return &f.header, 0
+}
+
+// extend chains segments for n more bytes to b, as far as the pool and the parts go.
+func (f *File) extend(cache *mbuf.Cache, b mbuf.Buf, n int) {
+	room := cache.Pool().DataRoom()
+	segments := f.segments[:min((n+room-1)/room, len(f.segments))]
+	segments = segments[:cache.AllocBurst(segments)]
+	for _, segment := range segments {
+		f.add(segment.SetLen(segment.Tailroom()))
+	}
+	for i := len(segments) - 1; i > 0; i-- { // backwards, as Chain walks to the end
+		segments[i-1].Chain(segments[i])
+	}
+	if len(segments) > 0 {
+		b.Chain(segments[0])
+	}
 }
 
 // Accept applies its header to a received frame. If the frame must be dropped,
