@@ -29,6 +29,8 @@ func (v Verdict) Settle(q *ethdev.Queue, b mbuf.Buf) bool {
 }
 
 // settle is apart so that Settle inlines.
+//
+//go:noinline
 func (v Verdict) settle(q *ethdev.Queue, b mbuf.Buf) bool {
 	switch v {
 	case MustWait:
