@@ -6,8 +6,8 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 )
 
-// RewriteSource changes the source address of an IP packet and keeps its IPv4,
-// TCP, UDP and ICMPv6 checksums right, be they finished, unfinished or absent.
+// RewriteSource changes the source address of an IP packet and keeps the
+// checksums that cover it right, be they finished, unfinished or absent.
 // Apply it to every fragment. It reports false, and changes nothing, if b is
 // read-only, is not of the address's IP version, or has headers cut short.
 func RewriteSource(b mbuf.Buf, a netip.Addr) bool { return rewriteAddr(b, a, false) }
@@ -52,7 +52,7 @@ func rewriteAddr(b mbuf.Buf, a netip.Addr, destination bool) bool {
 		change = add(^sum(frame[at:at+16]), addrSum(a))
 		putAddr6(frame, at, a)
 	}
-	if offset := l.checksumOffset(); offset != 0 && (!destination || at == l.final) {
+	if offset := l.addressChecksumOffset(); offset != 0 && (!destination || at == l.final) {
 		if field := l.transport + offset; l.unfinished(b) {
 			put16(frame, field, add(get16(frame, field), change))
 		} else {
@@ -88,13 +88,42 @@ func rewritePort(b mbuf.Buf, port uint16, offset int) bool {
 	return true
 }
 
+// The protocols without a view whose checksums cover the addresses.
+const (
+	protocolDCCP     Protocol = 33  // RFC 4340
+	protocolOSPF     Protocol = 89  // over IPv6, RFC 5340
+	protocolPIM      Protocol = 103 // over IPv6, RFC 7761
+	protocolVRRP     Protocol = 112 // over IPv6, RFC 9568
+	protocolMobility Protocol = 135 // RFC 6275
+	protocolUDPLite  Protocol = 136 // RFC 3828
+	protocolHIP      Protocol = 139 // RFC 7401
+)
+
+// addressChecksumOffset is checksumOffset for those protocols too.
+func (l *layout) addressChecksumOffset() int {
+	if offset := l.checksumOffset(); offset != 0 || l.laterFragment {
+		return offset
+	}
+	switch p, ipv6 := l.protocol, !l.isIPv4(); {
+	case p == protocolDCCP, p == protocolUDPLite, p == protocolVRRP && ipv6:
+		return 6
+	case p == protocolMobility, p == protocolHIP:
+		return 4
+	case p == protocolPIM && ipv6:
+		return 2
+	case p == protocolOSPF && ipv6:
+		return 12
+	}
+	return 0
+}
+
 // parseForRewrite reports whether b may be changed and frame reaches to its
 // transport checksum. Padding after a tiny first fragment is not that field.
 func (l *layout) parseForRewrite(b mbuf.Buf, frame []byte) bool {
 	if !b.Writable() || !l.parse(frame) {
 		return false
 	}
-	offset := l.checksumOffset()
+	offset := l.addressChecksumOffset()
 	end := l.transport + offset + 2
 	return offset == 0 || end <= min(len(frame), maxHeaders) && (!l.fragment || end <= l.end)
 }
@@ -108,10 +137,10 @@ func (l *layout) unfinished(b mbuf.Buf) bool {
 
 // updateFinished adds change to the sum behind a finished transport checksum.
 func (l *layout) updateFinished(frame []byte, change uint16) {
-	field := l.transport + l.checksumOffset()
+	field := l.transport + l.addressChecksumOffset()
 	before := get16(frame, field)
 	after := ^add(^before, change)
-	if l.protocol == ProtocolUDP {
+	if l.protocol == ProtocolUDP || l.protocol == protocolUDPLite {
 		if before == 0 {
 			return
 		}

@@ -1,6 +1,8 @@
 package packet_test
 
 import (
+	"encoding/binary"
+	"fmt"
 	"net/netip"
 	"slices"
 	"testing"
@@ -94,6 +96,24 @@ func TestRewriteFragments(t *testing.T) {
 			wantBytes(t, "fragment", pooltest.Bytes(b), after.fragments(t, 4)[i])
 		}
 	})
+}
+
+func TestRewriteKeepsOtherProtocolsChecksums(t *testing.T) {
+	c := newCache(t, mbuf.PoolConfig{})
+	for protocol, field := range map[byte]int{33: 6, 89: 12, 103: 2, 112: 6, 135: 4, 136: 6, 139: 4} {
+		build := func(source netip.Addr) []byte {
+			message := noise(uint32(protocol), 40)
+			message[field], message[field+1] = 0, 0
+			addresses := slices.Concat(source.AsSlice(), ipv6A.AsSlice())
+			binary.BigEndian.PutUint16(message[field:], slowChecksum(slices.Concat(addresses, []byte{0, 40, 0, protocol}, message)))
+			return slices.Concat(make([]byte, 12), []byte{0x86, 0xdd, 0x60, 0, 0, 0, 0, 40, protocol, 64}, addresses, message)
+		}
+		after := netip.MustParseAddr("2001:db8:5::77")
+		b := pooltest.Packet(t, c, build(netip.MustParseAddr("2001:db8::9")))
+		defer c.Free(b)
+		equal(t, "rewritten", packet.RewriteSource(b, after), true)
+		wantBytes(t, fmt.Sprint("protocol ", protocol), b.Bytes(), build(after))
+	}
 }
 
 func TestRewriteRefusals(t *testing.T) {
