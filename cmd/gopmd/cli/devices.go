@@ -136,12 +136,24 @@ func (t *deviceTool) use(d pci.Device) string {
 	if d.Class>>16 == classStorage && d.Driver != "" && d.Driver != "vfio-pci" {
 		return "it is a storage controller, whose disks may be mounted"
 	}
+	if len(d.Interfaces) == 0 && t.hasInterfaceFolder(d.Address.Path()) {
+		return "its interface is in another network namespace, whose routes cannot be seen from here"
+	}
 	for _, iface := range d.Interfaces {
 		if why := t.inUse(iface); why != "" {
 			return why
 		}
 	}
 	return ""
+}
+
+// hasInterfaceFolder looks for "net" in a device's directory or, for virtio, in its
+// child's. Sysfs shows that folder empty if the interface is in another namespace.
+func (t *deviceTool) hasInterfaceFolder(dir string) bool {
+	children, _ := t.host.ReadDir(dir) // a device that has gone has no interface
+	return slices.ContainsFunc(children, func(child string) bool {
+		return child == "net" || strings.HasPrefix(child, "virtio") && t.hasInterfaceFolder(dir+"/"+child)
+	})
 }
 
 func (t *deviceTool) show(w io.Writer, devices []pci.Device) error {

@@ -71,6 +71,15 @@ func TestDevicesCommand(t *testing.T) {
 	}
 }
 
+func TestAnInterfaceInAnotherNamespaceCountsAsInUse(t *testing.T) {
+	h := mockMachine(t, sim.Config{})
+	folder := "/sys/bus/pci/devices/f51a:01:00.0/net"
+	h.Delete(folder)
+	h.FS().SetDir(folder)
+	got := outcome(devicesCommand(h, func(string) string { return "" }), "bind f51a:01:00.0")
+	testenv.WantText(t, got, "in use, so nothing was changed: its interface is in another network namespace")
+}
+
 func TestInterfaceInUse(t *testing.T) {
 	ns := netlab.ForTest(t)
 	check := func(name, want string) {
