@@ -36,26 +36,52 @@ const (
 )
 
 // NeedsOf returns what a device, given as [Open] takes it, would ask of its pool.
-// It opens nothing. With an error, it returns the needs of a usual device.
+// It opens nothing.
 func NeedsOf(rt *eal.Runtime, device string, config Config) (Needs, error) {
 	driver, args, err := drivers.Find(rt, device)
+	if err != nil {
+		return Needs{}, err
+	}
+	return driver.needs(args, config), nil
+}
+
+func (d Driver) needs(args *eal.DeviceArgs, config Config) Needs {
 	needs := Needs{RingBuffers: 2 * max(config.Depth, usualRing)}
-	if err == nil && driver.Needs != nil {
-		needs = driver.Needs(args, config)
+	if d.Needs != nil {
+		needs = d.Needs(args, config)
 	}
 	needs.Queues = max(needs.Queues, config.rxQueues(), config.txQueues())
-	return needs, err
+	return needs
+}
+
+// needsByName is NeedsOf for a typed constructor, whose driver need not be registered.
+func needsByName(rt *eal.Runtime, name string, config Config) Needs {
+	driver, args, err := drivers.Find(rt, name)
+	if err != nil {
+		driver = Driver{}
+	}
+	return driver.needs(args, config)
 }
 
 // FitPool returns pool with the layout that the devices need and, if its Size is
 // zero, with enough buffers for their queues, the runtime's workers and
 // config.ExtraBuffers. It is for a program that wants the default pool with
 // one difference, such as a PrivateSize.
-func FitPool(rt *eal.Runtime, pool mbuf.PoolConfig, config Config, devices ...string) mbuf.PoolConfig {
+func FitPool(rt *eal.Runtime, pool mbuf.PoolConfig, config Config, devices ...string) (mbuf.PoolConfig, error) {
+	all := make([]Needs, len(devices))
+	for i, device := range devices {
+		var err error
+		if all[i], err = NeedsOf(rt, device, config); err != nil {
+			return pool, err
+		}
+	}
+	return fit(rt, pool, config, all...), nil
+}
+
+func fit(rt *eal.Runtime, pool mbuf.PoolConfig, config Config, devices ...Needs) mbuf.PoolConfig {
 	longest := math.MaxUint16/max(cmp.Or(pool.DataRoom, usualDataRoom), 1) + 2 // buffers of one received packet
 	size := int64(spareBuffers + rt.Workers()*2*cmp.Or(pool.CacheSize, usualCache) + config.ExtraBuffers)
-	for _, device := range devices {
-		needs, _ := NeedsOf(rt, device, config) // opening the device reports the error
+	for _, needs := range devices {
 		size += int64(needs.Queues) * int64(inHand+usualBurst*longest+needs.RingBuffers)
 		pool.WithinPage = pool.WithinPage || needs.WithinPage
 	}
@@ -63,16 +89,16 @@ func FitPool(rt *eal.Runtime, pool mbuf.PoolConfig, config Config, devices ...st
 	return pool
 }
 
-// withPool calls open with config, after giving that a pool for the devices if
+// withPool calls open with config, after giving that a pool of that layout if
 // it has none. If open fails, such a pool is closed again.
-func withPool[T any](rt *eal.Runtime, devices []string, config Config, open func(Config) (T, error)) (opened T, err error) {
+func withPool[T any](rt *eal.Runtime, layout mbuf.PoolConfig, config Config, open func(Config) (T, error)) (opened T, err error) {
 	if config.Pool != nil {
 		return open(config)
 	}
 	if err := config.check(); err != nil {
 		return opened, err
 	}
-	config.Pool, err = mbuf.NewPool(rt.Memory(), FitPool(rt, mbuf.PoolConfig{}, config, devices...))
+	config.Pool, err = mbuf.NewPool(rt.Memory(), layout)
 	if err != nil {
 		return opened, fmt.Errorf("making the ports' pool (fewer queues need less, or set Config.Pool): %w", err)
 	}

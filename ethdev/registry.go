@@ -7,6 +7,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/device/registry"
+	"github.com/gopmd/gopmd/mbuf"
 )
 
 // Driver opens devices by name or by PCI address.
@@ -49,7 +50,11 @@ func Open(rt *eal.Runtime, device string, config Config) (*Port, error) {
 	if err != nil {
 		return nil, err
 	}
-	return withPool(rt, []string{device}, config, func(config Config) (*Port, error) { return driver.Open(rt, args, config) })
+	layout, err := FitPool(rt, mbuf.PoolConfig{}, config, device)
+	if err != nil {
+		return nil, err
+	}
+	return withPool(rt, layout, config, func(config Config) (*Port, error) { return driver.Open(rt, args, config) })
 }
 
 // Devices returns what the runtime's configuration names for this class, in order
@@ -64,7 +69,11 @@ func OpenAll(rt *eal.Runtime, config Config) ([]*Port, error) {
 	if len(devices) == 0 {
 		return nil, eal.UsageError(errors.New("no port is named: add one, as in --vdev net_null0"))
 	}
-	return withPool(rt, devices, config, func(config Config) ([]*Port, error) {
+	layout, err := FitPool(rt, mbuf.PoolConfig{}, config, devices...)
+	if err != nil {
+		return nil, err
+	}
+	return withPool(rt, layout, config, func(config Config) ([]*Port, error) {
 		return registry.OpenAll(devices, func(device string) (*Port, error) { return Open(rt, device, config) })
 	})
 }

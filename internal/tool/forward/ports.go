@@ -39,7 +39,11 @@ type PortConfig struct {
 func OpenPorts(rt *eal.Runtime, p PortConfig, config Config) ([]*ethdev.Port, error) {
 	p.BufferSize = cmp.Or(p.BufferSize, DefaultBufferSize)
 	portConfig := ethdev.Config{RxQueues: p.RxQueues, TxQueues: p.TxQueues, Depth: p.Depth, MTU: p.MTU}
-	pool, err := mbuf.NewPool(rt.Memory(), p.fitPool(rt, portConfig, config.withDefaults()))
+	layout, err := p.fitPool(rt, portConfig, config.withDefaults())
+	if err != nil {
+		return nil, err
+	}
+	pool, err := mbuf.NewPool(rt.Memory(), layout)
 	if err != nil {
 		return nil, fmt.Errorf("%w (--total-num-mbufs sizes the pool)", err)
 	}
@@ -85,13 +89,16 @@ func (c Config) Select(ports []*ethdev.Port, numbers []int) (selected []*ethdev.
 
 // fitPool adds each stream's burst, of the longest packets or of generated ones,
 // to the pool that the devices need.
-func (p PortConfig) fitPool(rt *eal.Runtime, ports ethdev.Config, config Config) mbuf.PoolConfig {
+func (p PortConfig) fitPool(rt *eal.Runtime, ports ethdev.Config, config Config) (mbuf.PoolConfig, error) {
 	pool := mbuf.PoolConfig{Size: p.Buffers, Headroom: Headroom, DataRoom: p.BufferSize - Headroom}
 	generated := len(config.Traffic.Segments) + config.Traffic.frameLen()/pool.DataRoom
 	longest := math.MaxUint16/pool.DataRoom + 2
 	devices := ethdev.Devices(rt)
 	for _, device := range devices {
-		needs, _ := ethdev.NeedsOf(rt, device, ports) // opening the device reports the error
+		needs, err := ethdev.NeedsOf(rt, device, ports)
+		if err != nil {
+			return pool, err
+		}
 		ports.ExtraBuffers += needs.Queues * (config.Burst*generated + max(config.Burst-DefaultBurst, 0)*longest)
 	}
 	return ethdev.FitPool(rt, pool, ports, devices...)
