@@ -90,11 +90,15 @@ func (r *routes[A]) init(cfg RouteConfig) error {
 	var addr A
 	nodes := cmp.Or(cfg.Nodes, min(r.capacity*(len(addr)-rootBytes), defaultNodes))
 	slots := r.capacity + r.capacity/2 + 1
-	root := int64(entrySize) << (8 * rootBytes)
+	words := 0
+	if readsDigest && len(addr) == 4 && rootBytes == 3 {
+		words = digestWords
+	}
+	root := int64(entrySize)<<(8*rootBytes) + 8*int64(words)
 	need := memlimit.Request{Heap: int64(slots) * int64(reflect.TypeFor[rule[A]]().Size()), Private: root, Untouched: int64(nodes) * nodeSize * entrySize}
 	var err error
 	refusal := memlimit.Take(need, func() {
-		if err = r.trie.init(rootBytes, nodes); err == nil {
+		if err = r.trie.init(rootBytes, nodes, words); err == nil {
 			r.rules, r.readers = newRuleSet[A](slots), cfg.Readers
 		}
 	})
@@ -168,6 +172,7 @@ func (r *routes[A]) add(p netip.Prefix, hop NextHop) error {
 			r.count.Add(1)
 		}
 		r.rules.put(slot, key, route)
+		r.trie.judgeDigest(r.len())
 		return nil
 	}
 }
@@ -205,6 +210,7 @@ func (r *routes[A]) delete(p netip.Prefix) bool {
 	r.rules.remove(slot)
 	r.count.Add(-1)
 	r.trie.remove(&path, p.Bits(), r.cover(p))
+	r.trie.judgeDigest(r.len())
 	return true
 }
 

@@ -67,6 +67,88 @@ link:
 	PREFETCHT0 (AX)(R8*4)
 	JMP        next
 
+// It asks for every word of the digest before it reads one. An address that its
+// word does not answer keeps, in its hop, the index of the entry that it needs,
+// which is asked for at once and read last. On x86 a plain load is an atomic one.
+TEXT ·lookupDigest(SB), NOSPLIT, $0-80
+	MOVQ entries+0(FP), AX
+	MOVQ d_base+8(FP), R12
+	MOVQ addrs_base+32(FP), SI
+	MOVQ addrs_len+40(FP), CX
+	MOVQ hops_base+56(FP), DI
+	XORL R13, R13 // a bit for each address that waits for an entry
+	XORL DX, DX
+
+ask:
+	MOVL       (SI)(DX*4), R8
+	BSWAPL     R8
+	SHRL       $11, R8
+	PREFETCHT0 (R12)(R8*8)
+	INCQ       DX
+	CMPQ       DX, CX
+	JB         ask
+	XORL       DX, DX
+
+word:
+	ROOT_INDEX
+	MOVL    R8, R10
+	SHRL    $3, R10
+	MOVQ    (R12)(R10*8), R9
+	MOVL    R8, R11
+	ANDL    $7, R11
+	MOVQ    R9, R10
+	SHRQ    $32, R10
+	MOVL    R9, BX
+	XORL    R10, BX
+	BTL     R11, R9
+	CMOVLCS R9, R10
+	SHRL    $8, R10
+	DECL    R10
+	BTL     R11, BX
+	JCC     unanswered
+
+next:
+	MOVL R10, (DI)(DX*4)
+	INCQ DX
+	CMPQ DX, CX
+	JB   word
+
+round:
+	MOVQ  R13, BX
+	XORL  R13, R13
+	TESTQ BX, BX
+	JNZ   entry
+	RET
+
+entry:
+	BSFQ BX, DX
+	JZ   round
+	BTRQ DX, BX
+	MOVL (DI)(DX*4), R8
+	MOVL (AX)(R8*4), R9
+	MOVL R9, R10
+	SHRL $8, R10
+	DECL R10
+	CMPB R9, $const_linkLength
+	JNE  leaf
+	SHLL $8, R10
+	MOVB 3(SI)(DX*4), R10
+	PREFETCHT0 (AX)(R10*4)
+	BTSQ DX, R13
+
+leaf:
+	MOVL R10, (DI)(DX*4)
+	JMP  entry
+
+unanswered:
+	SHLL       $8, R10
+	MOVB       3(SI)(DX*4), R10 // in the node, if the word holds a link
+	BTL        R11, R9
+	CMOVLCC    R8, R10          // or else in the root
+	PREFETCHT0 (AX)(R10*4)
+	BTSQ       DX, R13
+	JMP        next
+
 // The frame lists the addresses that have not reached a leaf: for each, the
 // index of the entry that it needs next, and its place in the group. An entry is
 // prefetched a whole level before it is read, and no branch depends on a single

@@ -40,21 +40,25 @@ func (e entry) linkBit() int { return (e.length() + 1) >> 8 }
 // never goes back, and one atomic store takes an address from its old answer to
 // its new one.
 type trie struct {
-	entries   []uint32 // the root, then the nodes; node n starts at n*nodeSize
-	rootBytes int
-	mapping   []byte
-	closed    atomic.Bool
+	entries     []uint32 // the root, then the nodes; node n starts at n*nodeSize
+	rootBytes   int
+	digest      digest
+	digestHelps atomic.Bool
+	mapping     []byte
+	closed      atomic.Bool
 
-	_     [64]byte // keeps updates off the cache line that readers load
-	nodes nodePool
+	_       [64]byte // keeps updates off the cache line that readers load
+	nodes   nodePool
+	spilled int // from the digest
 }
 
-func (t *trie) init(rootBytes, nodes int) (err error) {
+func (t *trie) init(rootBytes, nodes, words int) (err error) {
 	first := 1 << (8 * rootBytes) / nodeSize
-	if t.mapping, t.entries, err = mapEntries((first + nodes) * nodeSize); err != nil {
+	if t.mapping, t.digest, t.entries, err = mapEntries(words, (first+nodes)*nodeSize); err != nil {
 		return fmt.Errorf("table: map %d MiB for routes: %w; lower RouteConfig.Nodes", (first+nodes)>>10, err)
 	}
 	clear(t.entries[:first*nodeSize]) // makes the root resident
+	clear(t.digest)
 	t.rootBytes = rootBytes
 	t.nodes = nodePool{capacity: nodes, fresh: uint32(first), backed: uint32(first), end: uint32(first + nodes)}
 	// Close keeps the addresses, as a lookup may be under way.
@@ -126,6 +130,7 @@ func (t *trie) missing(path *[16]byte, length int) int {
 // insert adds or replaces a route. The missing nodes must be ready.
 func (t *trie) insert(path *[16]byte, route entry) {
 	length := route.length()
+	defer t.restore(t.withdraw(path, length))
 	at, depth := t.reach(path, length)
 	for ; 8*depth < length; depth++ {
 		// The new node gives the same answers as the leaf that it replaces.
@@ -143,6 +148,7 @@ func (t *trie) insert(path *[16]byte, route entry) {
 // remove hands a route's addresses to cover, and retires the nodes that only
 // that route needed.
 func (t *trie) remove(path *[16]byte, length int, cover entry) {
+	defer t.restore(t.withdraw(path, length))
 	var links [16]uint32 // by depth, where the link to that depth's node is
 	at, depth := t.rootIndex(path), t.rootBytes
 	for ; 8*depth < length; depth++ {
