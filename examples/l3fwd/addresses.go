@@ -15,6 +15,15 @@ func martian(a netip.Addr) bool {
 	return first == 0xff || first == 0 && !nat64.Contains(a)
 }
 
+// specialFirst marks the first bytes of martian and link-local IPv4 addresses.
+var specialFirst = func() (special [256]bool) {
+	for first := range special {
+		a := netip.AddrFrom4([4]byte{byte(first), 254})
+		special[first] = martian(a) || a.IsLinkLocalUnicast()
+	}
+	return special
+}()
+
 var nat64 = netip.MustParsePrefix("64:ff9b::/32")
 
 // linkLocal6 addresses belong to one port, and so are in no routing table.
@@ -35,5 +44,5 @@ func ending(a netip.Addr) uint16 {
 	if len(bytes) == 0 {
 		return 0
 	}
-	return binary.BigEndian.Uint16(bytes[len(bytes)-2:])
+	return binary.LittleEndian.Uint16(bytes[len(bytes)-2:])
 }

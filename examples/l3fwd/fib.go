@@ -6,24 +6,28 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/table"
 )
 
-// fib is the forwarding state made from one configuration. It never changes
-// once workers can see it.
+// fib is the forwarding state made from one configuration. Only gateways
+// changes once workers can see it.
 type fib struct {
 	v4    *table.IPv4Routes
 	v6    *table.IPv6Routes
 	hops  []host // by table.NextHop; one without an address is a connected network
 	links []link // by port
 
+	// gateways has, by table.NextHop, the neighbour that a gateway last was, or nil.
+	gateways []atomic.Pointer[neighbour]
+
 	// The router's own and broadcast addresses stay out of the tables, as sources
 	// are checked for them too. Their last two bytes rule most others out quickly.
 	reserved map[netip.Addr]table.NextHop
-	endings  [1 << 16]bool
+	endings  [1 << 16 / 64]uint64 // a bit for each
 }
 
 // The first next hops are no neighbours. One for each port's networks follows, and then the gateways.
@@ -90,6 +94,7 @@ func newFIB(c *config, ports []*ethdev.Port) (*fib, error) {
 		}
 		entries = append(entries, entry{r.prefix, gateways[r.via], r.line})
 	}
+	f.gateways = make([]atomic.Pointer[neighbour], len(f.hops))
 	if err := f.fill(c, entries); err != nil {
 		return nil, errors.Join(err, f.close())
 	}
@@ -139,7 +144,9 @@ func (f *fib) fill(c *config, entries []entry) (err error) {
 		case e.prefix == last.prefix && !shared:
 			return c.errorf(e.line, "%v duplicates line %d: remove or change one of them", e.prefix, last.line)
 		case e.hop < hopPorts:
-			f.reserved[e.prefix.Addr()], f.endings[ending(e.prefix.Addr())] = e.hop, true
+			last2 := ending(e.prefix.Addr())
+			f.reserved[e.prefix.Addr()] = e.hop
+			f.endings[last2/64] |= 1 << (last2 % 64)
 		case i < count4:
 			err = f.v4.Add(e.prefix, e.hop)
 		default:
@@ -163,12 +170,20 @@ func (f *fib) close() (err error) {
 	return err
 }
 
+func (f *fib) hasEnding(e uint16) bool { return f.endings[e/64]&(1<<(e%64)) != 0 }
+
 // reservedAs returns hopSelf, hopBroadcast or hopNone.
 func (f *fib) reservedAs(a netip.Addr) table.NextHop {
-	if !f.endings[ending(a)] {
+	if !f.hasEnding(ending(a)) {
 		return hopNone
 	}
 	return f.reserved[a]
+}
+
+// doubtful reports whether an IPv4 address, read as little-endian, may be other
+// than some host's global one.
+func (f *fib) doubtful(a uint32) bool {
+	return specialFirst[byte(a)] || f.hasEnding(uint16(a>>16))
 }
 
 // source returns the address to speak from to a peer behind a port: one of the

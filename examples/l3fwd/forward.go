@@ -94,9 +94,7 @@ func (w *worker) routeBatches() {
 	v4, v6 := &w.batch4, &w.batch6
 	w.v4.LookupBurst(v4.addrs[:v4.n], v4.hops[:])
 	w.v6.LookupBurst(v6.addrs[:v6.n], v6.hops[:])
-	for i, b := range v4.bufs[:v4.n] {
-		w.route(b, netip.AddrFrom4(v4.addrs[i]), v4.hops[i])
-	}
+	w.routeIPv4()
 	for i, b := range v6.bufs[:v6.n] {
 		w.route(b, netip.AddrFrom16(v6.addrs[i]), v6.hops[i])
 	}
@@ -120,9 +118,13 @@ func (w *worker) route(b mbuf.Buf, destination netip.Addr, to table.NextHop) {
 		if !next.addr.IsValid() {
 			next.addr = destination
 		}
+		n := w.find(next)
 		if mtu := w.links[next.port].mtu; !mayFragment && packet.LongestFrame(b) > packet.EthernetLen+mtu {
 			w.reject(b, dropTooBig, packet.ICMPError{Problem: packet.TooBig, MTU: mtu})
-		} else if mac, ok := w.find(next).use(); ok {
+		} else if mac, ok := n.use(); ok {
+			if w.hops[to].addr.IsValid() && w.gateways[to].Load() != n {
+				w.gateways[to].Store(n)
+			}
 			w.forward(b, next.port, mac)
 		} else {
 			w.resolve(b, next, w.hops[to].addr.IsValid())

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
 
@@ -115,7 +116,7 @@ func FuzzPackets(f *testing.F) {
 				mendChecksums(frame)
 			}
 			drops, held := r.drops, r.neighbours.held
-			r.classify(port, pooltest.Packet(t, r.cache, frame))
+			r.classifyBurst(port, []mbuf.Buf{pooltest.Packet(t, r.cache, frame)})
 			r.routeBatches()
 			dropped := r.drops != drops
 			r.pass(errorInterval)

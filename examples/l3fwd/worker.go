@@ -12,7 +12,7 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 )
 
-const burstSize = 32
+const burstSize = 64
 
 // worker is one goroutine's state. Its methods consume the packet that they are given.
 type worker struct {
@@ -91,9 +91,7 @@ func (w *worker) turn(now time.Time) (received int) {
 	w.fib, w.now = w.current.Load(), now
 	for port, rx := range w.rx {
 		if n := rx.Receive(w.burst[:]); n > 0 {
-			for _, b := range w.burst[:n] {
-				w.classify(port, b)
-			}
+			w.classifyBurst(port, w.burst[:n])
 			w.routeBatches()
 			received += n
 		}

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// Most packets are plain: unicast IPv4 without options, on their way to a known
+// gateway. The loops here take those quickly. They drop nothing, but leave every
+// doubt to classify and route, which would do the same with a plain packet.
+
+// plainHeaders are an Ethernet header and an IPv4 one.
+type plainHeaders = [packet.EthernetLen + packet.IPv4Len]byte
+
+// classifyBurst is classify for each packet.
+func (w *worker) classifyBurst(port int, burst []mbuf.Buf) {
+	const typeAndVersion = uint32(packet.EtherTypeIPv4)<<8 | 0x45
+	f := w.fib
+	own := f.links[port].mac
+	toUs := uint64(binary.LittleEndian.Uint32(own[:])) | uint64(binary.LittleEndian.Uint16(own[4:]))<<32
+	for _, b := range burst {
+		frame := b.Bytes()
+		if len(frame) >= len(plainHeaders{}) && b.Offloads()&mbuf.OffloadVLAN == 0 && !b.Chained() && b.Writable() {
+			h := (*plainHeaders)(frame)
+			ip := (*[packet.IPv4Len]byte)(h[packet.EthernetLen:])
+			length := int(binary.BigEndian.Uint16(ip[2:]))
+			source, destination := binary.LittleEndian.Uint32(ip[12:]), binary.LittleEndian.Uint32(ip[16:])
+			sum := uint64(binary.LittleEndian.Uint32(ip[:])) + uint64(binary.LittleEndian.Uint32(ip[4:])) +
+				uint64(binary.LittleEndian.Uint32(ip[8:])) + uint64(source) + uint64(destination)
+			// The bit after the Ethernet destination would make the source a group.
+			if binary.LittleEndian.Uint64(h[:])&(1<<49-1) == toUs && binary.BigEndian.Uint32(h[12:])>>8 == typeAndVersion &&
+				sum%0xffff == 0 && length >= packet.IPv4Len && packet.EthernetLen+length <= len(frame) &&
+				!f.doubtful(source) && !f.doubtful(destination) {
+				b.SetPort(uint16(port))
+				w.batch4.add(b, [4]byte(ip[16:]))
+				if packet.EthernetLen+length < len(frame) {
+					w.cache.Truncate(b, packet.EthernetLen+length) // padding
+				}
+				continue
+			}
+		}
+		w.classify(port, b)
+	}
+}
+
+// routeIPv4 is route for each packet of the IPv4 batch.
+func (w *worker) routeIPv4() {
+	q, gateways := &w.batch4, w.gateways
+	for i, b := range q.bufs[:q.n] {
+		var n *neighbour
+		if to := q.hops[i]; uint(to) < uint(len(gateways)) {
+			n = gateways[to].Load()
+		}
+		if n != nil && n.used.Load() && !w.fixChecksums && b.SegmentSize() == 0 {
+			h, l, mac := (*plainHeaders)(b.Bytes()), &w.links[n.host.port], n.mac.Load()
+			if mac != nil && b.Len() <= packet.EthernetLen+l.mtu && packet.IPv4(h[packet.EthernetLen:]).DecrementTTL() {
+				*(*packet.MAC)(h[:]), *(*packet.MAC)(h[len(mac):]) = *mac, l.mac
+				w.tx[n.host.port].Buffer(b)
+				continue
+			}
+		}
+		w.route(b, netip.AddrFrom4(q.addrs[i]), q.hops[i])
+	}
+}

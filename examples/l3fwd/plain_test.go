@@ -1,0 +1,89 @@
+package main
+
+import (
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
+	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
+)
+
+// A plain packet with any one byte of its headers changed must fare as it would
+// without the loops of plain.go.
+func TestPlainPacketsFareAsOthersDo(t *testing.T) {
+	r := newRig(t)
+	r.steady("192.0.2.2", "198.51.100.2")()
+	outcome := func(frame []byte, change func(mbuf.Buf), plain bool) (sent [2][]packet.Ethernet, _ drops) {
+		r.drops, r.errors, r.tooBigErrors = drops{}, budget{}, budget{}
+		b := pooltest.Packet(t, r.cache, frame)
+		if change(b); plain {
+			r.classifyBurst(0, []mbuf.Buf{b})
+		} else {
+			clear(r.gateways)
+			r.classify(0, b)
+		}
+		r.routeBatches()
+		r.turn(r.now)
+		for port := range sent {
+			sent[port] = r.sent(port)
+			for _, frame := range sent[port] {
+				if ip := packet.IPv4(frame.Payload()); port == 0 { // errors are numbered
+					ip.SetID(0)
+					ip.SetChecksum(0)
+				}
+			}
+		}
+		return sent, r.drops
+	}
+	compare := func(frame []byte, change func(mbuf.Buf)) {
+		t.Helper()
+		want, wantDrops := outcome(frame, change, false)
+		if got, drops := outcome(frame, change, true); !reflect.DeepEqual(got, want) || drops != wantDrops {
+			t.Fatalf("%x: sent %x with drops %v, want %x with %v", frame, got, drops, want, wantDrops)
+		}
+	}
+	unchanged := func(mbuf.Buf) {}
+	for _, from := range []string{"192.0.2.2", "168.254.0.1"} {
+		original := r.datagram(from, "203.0.113.2")
+		for at := range len(plainHeaders{}) {
+			for value := range 256 {
+				frame := slices.Clone(original)
+				frame[at] = byte(value)
+				compare(frame, unchanged)
+				mendChecksums(frame)
+				compare(frame, unchanged)
+			}
+		}
+	}
+	frame := r.datagram("192.0.2.2", "203.0.113.2")
+	compare(frame, func(b mbuf.Buf) { b.SetVLAN(mbuf.VLAN{}) })
+	compare(frame, func(b mbuf.Buf) { b.Chain(pooltest.Packet(t, r.cache, []byte("padding"))) })
+	compare(frame[:len(plainHeaders{})-1], unchanged)
+	r.links[1].mtu = len(frame) - packet.EthernetLen - 1
+	compare(frame, unchanged)
+}
+
+func TestPlainPacketsFollowTheirGateway(t *testing.T) {
+	r := newRig(t)
+	r.steady("192.0.2.2", "198.51.100.2")
+	frame := r.datagram("192.0.2.2", "203.0.113.2")
+	for _, mac := range []packet.MAC{hostMAC, {2, 0, 0, 0, 0, 10}} {
+		r.answer("198.51.100.2", mac)
+		for range 3 {
+			if r.inject(0, frame); r.expect(1, 1, "the packet")[0].Destination() != mac {
+				t.Errorf("a packet did not go to %v", mac)
+			}
+		}
+	}
+	r.pass(reachableTime)
+	r.expect(1, 1, "a check of the gateway, which is in use")
+	for range maxRequests {
+		r.pass(retryTime)
+	}
+	r.sent(1)
+	if r.inject(0, frame); r.expect(1, 1, "a request")[0].Type() != packet.EtherTypeARP {
+		t.Error("a packet went to a gateway that is gone")
+	}
+}
