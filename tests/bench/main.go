@@ -3,8 +3,8 @@
 //	sudo go run ./tests/bench [-only REGEXP] [-rounds N] [-window TIME] [-size BYTES] [-burst N] [-publish]
 //
 // It needs two otherwise idle CPUs and free hugepages. GOPMD_TESTPMD,
-// GOPMD_DPDK_TEST and GOPMD_TEST_FIB name other builds of dpdk-testpmd, dpdk-test
-// and dpdk-test-fib.
+// GOPMD_DPDK_TEST, GOPMD_TEST_FIB and GOPMD_L3FWD name other builds of
+// dpdk-testpmd, dpdk-test, dpdk-test-fib and dpdk-l3fwd.
 package main
 
 import (

@@ -21,8 +21,8 @@ import (
 
 func init() {
 	for i, c := range []routeCase{
-		{name: "routes-ipv4", routes: 1_000_000, wanted: [3]string{"1.0x", "under 2 s", "under 150 MiB"}},
-		{name: "routes-ipv4-tenth", routes: 100_000},
+		{name: "routes-ipv4", routes: 1_000_000, wanted: [3]string{"1.2x", "under 2 s", "under 150 MiB"}},
+		{name: "routes-ipv4-tenth", routes: 100_000, wanted: [3]string{"1.2x"}},
 		{name: "routes-ipv6", ipv6: true, routes: 200_000, wanted: [3]string{"1.0x"}},
 		{name: "routes-ipv6-tenth", ipv6: true, routes: 20_000},
 	} {
@@ -31,7 +31,7 @@ func init() {
 			what = fmt.Sprint(c.routes, " IPv6 routes, ")
 		}
 		register(suite{
-			name: c.name, order: 40 + i, ours: c.ours, reference: c.dpdk,
+			name: c.name, order: 40 + i, prepare: c.prepare, ours: c.ours, reference: c.dpdk,
 			rows: []row{
 				{title: what + "lookups", unit: "M/s", wanted: c.wanted[0]},
 				{title: what + "time to load", lowerIsBetter: true, unit: "s", wanted: c.wanted[1]},
@@ -44,8 +44,8 @@ func init() {
 // routeBurst is what dpdk-test-fib looks up in a call.
 const routeBurst = 64
 
-// A routeCase makes its load anew for each run, as the seed gives the same one
-// and the other suites' collector should not have to scan it.
+// A routeCase keeps its load in files, so that the other suites' collector does
+// not have to scan it.
 type routeCase struct {
 	name   string
 	ipv6   bool
@@ -59,18 +59,19 @@ type routeTable[A any] interface {
 	Close() error
 }
 
+func (c routeCase) prepare(l *lab) error { return newRouteLoad(c.ipv6, c.routes).write(l.dir) }
+
 func (c routeCase) ours(l *lab) ([]float64, error) {
-	load := newRouteLoad(c.ipv6, c.routes)
 	if c.ipv6 {
-		return measureRoutes(l, load, table.NewIPv6Routes, netip.Addr.As16)
+		return measureRoutes(l, c.routes, table.NewIPv6Routes, netip.AddrFrom16)
 	}
-	return measureRoutes(l, load, table.NewIPv4Routes, netip.Addr.As4)
+	return measureRoutes(l, c.routes, table.NewIPv4Routes, netip.AddrFrom4)
 }
 
-func measureRoutes[A any, T routeTable[A]](l *lab, load routeLoad, create func(table.RouteConfig) (T, error), form func(netip.Addr) A) (values []float64, err error) {
-	prefixes, addrs := load.prefixes, make([]A, len(load.addrs))
-	for i, addr := range load.addrs {
-		addrs[i] = form(addr)
+func measureRoutes[A [4]byte | [16]byte, T routeTable[A]](l *lab, count int, create func(table.RouteConfig) (T, error), addrFrom func(A) netip.Addr) (values []float64, err error) {
+	prefixes, addrs, err := readRouteLoad(l.dir, count, addrFrom)
+	if err != nil {
+		return nil, err
 	}
 	run := func() (_ []float64, err error) {
 		before, err := residentMiB()
@@ -143,13 +144,8 @@ var (
 // dpdk runs dpdk-test-fib with 4-byte next hops. Its memory is what its heap
 // grew by, less its copy of the input.
 func (c routeCase) dpdk(l *lab) ([]float64, error) {
-	load := newRouteLoad(c.ipv6, c.routes)
-	routesFile, addrsFile := filepath.Join(l.dir, "routes"), filepath.Join(l.dir, "addresses")
-	if err := load.write(routesFile, addrsFile); err != nil {
-		return nil, err
-	}
 	args := []string{"--no-pci", "--in-memory", "--no-telemetry", "--log-level=lib.eal:debug", "-l", fmt.Sprint(l.cpus[1]),
-		"--", "-f", routesFile, "-t", addrsFile, "-e", "4"}
+		"--", "-f", filepath.Join(l.dir, routesFile), "-t", filepath.Join(l.dir, addrsFile), "-e", "4"}
 	// It needs a node for each IPv4 route beyond /24. For IPv6 it reserves
 	// nodes route by route, nearly two each, though they share them.
 	nodes, input := c.routes/40, 16*c.routes+4*routeLookups

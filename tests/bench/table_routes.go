@@ -3,10 +3,12 @@ package main
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 )
 
@@ -88,14 +90,18 @@ func allocatedIPv6(random *rand.Rand, allocations int) func() netip.Addr {
 // routeHop is the next hop of the i'th route. DPDK keeps 0 for a miss.
 func routeHop(i int) int { return 1 + i%4096 }
 
-// write saves the load as dpdk-test-fib reads it.
-func (load routeLoad) write(routesFile, addrsFile string) error {
+// dpdk-test-fib reads the first two. The last holds both, and is quicker to read.
+const routesFile, addrsFile, packedFile = "routes", "addresses", "packed"
+
+func (load routeLoad) write(dir string) error {
+	var addrs, packed []byte
 	var routes bytes.Buffer
 	for i, p := range load.prefixes {
 		fmt.Fprintln(&routes, p, routeHop(i))
+		packed = append(append(packed, p.Addr().AsSlice()...), byte(p.Bits()))
 	}
-	var addrs []byte
 	for _, addr := range load.addrs {
+		packed = append(packed, addr.AsSlice()...)
 		if addr.Is4() {
 			// It brings routes into host order but not addresses, which would
 			// then be other addresses than ours.
@@ -105,8 +111,25 @@ func (load routeLoad) write(routesFile, addrsFile string) error {
 		}
 		addrs = append(addr.AppendTo(addrs), '\n')
 	}
-	if err := os.WriteFile(routesFile, routes.Bytes(), 0o600); err != nil {
-		return err
+	return errors.Join(
+		os.WriteFile(filepath.Join(dir, routesFile), routes.Bytes(), 0o600),
+		os.WriteFile(filepath.Join(dir, addrsFile), addrs, 0o600),
+		os.WriteFile(filepath.Join(dir, packedFile), packed, 0o600))
+}
+
+// readRouteLoad reads the packed file of a load of so many routes.
+func readRouteLoad[A [4]byte | [16]byte](dir string, routes int, addrFrom func(A) netip.Addr) ([]netip.Prefix, []A, error) {
+	packed, err := os.ReadFile(filepath.Join(dir, packedFile))
+	if err != nil {
+		return nil, nil, err
 	}
-	return os.WriteFile(addrsFile, addrs, 0o600)
+	prefixes, addrs := make([]netip.Prefix, routes), make([]A, routeLookups)
+	size := len(addrs[0])
+	for i := range prefixes {
+		prefixes[i], packed = netip.PrefixFrom(addrFrom(A(packed)), int(packed[size])), packed[size+1:]
+	}
+	for i := range addrs {
+		addrs[i] = A(packed[i*size:])
+	}
+	return prefixes, addrs, nil
 }
