@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"math/bits"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -32,7 +34,7 @@ type fwdOptions struct {
 func fwdCommand() *cobra.Command {
 	o := &fwdOptions{
 		ports: forward.PortConfig{BufferSize: forward.DefaultBufferSize},
-		engine: forward.Config{Mode: forward.IO, Topology: forward.Paired, Idle: forward.Poll, Burst: forward.DefaultBurst,
+		engine: forward.Config{Mode: forward.IO, Topology: forward.Paired, Idle: forward.Poll,
 			Peers: map[int]packet.MAC{}, Traffic: forward.Traffic{Flows: forward.DefaultFlows}},
 	}
 	cmd := withEAL(&cobra.Command{
@@ -83,6 +85,7 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 			return eal.UsageError(err)
 		}
 		ports, o.engine = o.engine.Select(ports, numbers)
+		o.engine.Burst = cmp.Or(o.engine.Burst, defaultBurst(o.engine, ports))
 		engine, err := forward.New(rt, ports, o.engine)
 		if err != nil {
 			return eal.UsageError(err)
@@ -101,11 +104,23 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 	})
 }
 
+// xdpBurst gives Linux longer runs of frames to send, which speeds TCP through
+// veths. The buffers come from the ports' rings, so the pool need not grow.
+const xdpBurst = 128
+
+func defaultBurst[Port interface{ Driver() string }](c forward.Config, ports []Port) int {
+	generates := c.TxFirst || c.Mode == forward.TxOnly || c.Mode == forward.FlowGen
+	if generates || slices.ContainsFunc(ports, func(p Port) bool { return p.Driver() != "net_af_xdp" }) {
+		return forward.DefaultBurst
+	}
+	return xdpBurst
+}
+
 func (o *fwdOptions) addRunFlags(f *pflag.FlagSet) {
 	c := &o.engine
 	wordFlag(f, &c.Mode, "forward-mode", "`MODE`: io, mac, macswap, csum, rxonly, txonly, flowgen or icmpecho")
 	wordFlag(f, &c.Topology, "port-topology", "`KIND`: paired, chained or loop")
-	intFlag(f, &c.Burst, "burst", 0, forward.MaxBurst, "move up to `N` packets at a time")
+	intFlag(f, &c.Burst, "burst", 0, forward.MaxBurst, fmt.Sprintf("move up to `N` packets at a time (default %d, or %d between AF_XDP ports)", forward.DefaultBurst, xdpBurst))
 	intFlag(f, &c.Workers, "nb-cores", 1, math.MaxUint16, "forward on at most `N` workers (default all)")
 	wordFlag(f, &c.Idle, "idle", "`POLICY` while no packets come: poll or sleep")
 	f.BoolVar(&c.FixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, to replay a capture taken on a sending host")

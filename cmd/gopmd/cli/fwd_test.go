@@ -58,3 +58,25 @@ func TestNullPortsClearUnlessAlone(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+type portOf string
+
+func (p portOf) Driver() string { return string(p) }
+
+func TestOnlyForwardingBetweenXDPPortsHasLongerBursts(t *testing.T) {
+	xdp := []portOf{"net_af_xdp", "net_af_xdp"}
+	for _, c := range []struct {
+		config forward.Config
+		ports  []portOf
+		want   int
+	}{
+		{forward.Config{Mode: forward.IO}, xdp, 128},
+		{forward.Config{Mode: forward.IO}, []portOf{"net_af_xdp", "net_tap"}, 32},
+		{forward.Config{Mode: forward.IO, TxFirst: true}, xdp, 32},
+		{forward.Config{Mode: forward.FlowGen}, xdp, 32},
+	} {
+		if got := defaultBurst(c.config, c.ports); got != c.want {
+			t.Errorf("%v in mode %s: got %d, want %d", c.ports, c.config.Mode, got, c.want)
+		}
+	}
+}
