@@ -101,7 +101,7 @@ func routedRate(l *lab, traffic []probe, command func(l *lab, common []string) *
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
-	mpps, err := generateRouted(l, clients, traffic, func() {
+	mpps, err := generateRouted(l, filepath.Base(cmd.Path), clients, traffic, func() {
 		_ = cmd.Process.Kill() // it may have failed already
 		_ = cmd.Wait()
 	})

@@ -64,6 +64,7 @@ func newProbes(load routeLoad, sizes []int) (probes []probe) {
 // than the router, and it keeps fewer packets in flight than a ring holds, so
 // that none need be lost.
 type prober struct {
+	router        string // its name
 	cache         *mbuf.Cache
 	rx            [routerPorts]*ethdev.RxQueue
 	tx            [routerPorts]*ethdev.TxQueue
@@ -76,7 +77,7 @@ type prober struct {
 }
 
 // generateRouted returns the rate at which probes come back. It calls stop, to end the router.
-func generateRouted(l *lab, devices []string, probes []probe, stop func()) (mpps float64, err error) {
+func generateRouted(l *lab, router string, devices []string, probes []probe, stop func()) (mpps float64, err error) {
 	stop = sync.OnceFunc(stop)
 	defer stop()
 	rt, err := eal.Init(eal.Config{CPUs: l.cpus[:1], Devices: devices})
@@ -94,7 +95,7 @@ func generateRouted(l *lab, devices []string, probes []probe, stop func()) (mpps
 		}
 	}
 	err = rt.Run(context.Background(), func(w *eal.Worker) (err error) {
-		p := &prober{cache: w.Cache(ports[0].Pool()), probes: probes}
+		p := &prober{router: router, cache: w.Cache(ports[0].Pool()), probes: probes}
 		for i, port := range ports {
 			if p.rx[i], p.tx[i], err = port.Queues(w); err != nil {
 				return err
@@ -120,7 +121,7 @@ func (p *prober) measure(w *eal.Worker, window time.Duration) (float64, error) {
 	}
 	mpps, err := p.run(w, window, len(p.burst))
 	if share := float64(p.starved) / (mpps * 1e6 * window.Seconds()); share > 0.25 {
-		fmt.Fprintf(os.Stderr, "bench: l3fwd was left waiting after %.0f%% of packets, so it can do more than %.3g Mpps\n", 100*share, mpps)
+		fmt.Fprintf(os.Stderr, "bench: %s was left waiting after %.0f%% of packets, so it can do more than %.3g Mpps\n", p.router, 100*share, mpps)
 	}
 	return mpps, errors.Join(err, p.drain(w))
 }
