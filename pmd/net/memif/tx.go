@@ -69,6 +69,9 @@ func (tx *sender) send(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (err error) {
 		if barrier.LoadAcquire16(&r.header.Flags)&wire.MaskInterrupt == 0 {
 			r.signal()
 		}
+		if r.lent == nil {
+			r.warm(int(r.next - start))
+		}
 	}
 	return err
 }
@@ -99,6 +102,32 @@ func (tx *sender) sendCopies(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 		}
 	}
 	return nil
+}
+
+// warm asks for the cache lines that the next burst will write if it has n
+// packets too, and for the descriptors of the one after.
+func (r *ring) warm(n int) {
+	free := int(r.limit - r.next)
+	slots := r.run(min(free, n, chunk))
+	if len(slots) == 0 {
+		return
+	}
+	if r.bufferSize != 0 {
+		bulk.PrefetchWrite(r.regions[0].addr+uintptr(r.cursorAt(r.next, r.cursor)), len(slots)*cacheLine)
+	} else {
+		var addrs [chunk]uintptr
+		for i := range slots {
+			addr, inside := locate(r.regions, slots[i].Descriptor)
+			if !inside {
+				return
+			}
+			addrs[i] = addr
+		}
+		bulk.PrefetchWriteEach(addrs[:len(slots)])
+	}
+	if free >= 2*len(slots) {
+		bulk.PrefetchWrite(shm.AddrOf(r.slot(r.next+uint16(len(slots)))), len(slots)*wire.DescriptorSize)
+	}
 }
 
 // copyRun sends packets of one segment that each fit one slot, and reports

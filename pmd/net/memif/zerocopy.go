@@ -2,7 +2,9 @@ package memif
 
 import (
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/internal/bulk"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 
@@ -25,6 +27,9 @@ func (rx *receiver) receiveInPlace(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) er
 		return errBadIndex
 	}
 	for r.next != r.limit && rx.burst.Done < len(bufs) {
+		if rx.takeRun(q, r, bufs) {
+			continue
+		}
 		for more := true; more; r.next++ {
 			if r.next == r.limit {
 				return errUnfinishedFrame
@@ -44,6 +49,35 @@ func (rx *receiver) receiveInPlace(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) er
 	}
 	rx.offerPoolBuffers(q, r)
 	return nil
+}
+
+// takeRun hands over frames that each fill one slot, and reports whether there was any.
+func (rx *receiver) takeRun(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) bool {
+	slots := r.run(min(int(r.limit-r.next), len(bufs)-rx.burst.Done))
+	bulk.PrefetchWrite(shm.AddrOf(&slots[0]), len(slots)*wire.DescriptorSize) // they are offered again next
+	lent := r.lent[r.place(r.next):][:len(slots)]
+	n, bytes := sizeLent(lent, slots, uint32(min(rx.dataRoom, q.MaxFrame())))
+	rx.burst.Held = copy(bufs[rx.burst.Done:], lent[:n])
+	rx.burst.Keep(n, bytes)
+	clear(lent[:n])
+	r.next += uint16(n)
+	return n > 0
+}
+
+// sizeLent gives buffers their lengths, up to the first slot that is not simple.
+//
+//go:noinline
+func sizeLent(lent []mbuf.Buf, slots []wire.Slot, longest uint32) (n, bytes int) {
+	slots = slots[:len(lent)]
+	for i, b := range lent {
+		d := slots[i].Descriptor
+		if d.Flags&wire.Next != 0 || d.Length > longest {
+			return i, bytes
+		}
+		b.SetLen(int(d.Length))
+		bytes += int(d.Length)
+	}
+	return len(lent), bytes
 }
 
 func (rx *receiver) offerPoolBuffers(q *ethdev.Queue, r *ring) {
@@ -75,6 +109,9 @@ func (tx *sender) sendInPlace(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 	}
 	r.takeBack(q.Cache())
 	for tx.burst.Taken < len(bufs) {
+		if tx.lendRun(r, bufs[tx.burst.Taken:]) {
+			continue
+		}
 		b := bufs[tx.burst.Taken]
 		count, shared := r.slotsFor(b)
 		if !shared || count > len(r.slots) {
@@ -102,6 +139,38 @@ func (tx *sender) sendInPlace(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 		r.lend(b, count)
 	}
 	return nil
+}
+
+// lendRun lends packets of one segment in the shared pool, and reports whether there was any.
+func (tx *sender) lendRun(r *ring, bufs []mbuf.Buf) bool {
+	slots := r.run(min(int(r.limit-r.next), len(bufs)))
+	if len(slots) == 0 {
+		return false
+	}
+	bulk.PrefetchWrite(shm.AddrOf(&slots[0]), len(slots)*wire.DescriptorSize)
+	n := describeRun(slots, bufs, r.regions[poolRegion].addr, r.regions[poolRegion].size)
+	if n == 0 {
+		return false
+	}
+	copy(r.lent[r.place(r.next):], bufs[:n])
+	r.next += uint16(n)
+	tx.burst.Taken += n - 1
+	tx.burst.Lend() // and with the last, those before it
+	return true
+}
+
+// describeRun is a function of its own so that its variables stay in registers.
+//
+//go:noinline
+func describeRun(slots []wire.Slot, bufs []mbuf.Buf, pool uintptr, size uint64) int {
+	for i, b := range bufs[:len(slots)] {
+		offset := uint64(b.Addr() - pool)
+		if offset >= size || b.Chained() || b.Len() == 0 {
+			return i
+		}
+		slots[i].Descriptor = wire.Descriptor{Region: poolRegion, Length: uint32(b.Len()), Offset: uint32(offset)}
+	}
+	return len(slots)
 }
 
 // slotsFor counts a packet's segments that hold data, and reports whether all
