@@ -1,5 +1,6 @@
 // Package bulk copies a burst of packets to or from memory that another core
-// shares. Asking for all their cache lines first lets the misses overlap.
+// shares. Asking for all their cache lines first lets the misses overlap, and
+// a [Pacer] keeps an idle receiver from slowing that core.
 package bulk
 
 import "github.com/gopmd/gopmd/internal/sys/shm"

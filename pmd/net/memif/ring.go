@@ -10,6 +10,7 @@ import (
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/internal/bulk"
 	"github.com/gopmd/gopmd/pmd/net/memif/internal/wire"
 )
 
@@ -42,6 +43,9 @@ type ring struct {
 	lent     []mbuf.Buf
 	lentFrom uint16 // sending: the oldest slot not taken back
 	offered  uint16 // receiving client: its own index
+
+	returned uint16 // receiving by copy: next, as last published
+	pacer    bulk.Pacer
 
 	afterEnd int // slots received since the session ended
 	_        cpu.CacheLinePad

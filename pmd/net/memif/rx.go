@@ -43,6 +43,9 @@ func (rx *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 
 // poll receives from the ring in use.
 func (rx *receiver) poll(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes int) {
+	if r.next == r.limit && r.pacer.Waiting() && !r.session.ended.Load() {
+		return 0, 0
+	}
 	if !r.session.loan.enter() {
 		q.Count(ethdev.RxMissed, r.framesLeft())
 		rx.retire()
@@ -54,6 +57,7 @@ func (rx *receiver) poll(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes in
 	err := shm.ErrFault
 	shm.Guard(func() { err = rx.receive(q, r, bufs) })
 	r.session.loan.leave()
+	r.pacer.Polled(rx.burst.Done, len(bufs))
 	if err != nil {
 		rx.burst.FreeHeld(q, bufs)
 		q.Count(ethdev.RxError, 1)
@@ -71,7 +75,7 @@ func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 		return rx.receiveInPlace(q, r, bufs)
 	}
 	n, err := r.usable(len(bufs))
-	if n == 0 {
+	if err != nil || n == 0 && r.returned == r.next {
 		return err
 	}
 	for r.next != r.limit && rx.burst.Done < len(bufs) && err == nil {
@@ -84,7 +88,11 @@ func (rx *receiver) receive(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) error {
 			break
 		}
 	}
-	if r.bufferSize == 0 {
+	// Each return costs the peer a cache miss, so it waits while the bursts are full.
+	if rx.burst.Done == len(bufs) && int(r.next-r.returned) < len(r.slots)/8 {
+		return err
+	}
+	if r.returned = r.next; r.bufferSize == 0 {
 		r.publish(r.next)
 	} else {
 		r.offerOwnBuffers()

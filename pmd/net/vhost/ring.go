@@ -38,8 +38,10 @@ type ring struct {
 	failed    bool
 	disabled  bool // its frames are thrown away
 	wasOdd    bool // the last frame was walked, as the next is likely to be
+	ranDry    bool // packed: the last burst took all that there was
 	headerLen uint32
 	features  virtio.Features
+	pacer     bulk.Pacer
 	recent    window // the region that the last chain was in
 	split     virtio.Split
 	packed    virtio.Packed
@@ -153,6 +155,14 @@ func (r *ring) available(at uint16) (bool, error) {
 	}
 	n, err := r.splitAvailable(at, 1)
 	return n > 0, err
+}
+
+// exhausted reports whether every chain that was seen has been used.
+func (r *ring) exhausted() bool {
+	if r.isPacked {
+		return r.ranDry
+	}
+	return r.next == r.limit
 }
 
 // gather returns up to n simple buffers from next on, for n up to chunk.

@@ -50,6 +50,10 @@ func (rx *receiver) poll(q *ethdev.Queue, g *gate, bufs []mbuf.Buf) (n, bytes in
 	if r == nil {
 		return 0, 0
 	}
+	if r.exhausted() && r.pacer.Waiting() {
+		g.leave()
+		return 0, 0
+	}
 	rx.burst.Begin()
 	err := shm.ErrFault
 	shm.Guard(func() {
@@ -62,6 +66,8 @@ func (rx *receiver) poll(q *ethdev.Queue, g *gate, bufs []mbuf.Buf) (n, bytes in
 		q.Count(ethdev.RxError, 1)
 		r.fail(err)
 	}
+	r.ranDry = rx.burst.Done < len(bufs)
+	r.pacer.Polled(rx.burst.Done, len(bufs))
 	g.leave()
 	return rx.burst.Done, rx.burst.Bytes
 }
