@@ -22,11 +22,11 @@ const (
 
 // swapLeading swaps packets until one is chained, shared or shorter than a vector.
 func swapLeading(bufs []mbuf.Buf) int {
-	if len(bufs) == 0 || !cpu.X86.HasSSSE3 {
+	if len(bufs) == 0 || !cpu.X86.HasSSE41 {
 		return 0
 	}
-	return swapSSSE3(&bufs[0], len(bufs))
+	return swapSSE4(&bufs[0], len(bufs))
 }
 
 //go:noescape
-func swapSSSE3(bufs *mbuf.Buf, n int) int
+func swapSSE4(bufs *mbuf.Buf, n int) int

@@ -28,6 +28,11 @@ func TestSwapAddressesOfABurst(t *testing.T) {
 		{"short and chained", []int{64, 14, 15, 5000, 64}, -1, 5},
 		{"runt", []int{64, 13, 64}, -1, 1},
 		{"shared", []int{64, 64, 64}, 2, 2},
+		{"whole groups", slices.Repeat([]int{16, 64, 1500, 32}, 4), -1, 16},
+		{"groups and a rest", slices.Repeat([]int{64}, 19), -1, 19},
+		{"short in a group", slices.Repeat([]int{64, 64, 64, 64, 64, 64, 64, 64, 15}, 2), -1, 18},
+		{"runt in a group", append(slices.Repeat([]int{64}, 15), 13), -1, 15},
+		{"shared in a group", slices.Repeat([]int{64}, 24), 11, 11},
 	} {
 		var bufs []mbuf.Buf
 		for _, n := range c.lengths {
