@@ -38,7 +38,7 @@ type Receiver interface {
 }
 
 // Sender is a driver's transmit queue. One goroutine at a time calls it. It may
-// also be a [Releaser] or a [SentCounter].
+// also be a [PlainSender], a [Releaser] or a [SentCounter].
 type Sender interface {
 	// Send takes a prefix of bufs and returns its length, without blocking. What
 	// it takes must leave without any further call, or go to [Queue.Discard].
@@ -47,6 +47,16 @@ type Sender interface {
 	// may be of any pool, chained (with empty segments) or read-only. An empty
 	// burst is a chance to free buffers that the device has finished with.
 	Send(q *Queue, bufs []mbuf.Buf) int
+}
+
+// PlainSender is a Sender that can check packets as it reads them, which saves the
+// Port a pass over the burst.
+type PlainSender interface {
+	// SendPlain gets bursts that are not empty, and that nobody has checked. It may
+	// take a whole one, as Send would, and return its total length, if no packet needs
+	// an offload, lacks an Ethernet header or exceeds [Queue.MaxFrame]. Otherwise it
+	// takes nothing and returns 0, and the burst goes to Send.
+	SendPlain(q *Queue, bufs []mbuf.Buf) (bytes int)
 }
 
 // SentCounter is a Sender that learns only after Send whether a packet has left.

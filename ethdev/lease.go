@@ -65,7 +65,7 @@ func (p *Port) LeaseTx(index int, cache *mbuf.Cache) (*TxQueue, error) {
 		return nil, fmt.Errorf("%s: transmit queue %d: %w", p.name, index, err)
 	}
 	tx := &TxQueue{q: p.tx[index], inSoftware: ^info.Offloads, minFrame: headerLen}
-	if info.Runts {
+	if tx.plain, _ = tx.q.sender.(PlainSender); info.Runts {
 		tx.minFrame = 0
 	}
 	return tx, nil

@@ -6,7 +6,8 @@ import "github.com/gopmd/gopmd/mbuf"
 type TxQueue struct {
 	sending      guard
 	buffering    guard
-	q            *Queue // nil once released
+	q            *Queue      // nil once released
+	plain        PlainSender // nil if the driver is none
 	inSoftware   mbuf.Offload
 	minFrame     int
 	frames       [64]mbuf.Buf // cut from one large packet
@@ -41,6 +42,12 @@ func (tx *TxQueue) send(bufs []mbuf.Buf, orDrop bool) (n int) {
 	}
 	if q == nil || !q.beginPlain() {
 		return tx.sendUnusual(bufs, orDrop)
+	}
+	if tx.plain != nil && len(bufs) > 0 {
+		if bytes := tx.plain.SendPlain(q, bufs); bytes > 0 {
+			q.moved(len(bufs), bytes)
+			return len(bufs)
+		}
 	}
 	var all mbuf.Summary
 	if len(bufs) >= longBurst {

@@ -157,3 +157,32 @@ func TestNetSendDrops(t *testing.T) {
 		t.Errorf("counters %+v", s)
 	}
 }
+
+// A busy queue checks long bursts itself, and frees their packets in batches.
+func TestNetSendLongBursts(t *testing.T) {
+	r := newNetRig(t, nil).open("", ethdev.Config{})
+	whole := slices.Concat(netFlow{payload: 1400}.frame(), make([]byte, 500))
+	const bursts, length = 40, 32
+	var want [][]byte
+	var bytes uint64
+	for i := range bursts {
+		var bufs []mbuf.Buf
+		for j := range length {
+			frame := whole[:60+j]
+			if bad, ok := map[int]int{7: 13, 23: 1600}[i]; ok && j == i {
+				frame = whole[:bad]
+			} else {
+				want, bytes = append(want, frame), bytes+uint64(len(frame))
+			}
+			bufs = append(bufs, r.packet(frame))
+		}
+		if n := r.tx.Send(bufs); n != length {
+			t.Fatalf("burst %d: the queue took %d packets", i, n)
+		}
+		r.settle()
+	}
+	r.expectFrames(r.model.Sent(), want...)
+	if stats := r.port.Stats(); stats.TxPackets != bursts*length-2 || stats.TxBytes != bytes || stats.Drops[ethdev.TxTooLong] != 1 {
+		t.Errorf("the counters are %+v", stats)
+	}
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
@@ -24,6 +25,7 @@ const (
 	fragment      = 1 << 7
 
 	customerTPID = 0x8100
+	shortest     = packet.EthernetLen
 )
 
 // expectation describes the completions of ordinary frames.
@@ -98,11 +100,11 @@ func offerGo(scatter []prm.DataSeg, bufs []mbuf.Buf) {
 }
 
 // gatherGo points a segment at each packet and copies it to held, until one is
-// chained, needs an offload or is not of pool, which has that key.
-func gatherGo(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key uint32) (n, bytes int) {
+// chained, needs an offload, is too short or long, or is not of pool, which has that key.
+func gatherGo(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key, longest uint32) (n, bytes int) {
 	segments, held = segments[:len(bufs)], held[:len(bufs)]
 	for i, b := range bufs {
-		if b.Chained() || b.Offloads() != 0 || b.DataPool() != pool {
+		if b.Chained() || b.Offloads() != 0 || b.DataPool() != pool || b.Len() < shortest || b.Len() > int(longest) {
 			return i, bytes
 		}
 		segments[i].Set(uint32(b.Len()), key, uint64(b.Addr()))

@@ -33,7 +33,7 @@ var _ = [...]struct{}{
 	[1]struct{}{}[mbuf.ChecksumBad-mbuf.ChecksumGood-prm.CQEL4OK<<6],
 }
 
-// The assembly does whole groups, and leaves the rest to Go.
+// The assembly does whole groups, and leaves the rest to Go. Every CPU with AVX2 has MOVBE.
 const (
 	harvestGroup = 8
 	group        = 4
@@ -53,7 +53,7 @@ func harvest(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, by
 
 func offer(scatter []prm.DataSeg, bufs []mbuf.Buf) {
 	n := 0
-	if len(bufs) >= group {
+	if len(bufs) >= group && cpu.X86.HasAVX2 {
 		n = len(bufs) &^ (group - 1)
 		if offerFours(&scatter[:n][0], &bufs[0], n); n == len(bufs) {
 			return
@@ -62,13 +62,13 @@ func offer(scatter []prm.DataSeg, bufs []mbuf.Buf) {
 	offerGo(scatter[n:], bufs[n:])
 }
 
-func gather(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key uint32) (n, bytes int) {
+func gather(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key, longest uint32) (n, bytes int) {
 	if whole := len(bufs) &^ (group - 1); whole > 0 && cpu.X86.HasAVX2 {
-		if n, bytes = gatherAVX(&segments[:whole][0], &held[:whole][0], &bufs[0], whole, pool, key); n == len(bufs) {
+		if n, bytes = gatherAVX(&segments[:whole][0], &held[:whole][0], &bufs[0], whole, pool, key, longest); n == len(bufs) {
 			return n, bytes
 		}
 	}
-	more, moreBytes := gatherGo(segments[n:], held[n:], bufs[n:], pool, key)
+	more, moreBytes := gatherGo(segments[n:], held[n:], bufs[n:], pool, key, longest)
 	return n + more, bytes + moreBytes
 }
 
@@ -82,7 +82,8 @@ func harvestAVX(out, posted *mbuf.Buf, entries *prm.CQE, n int, tail, tailMask, 
 //go:noescape
 func offerFours(scatter *prm.DataSeg, bufs *mbuf.Buf, n int)
 
-// gatherAVX also stops at a buffer that a clone may share.
+// gatherAVX also stops at a buffer that a clone may share. After a wrong length it
+// claims to have done nothing.
 //
 //go:noescape
-func gatherAVX(segments *prm.DataSeg, held, bufs *mbuf.Buf, n int, pool *mbuf.Pool, key uint32) (done, bytes int)
+func gatherAVX(segments *prm.DataSeg, held, bufs *mbuf.Buf, n int, pool *mbuf.Pool, key, longest uint32) (done, bytes int)

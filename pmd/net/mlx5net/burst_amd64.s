@@ -54,8 +54,7 @@ GLOBL slots<>(SB), RODATA|NOPTR, $32
 	PREFETCHT0 (r)
 
 #define HASH(i, r) \
-	MOVL   (i*64+CQE_HASH)(DX), R14 \
-	BSWAPL R14                      \
+	MOVBEL (i*64+CQE_HASH)(DX), R14 \
 	MOVL   R14, const_bufHash(r)
 
 // DELIVER stores the headers that y has for packets i and i+4, and their hashes.
@@ -78,16 +77,10 @@ TEXT ·harvestAVX(SB), NOSPLIT, $0-64
 	VPBROADCASTD 8(R8), Y9
 	VPBROADCASTD 12(R8), Y10
 
-	MOVL           tail+32(FP), R8
-	VMOVD          R8, X11
-	VPBROADCASTD   X11, Y11
+	VBROADCASTSS   tail+32(FP), Y11
 	VPADDD         slots<>(SB), Y11, Y11
-	MOVL           tailMask+36(FP), R8
-	VMOVD          R8, X12
-	VPBROADCASTD   X12, Y12
-	MOVL           longest+40(FP), R8
-	VMOVD          R8, X13
-	VPBROADCASTD   X13, Y13
+	VBROADCASTSS   tailMask+36(FP), Y12
+	VBROADCASTSS   longest+40(FP), Y13
 	VBROADCASTI128 swapWords<>(SB), Y14
 	VPXOR          X15, X15, X15
 	VPXOR          X7, X7, X7           // the sums of the lengths
@@ -190,11 +183,10 @@ done:
 	RET
 
 #define OFFER(i) \
-	MOVQ   (i*8)(SI), AX         \
-	MOVQ   const_bufRoom(AX), AX \
-	ADDQ   DX, AX                \
-	BSWAPQ AX                    \
-	MOVQ   AX, (i*16+8)(DI)
+	MOVQ   (i*8-32)(SI)(CX*1), AX \
+	MOVQ   const_bufRoom(AX), AX  \
+	ADDQ   DX, AX                 \
+	MOVBEQ AX, (i*16+8-64)(DI)(CX*2)
 
 TEXT ·offerFours(SB), NOSPLIT, $0-24
 	MOVQ    scatter+0(FP), DI
@@ -202,21 +194,21 @@ TEXT ·offerFours(SB), NOSPLIT, $0-24
 	MOVQ    n+16(FP), CX
 	MOVQ    (SI), AX
 	MOVWLZX const_bufOffset(AX), DX
+	SHLQ    $3, CX
 
 four:
-	OFFER(0)
-	OFFER(1)
-	OFFER(2)
 	OFFER(3)
-	ADDQ $32, SI
-	ADDQ $64, DI
-	SUBQ $4, CX
+	OFFER(2)
+	OFFER(1)
+	OFFER(0)
+	SUBQ $32, CX
 	JNZ  four
 	RET
 
-VECTOR(offsetOnly, 0xffff, 0)
+VECTOR(offsetAndLength, 0x8080808080800100, 0x8080808007060504)
 VECTOR(offloadsOnly, 0, const_bufOffloads<<16)
 VECTOR(ownerOnly, 0, -1)
+REPEAT(shortest, const_shortest)
 
 // From an address, a length and a key, to a data segment.
 VECTOR(toSegment, 0x0c0d0e0f08090a0b, 0x0001020304050607)
@@ -230,11 +222,9 @@ VECTOR(toSegment, 0x0c0d0e0f08090a0b, 0x0001020304050607)
 	VINSERTI128 $1, (R9), front, front               \
 	VMOVDQU     const_bufRoom(R8), xowners           \
 	VINSERTI128 $1, const_bufRoom(R9), owners, owners \
-	VPAND       Y8, front, Y4                        \
-	VPADDQ      owners, Y4, Y4                       \
+	VPSHUFB     Y8, front, Y4                        \
 	VPXOR       Y12, owners, owners                  \
-	VPSLLDQ     $4, front, Y5                        \
-	VPBLENDD    $0x44, Y5, Y4, Y4                    \
+	VPADDQ      owners, Y4, Y4                       \
 	VPBLENDD    $0x88, Y13, Y4, Y4                   \
 	VPSHUFB     Y11, Y4, Y4                          \
 	VMOVDQU     Y4, (i*16)(DI)(AX*2)
@@ -244,16 +234,15 @@ TEXT ·gatherAVX(SB), NOSPLIT, $0-64
 	MOVQ           held+8(FP), DX
 	MOVQ           bufs+16(FP), SI
 	MOVQ           n+24(FP), CX
-	VBROADCASTI128 offsetOnly<>(SB), Y8
+	VBROADCASTI128 offsetAndLength<>(SB), Y8
 	VBROADCASTI128 offloadsOnly<>(SB), Y9
 	VBROADCASTI128 ownerOnly<>(SB), Y10
 	VBROADCASTI128 toSegment<>(SB), Y11
-	MOVQ           pool+32(FP), R8
-	VMOVQ          R8, X12
-	VPBROADCASTQ   X12, Y12
-	MOVL           key+40(FP), R8
-	VMOVD          R8, X13
-	VPBROADCASTD   X13, Y13
+	VPBROADCASTQ   pool+32(FP), Y12
+	VPAND          Y10, Y12, Y12
+	VBROADCASTSS   key+40(FP), Y13
+	VBROADCASTSS   longest+44(FP), Y5
+	VPXOR          Y6, Y6, Y6
 	VPXOR          Y7, Y7, Y7
 
 	// AX counts the handles' bytes up to zero, from the ends of the arrays.
@@ -273,20 +262,34 @@ four:
 	VPOR    Y1, Y4, Y4
 	VPTEST  Y10, Y4
 	JNZ     done
-	VPADDD  Y0, Y7, Y7 // the second word of each half sums the lengths
+	VPADDD  Y0, Y7, Y7 // the second word of each half sums the lengths,
 	VPADDD  Y2, Y7, Y7
+	VPMINUD Y0, Y5, Y5 // and has the least and the most
+	VPMINUD Y2, Y5, Y5
+	VPMAXUD Y0, Y6, Y6
+	VPMAXUD Y2, Y6, Y6
 	VMOVDQU (SI)(AX*1), Y0
 	VMOVDQU Y0, (DX)(AX*1)
 	ADDQ    $32, AX
 	JNZ     four
 
 done:
+	VMOVDQU      shortest<>(SB), Y0
+	VBROADCASTSS longest+44(FP), Y1
+	VPCMPGTD     Y5, Y0, Y5
+	VPCMPGTD     Y1, Y6, Y6
+	VPOR         Y5, Y6, Y6
+	VMOVMSKPS    Y6, R8
 	SARQ         $3, AX
 	ADDQ         CX, AX
-	MOVQ         AX, done+48(FP)
 	VEXTRACTI128 $1, Y7, X0
 	VPADDD       X0, X7, X7
-	VPEXTRD      $1, X7, AX
-	MOVQ         AX, bytes+56(FP)
+	VPEXTRD      $1, X7, BX
+	XORL         CX, CX
+	TESTB        $0x22, R8
+	CMOVQNE      CX, AX
+	CMOVQNE      CX, BX
+	MOVQ         AX, done+48(FP)
+	MOVQ         BX, bytes+56(FP)
 	VZEROUPPER
 	RET

@@ -13,6 +13,6 @@ func harvest(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, by
 
 func offer(scatter []prm.DataSeg, bufs []mbuf.Buf) { offerGo(scatter, bufs) }
 
-func gather(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key uint32) (n, bytes int) {
-	return gatherGo(segments, held, bufs, pool, key)
+func gather(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key, longest uint32) (n, bytes int) {
+	return gatherGo(segments, held, bufs, pool, key, longest)
 }

@@ -113,11 +113,15 @@ func TestGather(t *testing.T) {
 		bufs := make([]mbuf.Buf, 1+r.IntN(longestBurst))
 		cache.AllocPackets(bufs, 0, 2000)
 		for _, b := range bufs {
-			b.TrimFront(r.IntN(1000))
+			b.TrimFront([]int{0, 2000 - shortest, r.IntN(1000)}[r.IntN(3)])
 			b.SetRSSHash(r.Uint32())
 		}
 		plain := r.IntN(len(bufs))
-		switch b := &bufs[plain]; r.IntN(7) {
+		switch b := &bufs[plain]; r.IntN(9) {
+		case 5:
+			b.SetLen(r.IntN(shortest))
+		case 6:
+			b.Prepend(2001 - b.Len())
 		case 0:
 			b.SetVLAN(mbuf.VLAN{})
 		case 1:
@@ -136,11 +140,11 @@ func TestGather(t *testing.T) {
 		}
 		got, want, held := make([]prm.DataSeg, len(bufs)), make([]prm.DataSeg, len(bufs)), make([]mbuf.Buf, len(bufs))
 		key := r.Uint32()
-		n, bytes := gather(got, held, bufs, cache.Pool(), key)
+		n, bytes := gather(got, held, bufs, cache.Pool(), key, 2000)
 		if n != plain || !slices.Equal(held[:n], bufs[:n]) {
 			t.Fatalf("took %d of %d plain packets, or lost their handles", n, plain)
 		}
-		if twin, twinBytes := gatherGo(want, held, bufs, cache.Pool(), key); twin != n || twinBytes != bytes || bytes != mbuf.Summarize(bufs[:n]).Bytes || !slices.Equal(got[:n], want[:n]) {
+		if twin, twinBytes := gatherGo(want, held, bufs, cache.Pool(), key, 2000); twin != n || twinBytes != bytes || bytes != mbuf.Summarize(bufs[:n]).Bytes || !slices.Equal(got[:n], want[:n]) {
 			t.Fatalf("got %x, want %x", got[:n], want[:n])
 		}
 		mbuf.Free(bufs...)

@@ -3,6 +3,7 @@ package mlx5net
 import (
 	"encoding/binary"
 
+	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
@@ -51,38 +52,40 @@ func (s *sender) endShared() {
 	s.shared.segments = 0
 }
 
-// sendPlain is postRun for the start of a burst that fits one request, clear of
-// the rings' ends. If it takes the whole burst, as it mostly does, it has sent it too.
-func (s *sender) sendPlain(bufs []mbuf.Buf) int {
-	counter := s.ring.Head()
+// SendPlain takes a burst that fits one request, clear of the rings' ends.
+func (s *sender) SendPlain(q *ethdev.Queue, bufs []mbuf.Buf) int {
+	if !s.ended && (len(bufs) < busyBurst || s.Held() >= s.reapAt) {
+		s.reap(q)
+	}
+	counter, n := s.ring.Head(), len(bufs)
 	at, slot := int(counter)*segmentsPerBlock&(len(s.data)-1), s.Slot(s.Next)
 	request, held := s.data[at:], s.Bufs[slot:]
-	if n := len(bufs); n == 0 || n > s.plainBurst || n > len(held) || n > s.Room() ||
-		headerSegments+n > len(request) || headerSegments+n > s.ring.Free()*segmentsPerBlock {
+	if n > s.plainBurst || n > len(held) || n > s.Room() || headerSegments+n > len(request) ||
+		headerSegments+n > s.ring.Free()*segmentsPerBlock || s.ended || !s.device.Up() {
 		return 0
 	}
 	pool, key := s.keys.Last()
-	n, bytes := gather(request[headerSegments:], held, bufs, pool, key)
-	s.count.Taken += kit.TallyOf(n, bytes)
-	if s.Next += uint16(n); n < len(bufs) {
-		s.shared.segments, s.shared.checksums = headerSegments+n, 0
-		return n
+	got, bytes := gather(request[headerSegments:], held, bufs, pool, key, uint32(q.MaxFrame()))
+	if got < n {
+		return 0
 	}
+	s.count.Taken += kit.TallyOf(n, bytes)
+	s.Next += uint16(n)
 	request[1] = prm.DataSeg{} // an Ethernet segment that asks for nothing
 	s.note(counter)
 	s.ring.Submit(prm.WQEEnhancedMPSW, headerSegments+n)
-	return n
+	return bytes
 }
 
 // postRun adds leading packets that need no work to a multi-packet request, and
 // returns their number.
-func (s *sender) postRun(bufs []mbuf.Buf) int {
+func (s *sender) postRun(bufs []mbuf.Buf, longest int) int {
 	room := s.share(1, 0)
 	at := (int(s.ring.Head())*segmentsPerBlock + s.shared.segments) & (len(s.data) - 1)
 	slot := s.Slot(s.Next)
 	n := min(len(bufs), room, s.Room(), len(s.data)-at, s.Size()-slot)
 	pool, key := s.keys.Last()
-	n, bytes := gather(s.data[at:], s.Bufs[slot:], bufs[:n], pool, key)
+	n, bytes := gather(s.data[at:], s.Bufs[slot:], bufs[:n], pool, key, uint32(longest))
 	s.count.Taken += kit.TallyOf(n, bytes)
 	s.shared.segments += n
 	s.Next += uint16(n)

@@ -13,6 +13,10 @@ import (
 	"github.com/gopmd/gopmd/pmd/kit"
 )
 
+// A queue that sends bursts of busyBurst or more frees packets once it holds
+// busyReap of them, or a quarter of its ring.
+const busyBurst, busyReap = 16, 128
+
 // sender is a transmit queue. Each burst ends with one doorbell, and asks for one
 // completion, which covers all its requests.
 type sender struct {
@@ -27,6 +31,7 @@ type sender struct {
 	// are not yet in a request.
 	kit.Slots
 	posted   uint16
+	reapAt   int
 	requests []request // by their first block
 	count    kit.Ledger
 
@@ -48,7 +53,7 @@ type sender struct {
 func (d *device) addSender() (err error) {
 	l := d.limits
 	s := &sender{
-		limits: l, device: d, keys: d.adapter.NewKeyCache(),
+		limits: l, device: d, keys: d.adapter.NewKeyCache(), reapAt: min(busyReap, l.descriptors/4),
 		Slots: kit.NewSlots(l.descriptors), requests: make([]request, l.sendBlocks),
 	}
 	defer s.parts.CloseIfFailed(&err)
@@ -95,14 +100,10 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		s.refuse(q)
 		return 0
 	}
-	before := s.Next
-	n := s.sendPlain(bufs)
-	if n == len(bufs) {
-		return n
-	}
+	before, n := s.Next, 0
 	for n < len(bufs) {
 		if s.plainBurst > 0 && bufs[n].Offloads() == 0 {
-			if run := s.postRun(bufs[n:]); run > 0 {
+			if run := s.postRun(bufs[n:], q.MaxFrame()); run > 0 {
 				n += run
 				continue
 			}
