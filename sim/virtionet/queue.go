@@ -53,7 +53,11 @@ func (q *queue) isPacked() bool { return q.model.features.Has(virtio.RingPacked)
 func (q *queue) inOrder() bool  { return q.model.features.Has(virtio.InOrder) }
 
 func (q *queue) doorbell() *uint16 {
-	return &shm.View[uint16](q.model.bus.Doorbells(mainBAR), uint64(notifyAt+q.index*doorbellStride), 1)[0]
+	mapped := q.model.bus.Doorbells(mainBAR)
+	if mapped == nil { // every store reaches WriteRegister
+		return new(uint16(silent))
+	}
+	return &shm.View[uint16](mapped, uint64(notifyAt+q.index*doorbellStride), 1)[0]
 }
 
 func (q *queue) enable() {

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"fmt"
 	"maps"
@@ -51,14 +52,15 @@ PATH=/usr/sbin:/usr/bin:/bin`
 // kernel is a directory that .ci/fetch-guest has filled.
 type kernel struct{ dir, release string }
 
+// Dir returns the directory that the fetch scripts in .ci fill.
+func Dir() string {
+	user, _ := os.UserCacheDir() // without one, nothing is found there
+	return cmp.Or(os.Getenv("GOPMD_GUEST_DIR"), filepath.Join(user, "gopmd", "guest"))
+}
+
 func findKernel(t testing.TB, series string) kernel {
 	t.Helper()
-	cache := os.Getenv("GOPMD_GUEST_DIR")
-	if cache == "" {
-		user, _ := os.UserCacheDir() // without one, no kernel is found below
-		cache = filepath.Join(user, "gopmd", "guest")
-	}
-	dir := filepath.Join(cache, series)
+	dir := filepath.Join(Dir(), series)
 	release, err := os.ReadFile(filepath.Join(dir, "release"))
 	if err != nil {
 		testenv.Missing(t, fmt.Sprintf("needs a guest kernel in %s: run .ci/fetch-guest %s", dir, series))

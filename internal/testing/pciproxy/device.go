@@ -164,7 +164,20 @@ func (d *device) Interrupt(vector int) {
 // Doorbells returns nil, as every store in the guest reaches WriteRegister.
 func (*device) Doorbells(int) []byte { return nil }
 
-func (*device) Window(uint64, int, sim.Access) []byte { return nil }
+func (d *device) Window(iova uint64, n int, access sim.Access) []byte {
+	window, err := d.translate(iova, access)
+	for err == nil && len(window) < n {
+		var next []byte
+		if next, err = d.translate(iova+uint64(len(window)), access); err != nil || len(window) == cap(window) || &window[:len(window)+1][len(window)] != &next[0] {
+			return nil
+		}
+		window = window[:len(window)+len(next)]
+	}
+	if err != nil {
+		return nil
+	}
+	return window[:n:n]
+}
 
 func (d *device) Read(iova uint64, p []byte) error {
 	defer barrier.Load()
