@@ -10,6 +10,7 @@ type suite struct {
 	order       int    // in the table
 	rows        []row
 	size, burst int // if not 0, in place of the flags'
+	rounds      int // likewise, for figures that hardly vary
 	// Each makes one run, and returns a value for each row.
 	ours, reference measure
 	// Both are optional. The first runs before the rounds; the second runs after
@@ -43,7 +44,7 @@ func register(more ...suite) { suites = append(suites, more...) }
 // compare alternates the two sides, as a shared machine's speed drifts, and
 // returns a result for each row.
 func (s suite) compare(base lab, rounds int) (results []result, _ error) {
-	l := &base
+	l, rounds := &base, cmp.Or(s.rounds, rounds)
 	l.size, l.burst = cmp.Or(s.size, l.size), cmp.Or(s.burst, l.burst)
 	if s.prepare != nil {
 		if err := s.prepare(l); err != nil {

@@ -1,0 +1,157 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gopmd/gopmd/internal/testing/guest"
+	"github.com/gopmd/gopmd/internal/testing/pciproxy"
+)
+
+// This file counts the instructions that a hardware driver takes to forward a packet.
+// Unchanged programs drive a model from inside QEMU, which counts all that its one CPU
+// executes, the kernel and Go's runtime included. A treadmill keeps them from idling.
+
+// A nic is a device that both gopmd and DPDK have a driver for.
+type nic struct {
+	name, title string
+	order       int
+	wanted      string
+	model       func() (wiredModel, error)
+	guest       guest.Config // the modules and IOMMU that it needs
+	setUp       string       // shell commands
+	// The device's keys for each side, and more options for testpmd.
+	ourKeys, dpdkKeys, dpdkOptions string
+}
+
+const (
+	countedRounds = 3
+	countedFrame  = 60
+	// countedPackets make a round, which is long enough to take in the kernel's ticks.
+	countedPackets = 1 << 17
+)
+
+func (n nic) suite() suite {
+	var counts [][]float64 // by program, and then by round
+	next := func(program int) float64 {
+		count := counts[program][0]
+		counts[program] = counts[program][1:]
+		return count
+	}
+	r := row{title: n.title + ", macswap of one packet", unit: "instructions", wanted: n.wanted, lowerIsBetter: true}
+	rows := []row{r, r}
+	rows[0].against, rows[1].against = "DPDK 22.11", "DPDK 24.11"
+	return suite{
+		name: n.name + "-instructions", order: n.order, rows: rows, rounds: countedRounds,
+		prepare:   func(l *lab) error { return l.asTest(func(t testing.TB) { counts = n.count(t, l) }) },
+		ours:      func(*lab) ([]float64, error) { return slices.Repeat([]float64{next(0)}, 2), nil },
+		reference: func(*lab) ([]float64, error) { return []float64{next(1), next(2)}, nil },
+	}
+}
+
+// programs returns the commands of gopmd, and of DPDK 22.11 and 24.11.
+func (n nic) programs(l *lab) []string {
+	const libraries = "/trixie/usr/lib/x86_64-linux-gnu"
+	options := fmt.Sprint(" -- --forward-mode=macswap --port-topology=loop --total-num-mbufs=4096 --rxd=512 --txd=512 --burst=", l.burst)
+	dpdk := " --lcores=0@0,1@0 --in-memory --no-telemetry -m 64 -a " + pciproxy.Address(0) + n.dpdkKeys + options + " --mbcache=512 " + n.dpdkOptions
+	return []string{
+		"gopmd fwd -l 0 -a " + pciproxy.Address(0) + n.ourKeys + options + " --stats-period=0",
+		"dpdk-testpmd" + dpdk,
+		libraries + "/ld-linux-x86-64.so.2 --library-path " + libraries + " /trixie/usr/bin/dpdk-testpmd -d " + libraries + "/dpdk/pmds-25.0" + dpdk,
+	}
+}
+
+// count boots a guest, and returns each program's instructions a packet in each round.
+func (n nic) count(t testing.TB, l *lab) (counts [][]float64) {
+	tree := filepath.Join(guest.Dir(), "dpdk-24.11")
+	if _, err := os.Stat(tree); err != nil {
+		t.Fatal("needs DPDK 24.11: run .ci/fetch-dpdk")
+	}
+	tool, err := os.ReadFile(l.gopmd)
+	model, err2 := n.model()
+	if err := errors.Join(err, err2); err != nil {
+		t.Fatal(err)
+	}
+	socket, mill := filepath.Join(t.TempDir(), "qmp"), newTreadmill(model, l.burst)
+	config := n.guest
+	config.HostUsr, config.Hugepages, config.Timeout, config.Data = true, 48, 10*time.Minute, map[string][]byte{"/bin/gopmd": tool}
+	config.KernelArgs = []string{"ipv6.disable=1"} // or Linux sends frames of its own
+	// QEMU counts each turn of a REP instruction, which libraries avoid on a CPU without ERMS.
+	config.Args = []string{
+		"-icount", "shift=0,sleep=on", "-cpu", "max,-erms", "-qmp", "unix:" + socket + ",server=on,wait=off",
+		"-fsdev", "local,id=trixie,security_model=none,readonly=on,path=" + tree, "-device", "virtio-9p-pci,fsdev=trixie,mount_tag=trixie,addr=0x1d",
+	}
+	pciproxy.Attach(t, &config, mill)
+	script := []string{"chmod 755 /; mkdir /trixie; mkfifo silence", "mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 trixie /trixie", n.setUp}
+	programs := n.programs(l)
+	for _, program := range programs {
+		script = append(script, program+" <>silence &", "echo it started; read _; kill $!; wait")
+	}
+	g := guest.Start(t, config, strings.Join(script, "\n"))
+	var machine *monitor
+	for _, program := range programs {
+		if g.Expect("it started"); machine == nil {
+			machine = dialMonitor(t, socket)
+		}
+		rounds, err := mill.measure(machine)
+		if err = errors.Join(err, model.objection()); err != nil {
+			t.Fatalf("%s: %v\n%s", program, err, g.Output())
+		}
+		counts = append(counts, rounds)
+		g.Send("")
+	}
+	return counts
+}
+
+// monitor speaks QEMU's machine protocol, QMP.
+type monitor struct {
+	t       testing.TB
+	conn    net.Conn
+	replies *json.Decoder
+}
+
+func dialMonitor(t testing.TB, socket string) *monitor {
+	conn, err := net.Dial("unix", socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { conn.Close() })
+	m := &monitor{t, conn, json.NewDecoder(conn)}
+	m.execute("qmp_capabilities")
+	return m
+}
+
+// execute returns the instruction count, if the reply has one.
+func (m *monitor) execute(command string) uint64 {
+	_, err := fmt.Fprintf(m.conn, `{"execute":%q}`, command)
+	for err == nil {
+		var reply struct {
+			Return *struct{ Icount uint64 }
+			Error  *struct{ Desc string }
+		}
+		if err = m.replies.Decode(&reply); reply.Return != nil {
+			return reply.Return.Icount
+		} else if reply.Error != nil {
+			err = errors.New(reply.Error.Desc)
+		}
+	}
+	m.t.Fatalf("QEMU's %s: %v", command, err)
+	return 0
+}
+
+// instructions returns how many the guest has executed, and calls meanwhile at that point.
+func (m *monitor) instructions(meanwhile func()) uint64 {
+	m.execute("stop")
+	meanwhile()
+	count := m.execute("query-replay")
+	m.execute("cont")
+	return count
+}
