@@ -17,7 +17,7 @@ const (
 	// longestRest is the most rounds between two trials that fail.
 	longestRest = 512
 	// A round that gains earns a credit, and any other costs some.
-	firstCredit, mostCredit = 2, 8
+	firstCredit, mostCredit = 4, 8
 )
 
 // Pacer spaces out a receiver's looks at its ring, if that makes the peer faster.
