@@ -25,7 +25,7 @@ func (m *Model) offload(header, data []byte) (frames [][]byte, summed bool) {
 	flags, gsoType := header[0], header[1]
 	size, start, offset := int(le.Uint16(header[4:])), int(le.Uint16(header[6:])), int(le.Uint16(header[8:]))
 	switch {
-	case le.Uint16(header[10:]) != 0:
+	case le.Uint16(header[10:]) != 0 && !m.config.AnyBufferCount:
 	case flags == 0 && gsoType == 0:
 		return [][]byte{data}, false
 	case flags != flagNeedsChecksum || !m.features.Has(virtio.NetChecksum) || start+offset+2 > len(data):

@@ -43,6 +43,8 @@ type Config struct {
 	MTU      int        // to advise; none by default
 	// Loopback has the device receive what it sends.
 	Loopback bool
+	// AnyBufferCount accepts a sent header whose num_buffers is not 0, as DPDK leaves it.
+	AnyBufferCount bool
 
 	// These withhold features. NoControl takes with it several queues, RSS and the filter.
 	NoPacked, NoInOrder, NoMergeable, NoOffloads, NoControl, NoRSS, NoMSIX bool
