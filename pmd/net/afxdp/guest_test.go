@@ -83,6 +83,13 @@ func nicLab(t *testing.T, policy hugepage.Policy, a, b string) *lab {
 	return l
 }
 
+// broadcast gets a frame past a NIC's address filter. Promiscuous mode would not
+// do, as Linux passes that on to the device in the background.
+func broadcast(frame []byte) []byte {
+	copy(frame, "\xff\xff\xff\xff\xff\xff")
+	return frame
+}
+
 func testZeroCopy(t *testing.T) {
 	l := nicLab(t, hugepage.Require, "eth2", "eth3")
 	domains, _ := os.ReadFile("/sys/kernel/iommu_groups/0/type") // checked next
@@ -98,7 +105,6 @@ func testZeroCopy(t *testing.T) {
 			if s := ends[i].device().sockets[0]; s.mode.ZeroCopy != zeroCopy || (s.stage != nil) != staged {
 				t.Fatalf("the mode is %+v, with stage %p:\n%s", s.mode, s.stage, l.log.String())
 			}
-			l.must(ends[i].SetPromiscuous(true))
 			ends[i].awaitLink(true)
 		}
 		defer func() {
@@ -110,7 +116,7 @@ func testZeroCopy(t *testing.T) {
 		for first := 0; first < total; first += burst {
 			var frames [][]byte
 			for i := range burst {
-				frames = append(frames, frame(1514-2*(first+i), i))
+				frames = append(frames, broadcast(frame(1514-2*(first+i), i)))
 			}
 			ends[0].send(0, frames...)
 			for range frames {
@@ -146,11 +152,11 @@ func testStrippingNIC(t *testing.T) {
 	strips := func() bool { return slices.Contains(features(t, l.net, "b"), "rx-vlan-hw-parse") }
 	before := strips()
 	a, b := l.open("a", ethdev.Config{}), l.open("b", ethdev.Config{})
-	l.must(b.SetPromiscuous(true), l.net.WaitRunning("a"), l.net.WaitRunning("b"))
+	l.must(l.net.WaitRunning("a"), l.net.WaitRunning("b"))
 	if a.device().unfinished {
 		t.Error("frames from a wire are searched for unfinished checksums")
 	}
-	want := tagged("\x81\x00\xa0\x64", 1)
+	want := broadcast(tagged("\x81\x00\xa0\x64", 1))
 	a.send(0, want)
 	b.expect(0, want)
 	if b.close(); !before || !strips() {
