@@ -2,8 +2,6 @@ package ethdev
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"math"
 
 	"github.com/gopmd/gopmd/eal"
@@ -87,23 +85,4 @@ func fit(rt *eal.Runtime, pool mbuf.PoolConfig, config Config, devices ...Needs)
 	}
 	pool.Size = cmp.Or(pool.Size, int(min(size, math.MaxInt32)))
 	return pool
-}
-
-// withPool calls open with config, after giving that a pool of that layout if
-// it has none. If open fails, such a pool is closed again.
-func withPool[T any](rt *eal.Runtime, layout mbuf.PoolConfig, config Config, open func(Config) (T, error)) (opened T, err error) {
-	if config.Pool != nil {
-		return open(config)
-	}
-	if err := config.check(); err != nil {
-		return opened, err
-	}
-	config.Pool, err = mbuf.NewPool(rt.Memory(), layout)
-	if err != nil {
-		return opened, fmt.Errorf("making the ports' pool (fewer queues need less, or set Config.Pool): %w", err)
-	}
-	if opened, err = open(config); err != nil {
-		err = errors.Join(err, config.Pool.Close())
-	}
-	return opened, err
 }

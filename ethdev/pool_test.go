@@ -46,6 +46,25 @@ func TestAnOutsideDriverGetsThePoolThatItAsksFor(t *testing.T) {
 	}
 }
 
+func TestReopeningAPortTakesNoMoreMemory(t *testing.T) {
+	rt := newHost(t).rt
+	open := func(device string) *ethdev.Port {
+		port, err := ethdev.Open(rt, device, ethdev.Config{})
+		testenv.Must(t, err)
+		return port
+	}
+	first, other := open("net_fake0"), open("net_fake1")
+	testenv.Must(t, first.Close())
+	again := open("net_fake0")
+	if again.Pool() != first.Pool() || other.Pool() == first.Pool() {
+		t.Error("only the closed port's pool should be used again")
+	}
+	testenv.Must(t, again.Close(), again.Pool().Close())
+	if open("net_fake0").Pool() == first.Pool() {
+		t.Error("a port got a closed pool")
+	}
+}
+
 func TestFailedOpenKeepsNoPool(t *testing.T) {
 	rt, err := eal.Init(eal.Config{CPUs: newHost(t).rt.Config().CPUs[:1], Memory: hugepage.Config{Policy: hugepage.Never, Limit: 64 << 20}})
 	testenv.Must(t, err)
