@@ -55,6 +55,9 @@ func TestReopeningAPortTakesNoMoreMemory(t *testing.T) {
 	}
 	first, other := open("net_fake0"), open("net_fake1")
 	testenv.Must(t, first.Close())
+	if open("net_fake2").Pool() == first.Pool() {
+		t.Error("another device got a pool that the closed port's peer may still map")
+	}
 	again := open("net_fake0")
 	if again.Pool() != first.Pool() || other.Pool() == first.Pool() {
 		t.Error("only the closed port's pool should be used again")

@@ -49,7 +49,7 @@ type Port struct {
 // If open fails it must leave nothing behind. Its error gains the port's name.
 func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
 	layout := fit(rt, mbuf.PoolConfig{}, config, needsByName(rt, driver, config))
-	return withPool(rt, layout, config, func(config Config) (*Port, error) { return newPort(rt, driver, name, config, open) })
+	return withPool(rt, purpose{[]string{driver, name}, layout}, config, func(config Config) (*Port, error) { return newPort(rt, driver, name, config, open) })
 }
 
 func newPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {

@@ -54,7 +54,7 @@ func Open(rt *eal.Runtime, device string, config Config) (*Port, error) {
 	if err != nil {
 		return nil, err
 	}
-	return withPool(rt, layout, config, func(config Config) (*Port, error) { return driver.Open(rt, args, config) })
+	return withPool(rt, purpose{[]string{device}, layout}, config, func(config Config) (*Port, error) { return driver.Open(rt, args, config) })
 }
 
 // Devices returns what the runtime's configuration names for this class, in order
@@ -73,7 +73,7 @@ func OpenAll(rt *eal.Runtime, config Config) ([]*Port, error) {
 	if err != nil {
 		return nil, err
 	}
-	return withPool(rt, layout, config, func(config Config) ([]*Port, error) {
+	return withPool(rt, purpose{devices, layout}, config, func(config Config) ([]*Port, error) {
 		return registry.OpenAll(devices, func(device string) (*Port, error) { return Open(rt, device, config) })
 	})
 }
