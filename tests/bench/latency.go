@@ -36,7 +36,7 @@ func latencyRows(title string) (rows []row) {
 	for _, percentile := range []string{"p50", "p99", "p99.99"} {
 		rows = append(rows, row{title: title + ", " + percentile, lowerIsBetter: true, unit: "µs"})
 	}
-	return rows
+	return append(rows, row{title: title + ", frames lost", lowerIsBetter: true, unit: "ppm"})
 }
 
 // latencyLink is a kind of link between the generator and a forwarder.
@@ -97,11 +97,11 @@ func (k *latencyLink) percentiles(forwarder server) measure {
 		if times.P9999 == nil {
 			return nil, fmt.Errorf("%d frames came back, too few for p99.99: raise -seconds, or use a quieter machine", times.Samples)
 		}
-		if times.Lost > 0 || !port.Rate.Reached { // either flatters the percentiles
+		if !port.Rate.Reached { // which flatters the percentiles
 			fmt.Fprintf(os.Stderr, "bench: %s through %T: of %d frames due, %d were sent and %d of those lost\n",
 				k.name, forwarder, port.Rate.Due, port.TxPackets, times.Lost)
 		}
-		return []float64{times.P50.Seconds() * 1e6, times.P99.Seconds() * 1e6, times.P9999.Seconds() * 1e6}, nil
+		return []float64{times.P50.Seconds() * 1e6, times.P99.Seconds() * 1e6, times.P9999.Seconds() * 1e6, 1e6 * float64(times.Lost) / float64(port.TxPackets)}, nil
 	}
 }
 

@@ -19,9 +19,6 @@ import (
 )
 
 func main() {
-	if request := os.Getenv(pausesVariable); request != "" {
-		exit(reportPauses(request))
-	}
 	l := &lab{testpmd: cmp.Or(os.Getenv("GOPMD_TESTPMD"), "dpdk-testpmd"), dpdkTest: cmp.Or(os.Getenv("GOPMD_DPDK_TEST"), "dpdk-test")}
 	only := regexp.MustCompile("")
 	flag.TextVar(only, "only", only, "run the suites whose names match")
