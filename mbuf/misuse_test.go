@@ -66,7 +66,14 @@ func TestImpossiblePoolIsRefusedWholeWithAdviceThatWorks(t *testing.T) {
 				t.Fatalf("%d buffers: got %v after %d segments", size, err, taken)
 			}
 			limit, err := strconv.Atoi(advice[1])
-			testenv.Must(t, err, try(limit))
+			testenv.Must(t, err)
+			// Hugepages that were free may have gone since, and base pages need more room.
+			err = try(limit)
+			if again := regexp.MustCompile(`at least (\d+) MiB`).FindStringSubmatch(fmt.Sprint(err)); again != nil && policy == hugepage.Prefer {
+				limit, _ = strconv.Atoi(again[1]) // digits only
+				err = try(limit)
+			}
+			testenv.Must(t, err)
 		}
 	}
 }

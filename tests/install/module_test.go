@@ -168,7 +168,7 @@ func TestDriverGuideQuotesTheDriver(t *testing.T) {
 	files, err := filepath.Glob("testdata/toynic/*.go")
 	testenv.Must(t, err)
 	var source strings.Builder
-	for _, file := range files {
+	for _, file := range append(files, "testdata/outside/main.go") {
 		text, err := os.ReadFile(file)
 		testenv.Must(t, err)
 		source.Write(text)

@@ -23,6 +23,7 @@ import (
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/netlab"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
@@ -152,13 +153,21 @@ func testStrippingNIC(t *testing.T) {
 	strips := func() bool { return slices.Contains(features(t, l.net, "b"), "rx-vlan-hw-parse") }
 	before := strips()
 	a, b := l.open("a", ethdev.Config{}), l.open("b", ethdev.Config{})
-	l.must(l.net.WaitRunning("a"), l.net.WaitRunning("b"))
+	l.must(b.SetPromiscuous(true), l.net.WaitRunning("a"), l.net.WaitRunning("b"))
 	if a.device().unfinished {
 		t.Error("frames from a wire are searched for unfinished checksums")
 	}
-	want := broadcast(tagged("\x81\x00\xa0\x64", 1))
-	a.send(0, want)
-	b.expect(0, want)
+	want := tagged("\x81\x00\xa0\x64", 1)
+	var got [1]mbuf.Buf
+	testenv.Eventually(t, "the NIC's VLAN filter has opened", func() bool {
+		a.send(0, want)
+		time.Sleep(10 * time.Millisecond)
+		return b.rx[0].Receive(got[:]) == 1
+	})
+	if frame := pooltest.Bytes(got[0]); !slices.Equal(frame, want) {
+		t.Errorf("got %x, want %x", frame, want)
+	}
+	b.cache.Free(got[0])
 	if b.close(); !before || !strips() {
 		t.Errorf("stripping was %v, and is now %v", before, strips())
 	}
