@@ -23,7 +23,7 @@ const roleVariable = "GOPMD_EAL_TEST_ROLE"
 func signalled(ctx context.Context, _ *Runtime, _ []string) error {
 	role := os.Getenv(roleVariable)
 	if role == "blocked" {
-		go os.Stderr.Write(make([]byte, 1<<20)) //nolint:errcheck // it never returns
+		go os.Stderr.Write(make([]byte, 1<<20)) // it never returns
 	}
 	_ = syscall.Kill(os.Getpid(), syscall.SIGTERM)
 	<-ctx.Done()
