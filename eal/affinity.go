@@ -111,8 +111,22 @@ func reserveProcessors(n int) (release func()) {
 			processors.base = runtime.GOMAXPROCS(0)
 		}
 		processors.workers += change
-		runtime.GOMAXPROCS(processors.base + processors.workers)
+		runtime.GOMAXPROCS(processorsFor(processors.base, processors.workers))
 	}
 	adjust(n)
 	return func() { adjust(-n) }
+}
+
+// processorsFor avoids the counts of which a quarter is far from a whole number.
+// With those, the collector has no processor of its own and borrows whichever
+// is between goroutines, so it takes a worker's at each preemption.
+func processorsFor(base, workers int) int {
+	switch n := base + workers; {
+	case workers == 0:
+		return base
+	case n == 6:
+		return 7
+	default:
+		return max(n, 4)
+	}
 }

@@ -29,7 +29,7 @@ type run struct {
 // panic as a [*PanicError]; being told to stop is not an error. One Run may
 // follow another, but they cannot overlap.
 //
-// While workers run, GOMAXPROCS is higher by their number, so that the rest of
+// While workers run, GOMAXPROCS is higher by at least their number, so that the rest of
 // the program keeps the processors it had. A process that a worker starts
 // inherits its CPU; start those from another goroutine.
 func (rt *Runtime) Run(ctx context.Context, work func(*Worker) error) error {

@@ -101,7 +101,7 @@ func TestProgramRunsBesideSpinningWorkers(t *testing.T) {
 			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(processors))
 			rt := start(t, Config{})
 			wait := background(t, rt, spin)
-			if got := runtime.GOMAXPROCS(0); got != processors+rt.Workers() {
+			if got := runtime.GOMAXPROCS(0); got != processorsFor(processors, rt.Workers()) {
 				t.Errorf("GOMAXPROCS is %d beside %d workers", got, rt.Workers())
 			}
 			var rounds atomic.Int32
@@ -191,11 +191,19 @@ func TestTwoRuntimesAtOnce(t *testing.T) {
 	})
 	testenv.WantError(t, a.Run(t.Context(), nil), "already running")
 	testenv.Must(t, errors.Join(a.Close(), waitA()))
-	if got := runtime.GOMAXPROCS(0); got != before+b.Workers() {
+	if got := runtime.GOMAXPROCS(0); got != processorsFor(before, b.Workers()) {
 		t.Errorf("GOMAXPROCS went from %d to %d", before, got)
 	}
 	close(proceed)
 	if testenv.Must(t, waitB()); runtime.GOMAXPROCS(0) != before {
 		t.Errorf("GOMAXPROCS ends as %d", runtime.GOMAXPROCS(0))
+	}
+}
+
+func TestTheCollectorGetsAProcessorOfItsOwn(t *testing.T) {
+	for _, c := range [][3]int{{1, 1, 4}, {2, 1, 4}, {2, 2, 4}, {4, 1, 5}, {4, 2, 7}, {4, 4, 8}, {2, 0, 2}} {
+		if got := processorsFor(c[0], c[1]); got != c[2] {
+			t.Errorf("%d processors and %d workers make %d, want %d", c[0], c[1], got, c[2])
+		}
 	}
 }
