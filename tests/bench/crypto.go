@@ -38,8 +38,8 @@ func init() {
 		register(s)
 	}
 	register(suite{name: "crypto_mlx5", order: 72, ours: cryptoCost(true), reference: cryptoCost(false), rows: []row{
-		{title: "crypto_mlx5 AES-XTS, 512 bytes, the model's time left out", unit: "ns/op", against: "crypto_soft"},
-		{title: "crypto_mlx5 AES-GCM, 1420 bytes, the model's time left out", unit: "ns/op", against: "crypto_soft"},
+		{title: "crypto_mlx5 AES-XTS, 512 bytes, the model's time left out", unit: "ns/op", lowerIsBetter: true, against: "crypto_soft"},
+		{title: "crypto_mlx5 AES-GCM, 1420 bytes, the model's time left out", unit: "ns/op", lowerIsBetter: true, against: "crypto_soft"},
 	}})
 }
 

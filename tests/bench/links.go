@@ -35,7 +35,7 @@ func vhostDevices(dir string) (frontEnd, backEnd string) {
 var (
 	memifLink = link{name: "memif", title: "memif", devices: memifDevices}
 	// DPDK's virtio-user always lets the back end see its pool. Ours copies unless told to.
-	vhostLink = link{name: "vhost", title: "vhost, split rings", devices: vhostDevices, ourKeys: ",share-pool=1", wanted: "1.1x"}
+	vhostLink = link{name: "vhost", title: "vhost, split rings", devices: vhostDevices, ourKeys: ",share-pool=1", wanted: "2.4x"}
 )
 
 // Each suite changes the forwarder alone. A link's two suites make all four cells
