@@ -10,6 +10,7 @@
 //     open, [NewRings] allocates descriptors, and [Await] waits for a register.
 //   - Receiving: [RxSlots] keeps a ring full of buffers, and chains scattered frames.
 //     [Partial] does the chaining for a device that reports each buffer apart.
+//     [InTurn] has one queue serve several rings.
 //   - Sending: [Slots] holds packets until the device is done with them. [Fit],
 //     [Finish] and [Cutter] do for one packet what the device cannot, and give a [Verdict].
 //   - Both: [Publish16] and [Publish32] hand descriptors to the device.

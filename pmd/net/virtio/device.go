@@ -67,7 +67,11 @@ func newDevice(rt *eal.Runtime, rings Rings, setup ethdev.Setup) (*device, error
 	return d, nil
 }
 
-func (d *device) Sender(i int) ethdev.Sender { return d.senders[i] }
+// queueOf returns the receive queue that serves a pair's ring.
+func (d *device) queueOf(pair int) int { return pair % d.setup.RxQueues }
+
+func (d *device) Receiver(i int) ethdev.Receiver { return kit.InTurn(d.receivers, i, d.setup.RxQueues) }
+func (d *device) Sender(i int) ethdev.Sender     { return d.senders[i] }
 
 const (
 	sendSegmentation    = virtio.NetHostTSO4 | virtio.NetHostTSO6

@@ -1,4 +1,4 @@
-package virtio
+package kit
 
 import (
 	"golang.org/x/sys/cpu"
@@ -7,24 +7,26 @@ import (
 	"github.com/gopmd/gopmd/mbuf"
 )
 
-// turns is a receive queue that serves several rings, which share an interrupt. A
-// port with more transmit than receive queues needs it, as rings come in pairs.
+// WakingReceiver is a receive ring that can be slept on.
+type WakingReceiver interface {
+	ethdev.Receiver
+	ethdev.Waker
+}
+
 type turns struct {
 	_     cpu.CacheLinePad
-	rings []*receiver
+	rings []WakingReceiver
 	next  int
 	_     cpu.CacheLinePad
 }
 
-// queueOf returns the receive queue that serves a pair's ring.
-func (d *device) queueOf(pair int) int { return pair % d.setup.RxQueues }
-
-func (d *device) Receiver(i int) ethdev.Receiver {
+// InTurn returns one of so many receive queues, for a device that may use more rings
+// than the port has queues. The queue serves each ring whose index it equals, modulo
+// queues. Those rings must wake a sleeper through the same descriptor.
+func InTurn[R WakingReceiver](rings []R, queue, queues int) ethdev.Receiver {
 	t := new(turns)
-	for pair, rx := range d.receivers {
-		if d.queueOf(pair) == i {
-			t.rings = append(t.rings, rx)
-		}
+	for i := queue; i < len(rings); i += queues {
+		t.rings = append(t.rings, rings[i])
 	}
 	if len(t.rings) == 1 {
 		return t.rings[0]
