@@ -13,10 +13,10 @@ import (
 var layers = [][]string{
 	0:        {"./barrier", "./eal/cpu", "./eal/host", "./eal/pci", "./internal/abi", "./internal/sys"},
 	1:        {"./hugepage", "./ring", "./mbuf"},
-	2:        {"./packet", "./table", "./internal/proto"},
+	2:        {"./packet", "./table", "./flow", "./acl", "./meter", "./reassembly", "./timer", "./internal/proto"},
 	3:        {"./eal", "./internal/workers"},
 	4:        {"./ethdev", "./cryptodev", "./regexdev", "./rdma", "./pmd/vdpa", "./internal/device"},
-	5:        {"./telemetry", "./internal/monitor"},
+	5:        {"./telemetry", "./ip", "./internal/monitor"},
 	commons:  {"./pmd/kit", "./pmd/common", "./pmd/internal", "./pmd/crypto/internal"},
 	drivers:  {"./pmd", "./pmd/vdpa/mlx5vdpa", "./rdma/calc"},
 	8:        {"./sim", "./internal/sim"},
