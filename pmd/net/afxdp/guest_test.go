@@ -23,7 +23,6 @@ import (
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/netlab"
-	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
@@ -85,7 +84,7 @@ func nicLab(t *testing.T, policy hugepage.Policy, a, b string) *lab {
 }
 
 // broadcast gets a frame past a NIC's address filter. Promiscuous mode would not
-// do, as Linux passes that on to the device in the background.
+// do, as virtio_net passes that on to the device in the background.
 func broadcast(frame []byte) []byte {
 	copy(frame, "\xff\xff\xff\xff\xff\xff")
 	return frame
@@ -153,21 +152,17 @@ func testStrippingNIC(t *testing.T) {
 	strips := func() bool { return slices.Contains(features(t, l.net, "b"), "rx-vlan-hw-parse") }
 	before := strips()
 	a, b := l.open("a", ethdev.Config{}), l.open("b", ethdev.Config{})
-	l.must(b.SetPromiscuous(true), l.net.WaitRunning("a"), l.net.WaitRunning("b"))
+	l.must(l.net.WaitRunning("a"), l.net.WaitRunning("b"))
 	if a.device().unfinished {
 		t.Error("frames from a wire are searched for unfinished checksums")
 	}
-	want := tagged("\x81\x00\xa0\x64", 1)
-	var got [1]mbuf.Buf
-	testenv.Eventually(t, "the NIC's VLAN filter has opened", func() bool {
-		a.send(0, want)
-		time.Sleep(10 * time.Millisecond)
-		return b.rx[0].Receive(got[:]) == 1
-	})
-	if frame := pooltest.Bytes(got[0]); !slices.Equal(frame, want) {
-		t.Errorf("got %x, want %x", frame, want)
-	}
-	b.cache.Free(got[0])
+	// With 8021q loaded, the NIC filters by VLAN, and only promiscuous mode opens that filter.
+	want, marker := broadcast(tagged("\x81\x00\xa0\x64", 1)), broadcast(frame(60, 2))
+	a.send(0, want, marker)
+	b.expect(0, marker)
+	l.must(b.SetPromiscuous(true))
+	a.send(0, want, marker)
+	b.expect(0, want, marker)
 	if b.close(); !before || !strips() {
 		t.Errorf("stripping was %v, and is now %v", before, strips())
 	}
