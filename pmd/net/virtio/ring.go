@@ -53,6 +53,8 @@ type ring struct {
 	state []uint16
 	// ids is nil until the ring is shuffled. Then it has the id for each position.
 	ids []uint16
+	// loose has a shuffled ring's buffers in ring order, during one call.
+	loose [chunk]mbuf.Buf
 	// private is a cache of the session's own pool, if it has one.
 	private *mbuf.Cache
 
@@ -228,17 +230,20 @@ func (r *ring) finished(limit int) (n int, err error) {
 	return n, nil
 }
 
+// entry returns the used entry at a slot, unchecked.
+func (r *ring) entry(slot int) (id, length uint32) {
+	if r.isPacked {
+		d := &r.packed.Desc[slot]
+		return uint32(virtio.LE16(d.ID)), virtio.LE32(d.Len)
+	}
+	e := &r.split.UsedRing[slot]
+	return virtio.LE32(e.ID), virtio.LE32(e.Len)
+}
+
 // peek returns the next used entry, which must be finished, once its id is known
 // to be that of a chain which the device holds.
 func (r *ring) peek() (id uint16, length uint32, err error) {
-	var named uint32
-	if slot := r.used & r.mask; r.isPacked {
-		d := r.packed.Desc[slot]
-		named, length = uint32(virtio.LE16(d.ID)), virtio.LE32(d.Len)
-	} else {
-		e := r.split.UsedRing[slot]
-		named, length = virtio.LE32(e.ID), virtio.LE32(e.Len)
-	}
+	named, length := r.entry(r.Slot(r.used))
 	id = uint16(named)
 	inRange := r.ids != nil || (id-r.Tail)&r.mask < r.published-r.Tail
 	if named > uint32(r.mask) || !inRange || r.state[id]&slotDone != 0 {
@@ -249,7 +254,7 @@ func (r *ring) peek() (id uint16, length uint32, err error) {
 
 // doneSlots counts the slots, from the tail on, that the device is done with.
 func (r *ring) doneSlots() (n int) {
-	for n < r.Held() && r.state[(r.Tail+uint16(n))&r.mask]&slotDone != 0 {
+	for state, tail, held := r.state, int(r.Tail), r.Held(); n < held && state[(tail+n)&(len(state)-1)]&slotDone != 0; {
 		n++
 	}
 	return n
@@ -268,7 +273,11 @@ func (r *ring) retire(n int, free func(...mbuf.Buf)) {
 // release frees what the ring holds. Its session must have ended.
 func (r *ring) release() error {
 	if r.ids != nil {
-		mbuf.Free(r.Bufs...)
+		for id, b := range r.Bufs {
+			if r.state[id]&slotDone == 0 {
+				mbuf.Free(b)
+			}
+		}
 	} else {
 		r.retire(r.Held(), mbuf.Free)
 	}

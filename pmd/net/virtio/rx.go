@@ -60,18 +60,25 @@ func newStock(pool *mbuf.Pool, port uint16) stock {
 
 // fill offers the device a buffer for each empty slot, and reports whether the pool had enough.
 func (s *stock) fill(r *ring, cache *mbuf.Cache) bool {
-	if r.ids != nil {
-		return s.fillShuffled(r, cache)
-	}
 	for r.Room() > 0 {
 		r.prefetchDescriptors(r.Room())
-		fresh, enough := r.Alloc(cache, s.port, s.capacity)
+		slot, count := r.Run(r.Next, r.Room())
+		room := r.Bufs[slot:][:count]
+		if r.ids != nil {
+			room = r.loose[:min(count, chunk)]
+		}
+		fresh := room[:cache.AllocPackets(room, s.port, s.capacity)]
 		if s.shifted {
 			for _, b := range fresh {
 				b.SetSpan(s.frameAt, s.capacity)
 			}
 		}
-		if r.offer(len(fresh), virtio.DescWrite); !enough {
+		if r.ids != nil {
+			r.offerShuffled(fresh)
+		} else {
+			r.offer(len(fresh), virtio.DescWrite)
+		}
+		if len(fresh) < len(room) {
 			return false
 		}
 	}
@@ -140,7 +147,7 @@ func (rx *receiver) collect(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes
 				break
 			}
 		}
-		if r.ids == nil && rx.lacks == 0 {
+		if rx.lacks == 0 {
 			count, length := rx.takeRun(q, r, bufs[n:min(len(bufs), n+waiting, n+reach)])
 			if n, bytes, waiting = n+count, bytes+length, waiting-count; count > 0 {
 				reach = chunk
@@ -162,17 +169,22 @@ func (rx *receiver) collect(q *ethdev.Queue, r *ring, bufs []mbuf.Buf) (n, bytes
 	return n, bytes, err
 }
 
-// takeRun receives packets that came in ring order, in one buffer each.
+// takeRun receives packets that came in one buffer each, and in ring order unless the ring is shuffled.
 func (rx *receiver) takeRun(q *ethdev.Queue, r *ring, out []mbuf.Buf) (n, bytes int) {
 	slot, count := r.Run(r.used, min(len(out), chunk))
 	lengths, longest := rx.run.lengths[:count], uint32(min(q.MaxFrame(), rx.capacity))
-	if r.isPacked {
+	held := r.Bufs[slot:]
+	switch {
+	case r.ids != nil:
+		held = r.loose[:]
+		count = r.gather(held, lengths, slot, longest)
+	case r.isPacked:
 		count = packedLengths(lengths, r.packed.Desc[slot:], uint16(slot), longest)
-	} else {
+	default:
 		bulk.Prefetch(shm.AddrOf(&r.split.UsedRing[slot]), count*usedElemLen)
 		count = splitLengths(lengths, r.split.UsedRing[slot:], uint32(slot), longest)
 	}
-	held := r.Bufs[slot:][:count]
+	held = held[:count]
 	rx.run.size(held)
 	// The program will change these lines, or the device will have to fetch them
 	// again anyway: taking them over now saves a second exchange between CPUs.
@@ -186,6 +198,9 @@ func (rx *receiver) takeRun(q *ethdev.Queue, r *ring, out []mbuf.Buf) (n, bytes 
 		n, bytes = rx.copyOut(q, r, out, held[:n])
 	} else {
 		copy(out, held[:n])
+	}
+	if r.ids != nil {
+		r.putBack(slot+n, slot+count)
 	}
 	r.used += uint16(n)
 	r.Tail = r.used

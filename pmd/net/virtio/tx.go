@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/abi/virtio"
 	"github.com/gopmd/gopmd/internal/proto/vnet"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/internal/bulk"
@@ -181,6 +182,11 @@ func (r *ring) completed() (slots int, err error) {
 		r.used += uint16(n)
 		return slots, err
 	}
+	if !r.inOrder && !r.isPacked {
+		slot, count := r.Run(r.used, n)
+		count = markDone(r.state, r.split.UsedRing[slot:][:count], r.Tail, r.published-r.Tail)
+		r.used, n = r.used+uint16(count), n-count
+	}
 	for n > 0 {
 		var id uint16
 		if id, _, err = r.peek(); err != nil {
@@ -204,4 +210,19 @@ func (r *ring) completed() (slots int, err error) {
 		slots = r.doneSlots()
 	}
 	return slots, err
+}
+
+// markDone marks the chains that a split ring's entries name, for as long as the
+// device holds them, within so many slots from the tail. It returns their number.
+//
+//go:noinline
+func markDone(state []uint16, used []virtio.UsedElem, tail, held uint16) int {
+	for i := range used {
+		id := uint(virtio.LE32(used[i].ID))
+		if id >= uint(len(state)) || (uint16(id)-tail)&uint16(len(state)-1) >= held || state[id]&slotDone != 0 {
+			return i
+		}
+		state[id] |= slotDone
+	}
+	return len(used)
 }
