@@ -34,6 +34,10 @@ type Config struct {
 	// Depth is the number of descriptors in each queue's ring, a power of two up to
 	// 32768, for drivers that have no setting of their own. Zero is the driver's default.
 	Depth int
+	// Isolated gives the port only the packets that its flow rules match. If it shares
+	// its link with the kernel, the kernel keeps the rest. Otherwise they are dropped,
+	// and counted as [RxUnmatched].
+	Isolated bool
 
 	// These are set before Open returns. Zero keeps the device's own.
 	MTU int

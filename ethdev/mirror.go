@@ -107,24 +107,7 @@ func (m *Mirror) Close() {
 // setMirror needs port.mu.
 func (q *Queue) setMirror(ring *mirror.Ring) {
 	q.mirror.Store(ring)
-	limit := q.frameLimit.Load()
-	q.setFrameLimit(int(max(limit, -limit)))
-}
-
-// receiveMirrored is Receive on a port that is being captured, or is closed.
-func (q *Queue) receiveMirrored(bufs []mbuf.Buf) int {
-	if !q.begin() {
-		return 0
-	}
-	n, bytes := q.receiver.Receive(q, bufs)
-	if n > 0 {
-		if ring := q.mirror.Load(); ring != nil {
-			ring.Stage(bufs[:n])
-			ring.Commit(n)
-		}
-		q.moved(n, bytes)
-	}
-	return n
+	q.setDetour(detourMirror, ring != nil)
 }
 
 // transmitMirrored is transmit with a copy for the capture, if there is one. The

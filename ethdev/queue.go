@@ -17,23 +17,24 @@ type Queue struct {
 	_        cpu.CacheLinePad
 	_        [0]atomic.Uint64 // aligns the counters on 32-bit machines
 	counters counters
-	// frameLimit is the longest frame, negated while the queue is captured, or 0
-	// once the port is closed, so that one load per burst serves all three.
-	frameLimit atomic.Int32
-	maxFrame   int // frameLimit, as loaded for this burst
-	cache      *mbuf.Cache
-	worker     *workers.Worker // a stand-in, if the cache is no worker's
-	receiver   Receiver        // one of these two is set
-	sender     Sender
-	refusal    DropReason
-	discarded  amount // during this Send
-	end        error
+	// gate holds the longest frame, or 0 once the port is closed, and above it the
+	// queue's detours, so that one load tells whether a burst takes the plain path.
+	gate      atomic.Uint32
+	maxFrame  int // as loaded for this burst
+	cache     *mbuf.Cache
+	worker    *workers.Worker // a stand-in, if the cache is no worker's
+	receiver  Receiver        // one of these two is set
+	sender    Sender
+	refusal   DropReason
+	discarded amount // during this Send
+	end       error
 
 	port  *Port
 	index int
 
 	mirror  atomic.Pointer[mirror.Ring] // set while the queue is captured
 	staging *mirror.Ring                // has copies of the packets of this Send
+	hook    atomic.Pointer[rxHook]
 
 	// Guarded by port.mu.
 	leased bool
@@ -95,26 +96,45 @@ func (q *Queue) err() error {
 	}
 }
 
+// The parts of Queue.gate. A detour is a reason to leave the plain path.
+const (
+	frameLimitBits = 1<<28 - 1
+
+	detourMirror = 1 << 28
+	detourHook   = 1 << 29
+	detourRules  = 1 << 30
+)
+
 // begin starts a burst, and reports whether the port is open.
 func (q *Queue) begin() bool {
-	limit := int(q.frameLimit.Load())
-	q.maxFrame = max(limit, -limit)
-	return limit != 0
+	q.maxFrame = int(q.gate.Load() & frameLimitBits)
+	return q.maxFrame != 0
 }
 
-// beginPlain starts a burst if the port is open and the queue is not captured,
+// beginPlain starts a burst if the port is open and the queue has no detour,
 // and reports whether it did.
 func (q *Queue) beginPlain() bool {
-	q.maxFrame = int(q.frameLimit.Load())
-	return q.maxFrame > 0
+	gate := q.gate.Load()
+	q.maxFrame = int(gate)
+	return gate-1 < frameLimitBits
 }
 
 // setFrameLimit needs port.mu.
 func (q *Queue) setFrameLimit(limit int) {
-	if q.mirror.Load() != nil {
-		limit = -limit
+	for {
+		old := q.gate.Load()
+		if q.gate.CompareAndSwap(old, old&^frameLimitBits|uint32(min(limit, frameLimitBits))) {
+			return
+		}
 	}
-	q.frameLimit.Store(int32(limit))
+}
+
+func (q *Queue) setDetour(detour uint32, on bool) {
+	if on {
+		q.gate.Or(detour)
+	} else {
+		q.gate.And(^detour)
+	}
 }
 
 // moved counts a burst.
@@ -125,7 +145,7 @@ func (q *Queue) moved(packets, bytes int) {
 }
 
 func (q *Queue) shut() {
-	q.frameLimit.Store(0)
+	q.setFrameLimit(0)
 	if q.wake != nil {
 		q.wake()
 	}

@@ -20,7 +20,7 @@ func (rx *RxQueue) Receive(bufs []mbuf.Buf) int {
 		return 0
 	}
 	if !q.beginPlain() {
-		return q.receiveMirrored(bufs)
+		return q.receiveDetoured(bufs)
 	}
 	n, bytes := q.receiver.Receive(q, bufs)
 	if n > 0 {
@@ -40,4 +40,40 @@ func (rx *RxQueue) Release() {
 		rx.q.release()
 		rx.q = nil
 	}
+}
+
+// rxHook does in software what a device does not, to a burst that is not empty. It
+// runs on the queue's goroutine, before flow rules. It moves the packets that it keeps
+// to the front, in order, and returns their number; the rest go to Queue.drop.
+type rxHook func(q *Queue, bufs []mbuf.Buf) int
+
+// setHook replaces the queue's hook, or removes it if hook is nil. A burst that is
+// under way may still use the old one. It needs port.mu.
+func (q *Queue) setHook(hook rxHook) {
+	q.hook.Store(&hook)
+	q.setDetour(detourHook, hook != nil)
+}
+
+// receiveDetoured is Receive on a queue that has a detour, or is closed. The counters
+// and a capture see what the program gets, as they do when the device filters.
+func (q *Queue) receiveDetoured(bufs []mbuf.Buf) int {
+	if !q.begin() {
+		return 0
+	}
+	n, _ := q.receiver.Receive(q, bufs)
+	if n == 0 {
+		return 0
+	}
+	q.worker.Moved = true
+	if hook := q.hook.Load(); hook != nil && *hook != nil {
+		n = (*hook)(q, bufs[:n])
+	}
+	if n > 0 {
+		if ring := q.mirror.Load(); ring != nil {
+			ring.Stage(bufs[:n])
+			ring.Commit(n)
+		}
+		q.moved(n, mbuf.Summarize(bufs[:n]).Bytes)
+	}
+	return n
 }

@@ -25,11 +25,16 @@ const (
 	TxNoBuffer  // finishing it took buffers that the pool did not have
 	TxError     // the device or the kernel refused it
 
+	RxRuleDrop    // a flow rule dropped it
+	RxUnmatched   // the port is isolated, and no flow rule matched it
+	RxHandoffFull // a flow rule in software sent it to a queue that had no room
+
 	dropReasons
 )
 
 var dropNames = [dropReasons]string{"rx_missed", "rx_error", "rx_too_long", "rx_no_buffer",
-	"tx_full", "tx_link_down", "tx_too_long", "tx_malformed", "tx_no_buffer", "tx_error"}
+	"tx_full", "tx_link_down", "tx_too_long", "tx_malformed", "tx_no_buffer", "tx_error",
+	"rx_rule_drop", "rx_unmatched", "rx_handoff_full"}
 
 // DropReasons returns every reason, for a report that lists those at zero too.
 func DropReasons() []DropReason {
@@ -60,10 +65,12 @@ type Stats struct {
 	RxBytes   uint64 `json:"rx_bytes"`
 	TxPackets uint64 `json:"tx_packets"`
 	TxBytes   uint64 `json:"tx_bytes"`
-	RxMissed  uint64 `json:"rx_missed"`
+	RxMissed  uint64 `json:"rx_missed"` // RxMissed and RxHandoffFull
 	RxErrors  uint64 `json:"rx_errors"` // RxError and RxTooLong
 	RxNoBuf   uint64 `json:"rx_nombuf"`
 	TxDropped uint64 `json:"tx_dropped"` // all the Tx reasons
+	// RxFiltered counts what the program asked not to receive, which is no loss.
+	RxFiltered uint64 `json:"rx_filtered"`
 	// Drops has the reasons that have occurred.
 	Drops map[DropReason]uint64 `json:"-"`
 }
@@ -145,7 +152,9 @@ func (t *tally) stats() Stats {
 		}
 		s.Drops[r] = n
 		switch r {
-		case RxMissed:
+		case RxRuleDrop, RxUnmatched:
+			s.RxFiltered += n
+		case RxMissed, RxHandoffFull:
 			s.RxMissed += n
 		case RxError, RxTooLong:
 			s.RxErrors += n
