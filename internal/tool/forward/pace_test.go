@@ -96,3 +96,26 @@ func TestAFullOutputMissesTheRate(t *testing.T) {
 		t.Errorf("counters %+v, rate %+v", p, p.Rate)
 	}
 }
+
+func TestALateGeneratorTakesItsRepliesBeforeItSendsMore(t *testing.T) {
+	r := newRig(t, 1, ethdev.Config{}, Config{Mode: FlowGen, Rate: 1e9})
+	port := r.ports[0]
+	rx, err := port.LeaseRx(0, r.cache)
+	testenv.Must(t, err)
+	defer rx.Release()
+	tx, err := port.LeaseTx(0, r.cache)
+	testenv.Must(t, err)
+	defer tx.Release()
+	s := r.newStream(r.routes[0][0], r.cache, r.cache, rx, tx)
+	defer s.abandon()
+	testenv.Eventually(t, "three bursts leave", func() bool { s.poll(); return port.Stats().TxPackets >= 3*DefaultBurst })
+	for _, frame := range r.collect(0, 2*DefaultBurst) {
+		r.inject(0, 0, r.packet(frame))
+	}
+	before := port.Stats().TxPackets
+	for turn, wantSent := range []bool{false, false, true} {
+		if s.poll(); port.Stats().TxPackets > before != wantSent {
+			t.Errorf("turn %d: %d frames sent, after %d", turn, port.Stats().TxPackets, before)
+		}
+	}
+}

@@ -27,8 +27,9 @@ type stream struct {
 	starting bool
 	opening  *generator // of TxFirst's burst
 
-	untilTending int  // turns
-	recording    bool // the input is recorded, and has not ended
+	unanswered   int64 // generated frames, less those received
+	untilTending int   // turns
+	recording    bool  // the input is recorded, and has not ended
 	retired      bool
 
 	own, peer packet.MAC // of the output port
@@ -96,14 +97,30 @@ func (s *stream) poll() (moved int) {
 		if n := s.rx.Receive(s.burst); n > 0 {
 			s.forward(s.burst[:n])
 			moved += n
+			if s.repliesFirst(n) {
+				return moved
+			}
 		} else if err := s.rx.Err(); err != nil {
 			s.endInput(err)
 		}
 	}
 	if s.generator != nil {
-		moved += s.generator.send()
+		n := s.generator.send()
+		s.unanswered += int64(n)
+		moved += n
 	}
 	return moved
+}
+
+// repliesFirst counts n received packets, and reports whether a paced generator should
+// take more before it sends. One that caught up at full speed after a stall would
+// overflow its own receive ring, and blame the peer for the loss.
+func (s *stream) repliesFirst(n int) bool {
+	if s.generator == nil || s.engine.config.Rate == 0 {
+		return false
+	}
+	s.unanswered = max(s.unanswered-int64(n), 0)
+	return n == len(s.burst) && s.unanswered > 0
 }
 
 func (s *stream) forward(bufs []mbuf.Buf) {
