@@ -40,11 +40,26 @@ type Config struct {
 	Isolated bool
 
 	// These are set before Open returns. Zero keeps the device's own.
-	MTU int
-	MAC packet.MAC
-	RSS *RSS
+	MTU    int
+	MAC    packet.MAC
+	RSS    *RSS
+	Filter *Filter
+
+	// Timestamps and PacketTypes ask that every received packet have its
+	// [mbuf.Buf.Timestamp] and [mbuf.Buf.PacketType], from the device or from software.
+	Timestamps, PacketTypes bool
+
+	peer string
 
 	_ [0]func() // not comparable, so that it can gain a list
+}
+
+// ForPeer is for the typed constructor of a driver that may share its pool. It returns
+// c with the peer named, as by its socket, so that no other peer ever gets a pool
+// that opening has made for this one.
+func (c Config) ForPeer(peer string) Config {
+	c.peer = peer
+	return c
 }
 
 func (c Config) rxQueues() int { return cmp.Or(c.RxQueues, c.Queues, 1) }

@@ -14,41 +14,69 @@ import (
 // as it does, so a port that is opened again takes an idle one, lest memory grow.
 type defaultPools struct {
 	mu     sync.Mutex
-	byPool map[*mbuf.Pool]purpose // but those that a port is being opened on
+	byPool map[*mbuf.Pool]*defaultPool
+}
+
+type defaultPool struct {
+	purpose
+	layout mbuf.PoolConfig
+	queues int // that it was fitted to
+	users  int // the openings under way and the ports that are not yet freed
 }
 
 // purpose is what a pool was made for. It serves no other devices later, as a peer
 // that it was shared with may still map it, and old packets stay in it.
 type purpose struct {
-	devices []string
-	layout  mbuf.PoolConfig
+	devices            []string                    // as Open takes them; they name their peers
+	driver, name, peer string                      // of a typed constructor
+	needs              func(config Config) []Needs // of each device
 }
 
-// takeIdle returns a pool for that purpose that no open port has and no buffer has left, or nil.
-func (d *defaultPools) takeIdle(rt *eal.Runtime, want purpose) *mbuf.Pool {
+// take returns an idle pool of that purpose that fits config and that no buffer has left, or else a new one.
+func (d *defaultPools) take(rt *eal.Runtime, want purpose, config Config) (pool *mbuf.Pool, isNew bool, err error) {
+	layout := fit(rt, mbuf.PoolConfig{}, config, want.needs(config)...)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for pool, made := range d.byPool {
-		fits := slices.Equal(made.devices, want.devices) && made.layout.Size == want.layout.Size && made.layout.WithinPage == want.layout.WithinPage
-		if fits && pool.Available() == pool.Size() && !slices.ContainsFunc(Ports(rt), func(p *Port) bool { return p.pool == pool }) {
-			delete(d.byPool, pool)
-			return pool
+		same := slices.Equal(made.devices, want.devices) && made.driver == want.driver && made.name == want.name && made.peer == want.peer
+		fits := made.layout.Size == layout.Size && made.layout.WithinPage == layout.WithinPage
+		if same && fits && made.users == 0 && pool.Available() == pool.Size() {
+			made.users++
+			return pool, false, nil
 		}
 	}
-	return nil
+	if pool, err = mbuf.NewPool(rt.Memory(), layout); err != nil {
+		return nil, false, fmt.Errorf("making the ports' pool (fewer queues need less, or set Config.Pool): %w", err)
+	}
+	if d.byPool == nil {
+		d.byPool = map[*mbuf.Pool]*defaultPool{}
+	}
+	d.byPool[pool] = &defaultPool{purpose: want, layout: layout, queues: max(config.rxQueues(), config.txQueues()), users: 1}
+	return pool, true, nil
 }
 
-func (d *defaultPools) add(pool *mbuf.Pool, made purpose) {
+// update changes the record of pool, if it is a default one.
+func (d *defaultPools) update(pool *mbuf.Pool, change func(*defaultPool)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.byPool == nil {
-		d.byPool = map[*mbuf.Pool]purpose{}
+	if made := d.byPool[pool]; made != nil {
+		change(made)
 	}
-	d.byPool[pool] = made
 }
 
-// withPool calls open with config, after giving that a pool for that purpose if it
-// has none. If open fails, a pool that was made for it is closed again.
+// give ends the use that take began. It closes a new pool that nothing has come to use.
+func (d *defaultPools) give(pool *mbuf.Pool, isNew, failed bool) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	made := d.byPool[pool]
+	if made.users--; !isNew || !failed || made.users > 0 {
+		return nil
+	}
+	delete(d.byPool, pool)
+	return pool.Close()
+}
+
+// withPool calls open with config, after giving that a pool for that purpose if it has none.
 func withPool[T any](rt *eal.Runtime, want purpose, config Config, open func(Config) (T, error)) (opened T, err error) {
 	if config.Pool != nil {
 		return open(config)
@@ -57,15 +85,44 @@ func withPool[T any](rt *eal.Runtime, want purpose, config Config, open func(Con
 		return opened, err
 	}
 	pools := eal.Shared[defaultPools](rt)
-	idle := pools.takeIdle(rt, want)
-	if config.Pool = idle; idle == nil {
-		if config.Pool, err = mbuf.NewPool(rt.Memory(), want.layout); err != nil {
-			return opened, fmt.Errorf("making the ports' pool (fewer queues need less, or set Config.Pool): %w", err)
+	pool, isNew, err := pools.take(rt, want, config)
+	if err != nil {
+		return opened, err
+	}
+	config.Pool = pool
+	opened, err = open(config)
+	if closing := pools.give(pool, isNew, err != nil); closing != nil {
+		err = errors.Join(err, closing)
+	}
+	return opened, err
+}
+
+// withRoomFor calls start with config, on a larger pool if the port has a default one that is too small.
+func (p *Port) withRoomFor(config Config, start func(Config) error) error {
+	var made defaultPool
+	eal.Shared[defaultPools](p.rt).update(p.pool, func(d *defaultPool) { made = *d })
+	if made.needs != nil {
+		larger := config
+		if made.devices == nil && config.Queues > made.queues { // a typed constructor reserves its rings' buffers as extra ones
+			larger.ExtraBuffers = int(min(int64(config.ExtraBuffers)*int64(config.Queues)/int64(made.queues), maxExtraBuffers))
+		}
+		if fit(p.rt, mbuf.PoolConfig{}, larger, made.needs(larger)...).Size > made.layout.Size {
+			config.ExtraBuffers, config.Pool = larger.ExtraBuffers, nil
 		}
 	}
-	if opened, err = open(config); err != nil && idle == nil {
-		return opened, errors.Join(err, config.Pool.Close())
+	_, err := withPool(p.rt, made.purpose, config, func(config Config) (*Port, error) { return p, start(config) })
+	return err
+}
+
+// holdPool makes pool the port's, and keeps it mapped. Nil lets go of it.
+func (p *Port) holdPool(pool *mbuf.Pool) {
+	pools := eal.Shared[defaultPools](p.rt)
+	if p.poolLease != nil {
+		p.poolLease.Close()
+		pools.update(p.pool, func(d *defaultPool) { d.users-- })
 	}
-	pools.add(config.Pool, want)
-	return opened, err
+	if p.poolLease = nil; pool != nil {
+		p.pool, p.poolLease = pool, pool.NewCache()
+		pools.update(pool, func(d *defaultPool) { d.users++ })
+	}
 }

@@ -12,8 +12,9 @@
 // A Port is safe for concurrent use. A queue belongs to one goroutine.
 //
 // Applications need [Config], [Port], [RxQueue], [TxQueue] and [Stats], and at
-// times [Info], [Link], [Limits], [RSS], [Sleeper] and [Mirror]. The structs may
-// gain fields, so name the fields in their literals. Every other type is for drivers.
+// times [Info], [Link], [Limits], [Filter], [RSS], [InSoftware], [QueueConfig], [Sleeper]
+// and [Mirror]. The structs may gain fields, so name the fields in their literals.
+// Every other type is for drivers.
 //
 // # For drivers
 //
@@ -23,7 +24,6 @@
 // Package pmd/kit has the parts that most drivers share.
 //
 // Those interfaces will not gain methods. Further abilities are optional interfaces,
-// which the Port looks for: [MTUSetter], [MACSetter], [PromiscuousSetter],
-// [RSSSetter], [DropCounter], [SentCounter], [Waker] and [Releaser]. Package
-// ethdevtest checks a driver against the contract.
+// which the Port looks for: those that [Backend], [Receiver] and [Sender] list.
+// Package ethdevtest checks a driver against the contract.
 package ethdev

@@ -10,14 +10,14 @@ import (
 // Backend is the control side of a driver. The Port calls its methods, and those
 // of the optional interfaces, one at a time, while its queues may be running.
 //
-// A Backend may also be an [MTUSetter], [MACSetter], [PromiscuousSetter],
-// [RSSSetter] or [DropCounter].
+// A Backend may also be an [MTUSetter], [MACSetter], [FilterSetter], [LinkSetter],
+// [RSSSetter], [DropCounter], [CounterReader] or [Restarter].
 type Backend interface {
 	// Info is read at opening, after a setter and after [Setup.Changed].
 	Info() Info
 	// Link is read whenever a program asks. Neither may change the device.
 	Link() Link
-	// Receiver and Sender are called once for each queue, when the port opens.
+	// Receiver and Sender are called once for each queue, when the port opens or starts again.
 	Receiver(queue int) Receiver
 	Sender(queue int) Sender
 	// Stop ends what the world can see: it stops DMA and goroutines, and lets
@@ -96,9 +96,43 @@ type MACSetter interface {
 	SetMAC(mac packet.MAC) error
 }
 
-// PromiscuousSetter is a Backend that can filter frames by address.
+// FilterSetter is a Backend that can filter frames. It opens with a filter of only
+// AllMulticast, and keeps its filter when its address changes.
+type FilterSetter interface {
+	// SetFilter has the device pass at least the frames that f passes, and reports whether
+	// it passes no others. If it does, the Port removes them. The lists are checked, sorted
+	// and the device's to keep, and VLANs includes 0 unless it is empty. After an error,
+	// the Port sets the old filter again.
+	SetFilter(f Filter) (exact bool, err error)
+}
+
+// PromiscuousSetter is the simpler [FilterSetter] of a device whose only filter passes
+// its own address and all multicast.
 type PromiscuousSetter interface {
 	SetPromiscuous(on bool) error
+}
+
+// LinkSetter is a Backend that can show its peer a link that is down. If the error
+// wraps [errors.ErrUnsupported], the Port only stops the traffic.
+type LinkSetter interface {
+	SetLinkUp(up bool) error
+}
+
+// CounterReader is a Backend with counters of its own.
+type CounterReader interface {
+	// Counters returns the readings by names such as "rx_crc_errors", leaving out any that
+	// cannot be read. They may start from any value, and one that falls has restarted at 0.
+	Counters() map[string]uint64
+}
+
+// Restarter is a Backend that would lose something by being closed and opened again, as a
+// file's reader would lose its place. Any other is restarted in that way, through the
+// function that was given to [NewPort].
+type Restarter interface {
+	// Restart changes the queues, while none is leased. The pool may be another too. The
+	// Port then calls Receiver and Sender, whose [SentCounter] starts at 0. After a
+	// failure, Restart, or Stop and Close, must still work.
+	Restart(Setup) error
 }
 
 // RSSSetter is a Backend with receive-side scaling.
@@ -118,7 +152,7 @@ type DropCounter interface {
 // Setup is what a driver needs to open a device.
 type Setup struct {
 	// Config has been checked. RxQueues and TxQueues are filled in, and Queues
-	// is the larger. The Port applies MTU, MAC and RSS once the device is open.
+	// is the larger. The Port applies MTU, MAC, RSS and Filter once the device is open.
 	Config
 	Name string         // of the port
 	Port uint16         // its number, for received packets

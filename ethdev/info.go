@@ -1,10 +1,6 @@
 package ethdev
 
 import (
-	"context"
-	"fmt"
-	"time"
-
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -27,6 +23,9 @@ type Info struct {
 	Recorded bool
 	// Runts says that the device sends frames shorter than an Ethernet header.
 	Runts bool
+	// Timestamps and PacketTypes say that the driver gives these to every packet, if the
+	// Config asks for them. Otherwise software does.
+	Timestamps, PacketTypes bool
 
 	_ [0]func() // not comparable, so that it can gain a list
 }
@@ -37,13 +36,6 @@ func (i Info) MaxFrame() int {
 		return i.MTU + FrameOverhead - packet.VLANLen
 	}
 	return i.MTU + FrameOverhead
-}
-
-// Link is the state of a port's link.
-type Link struct {
-	Up     bool
-	Mbps   int    // 0 if unknown or without meaning
-	Reason string // why it is down
 }
 
 // Info returns the device's address, MTU and abilities. It is a copy that the
@@ -57,10 +49,20 @@ func (p *Port) Info() Info {
 // MAC returns the port's own address.
 func (p *Port) MAC() packet.MAC { return p.Info().MAC }
 
-// refresh reads the device's Info, and tells the queues their frame limit.
+// refresh reads the device's Info, and tells the queues their frame limit and their work.
 func (p *Port) refresh() {
 	p.info = p.device.Info()
-	p.eachQueue(func(q *Queue) { q.setFrameLimit(p.info.MaxFrame()) })
+	hook := p.softwareHook()
+	p.eachQueue(func(q *Queue) {
+		if q.receiver != nil {
+			q.setHook(hook)
+		}
+		if p.setDown && (q.sender != nil || p.info.Recorded) {
+			q.setFrameLimit(0)
+		} else {
+			q.setFrameLimit(p.info.MaxFrame())
+		}
+	})
 }
 
 // changed is Setup.Changed. A goroutine does the work, as the driver may hold a
@@ -74,13 +76,14 @@ func (p *Port) changed() {
 func (p *Port) follow() {
 	p.mu.Lock()
 	p.stale.Store(false)
-	if p.life.Closed() || p.device == nil {
+	if !p.running() || p.device == nil {
 		p.mu.Unlock()
 		return
 	}
 	oldInfo, oldLink := p.info, p.loggedLink
 	p.refresh()
 	p.loggedLink = p.device.Link()
+	p.announce(p.link())
 	info, link := p.info, p.loggedLink
 	p.mu.Unlock() // a log that blocks must not hold up Close
 
@@ -96,36 +99,5 @@ func (p *Port) follow() {
 		p.log.Info().Msg("link up")
 	default:
 		p.log.Warn().Str("reason", link.Reason).Msg("link down")
-	}
-}
-
-var closedLink = Link{Reason: ErrClosed.Error()}
-
-// Link returns the state of the link.
-func (p *Port) Link() Link {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.life.Closed() {
-		return closedLink
-	}
-	return p.device.Link()
-}
-
-// WaitLink waits until the link is up. If ctx ends or the port closes first, the
-// error says why the link is down.
-func (p *Port) WaitLink(ctx context.Context) error {
-	for {
-		link := p.Link()
-		if link.Up {
-			return nil
-		}
-		if link == closedLink {
-			return p.named(ErrClosed)
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%s: the link is down: %s: %w", p.name, link.Reason, ctx.Err())
-		case <-time.After(time.Millisecond):
-		}
 	}
 }

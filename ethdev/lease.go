@@ -28,7 +28,7 @@ func (p *Port) Queues(w *eal.Worker) (*RxQueue, *TxQueue, error) {
 // RxQueue leases any receive queue to a worker, with its cache of the port's
 // pool, until it returns.
 func (p *Port) RxQueue(w *eal.Worker, index int) (*RxQueue, error) {
-	rx, err := p.LeaseRx(index, w.Cache(p.pool))
+	rx, err := p.LeaseRx(index, w.Cache(p.Pool()))
 	if err == nil {
 		w.Defer(rx.Release)
 	}
@@ -37,7 +37,7 @@ func (p *Port) RxQueue(w *eal.Worker, index int) (*RxQueue, error) {
 
 // TxQueue is [Port.RxQueue] for a transmit queue.
 func (p *Port) TxQueue(w *eal.Worker, index int) (*TxQueue, error) {
-	tx, err := p.LeaseTx(index, w.Cache(p.pool))
+	tx, err := p.LeaseTx(index, w.Cache(p.Pool()))
 	if err == nil {
 		w.Defer(tx.Release)
 	}
@@ -47,47 +47,54 @@ func (p *Port) TxQueue(w *eal.Worker, index int) (*TxQueue, error) {
 // LeaseRx leases a receive queue to the goroutine that owns cache, which must
 // be of the port's pool. Release the queue before closing the cache.
 func (p *Port) LeaseRx(index int, cache *mbuf.Cache) (*RxQueue, error) {
-	if cache != nil && cache.Pool() != p.pool {
-		return nil, fmt.Errorf("%s: receive queue %d: the cache is of another pool; make it from Port.Pool", p.name, index)
-	}
-	if _, err := p.lease(p.rx, index, cache); err != nil {
+	q, _, err := p.lease(&p.rx, index, cache)
+	if err != nil {
 		return nil, fmt.Errorf("%s: receive queue %d: %w", p.name, index, err)
 	}
-	return &RxQueue{q: p.rx[index]}, nil
+	return &RxQueue{q: q}, nil
 }
 
 // LeaseTx leases a transmit queue to the goroutine that owns cache. It is
 // fastest if most packets are of that cache's pool. Release the queue before
 // closing the cache.
 func (p *Port) LeaseTx(index int, cache *mbuf.Cache) (*TxQueue, error) {
-	info, err := p.lease(p.tx, index, cache)
+	q, info, err := p.lease(&p.tx, index, cache)
 	if err != nil {
 		return nil, fmt.Errorf("%s: transmit queue %d: %w", p.name, index, err)
 	}
-	tx := &TxQueue{q: p.tx[index], inSoftware: ^info.Offloads, minFrame: headerLen}
+	tx := &TxQueue{q: q, inSoftware: ^info.Offloads, minFrame: headerLen}
 	if tx.plain, _ = tx.q.sender.(PlainSender); info.Runts {
 		tx.minFrame = 0
 	}
 	return tx, nil
 }
 
-func (p *Port) lease(queues []*Queue, index int, cache *mbuf.Cache) (Info, error) {
+func (p *Port) lease(direction *[]*Queue, index int, cache *mbuf.Cache) (*Queue, Info, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch {
+	var err error
+	switch queues := *direction; {
 	case p.life.Closed():
-		return Info{}, ErrClosed
+		err = ErrClosed
+	case p.stopped.Load():
+		err = ErrStopped
 	case cache == nil:
-		return Info{}, errors.New("no cache: pass one from Worker.Cache or Pool.NewCache")
+		err = errors.New("no cache: pass one from Worker.Cache or Pool.NewCache")
+	case direction == &p.rx && cache.Pool() != p.pool:
+		err = errors.New("the cache is of another pool; make it from Port.Pool")
 	case index < 0 || index >= len(queues):
-		return Info{}, fmt.Errorf("the port has only %d; set Config.Queues to the number of workers, or use fewer (-l)", len(queues))
+		err = fmt.Errorf("the port has only %d; set Config.Queues to the number of workers, or use fewer (-l)", len(queues))
 	case queues[index].leased:
-		return Info{}, errors.New("it is already leased; a queue belongs to one goroutine at a time")
+		err = errors.New("it is already leased; a queue belongs to one goroutine at a time")
 	}
-	queues[index].leased, queues[index].cache = true, cache
-	queues[index].worker = cmp.Or(p.crew.Owner(cache), new(workers.Worker))
+	if err != nil {
+		return nil, Info{}, err
+	}
+	q := (*direction)[index]
+	q.leased, q.cache = true, cache
+	q.worker = cmp.Or(p.crew.Owner(cache), new(workers.Worker))
 	p.life.Take()
-	return p.info, nil
+	return q, p.info, nil
 }
 
 func (q *Queue) release() {
@@ -101,4 +108,5 @@ func (q *Queue) release() {
 	defer p.mu.Unlock()
 	q.leased, q.cache, q.wake = false, nil, nil
 	p.life.Release(&p.log)
+	p.released.Broadcast()
 }

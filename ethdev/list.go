@@ -29,8 +29,4 @@ func (l *portList) add(p *Port) {
 	l.ports = append(slices.DeleteFunc(l.ports, (*Port).isClosed), p)
 }
 
-func (p *Port) isClosed() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.life.Closed()
-}
+func (p *Port) isClosed() bool { return p.closed.Load() }

@@ -52,12 +52,13 @@ func (p *Port) Mirror(config MirrorConfig) (*Mirror, error) {
 	if config.SnapLen < 0 || config.SnapLen > maxSnapLen || config.BufferSize < 0 || config.BufferSize > maxBufferSize {
 		return nil, p.named(fmt.Errorf("a mirror takes a SnapLen of up to %d and a BufferSize of up to %d", maxSnapLen, maxBufferSize))
 	}
+	allRx, allTx := p.QueueCounts()
 	var rx, tx int
 	if config.Rx {
-		rx = len(p.rx)
+		rx = allRx
 	}
 	if config.Tx {
-		tx = len(p.tx)
+		tx = allTx
 	}
 	m := &Mirror{port: p, tap: mirror.NewTap(rx, tx, config.BufferSize, cmp.Or(config.SnapLen, maxSnapLen)), done: make(chan struct{})}
 	m.end = sync.OnceFunc(func() { close(m.done) })
@@ -67,6 +68,8 @@ func (p *Port) Mirror(config MirrorConfig) (*Mirror, error) {
 	switch {
 	case p.life.Closed():
 		return nil, p.named(ErrClosed)
+	case allRx != len(p.rx) || allTx != len(p.tx):
+		return nil, p.named(errors.New("its queues have just changed; try again"))
 	case p.mirror != nil:
 		return nil, p.named(errors.New("it is already being captured, and a port serves one capture at a time; end the other first"))
 	}
@@ -95,9 +98,13 @@ func (m *Mirror) Done() <-chan struct{} { return m.done }
 
 // Close ends the copying, and may be called more than once. Drain still yields what is left.
 func (m *Mirror) Close() {
+	m.port.mu.Lock()
+	defer m.port.mu.Unlock()
+	m.detach()
+}
+
+func (m *Mirror) detach() {
 	p := m.port
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	if m.end(); p.mirror == m {
 		p.mirror = nil
 		p.eachQueue(func(q *Queue) { q.setMirror(nil) })

@@ -22,23 +22,40 @@ var ErrClosed = errors.New("the port is closed")
 
 // Port is an open Ethernet device.
 type Port struct {
-	name   string
-	driver string
-	id     uint16
-	pool   *mbuf.Pool
-	crew   *workers.Crew
-	log    zerolog.Logger
-	rx, tx []*Queue
-	stale  atomic.Bool // the driver has reported a change that is not yet read
+	rt      *eal.Runtime
+	name    string
+	driver  string
+	id      uint16
+	opener  func(Setup) (Backend, error)
+	crew    *workers.Crew
+	log     zerolog.Logger
+	stale   atomic.Bool // the driver has reported a change that is not yet read
+	stopped atomic.Bool // changes under mu
+	closed  atomic.Bool // life.Closed, for those without mu
 
-	mu         sync.Mutex
-	device     Backend // nil once closed and no queue is leased
-	info       Info
-	loggedLink Link
-	life       lease.Life
-	mirror     *Mirror // set while the port is captured
+	mu            sync.Mutex
+	released      sync.Cond // a lease has ended
+	life          lease.Life
+	config        Config // as of the last start
+	pool          *mbuf.Pool
+	poolLease     *mbuf.Cache // keeps the pool mapped for as long as the device may use it
+	rx, tx        []*Queue    // replaced only while none is leased
+	device        Backend     // nil after a failed Start, or once closed and no queue is leased
+	deviceStopped bool
+	info          Info
+	mirror        *Mirror // set while the port is captured
+
+	filter                   Filter
+	filterSet, filterInexact bool
+
+	loggedLink          Link
+	setDown, deviceDown bool                         // the program's wish, and whether the device shows it
+	watchers            map[*linkWatcher]func() bool // with what unhooks each from its context
 
 	lost, lostAtReset [dropReasons]uint64 // the device's own drops
+	lostBefore        [dropReasons]uint64 // by the devices of earlier starts
+	retired           tally               // of queues that no longer exist
+	deviceCounters    map[string]deviceCounter
 }
 
 // NewPort checks config, gives it a pool if it has none, calls open,
@@ -47,30 +64,35 @@ type Port struct {
 // driver and its own number, as in "net_null0", or the next that is free.
 //
 // If open fails it must leave nothing behind. Its error gains the port's name.
+// [Port.Start] calls it again, after closing the device, unless that is a [Restarter].
 func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
-	layout := fit(rt, mbuf.PoolConfig{}, config, needsByName(rt, driver, config))
-	return withPool(rt, purpose{[]string{driver, name}, layout}, config, func(config Config) (*Port, error) { return newPort(rt, driver, name, config, open) })
+	needs := func(config Config) []Needs { return []Needs{needsByName(rt, driver, config)} }
+	return withPool(rt, purpose{driver: driver, name: name, peer: config.peer, needs: needs}, config, func(config Config) (*Port, error) { return newPort(rt, driver, name, config, open) })
 }
 
 func newPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
-	p := &Port{name: name, driver: driver, crew: eal.Shared[workers.Crew](rt)}
-	if err := p.open(rt, config, open); err != nil {
+	p := &Port{
+		rt: rt, name: name, driver: driver, opener: open, crew: eal.Shared[workers.Crew](rt),
+		watchers: map[*linkWatcher]func() bool{}, deviceCounters: map[string]deviceCounter{},
+	}
+	p.released.L = &p.mu
+	if err := p.open(config); err != nil {
 		if p.name == "" {
 			p.name = driver
 		}
 		return nil, errors.Join(p.named(err), p.Close())
 	}
 	eal.Shared[portList](rt).add(p)
-	p.log.Debug().Int("rx_queues", len(p.rx)).Int("tx_queues", len(p.tx)).Msg("port open")
+	p.log.Debug().Int("rx_queues", config.rxQueues()).Int("tx_queues", config.txQueues()).Msg("port open")
 	return p, nil
 }
 
-func (p *Port) open(rt *eal.Runtime, config Config, open func(Setup) (Backend, error)) error {
+func (p *Port) open(config Config) error {
 	config, err := config.withDefaults()
 	if err != nil {
 		return err
 	}
-	if err := p.start(rt, config, open); err != nil {
+	if err := p.start(config); err != nil {
 		return err
 	}
 	if config.MTU != 0 {
@@ -82,44 +104,60 @@ func (p *Port) open(rt *eal.Runtime, config Config, open func(Setup) (Backend, e
 	if err == nil && config.RSS != nil {
 		err = p.setRSS(*config.RSS)
 	}
+	if err == nil && config.Filter != nil {
+		err = p.changeFilter(func(f *Filter) { *f = *config.Filter })
+	}
 	return err
 }
 
 // start holds the lock throughout, as the runtime may close the port as soon as
 // it is attached.
-func (p *Port) start(rt *eal.Runtime, config Config, open func(Setup) (Backend, error)) error {
+func (p *Port) start(config Config) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.attach(rt); err != nil {
+	if err := p.attach(p.rt); err != nil {
 		return err
 	}
 	if p.life.ID() >= mbuf.NoPort {
 		return fmt.Errorf("%d devices are open, which is the limit", mbuf.NoPort)
 	}
-	p.id, p.pool = uint16(p.life.ID()), config.Pool
-	p.log = rt.Logger("ethdev").With().Str("port", p.name).Logger()
-	log := rt.Logger(lease.Component(p.driver)).With().Str("port", p.name).Logger()
-	device, err := open(Setup{Config: config, Name: p.name, Port: p.id, Log: log, Changed: p.changed})
-	if err != nil {
+	p.id, p.config = uint16(p.life.ID()), config
+	p.log = p.rt.Logger("ethdev").With().Str("port", p.name).Logger()
+	if err := p.openDevice(config); err != nil {
 		return err
 	}
-	p.device = device
-	poolLease := config.Pool.NewCache() // keeps the pool mapped for as long as the device may use it
 	p.life.Opened(func() error {
-		defer poolLease.Close()
-		p.eachQueue((*Queue).readSent)
-		p.device = nil
-		return device.Close()
+		defer p.holdPool(nil)
+		p.eachQueue(p.settle)
+		return p.closeDevice()
 	})
-	for i := range config.RxQueues {
-		p.rx = append(p.rx, &Queue{port: p, index: i, receiver: device.Receiver(i)})
-	}
-	for i := range config.TxQueues {
-		p.tx = append(p.tx, &Queue{port: p, index: i, sender: device.Sender(i)})
-	}
+	p.makeQueues(config)
+	p.filter = firstFilter(p.device)
 	p.refresh()
-	p.loggedLink = device.Link()
+	p.rebaseDeviceCounters()
+	p.loggedLink = p.device.Link()
 	return nil
+}
+
+func (p *Port) setup(config Config) Setup {
+	log := p.rt.Logger(lease.Component(p.driver)).With().Str("port", p.name).Logger()
+	return Setup{Config: config, Name: p.name, Port: p.id, Log: log, Changed: p.changed}
+}
+
+func (p *Port) openDevice(config Config) error {
+	device, err := p.opener(p.setup(config))
+	if err == nil {
+		p.device, p.deviceStopped, p.deviceDown, p.lostBefore = device, false, false, p.lost
+		p.holdPool(config.Pool)
+	}
+	return err
+}
+
+func (p *Port) closeDevice() (err error) {
+	if p.device != nil {
+		err, p.device = p.device.Close(), nil
+	}
+	return err
 }
 
 // attach claims the port's name, making up a free one if it has none.
@@ -157,10 +195,18 @@ func (p *Port) Driver() string { return p.driver }
 func (p *Port) ID() uint16 { return p.id }
 
 // Pool returns the pool that received packets come from.
-func (p *Port) Pool() *mbuf.Pool { return p.pool }
+func (p *Port) Pool() *mbuf.Pool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.pool
+}
 
 // QueueCounts returns how many receive and transmit queues the port has.
-func (p *Port) QueueCounts() (rx, tx int) { return len(p.rx), len(p.tx) }
+func (p *Port) QueueCounts() (rx, tx int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.rx), len(p.tx)
+}
 
 // Close stops the port. Queues that are still leased, even those in the middle
 // of a burst, stay safe to use and move no more packets; what they need is
@@ -169,11 +215,18 @@ func (p *Port) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.readDeviceDrops()
+	p.readDeviceCounters()
+	p.closed.Store(true)
+	p.released.Broadcast()
+	p.announce(closedLink)
+	for w := range p.watchers {
+		p.endWatcher(w)
+	}
 	return p.named(p.life.Close(func() error {
 		p.eachQueue((*Queue).shut)
 		if p.mirror != nil {
 			p.mirror.end()
 		}
-		return p.device.Stop()
+		return p.stopDevice()
 	}))
 }

@@ -37,10 +37,11 @@ type Queue struct {
 	hook    atomic.Pointer[rxHook]
 
 	// Guarded by port.mu.
-	leased bool
-	wake   func() // of the Sleeper that watches this queue
-	zero   counters
-	sent   struct{ packets, bytes uint64 } // the last reading of a SentCounter
+	leased  bool
+	settled bool   // its driver is gone
+	wake    func() // of the Sleeper that watches this queue
+	zero    counters
+	sent    struct{ packets, bytes uint64 } // the last reading of a SentCounter
 
 	_ cpu.CacheLinePad
 }
@@ -89,8 +90,10 @@ func (q *Queue) err() error {
 		return ErrClosed
 	case q.end == io.EOF: //nolint:errorlint // passed on bare, as io.Reader does
 		return io.EOF
-	case q.end == nil && !q.begin():
+	case q.end == nil && q.port.closed.Load():
 		return q.port.named(ErrClosed)
+	case q.end == nil && q.port.stopped.Load():
+		return q.port.named(ErrStopped)
 	default:
 		return q.port.named(q.end)
 	}

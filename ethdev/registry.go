@@ -7,7 +7,6 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/device/registry"
-	"github.com/gopmd/gopmd/mbuf"
 )
 
 // Driver opens devices by name or by PCI address.
@@ -46,15 +45,34 @@ func Drivers() []string { return drivers.Names() }
 // Open opens a device given as DPDK's --vdev or -a takes it, such as
 // "net_memif0,role=server" or "03:00.0". Closing the runtime closes the port.
 func Open(rt *eal.Runtime, device string, config Config) (*Port, error) {
-	driver, args, err := drivers.Find(rt, device)
+	ports, err := openOnOnePool(rt, []string{device}, config)
 	if err != nil {
 		return nil, err
 	}
-	layout, err := FitPool(rt, mbuf.PoolConfig{}, config, device)
-	if err != nil {
-		return nil, err
+	return ports[0], nil
+}
+
+func openOnOnePool(rt *eal.Runtime, devices []string, config Config) ([]*Port, error) {
+	type found struct {
+		Driver
+		args *eal.DeviceArgs // each reader gets a copy, as reading marks keys as known
 	}
-	return withPool(rt, purpose{[]string{device}, layout}, config, func(config Config) (*Port, error) { return driver.Open(rt, args, config) })
+	all := make([]found, len(devices))
+	for i, device := range devices {
+		var err error
+		if all[i].Driver, all[i].args, err = drivers.Find(rt, device); err != nil {
+			return nil, err
+		}
+	}
+	needs := func(config Config) (each []Needs) {
+		for _, f := range all {
+			each = append(each, f.needs(new(*f.args), config))
+		}
+		return each
+	}
+	return withPool(rt, purpose{devices: devices, needs: needs}, config, func(config Config) ([]*Port, error) {
+		return registry.OpenAll(all, func(f found) (*Port, error) { return f.Open(rt, new(*f.args), config) })
+	})
 }
 
 // Devices returns what the runtime's configuration names for this class, in order
@@ -69,11 +87,5 @@ func OpenAll(rt *eal.Runtime, config Config) ([]*Port, error) {
 	if len(devices) == 0 {
 		return nil, eal.UsageError(errors.New("no port is named: add one, as in --vdev net_null0"))
 	}
-	layout, err := FitPool(rt, mbuf.PoolConfig{}, config, devices...)
-	if err != nil {
-		return nil, err
-	}
-	return withPool(rt, purpose{devices, layout}, config, func(config Config) ([]*Port, error) {
-		return registry.OpenAll(devices, func(device string) (*Port, error) { return Open(rt, device, config) })
-	})
+	return openOnOnePool(rt, devices, config)
 }

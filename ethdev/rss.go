@@ -19,10 +19,12 @@ type RSS struct {
 
 // RSS returns a copy of the settings in force.
 func (p *Port) RSS() (rss RSS, err error) {
-	err = p.withRSS(func(d RSSSetter) error {
-		rss = d.RSS()
-		rss.Key, rss.Table = slices.Clone(rss.Key), slices.Clone(rss.Table)
-		return nil
+	err = p.configure(func() error {
+		return p.withRSS(func(d RSSSetter) error {
+			rss = d.RSS()
+			rss.Key, rss.Table = slices.Clone(rss.Key), slices.Clone(rss.Table)
+			return nil
+		})
 	})
 	return rss, p.named(err)
 }
@@ -31,7 +33,11 @@ func (p *Port) RSS() (rss RSS, err error) {
 // as long as the device's. A table shorter than the device's is repeated to fill it.
 func (p *Port) SetRSS(rss RSS) error { return p.named(p.setRSS(rss)) }
 
-func (p *Port) setRSS(wanted RSS) error {
+func (p *Port) setRSS(rss RSS) error {
+	return p.configure(func() error { return p.applyRSS(rss) })
+}
+
+func (p *Port) applyRSS(wanted RSS) error {
 	return p.withRSS(func(d RSSSetter) error {
 		rss := d.RSS()
 		if rss.Fields = cmp.Or(wanted.Fields, rss.Fields); rss.Fields&^p.info.RSSFields != 0 {
@@ -57,10 +63,8 @@ func (p *Port) setRSS(wanted RSS) error {
 }
 
 func (p *Port) withRSS(f func(RSSSetter) error) error {
-	return p.configure(func() error {
-		if d, ok := p.device.(RSSSetter); ok && p.info.RSSFields != 0 {
-			return f(d)
-		}
-		return p.unsupported("spread packets by RSS")
-	})
+	if d, ok := p.device.(RSSSetter); ok && p.info.RSSFields != 0 {
+		return f(d)
+	}
+	return p.unsupported("spread packets by RSS")
 }

@@ -62,7 +62,7 @@ func TestSettersReportWhyNot(t *testing.T) {
 	testenv.Must(t, errors.Join(port.SetMTU(1500), port.SetPromiscuous(true))) // both are so already
 	for _, want := range []error{errors.ErrUnsupported, ethdev.ErrClosed} {
 		_, readErr := port.RSS()
-		for i, err := range []error{port.SetMTU(1400), port.SetMAC(unicast), port.SetPromiscuous(false), port.SetRSS(ethdev.RSS{}), readErr} {
+		for i, err := range []error{port.SetMTU(1400), port.SetMAC(unicast), port.SetRSS(ethdev.RSS{}), readErr} {
 			if !errors.Is(err, want) {
 				t.Errorf("call %d: got %v, want %v", i, err, want)
 			}

@@ -28,13 +28,15 @@ const (
 	RxRuleDrop    // a flow rule dropped it
 	RxUnmatched   // the port is isolated, and no flow rule matched it
 	RxHandoffFull // a flow rule in software sent it to a queue that had no room
+	RxFilterDrop  // software removed it for the port's Filter; a device does so without counting
+	RxLinkDown    // it came while the program had set the link down
 
 	dropReasons
 )
 
 var dropNames = [dropReasons]string{"rx_missed", "rx_error", "rx_too_long", "rx_no_buffer",
 	"tx_full", "tx_link_down", "tx_too_long", "tx_malformed", "tx_no_buffer", "tx_error",
-	"rx_rule_drop", "rx_unmatched", "rx_handoff_full"}
+	"rx_rule_drop", "rx_unmatched", "rx_handoff_full", "rx_filter_drop", "rx_link_down"}
 
 // DropReasons returns every reason, for a report that lists those at zero too.
 func DropReasons() []DropReason {
@@ -102,7 +104,7 @@ type tally struct {
 
 // readSent needs port.mu.
 func (q *Queue) readSent() {
-	if s, ok := q.sender.(SentCounter); ok && q.port.device != nil {
+	if s, ok := q.sender.(SentCounter); ok && !q.settled {
 		packets, bytes := s.Sent()
 		q.sent.packets, q.sent.bytes = max(q.sent.packets, packets), max(q.sent.bytes, bytes)
 	}
@@ -119,14 +121,15 @@ func (q *Queue) total() counters {
 }
 
 // sinceReset is total since the last reset.
-func (q *Queue) sinceReset() counters {
-	now := q.total()
-	now.packets -= q.zero.packets
-	now.bytes -= q.zero.bytes
-	for r := range now.drops {
-		now.drops[r] -= q.zero.drops[r]
+func (q *Queue) sinceReset() counters { return q.total().minus(q.zero) }
+
+func (c counters) minus(other counters) counters {
+	c.packets -= other.packets
+	c.bytes -= other.bytes
+	for r := range c.drops {
+		c.drops[r] -= other.drops[r]
 	}
-	return now
+	return c
 }
 
 func (t *tally) addQueue(q *Queue) {
@@ -152,7 +155,7 @@ func (t *tally) stats() Stats {
 		}
 		s.Drops[r] = n
 		switch r {
-		case RxRuleDrop, RxUnmatched:
+		case RxRuleDrop, RxUnmatched, RxFilterDrop, RxLinkDown:
 			s.RxFiltered += n
 		case RxMissed, RxHandoffFull:
 			s.RxMissed += n
@@ -171,7 +174,7 @@ func (t *tally) stats() Stats {
 func (p *Port) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var t tally
+	t := p.retired
 	p.eachQueue(t.addQueue)
 	p.readDeviceDrops()
 	for r := range dropReasons {
@@ -200,13 +203,14 @@ func (p *Port) ResetStats() {
 	defer p.mu.Unlock()
 	p.eachQueue(func(q *Queue) { q.zero = q.total() })
 	p.readDeviceDrops()
-	p.lostAtReset = p.lost
+	p.lostAtReset, p.retired = p.lost, tally{}
+	p.resetDeviceCounters()
 }
 
 func (p *Port) readDeviceDrops() {
-	if d, ok := p.device.(DropCounter); ok && !p.life.Closed() {
+	if d, ok := p.device.(DropCounter); ok && p.running() {
 		for r, n := range d.Drops() {
-			p.lost[r] = max(p.lost[r], n) // one below lostAtReset would wrap around
+			p.lost[r] = max(p.lost[r], p.lostBefore[r]+n) // one below lostAtReset would wrap around
 		}
 	}
 }

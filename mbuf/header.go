@@ -57,6 +57,9 @@ const (
 	flagCRC        = uint16(OffloadCRC)
 	offloadFlags   = flagUnfinished | flagSegment | flagVLAN | flagCRC
 
+	typeShift = 4
+	typeFlags = 15 << typeShift // a PacketType
+
 	flagChecksumGood = 1 << 8
 	flagChecksumBad  = 1 << 9
 	flagHeaders      = 1 << 10

@@ -165,7 +165,7 @@ func impliedClass(name string) string {
 }
 
 // OpenAll opens devices in order. If one fails, it leaves none open.
-func OpenAll[T io.Closer](devices []string, open func(device string) (T, error)) ([]T, error) {
+func OpenAll[T io.Closer, D any](devices []D, open func(device D) (T, error)) ([]T, error) {
 	var all []T
 	for _, device := range devices {
 		one, err := open(device)

@@ -88,7 +88,7 @@ func TestAddressFilter(t *testing.T) {
 
 func TestWithoutControlQueue(t *testing.T) {
 	e, _ := openModel(t, newModel(t, virtionet.Config{NoControl: true}), virtio.Rings{}, ethdev.Config{})
-	for _, err := range []error{e.SetMAC(stranger), e.SetPromiscuous(false), e.SetRSS(ethdev.RSS{})} {
+	for _, err := range []error{e.SetMAC(stranger), e.SetRSS(ethdev.RSS{})} {
 		if !errors.Is(err, errors.ErrUnsupported) {
 			t.Errorf("got %v, want ErrUnsupported", err)
 		}
