@@ -1,11 +1,7 @@
-// Package acl finds the best of many rules that a key matches.
 package acl
 
 import (
-	"bytes"
-	"cmp"
 	"fmt"
-	"slices"
 	"sync/atomic"
 )
 
@@ -13,7 +9,7 @@ import (
 // goroutines may call its methods at once. Lookups take no lock and allocate nothing.
 type Classifier struct {
 	keyLen int
-	rules  atomic.Pointer[[]Rule]
+	rules  atomic.Pointer[ruleSet]
 }
 
 // New returns a classifier of keys of keyLen bytes. It keeps no reference to rules.
@@ -31,26 +27,27 @@ func New(keyLen int, rules []Rule) (*Classifier, error) {
 // Replace puts rules in place of the present ones, which stay if it fails. A
 // burst that is being looked up meanwhile sees only the old rules or only the new.
 func (c *Classifier) Replace(rules []Rule) error {
-	if len(rules) > MaxRules {
-		return fmt.Errorf("acl: %d rules are more than the limit of %d", len(rules), MaxRules)
+	if err := checkAll(rules, func(r *Rule) error { return r.check(c.keyLen) }); err != nil {
+		return err
 	}
-	rules = slices.Clone(rules)
-	for i := range rules {
-		r := &rules[i]
-		if err := r.check(c.keyLen); err != nil {
-			return fmt.Errorf("acl: rule %d: %w", i, err)
-		}
-		r.Value, r.Mask, r.Ranges = bytes.Clone(r.Value), bytes.Clone(r.Mask), slices.Clone(r.Ranges)
-		for j, span := range r.Ranges {
-			r.Ranges[j] = Range{span.Offset, bytes.Clone(span.Low), bytes.Clone(span.High)}
-		}
-	}
-	slices.SortStableFunc(rules, func(a, b Rule) int { return cmp.Compare(a.Priority, b.Priority) })
-	c.rules.Store(&rules)
+	c.rules.Store(compile(c.keyLen, rules))
 	return nil
 }
 
-// Lookup returns the Result of the best rule that key matches, or 0.
+func checkAll[R Rule | FilterRule](rules []R, check func(*R) error) error {
+	if len(rules) > MaxRules {
+		return fmt.Errorf("acl: %d rules are more than the limit of %d", len(rules), MaxRules)
+	}
+	for i := range rules {
+		if err := check(&rules[i]); err != nil {
+			return fmt.Errorf("acl: rule %d: %w", i, err)
+		}
+	}
+	return nil
+}
+
+// Lookup returns the Result of the best rule that key matches, or 0. It panics
+// if key is too short.
 func (c *Classifier) Lookup(key []byte) uint32 {
 	var result [1]uint32
 	c.LookupBurst(key, result[:])
@@ -60,14 +57,5 @@ func (c *Classifier) Lookup(key []byte) uint32 {
 // LookupBurst looks up len(results) keys, which lie end to end in keys. It
 // panics if keys is too short for them.
 func (c *Classifier) LookupBurst(keys []byte, results []uint32) {
-	rules := *c.rules.Load()
-	for i := range results {
-		results[i] = 0
-		for j := range rules {
-			if rules[j].Matches(keys[i*c.keyLen:][:c.keyLen]) {
-				results[i] = rules[j].Result
-				break
-			}
-		}
-	}
+	c.rules.Load().lookup(keys, results)
 }

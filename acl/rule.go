@@ -44,7 +44,11 @@ func (r *Rule) Matches(key []byte) bool {
 			return false
 		}
 	}
-	for _, span := range r.Ranges {
+	return inRanges(r.Ranges, key)
+}
+
+func inRanges(ranges []Range, key []byte) bool {
+	for _, span := range ranges {
 		if span.Offset < 0 || span.Offset > len(key)-len(span.Low) {
 			return false
 		}
