@@ -10,6 +10,10 @@ import (
 
 // LookupPCI describes the device at an address, if the configuration allows it
 // to be opened. A driver calls it before it touches a PCI device.
+//
+// If no IOMMU stands before the device, the runtime's memory changes to physical
+// addresses, which it can only while nothing is allocated. Init sees to that for
+// the devices that the configuration names.
 func (rt *Runtime) LookupPCI(address string) (pci.Device, error) {
 	a, err := pci.ParseAddress(address)
 	_, simulated := rt.modelKeys[a.String()]
@@ -21,7 +25,29 @@ func (rt *Runtime) LookupPCI(address string) (pci.Device, error) {
 	case rt.config.NoPCI && !simulated:
 		return pci.Device{}, fmt.Errorf("%v: PCI devices are forbidden; remove --no-pci to use it", a)
 	}
-	return pci.Lookup(rt.config.Host, a)
+	device, err := pci.Lookup(rt.config.Host, a)
+	if err != nil {
+		return pci.Device{}, err
+	}
+	unconfined, err := pci.Unconfined(rt.config.Host, device)
+	if err != nil {
+		return pci.Device{}, fmt.Errorf("%v: %w", a, err)
+	}
+	if unconfined {
+		if err := rt.memory.UsePhysical(); err != nil {
+			return pci.Device{}, fmt.Errorf("%v: on %s without an IOMMU, the device needs physical addresses: %w", a, device.Driver, err)
+		}
+	}
+	return device, nil
+}
+
+// chooseAddresses looks the named devices up before anything is allocated.
+func (rt *Runtime) chooseAddresses() {
+	for _, text := range rt.config.Devices {
+		if args, err := ParseDeviceArgs(text); err == nil {
+			_, _ = rt.LookupPCI(args.name) // opening the device reports what is wrong
+		}
+	}
 }
 
 func parseBlockList(list []string) (blocked []pci.Address, err error) {

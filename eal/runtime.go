@@ -71,6 +71,7 @@ func Init(config Config) (*Runtime, error) {
 	if rt.memory, err = hugepage.New(config.Memory); err != nil {
 		return nil, errors.Join(UsageError(err), rt.closeHost())
 	}
+	rt.chooseAddresses()
 	return rt, nil
 }
 

@@ -33,7 +33,8 @@ const (
 	IOVAVirtual IOVAMode = iota
 	// IOVAPhysical is for devices without an IOMMU. It implies [Require] and
 	// needs CAP_SYS_ADMIN. Addresses are contiguous only within a page, so a
-	// block that fits in one page is never placed across two.
+	// block that fits in one page is never placed across two. The pages are
+	// pinned, and if the process dies they outlast its devices' DMA.
 	IOVAPhysical
 )
 

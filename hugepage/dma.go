@@ -76,10 +76,9 @@ func (m *Memory) detach(a *attachment) error {
 	return errors.Join(errs...)
 }
 
-func (m *Memory) assignIOVA(s *segment) (err error) {
+func (m *Memory) assignIOVA(s *segment) error {
 	if m.cfg.IOVA == IOVAPhysical {
-		s.physical, err = physicalAddresses(s.bytes, s.pageSize)
-		return err
+		return s.fix()
 	}
 	var ok bool
 	if s.iova, ok = m.iovas.take(uint64(s.size), uint64(s.align), 0); !ok {

@@ -120,6 +120,7 @@ func (m *Memory) hugeSegment(r request, pageSize int, nodes []int) (*segment, er
 		return nil, err
 	}
 	l.hugetlb, l.dir = true, m.cfg.Dir
+	m.awaitUnpinned(l)
 	if err := m.checkLimits(memlimit.Request{Reserved: int64(l.size)}); err != nil {
 		return nil, err
 	}

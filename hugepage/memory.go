@@ -23,19 +23,19 @@ var (
 // Memory is an allocator. It is safe for concurrent use, but takes a lock and
 // makes system calls: allocate at set-up, not on the packet path.
 type Memory struct {
-	cfg       Config
-	host      host
-	basePage  int
-	hugeSizes []int // the hugetlb page sizes to try, in order
-	nodes     []int // the machine's NUMA nodes
+	host     host
+	basePage int
+	nodes    []int // the machine's NUMA nodes
 
-	mu       sync.Mutex
-	closed   bool
-	segments []*segment
-	iovas    freeList
-	mappers  []*attachment
-	owners   []*owner
-	logged   string // the kind of pages last reported
+	mu        sync.Mutex
+	cfg       Config
+	hugeSizes []int // the hugetlb page sizes to try, in order
+	closed    bool
+	segments  []*segment
+	iovas     freeList
+	mappers   []*attachment
+	owners    []*owner
+	logged    string // the kind of pages last reported
 }
 
 // New checks cfg and returns an allocator that has mapped nothing yet.
@@ -81,7 +81,11 @@ func prefixed(err error) error {
 }
 
 // IOVAMode reports what [Block.IOVA] returns.
-func (m *Memory) IOVAMode() IOVAMode { return m.cfg.IOVA }
+func (m *Memory) IOVAMode() IOVAMode {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.cfg.IOVA
+}
 
 // request is a checked allocation.
 type request struct {
@@ -100,12 +104,12 @@ func (m *Memory) Alloc(size int, o Options) (*Block, error) {
 }
 
 func (m *Memory) alloc(size int, o Options) (*Block, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	r, err := m.check(size, o)
 	if err != nil {
 		return nil, err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	if m.closed {
 		return nil, ErrClosed
 	}

@@ -23,12 +23,12 @@ func (m *Memory) Plan(heap int64, needs ...Need) (pageSizes []int, err error) {
 	if len(needs) == 0 {
 		return nil, nil
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	r, err := m.check(1, needs[0].Options)
 	if err != nil {
 		return nil, prefixed(err)
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	placements, err := m.placements(r.Nodes)
 	for _, nodes := range placements {
 		pageSizes, refusal := m.plan(heap, needs, nodes, true)
@@ -87,6 +87,9 @@ func (m *Memory) plan(heap int64, needs []Need, nodes []int, limited bool) (page
 		return nil, err
 	}
 	for pageSize, size := range huge {
+		if limited {
+			m.awaitUnpinned(hugeLayout(pageSize, size))
+		}
 		if err := m.host.shortage(hugeLayout(pageSize, size)); err != nil {
 			return nil, err
 		}

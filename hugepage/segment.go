@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/sys/mmap"
+	"github.com/gopmd/gopmd/internal/sys/pin"
 )
 
 // errNoPages marks the kernel's refusal to supply pages, whatever the cause.
@@ -35,6 +36,7 @@ type segment struct {
 	bytes    []byte
 	iova     uint64   // of the first byte, unless physical is set
 	physical []uint64 // the address of each page, under IOVAPhysical
+	pin      pin.Pin  // keeps those addresses true
 
 	// Memory.mu guards the rest.
 	free     freeList
@@ -68,7 +70,9 @@ func newSegment(l layout) (*segment, error) {
 	return s, nil
 }
 
-func (s *segment) close() error { return errors.Join(mmap.Unmap(s.bytes), unix.Close(s.fd)) }
+func (s *segment) close() error {
+	return errors.Join(mmap.Unmap(s.bytes), unix.Close(s.fd), s.pin.Close())
+}
 
 // carve finds room for r among the blocks already in the segment.
 func (s *segment) carve(r request) (offset int, ok bool) {

@@ -67,7 +67,7 @@ func (b *bus) translate(iova uint64, n int, access Access) (memory []byte, refus
 	if !(*Device)(b).mastering() {
 		return nil, "bus mastering is off"
 	}
-	if b.host.config.IOMMU == NoIOMMU {
+	if b.host.config.IOMMU != IOMMUOn || b.bypass {
 		return b.physical.find(iova, n)
 	}
 	if b.recent >= len(b.table) || !b.table[b.recent].holds(iova) {

@@ -61,6 +61,9 @@ func (c *ConfigSpace) addBARs(bars [pcireg.BARs]BAR) error {
 			c.bytes[at] = pcireg.BAR64
 			le.PutUint64(c.writable[at:], mask)
 		}
+		if bar.Prefetchable {
+			c.bytes[at] |= pcireg.BARPrefetchable
+		}
 	}
 	return nil
 }

@@ -17,10 +17,11 @@ const maxMappings = 65535
 
 // container is an open /dev/vfio/vfio, guarded by Host.kernel.
 type container struct {
-	host   *Host
-	groups []*group
-	kind   uintptr // of IOMMU; 0 until set
-	table  table
+	host    *Host
+	groups  []*group
+	kind    uintptr // of IOMMU; 0 until set
+	table   table
+	lasting bool // it is an address space of an open iommufd
 }
 
 // inKernel returns op, run under the kernel's lock.
@@ -130,7 +131,14 @@ func wholePages(start, size uint64) bool {
 
 func (c *container) mapDMA(arg []byte) error {
 	m, ok := abi.Decode[abi.DMAMap](arg)
-	if !ok || m.Flags == 0 || m.Flags&^(abi.DMARead|abi.DMAWrite) != 0 ||
+	if !ok {
+		return unix.EINVAL
+	}
+	return c.add(m)
+}
+
+func (c *container) add(m abi.DMAMap) error {
+	if m.Flags == 0 || m.Flags&^(abi.DMARead|abi.DMAWrite) != 0 ||
 		!wholePages(m.IOVA, m.Size) || !wholePages(m.Vaddr, m.Size) || m.Size > math.MaxInt {
 		return unix.EINVAL
 	}
@@ -175,7 +183,17 @@ func (t table) bytes() (n uint64) {
 // unmapDMA removes the mappings in a range, and will not split one.
 func (c *container) unmapDMA(arg []byte) error {
 	u, ok := abi.Decode[abi.DMAUnmap](arg)
-	if !ok || u.Flags != 0 || !wholePages(u.IOVA, u.Size) {
+	if !ok || u.Flags != 0 {
+		return unix.EINVAL
+	}
+	err := c.remove(&u)
+	abi.Put(arg, u)
+	return err
+}
+
+// remove leaves in u.Size how much it removed.
+func (c *container) remove(u *abi.DMAUnmap) error {
+	if !wholePages(u.IOVA, u.Size) {
 		return unix.EINVAL
 	}
 	last, first := u.IOVA+u.Size-1, c.table.search(u.IOVA)
@@ -187,7 +205,6 @@ func (c *container) unmapDMA(arg []byte) error {
 	}
 	u.Size = c.table[first:end].bytes()
 	c.setTable(slices.Concat(c.table[:first], c.table[end:]))
-	abi.Put(arg, u)
 	return nil
 }
 

@@ -19,7 +19,8 @@ import (
 // Slot says how a device is plugged in. The zero value gives it an IOMMU group
 // of its own and binds it to vfio-pci.
 type Slot struct {
-	// Driver names a kernel driver, which then holds the device at first.
+	// Driver names a kernel driver, which then holds the device at first. It may be
+	// uio_pci_generic or igb_uio.
 	Driver string
 	// Interface is the network interface that Driver makes of it, if any.
 	Interface string
@@ -52,6 +53,7 @@ type Device struct {
 	// Guarded by host.kernel.
 	driver, override string
 	opens            int
+	claimed          bool   // its file "config" is locked
 	vfToken          string // of a physical function; nobody knows it until it is set
 	stopPolling      func()
 
@@ -59,6 +61,7 @@ type Device struct {
 	// paragraph takes host.kernel too, so either lock is enough to read them.
 	mu      sync.Mutex
 	removed bool
+	bypass  bool // the IOMMU passes its addresses through
 	table   table
 	vectors []eventfd.FD // -1 where none is connected
 	irqKind uint32

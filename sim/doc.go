@@ -1,4 +1,4 @@
-// Package sim is a mock of Linux's sysfs and VFIO with an IOMMU, on which
+// Package sim is a mock of Linux's sysfs, VFIO, uio and an IOMMU, on which
 // drivers and whole programs run unchanged against models of devices, without
 // root or hardware.
 //

@@ -19,7 +19,8 @@ type group struct {
 	number    int
 	devices   []*Device
 	container *container
-	users     int // its own file, and those of its devices
+	owner     *iommufd // while devices are open by their own nodes
+	users     int      // its own file, and those of its devices
 }
 
 func (g *group) dir() string { return fmt.Sprint("/sys/kernel/iommu_groups/", g.number) }
@@ -35,7 +36,7 @@ func (g *group) open() (simfs.Ops, error) {
 	h := g.host
 	h.kernel.Lock()
 	defer h.kernel.Unlock()
-	if g.users > 0 {
+	if g.users > 0 { // which includes devices opened by their own nodes
 		return simfs.Ops{}, unix.EBUSY
 	}
 	g.users++
@@ -52,7 +53,10 @@ func (g *group) open() (simfs.Ops, error) {
 }
 
 func (g *group) release() {
-	if g.users--; g.users == 0 && g.container != nil {
+	if g.users--; g.users > 0 {
+		return
+	}
+	if g.owner = nil; g.container != nil {
 		g.leave()
 	}
 }
@@ -112,20 +116,23 @@ func (g *group) join(arg []byte) error {
 	case !g.viable():
 		return unix.EPERM
 	}
-	g.container = c
-	g.container.groups = append(g.container.groups, g)
-	g.host.containers[g.container] = struct{}{}
-	g.publishTable()
+	g.enter(c)
 	return nil
 }
 
+func (g *group) enter(c *container) {
+	g.container, c.groups = c, append(c.groups, g)
+	g.host.containers[c] = struct{}{}
+	g.publishTable()
+}
+
 // leave takes the group from its container, which forgets its IOMMU and
-// mappings with its last group.
+// mappings with its last group, unless it is iommufd's.
 func (g *group) leave() {
 	c := g.container
 	g.container = nil
 	g.publishTable()
-	if c.groups = slices.DeleteFunc(c.groups, func(other *group) bool { return other == g }); len(c.groups) == 0 {
+	if c.groups = slices.DeleteFunc(c.groups, func(other *group) bool { return other == g }); len(c.groups) == 0 && !c.lasting {
 		c.kind, c.table = 0, nil
 		delete(g.host.containers, c)
 	}

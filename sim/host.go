@@ -18,7 +18,8 @@ type IOMMUMode int
 const (
 	// IOMMUOn translates and checks every access.
 	IOMMUOn IOMMUMode = iota
-	// IOMMUOff is a machine without one, where vfio-pci takes no device.
+	// IOMMUOff is a machine without one, where vfio-pci takes no device. The uio
+	// drivers do, with the physical addresses that NoIOMMU describes.
 	IOMMUOff
 	// NoIOMMU is IOMMUOff with VFIO's no-IOMMU mode enabled. Models then use this
 	// process's physical addresses, which takes hugepages and CAP_SYS_ADMIN.
@@ -34,6 +35,14 @@ type Config struct {
 	LockedMemory int64
 	// NoInterruptRemapping makes VFIO refuse the IOMMU as unsafe.
 	NoInterruptRemapping bool
+	// Passthrough is iommu=pt: the IOMMU leaves alone the devices that VFIO does not
+	// have, so that those on uio drivers work.
+	Passthrough bool
+	// IOMMUFD gives each device on vfio-pci a node of its own, and NoGroupNodes
+	// leaves that as the only way to open it.
+	IOMMUFD, NoGroupNodes bool
+	// Lockdown forbids writing configuration space and mapping BARs through sysfs.
+	Lockdown bool
 
 	_ [0]func() // not comparable, so that it can gain a list
 }
@@ -49,10 +58,11 @@ type Host struct {
 	devices []*Device
 
 	containers map[*container]struct{} // those that have a group
+	uioUsers   int                     // the open nodes of uio_pci_generic
 	closed     bool
 }
 
-// New returns a machine with vfio-pci loaded and no devices.
+// New returns a machine with vfio-pci and the uio drivers loaded and no devices.
 func New(config Config) *Host {
 	config.AddressBits = cmp.Or(config.AddressBits, 48)
 	h := &Host{config: config, containers: map[*container]struct{}{}}

@@ -17,7 +17,7 @@ type Model interface {
 	// WriteRegister takes a write, which the driver is waiting for.
 	WriteRegister(bar, offset int, p []byte)
 	// Reset returns to the state at power-on. It is also called whenever a driver
-	// opens or closes the device.
+	// opens the device, and under VFIO when it closes it, unless it has NoReset.
 	Reset()
 }
 
@@ -83,6 +83,8 @@ type BAR struct {
 	Size int
 	// Wide makes it a 64-bit BAR, which also takes the next one's place.
 	Wide bool
+	// Prefetchable lets a driver map it for write-combining.
+	Prefetchable bool
 	// Sparse, unless nil, lists the only parts that a driver may map.
 	Sparse []Area
 }

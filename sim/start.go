@@ -2,6 +2,7 @@ package sim
 
 import (
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
 )
 
@@ -18,21 +19,64 @@ type TB interface {
 // closed, and it fails if anything leaked or a DMA fault was not taken.
 func Start(t TB, model Model) (*eal.Runtime, *Device) {
 	t.Helper()
-	h := New(Config{})
+	return StartBy(t, VFIOGroup, model)
+}
+
+// StartBy is [Start] for a device that is reached in a given way.
+func StartBy(t TB, way Way, model Model) (*eal.Runtime, *Device) {
+	t.Helper()
+	config, slot := way.Machine()
+	h := New(config)
 	check := func(err error) {
 		if err != nil {
 			t.Error(err)
 		}
 	}
 	t.Cleanup(func() { check(h.Close()) })
-	device, err := h.Attach(model, Slot{})
+	device, err := h.Attach(model, slot)
 	if err != nil {
 		t.Fatal(err)
 	}
-	rt, err := eal.Init(eal.Config{Host: h, Devices: []string{device.Address()}, Memory: hugepage.Config{Policy: hugepage.Never}})
+	memory := hugepage.Config{Policy: hugepage.Never}
+	if way.Physical() {
+		memory.Policy = hugepage.Prefer
+	}
+	rt, err := eal.Init(eal.Config{Host: h, Devices: []string{device.Address()}, Memory: memory})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { check(rt.Close()) })
 	return rt, device
+}
+
+// Way is a way in which Linux hands a device to a process.
+type Way string
+
+// The ways.
+const (
+	VFIOGroup   Way = "vfio-group"
+	VFIOCdev    Way = "vfio-cdev" // with iommufd
+	VFIONoIOMMU Way = "vfio-noiommu"
+	UIOGeneric  Way = pci.UIOGeneric
+	IGBUIO      Way = pci.IGBUIO
+)
+
+// Ways returns them all.
+func Ways() []Way { return []Way{VFIOGroup, VFIOCdev, VFIONoIOMMU, UIOGeneric, IGBUIO} }
+
+// Physical reports whether devices get physical addresses. They are the process's
+// real ones, so a test then needs root and hugepages.
+func (w Way) Physical() bool { return w == VFIONoIOMMU || pci.IsUIO(string(w)) }
+
+// Machine returns a machine and a slot in which a device is reached in this way.
+func (w Way) Machine() (Config, Slot) {
+	switch w {
+	case VFIOCdev:
+		return Config{IOMMUFD: true, NoGroupNodes: true}, Slot{}
+	case VFIONoIOMMU:
+		return Config{IOMMU: NoIOMMU}, Slot{}
+	case UIOGeneric, IGBUIO:
+		return Config{IOMMU: IOMMUOff}, Slot{Driver: string(w)}
+	}
+	return Config{}, Slot{}
 }

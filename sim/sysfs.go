@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/eal/pci"
 	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
 
@@ -28,8 +29,19 @@ func (h *Host) boot() {
 		mode = "Y\n"
 	}
 	h.SetFile(abi.NoIOMMUParameter, mode)
-	h.fs.SetNode(abi.ContainerPath, h.openContainer)
+	if !h.config.NoGroupNodes {
+		h.fs.SetNode(abi.ContainerPath, h.openContainer)
+	}
+	if h.config.IOMMUFD {
+		h.fs.SetNode(abi.IOMMUFDPath, h.openIOMMUFD)
+	}
+	if h.config.Lockdown {
+		h.SetFile("/sys/kernel/security/lockdown", "none [integrity] confidentiality\n")
+	}
 	h.loadDriver(vfioPCI)
+	h.loadDriver(pci.UIOGeneric)
+	h.loadDriver(pci.IGBUIO)
+	h.countUIOUsers(0)
 	h.setControl("/sys/bus/pci/drivers_probe", func(d *Device) error {
 		if driver := d.match(); driver != "" && d.driver == "" {
 			_ = d.bind(driver) // the kernel does not pass on a driver's refusal
@@ -80,7 +92,7 @@ func (h *Host) loadDriver(driver string) {
 		switch {
 		case d.driver != driver:
 			return unix.ENODEV
-		case d.opens > 0:
+		case d.opens > 0 && driver == vfioPCI:
 			return unix.EBUSY // Linux would wait for the device to be closed
 		}
 		d.unbind()
@@ -101,8 +113,14 @@ func (d *Device) publish() {
 	h.SetFile(dir+"/revision", fmt.Sprintf("0x%02x\n", d.description.Revision))
 	h.SetFile(dir+"/numa_node", fmt.Sprintln(d.slot.Node))
 	_ = d.setOverride("")
+	d.publishResources()
 	if h.config.IOMMU == IOMMUOn {
 		d.joinGroup()
+		kind := "DMA-FQ\n"
+		if h.config.Passthrough {
+			kind = "identity\n"
+		}
+		h.SetFile(d.group.dir()+"/type", kind)
 	}
 }
 
@@ -138,11 +156,18 @@ func (d *Device) bind(driver string) error {
 			d.joinGroup()
 			h.SetFile(d.group.dir()+"/name", "vfio-noiommu\n")
 		}
-		h.fs.SetNode(d.group.node(), d.group.open)
-	case driver != d.slot.Driver:
+		if !h.config.NoGroupNodes {
+			h.fs.SetNode(d.group.node(), d.group.open)
+		}
+		if h.config.IOMMUFD && h.config.IOMMU == IOMMUOn {
+			d.publishCdev()
+		}
+	case driver != d.slot.Driver && !pci.IsUIO(driver):
 		return unix.ENODEV
 	case d.group.container != nil:
 		return unix.EBUSY
+	case pci.IsUIO(driver):
+		d.bindUIO(driver)
 	case d.slot.Interface != "":
 		h.fs.SetDir(d.address.Path() + "/net/" + d.slot.Interface)
 	}
@@ -153,9 +178,14 @@ func (d *Device) bind(driver string) error {
 
 func (d *Device) unbind() {
 	h := d.host
+	if pci.IsUIO(d.driver) {
+		d.unbindUIO()
+	}
 	d.driver = ""
-	h.Delete(d.address.Path() + "/driver")
-	h.Delete(d.address.Path() + "/net")
+	for _, name := range []string{"/driver", "/net", "/vfio-dev"} {
+		h.Delete(d.address.Path() + name)
+	}
+	h.Delete("/dev/vfio/devices/" + d.cdevName())
 	if h.config.IOMMU == NoIOMMU {
 		h.Delete(d.address.Path() + "/iommu_group")
 	}

@@ -22,6 +22,8 @@ func splitOffset(offset int64) (region int, at int64) {
 	return int(offset >> regionShift), offset & (1<<regionShift - 1)
 }
 
+func isRegister(offset int64) bool { return offset >= 0 && offset>>regionShift < pcireg.BARs }
+
 // open and release run under Host.kernel, as does ioctl.
 func (d *Device) open() simfs.Ops {
 	d.group.users++
@@ -35,7 +37,7 @@ func (d *Device) open() simfs.Ops {
 		Pwrite:     func(p []byte, offset int64) (int, error) { return d.access(p, offset, Write) },
 		Mmap:       d.mmap,
 		Release:    func() { d.host.lockedKernel(d.release) },
-		IsRegister: func(offset int64) bool { return offset >= 0 && offset>>regionShift < pcireg.BARs },
+		IsRegister: isRegister,
 	}
 }
 

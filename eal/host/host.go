@@ -51,6 +51,17 @@ type File interface {
 	Fd() int
 }
 
+// Locker is a [File] that can be locked, as with flock.
+type Locker interface {
+	// TryLock holds the lock until the file is closed. It fails with EWOULDBLOCK if
+	// another open file has it.
+	TryLock() error
+}
+
+// Emulated is a [File] of a mock, whose devices cannot answer loads from a mapping.
+// Their registers take Pread and Pwrite even where Linux offers only Mmap.
+type Emulated interface{ Emulated() }
+
 // ReadText returns a file's text without the white space around it.
 func ReadText(h Host, path string) (string, error) {
 	data, err := h.ReadFile(path)

@@ -60,6 +60,8 @@ type file struct{ fd atomic.Int32 }
 func (f *file) Fd() int      { return int(f.fd.Load()) }
 func (f *file) Close() error { return unix.Close(int(f.fd.Swap(-1))) }
 
+func (f *file) TryLock() error { return unix.Flock(f.Fd(), unix.LOCK_EX|unix.LOCK_NB) }
+
 func (f *file) Read(p []byte) (int, error) {
 	return retry(func() (int, error) { return unix.Read(f.Fd(), p) })
 }

@@ -27,7 +27,13 @@ func Bind(h host.Host, address Address, driver string) error {
 	if driver == "vfio-pci" && d.Group < 0 {
 		// Refuse now: an interface would lose its settings by going and coming back.
 		if mode, _ := host.ReadText(h, vfioabi.NoIOMMUParameter); mode != "Y" {
-			return fmt.Errorf("%v is behind no IOMMU, which vfio-pci needs: gopmd doctor says how to turn one on", address)
+			return fmt.Errorf("%v is behind no IOMMU, which vfio-pci needs: gopmd doctor says whether there is one to turn on; "+
+				"to do without its protection, run modprobe %s && gopmd devices bind --driver %[2]s %[1]v", address, UIOGeneric)
+		}
+	}
+	if IsUIO(driver) {
+		if err := CheckUIO(h, d); err != nil {
+			return fmt.Errorf("%v: %w", address, err)
 		}
 	}
 	if err := unbind(h, d); err != nil {
@@ -43,7 +49,8 @@ func Bind(h host.Host, address Address, driver string) error {
 }
 
 // Unbind takes a device from its kernel driver, if it has one. The kernel makes
-// it wait for as long as a process has the device open through VFIO.
+// it wait for as long as a process has the device open through VFIO. A uio
+// driver lets go at once, whoever is using the device.
 func Unbind(h host.Host, address Address) error {
 	d, err := Lookup(h, address)
 	if err != nil {
@@ -56,7 +63,14 @@ func unbind(h host.Host, d Device) error {
 	if d.Driver == "" {
 		return nil
 	}
-	return write(h, d.Address.Path()+"/driver/unbind", d.Address.String())
+	err := write(h, d.Address.Path()+"/driver/unbind", d.Address.String())
+	if err == nil && IsUIO(d.Driver) {
+		// A killed process may have left rings, and the next driver will allow DMA.
+		if err = Reset(h, d.Address); errors.Is(err, errors.ErrUnsupported) {
+			return nil
+		}
+	}
+	return err
 }
 
 // loadedDriver returns the kernel's spelling of a driver's name, in which - and

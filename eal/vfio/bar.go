@@ -17,12 +17,13 @@ import (
 // BAR is one of a device's register windows. The control path uses Registers,
 // and the packet path a Region from Map.
 type BAR struct {
-	device *Device
-	index  int
-	base   int64 // in the device's file
-	size   int
-	areas  []area // guarded by the device's lock
-	err    atomic.Pointer[error]
+	device   *Device
+	index    int
+	base     int64 // in the device's file
+	size     int
+	areas    []area   // guarded by the device's lock
+	combined combined // likewise
+	err      atomic.Pointer[error]
 }
 
 // area is a part of a BAR that the kernel allows to be mapped.
@@ -33,6 +34,13 @@ type area struct {
 
 // region describes a region and the parts of it that can be mapped.
 func (d *Device) region(index int) (abi.RegionInfo, []abi.Pair, error) {
+	if d.uio != nil {
+		offset, size, mappable := d.uio.Region(index)
+		if !mappable {
+			return abi.RegionInfo{Offset: offset, Size: size}, nil, nil
+		}
+		return abi.RegionInfo{Offset: offset, Size: size}, []abi.Pair{{0, size}}, nil
+	}
 	info, answer, err := query(&d.file, abi.DeviceGetRegionInfo, abi.RegionInfo{Index: uint32(index)})
 	if err != nil {
 		return info, nil, fmt.Errorf("asking about region %d: %w", index, err)
@@ -53,7 +61,10 @@ func (d *Device) BAR(n int) (*BAR, error) {
 	if n < 0 || n >= len(d.bars) {
 		return nil, d.named(fmt.Errorf("there is no BAR %d: they go from 0 to 5", n))
 	}
-	if d.bars[n] != nil && !d.closed {
+	if d.closed {
+		return nil, d.named(ErrClosed)
+	}
+	if d.bars[n] != nil {
 		return d.bars[n], nil
 	}
 	info, areas, err := d.region(n)
@@ -111,6 +122,9 @@ func fits(offset, length, size int) bool {
 }
 
 func (b *BAR) unmap() (err error) {
+	if c := b.combined; c.mapped != nil {
+		err = c.file.Munmap(c.mapped)
+	}
 	for _, a := range b.areas {
 		if a.mapped != nil {
 			err = errors.Join(err, b.device.file.file.Munmap(a.mapped))
@@ -124,9 +138,9 @@ func (b *BAR) Registers(order binary.ByteOrder) Registers {
 	return Registers{bar: b, size: b.size, order: order}
 }
 
-// Registers is a window of control registers. Each access is a system call that
-// has reached the device, or its model, when it returns, and is ordered against
-// DMA memory like those of a barrier.Region. A 64-bit register takes two.
+// Registers is a window of control registers. Each access may be a system call. It
+// has reached a model when it returns, and is ordered against DMA memory like those
+// of a barrier.Region. A 64-bit register takes two.
 //
 // An access that fails, is misaligned or lies outside the window does what the
 // bus does for an absent device: a read gives all ones and a write is dropped.

@@ -25,30 +25,26 @@ type container struct {
 	detach  func() error        // takes domain from the allocator
 }
 
-func (c *container) openDevice(rt *eal.Runtime, info pci.Device) (host.File, error) {
-	h := rt.Config().Host
-	if err := checkBinding(h, info); err != nil {
-		return nil, err
-	}
+func (c *container) openDevice(rt *eal.Runtime, info pci.Device) (host.File, *domain, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if _, open := c.devices[info.Address]; open {
-		return nil, errors.New("the device is already open in this runtime; name it once")
+		return nil, nil, errors.New("the device is already open in this runtime; name it once")
 	}
 	if c.devices == nil {
 		c.groups, c.devices = map[int]host.File{}, map[pci.Address]int{}
 	}
 	if c.groups[info.Group] == nil {
-		if err := c.addGroup(rt, info.Group); err != nil {
-			return nil, errors.Join(err, c.prune(info.Group))
+		if err := c.addGroup(rt, info); err != nil {
+			return nil, nil, errors.Join(err, c.prune(info.Group))
 		}
 	}
 	fd, err := deviceFD(c.groups[info.Group], info.Address, rt.Config().VFToken)
 	if err != nil {
-		return nil, errors.Join(err, c.prune(info.Group))
+		return nil, nil, errors.Join(err, c.prune(info.Group))
 	}
 	c.devices[info.Address] = info.Group
-	return h.Adopt(fd), nil
+	return rt.Config().Host.Adopt(fd), c.domain, nil
 }
 
 // deviceFD offers the VF token, if there is one. Linux answers EINVAL where the
@@ -62,7 +58,7 @@ func deviceFD(group host.File, address pci.Address, token string) (fd int, err e
 	}
 	switch {
 	case errors.Is(err, unix.EACCES):
-		return 0, fmt.Errorf("the VF token is missing or wrong (%w): give the physical function's program and those of its virtual functions the same --vfio-vf-token", err)
+		return 0, errVFToken
 	case err != nil:
 		return 0, fmt.Errorf("getting the device from VFIO (dmesg may say why): %w", err)
 	}
@@ -70,13 +66,10 @@ func deviceFD(group host.File, address pci.Address, token string) (fd int, err e
 }
 
 // addGroup leaves what it opened for prune to close if it fails.
-func (c *container) addGroup(rt *eal.Runtime, number int) error {
-	h := rt.Config().Host
-	path, isolated, err := groupNode(h, number)
+func (c *container) addGroup(rt *eal.Runtime, info pci.Device) error {
+	h, number := rt.Config().Host, info.Group
+	unconfined, err := pci.Unconfined(h, info)
 	if err != nil {
-		return err
-	}
-	if err := checkIOVAMode(isolated, rt.Memory().IOVAMode()); err != nil {
 		return err
 	}
 	first := c.file == nil
@@ -85,9 +78,9 @@ func (c *container) addGroup(rt *eal.Runtime, number int) error {
 			return err
 		}
 	}
-	group, err := h.Open(path)
+	group, err := openGroup(h, number, unconfined)
 	if err != nil {
-		return explainOpen(path, err)
+		return err
 	}
 	c.groups[number] = group
 	status, err := call(group, abi.GroupGetStatus, abi.GroupStatus{})
@@ -101,9 +94,7 @@ func (c *container) addGroup(rt *eal.Runtime, number int) error {
 		return fmt.Errorf("adding IOMMU group %d to the container (dmesg may say why): %w", number, err)
 	}
 	switch {
-	case !isolated && first:
-		log := rt.Logger("eal")
-		log.Warn().Msg("VFIO is in no-IOMMU mode: devices can reach all of the machine's memory")
+	case unconfined && first:
 		return c.setIOMMU(abi.NoIOMMU)
 	case first:
 		return c.startDomain(rt.Memory())
@@ -111,6 +102,17 @@ func (c *container) addGroup(rt *eal.Runtime, number int) error {
 		return c.domain.readRanges() // a new group can bring new reserved ranges
 	}
 	return nil
+}
+
+func openGroup(h host.Host, number int, unconfined bool) (group host.File, err error) {
+	var errs []error
+	for _, path := range groupNodes(number, unconfined) {
+		if group, err = h.Open(path); !errors.Is(err, unix.ENOENT) {
+			return group, explainOpen(path, err)
+		}
+		errs = append(errs, explainOpen(path, err))
+	}
+	return nil, errs[0]
 }
 
 func (c *container) open(h host.Host) error {
@@ -138,7 +140,7 @@ func (c *container) startDomain(memory *hugepage.Memory) (err error) {
 	if err := c.setIOMMU(abi.Type1v2IOMMU); err != nil {
 		return err
 	}
-	c.domain = &domain{file: c.file}
+	c.domain = &domain{iommu: type1{c.file}}
 	if err := c.domain.readRanges(); err != nil {
 		return err
 	}
@@ -176,8 +178,25 @@ func (c *container) prune(number int) error {
 	return errors.Join(errs...)
 }
 
-func (c *container) currentDomain() *domain {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.domain
+// type1 is a container's address space, and an iommu.
+type type1 struct{ file host.File }
+
+func (t type1) ranges() ([]abi.Pair, error) {
+	info, answer, err := query(t.file, abi.IOMMUGetInfo, abi.IOMMUInfo{})
+	ranges, found := abi.FindList(answer, info.CapOffset, abi.CapIOVARange)
+	if !found {
+		// Before Linux 5.4: assume the narrowest IOMMU, less x86's interrupt window.
+		ranges = []abi.Pair{{0, 0xfee00000 - 1}, {0xfef00000, 1<<39 - 1}}
+	}
+	return ranges, err
+}
+
+func (t type1) mapPages(addr uintptr, iova, size uint64, access Access) error {
+	_, err := call(t.file, abi.IOMMUMapDMA, abi.DMAMap{Flags: uint32(access), Vaddr: uint64(addr), IOVA: iova, Size: size})
+	return err
+}
+
+func (t type1) unmapPages(iova, size uint64) (uint64, error) {
+	done, err := call(t.file, abi.IOMMUUnmapDMA, abi.DMAUnmap{IOVA: iova, Size: size})
+	return done.Size, err
 }

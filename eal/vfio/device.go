@@ -1,12 +1,13 @@
-// Package vfio gives a driver a PCI device that is bound to vfio-pci: its
-// configuration space, registers and interrupts, and DMA through the IOMMU.
+// Package vfio gives a driver a PCI device: its configuration space, registers,
+// interrupts and DMA. The device is bound to vfio-pci or, on a machine without an
+// IOMMU, to uio_pci_generic or igb_uio. A driver need not know which, provided that
+// it can do without interrupts.
 //
 // While a runtime has a device open, every block of its memory is mapped for
-// that device at the block's IOVA. The devices of a runtime share one IOMMU
-// domain. Unless a method says otherwise, any goroutine may call it.
+// that device at the block's IOVA. Unless a method says otherwise, any goroutine may call it.
 //
-// The whole package is for drivers. One calls [Open], programs the device through
-// [Device.BAR], and allows DMA with [Device.SetBusMaster] once its rings are ready.
+// The whole package is for drivers. One calls [Open], resets and programs the device
+// through [Device.BAR], and only then allows DMA with [Device.SetBusMaster].
 package vfio
 
 import (
@@ -19,6 +20,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/eal/uio"
 	"github.com/gopmd/gopmd/internal/abi/pcireg"
 	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
@@ -28,11 +30,14 @@ var ErrClosed = errors.New("the device is closed")
 
 // Device is an open PCI function.
 type Device struct {
-	info      pci.Device
-	container *container
-	config    pci.Config
-	canReset  bool
-	forget    func() // undoes Memory.OnClose
+	info     pci.Device
+	host     host.Host
+	uio      *uio.Function // nil on VFIO
+	domain   *domain       // nil without an IOMMU
+	release  func() error  // of the container or iommufd
+	config   pci.Config
+	canReset bool
+	forget   func() // undoes Memory.OnClose
 
 	file guardedFile
 
@@ -55,8 +60,8 @@ func Open(rt *eal.Runtime, address string) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Device{info: info, container: eal.Shared[container](rt), mappings: map[*Mapping]struct{}{}}
-	if d.file.file, err = d.container.openDevice(rt, info); err != nil {
+	d := &Device{info: info, host: rt.Config().Host, mappings: map[*Mapping]struct{}{}}
+	if err := d.reach(rt); err != nil {
 		return nil, d.named(err)
 	}
 	d.mu.Lock()
@@ -66,15 +71,20 @@ func Open(rt *eal.Runtime, address string) (*Device, error) {
 	if err != nil {
 		return nil, errors.Join(d.named(err), d.Close())
 	}
+	if d.domain == nil {
+		d.warnUnconfined(rt)
+	}
 	return d, nil
 }
 
 func (d *Device) setUp() error {
-	info, err := call(&d.file, abi.DeviceGetInfo, abi.DeviceInfo{})
-	if err != nil {
-		return fmt.Errorf("asking VFIO about the device: %w", err)
+	if d.uio == nil {
+		info, err := call(&d.file, abi.DeviceGetInfo, abi.DeviceInfo{})
+		if err != nil {
+			return fmt.Errorf("asking VFIO about the device: %w", err)
+		}
+		d.canReset = info.Flags&abi.DeviceCanReset != 0
 	}
-	d.canReset = info.Flags&abi.DeviceCanReset != 0
 	region, _, err := d.region(abi.ConfigRegion)
 	if err != nil {
 		return err
@@ -97,13 +107,22 @@ func (d *Device) Info() pci.Device { return d.info }
 func (d *Device) Config() pci.Config { return d.config }
 
 // SetBusMaster allows or stops DMA, and with it MSI and MSI-X.
+//
+// Before allowing it, reset the device through its own registers. Not every function
+// can be reset by the kernel, so it may still have the rings of a process that was
+// killed, and without an IOMMU it would write to them.
 func (d *Device) SetBusMaster(on bool) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if on {
-		return d.named(d.command(pcireg.CommandMaster, 0))
+	if !on {
+		return d.named(d.command(0, pcireg.CommandMaster))
 	}
-	return d.named(d.command(0, pcireg.CommandMaster))
+	if d.uio != nil {
+		if err := d.file.do(d.uio.AllowDMA); err != nil {
+			return d.named(err)
+		}
+	}
+	return d.named(d.command(pcireg.CommandMaster, 0))
 }
 
 // command changes the command register. It ends with a read, whose answer
@@ -125,11 +144,14 @@ func (d *Device) command(set, unset uint16) error {
 // Reset resets the function; the kernel restores its configuration space. If
 // the device has no reset of its own, the error matches errors.ErrUnsupported.
 func (d *Device) Reset() error {
-	if !d.canReset {
-		return d.named(fmt.Errorf("resetting this function alone: %w", errors.ErrUnsupported))
+	err := errors.ErrUnsupported
+	if d.uio != nil {
+		err = d.file.do(func() error { return pci.Reset(d.host, d.info.Address) })
+	} else if d.canReset {
+		_, err = d.file.Ioctl(abi.DeviceReset, nil)
 	}
-	if _, err := d.file.Ioctl(abi.DeviceReset, nil); err != nil {
-		return d.named(fmt.Errorf("resetting: %w", err))
+	if err != nil {
+		return d.named(fmt.Errorf("resetting this function alone: %w", err))
 	}
 	return nil
 }
@@ -169,40 +191,5 @@ func (d *Device) Close() error {
 	for m := range d.mappings {
 		errs = append(errs, m.unmap())
 	}
-	return d.named(errors.Join(append(errs, d.container.release(d.info))...))
-}
-
-// guardedFile lets calls race with Close, and fails those that come too late.
-type guardedFile struct {
-	mu   sync.RWMutex
-	file host.File // nil once closed
-}
-
-func (g *guardedFile) use(f func(host.File) (int, error)) (int, error) {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	if g.file == nil {
-		return 0, ErrClosed
-	}
-	return f(g.file)
-}
-
-func (g *guardedFile) Pread(p []byte, offset int64) (int, error) {
-	return g.use(func(f host.File) (int, error) { return f.Pread(p, offset) })
-}
-
-func (g *guardedFile) Pwrite(p []byte, offset int64) (int, error) {
-	return g.use(func(f host.File) (int, error) { return f.Pwrite(p, offset) })
-}
-
-func (g *guardedFile) Ioctl(request uint32, arg []byte) (int, error) {
-	return g.use(func(f host.File) (int, error) { return f.Ioctl(request, arg) })
-}
-
-func (g *guardedFile) close() error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	file := g.file
-	g.file = nil
-	return file.Close()
+	return d.named(errors.Join(append(errs, d.release())...))
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/hugepage"
 	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 	"github.com/gopmd/gopmd/internal/sys/shm"
@@ -22,9 +21,16 @@ type span struct{ first, last uint64 }
 // The first MiB stays unmapped, so that a null address faults.
 var foreignSpace = []span{{512 << 30, math.MaxInt64}, {1 << 20, 4<<30 - 1}}
 
+// iommu is the kernel's interface to an address space: a container's or iommufd's.
+type iommu interface {
+	ranges() ([]abi.Pair, error)
+	mapPages(addr uintptr, iova, size uint64, access Access) error
+	unmapPages(iova, size uint64) (unmapped uint64, err error)
+}
+
 // domain is the IOMMU's address space. It is the allocator's hugepage.Mapper.
 type domain struct {
-	file host.File
+	iommu iommu
 
 	mu      sync.Mutex
 	valid   []span
@@ -32,14 +38,9 @@ type domain struct {
 }
 
 func (d *domain) readRanges() error {
-	info, answer, err := query(d.file, abi.IOMMUGetInfo, abi.IOMMUInfo{})
+	ranges, err := d.iommu.ranges()
 	if err != nil {
 		return fmt.Errorf("asking for the IOMMU's address ranges: %w", err)
-	}
-	ranges, found := abi.FindList(answer, info.CapOffset, abi.CapIOVARange)
-	if !found {
-		// Before Linux 5.4: assume the narrowest IOMMU, less x86's interrupt window.
-		ranges = []abi.Pair{{0, 0xfee00000 - 1}, {0xfef00000, 1<<39 - 1}}
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -64,14 +65,13 @@ func (d *domain) MapDMA(r hugepage.Region) error {
 func (d *domain) UnmapDMA(r hugepage.Region) error { return d.unmapPages(r.IOVA, uint64(len(r.Bytes))) }
 
 func (d *domain) mapPages(addr uintptr, iova, size uint64, access Access) error {
-	_, err := call(d.file, abi.IOMMUMapDMA, abi.DMAMap{Flags: uint32(access), Vaddr: uint64(addr), IOVA: iova, Size: size})
-	return explainMap(err)
+	return explainMap(d.iommu.mapPages(addr, iova, size, access))
 }
 
 func (d *domain) unmapPages(iova, size uint64) error {
-	done, err := call(d.file, abi.IOMMUUnmapDMA, abi.DMAUnmap{IOVA: iova, Size: size})
-	if err == nil && done.Size != size {
-		return fmt.Errorf("the kernel unmapped %d of %d bytes", done.Size, size)
+	done, err := d.iommu.unmapPages(iova, size)
+	if err == nil && done != size {
+		return fmt.Errorf("the kernel unmapped %d of %d bytes", done, size)
 	}
 	return err
 }
@@ -126,14 +126,14 @@ type Mapping struct {
 	pages  span
 }
 
-// MapMemory lets the runtime's devices reach memory that its allocator did not
+// MapMemory lets the device reach memory that the runtime's allocator did not
 // supply, such as a guest's RAM or a Go slice, at addresses that the allocator
 // never uses. The IOMMU works in pages, so it also exposes the rest of the first
 // and last page. The memory must stay mapped until the Mapping or d is closed.
 func (d *Device) MapMemory(memory []byte, access Access) (*Mapping, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	m := &Mapping{device: d, domain: d.container.currentDomain(), memory: memory}
+	m := &Mapping{device: d, domain: d.domain, memory: memory}
 	if err := m.establish(access); err != nil {
 		return nil, d.named(fmt.Errorf("mapping %d bytes for DMA: %w", len(memory), err))
 	}
@@ -148,7 +148,7 @@ func (m *Mapping) establish(access Access) (err error) {
 	case len(m.memory) == 0 || access != ReadOnly && access != ReadWrite:
 		return errors.New("give at least one byte, and ReadOnly or ReadWrite")
 	case m.domain == nil:
-		return fmt.Errorf("%w in no-IOMMU mode: take the memory from the runtime's allocator", errors.ErrUnsupported)
+		return fmt.Errorf("%w without an IOMMU: take the memory from the runtime's allocator", errors.ErrUnsupported)
 	}
 	page := uint64(os.Getpagesize())
 	start := shm.Addr(m.memory) - uintptr(m.skip())

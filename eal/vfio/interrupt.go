@@ -31,9 +31,13 @@ func (k InterruptKind) String() string {
 }
 
 // Vectors returns how many vectors of a kind the device has, which may be none.
+// On a uio driver it is always none.
 func (d *Device) Vectors(kind InterruptKind) (int, error) {
 	if kind != MSI && kind != MSIX {
 		return 0, d.named(errors.New("the kind of interrupt must be MSI or MSIX"))
+	}
+	if d.uio != nil {
+		return 0, d.named(d.file.do(func() error { return nil }))
 	}
 	info, err := call(&d.file, abi.DeviceGetIRQInfo, abi.IRQInfo{Index: uint32(kind)})
 	if err != nil {

@@ -1,52 +1,65 @@
 package vfio
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/eal/uio"
 	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
 
 // Check reports what sysfs shows to stand in the way of opening a device, with
 // the remedy. It opens nothing.
 func Check(h host.Host, device pci.Device) error {
+	if pci.IsUIO(device.Driver) {
+		return pci.CheckUIO(h, device)
+	}
 	if err := checkBinding(h, device); err != nil {
 		return err
 	}
 	return checkGroup(h, device.Group)
 }
 
+// Nodes returns the device nodes through which a device can be opened, of which any
+// one is enough, in the order in which [Open] tries them.
+func Nodes(h host.Host, device pci.Device) ([]string, error) {
+	if pci.IsUIO(device.Driver) {
+		node, err := uio.Node(h, device)
+		return []string{node}, err
+	}
+	unconfined, err := pci.Unconfined(h, device)
+	if err != nil {
+		return nil, err
+	}
+	nodes := groupNodes(device.Group, unconfined)
+	own, err := cdevNode(h, device)
+	if own != "" {
+		nodes = append(nodes, own)
+	}
+	return nodes, err
+}
+
 func checkBinding(h host.Host, d pci.Device) error {
+	// In no-IOMMU mode a device gets its group when it is bound.
 	if d.Group < 0 {
-		// In no-IOMMU mode a device gets its group when it is bound.
-		const off = "the IOMMU is off: enable VT-d or AMD-Vi in the firmware and boot with intel_iommu=on"
-		switch mode, _ := host.ReadText(h, abi.NoIOMMUParameter); mode {
-		case "Y":
-		case "": // this kernel has no such mode, or VFIO is not loaded
-			return errors.New(off + "; on a machine that has none, gopmd doctor says what this kernel allows")
-		default:
-			return errors.New(off + "; on a machine that has none, write 1 to " + abi.NoIOMMUParameter + " and use --iova-mode=pa")
+		if mode, _ := host.ReadText(h, abi.NoIOMMUParameter); mode != "Y" {
+			return fmt.Errorf("the IOMMU is off: enable VT-d or AMD-Vi in the firmware and boot with intel_iommu=on; "+
+				"on a machine that has none, run modprobe %s && gopmd devices bind --driver %[1]s %v", pci.UIOGeneric, d.Address)
 		}
 	}
 	switch {
 	case d.Driver == "":
 		return fmt.Errorf("the device is not bound to vfio-pci: run gopmd devices bind %v", d.Address)
-	case !isVFIO(d.Driver):
+	case !pci.IsVFIO(d.Driver):
 		return fmt.Errorf("the device is bound to %s, not vfio-pci: run gopmd devices bind %v", d.Driver, d.Address)
 	}
 	return nil
-}
-
-// isVFIO also accepts variant drivers, such as mlx5_vfio_pci.
-func isVFIO(driver string) bool {
-	return strings.HasSuffix(strings.ReplaceAll(driver, "-", "_"), "vfio_pci")
 }
 
 func checkGroup(h host.Host, group int) error {
@@ -57,7 +70,7 @@ func checkGroup(h host.Host, group int) error {
 	var holders, addresses []string
 	for _, m := range members {
 		// These drivers do no DMA of their own, so the kernel lets them stay.
-		if m.Driver != "" && m.Driver != "pci-stub" && m.Driver != "pcieport" && !isVFIO(m.Driver) {
+		if m.Driver != "" && m.Driver != "pci-stub" && m.Driver != "pcieport" && !pci.IsVFIO(m.Driver) {
 			holders = append(holders, fmt.Sprintf("%v is bound to %s", m.Address, m.Driver))
 			addresses = append(addresses, m.Address.String())
 		}
@@ -76,23 +89,30 @@ func notViable(h host.Host, group int) error {
 	return fmt.Errorf("IOMMU group %[1]d is not viable: unbind the other devices in /sys/kernel/iommu_groups/%[1]d/devices", group)
 }
 
-// groupNode returns a group's device node, and whether a real IOMMU is behind it.
-func groupNode(h host.Host, group int) (path string, isolated bool, err error) {
-	name, err := host.ReadText(h, fmt.Sprintf("/sys/kernel/iommu_groups/%d/name", group))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", false, err
+// groupNodes returns the names that a group's node may have. Kubernetes' SR-IOV
+// device plugin gives a pod that of a no-IOMMU group under the plain one.
+func groupNodes(group int, unconfined bool) []string {
+	plain := fmt.Sprint("/dev/vfio/", group)
+	if unconfined {
+		return []string{fmt.Sprint("/dev/vfio/noiommu-", group), plain}
 	}
-	if name == "vfio-noiommu" {
-		return fmt.Sprint("/dev/vfio/noiommu-", group), false, nil
-	}
-	return fmt.Sprint("/dev/vfio/", group), true, nil
+	return []string{plain}
 }
 
-func checkIOVAMode(isolated bool, mode hugepage.IOVAMode) error {
-	if !isolated && mode != hugepage.IOVAPhysical {
-		return errors.New("VFIO is in no-IOMMU mode, where a device needs physical addresses: use --iova-mode=pa, as root and with hugepages")
+// errVFToken stands for EACCES, which elsewhere means that a node is forbidden.
+var errVFToken = errors.New("the VF token is missing or wrong: give the physical function's program and those of its virtual functions the same --vfio-vf-token")
+
+func explainBind(h host.Host, d pci.Device, err error) error {
+	switch {
+	case errors.Is(err, unix.EACCES):
+		return errVFToken
+	case errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EBUSY):
+		return fmt.Errorf("the device is already open, in this or another process or runtime (%w): fuser /dev/vfio/devices/* /dev/vfio/%d names it", err, d.Group)
+	case errors.Is(err, unix.EPERM):
+		return cmp.Or(checkGroup(h, d.Group), fmt.Errorf("another process or runtime has IOMMU group %d, or the IOMMU does not remap interrupts (%w): "+
+			"enable that in the firmware, or accept the risk with echo 1 > /sys/module/iommufd/parameters/allow_unsafe_interrupts", d.Group, err))
 	}
-	return nil
+	return fmt.Errorf("binding the device to iommufd (dmesg may say why): %w", err)
 }
 
 func explainOpen(path string, err error) error {
@@ -105,6 +125,8 @@ func explainOpen(path string, err error) error {
 		return fmt.Errorf("%w; run as root, or run sudo chown $USER %s", err, path)
 	case errors.Is(err, unix.ENOENT) && path == abi.ContainerPath:
 		return fmt.Errorf("%w; run modprobe vfio-pci, and give a container --device %s", err, path)
+	case errors.Is(err, unix.ENOENT) && path == abi.IOMMUFDPath:
+		return fmt.Errorf("%w; run modprobe iommufd, and give a container --device %s", err, path)
 	case errors.Is(err, unix.ENOENT):
 		return fmt.Errorf("%w; give the container --device %s", err, path)
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 )
 
-// PCI describes the functions that a driver opens through VFIO. It is safe for
-// concurrent use.
+// PCI describes the functions that a driver opens, through VFIO or a uio driver.
+// It is safe for concurrent use.
 type PCI struct {
 	IDs []pci.ID
 	// ReadLimits sets MaxQueues, MinDepth and MaxDepth, where the device has such a
@@ -84,7 +84,8 @@ func (p PCI) Limits(rt *eal.Runtime, args *eal.DeviceArgs, limits *ethdev.Limits
 }
 
 // Enable lets a function start DMA, and returns as many of the wanted MSI-X vectors
-// as it has, which may be none.
+// as it has, which may be none. Reset the device through its own registers first:
+// see [vfio.Device.SetBusMaster].
 func Enable(function *vfio.Device, wanted int) (vectors []*vfio.Interrupt, err error) {
 	count, err := function.Vectors(vfio.MSIX)
 	if count = min(count, wanted); err == nil && count > 0 {

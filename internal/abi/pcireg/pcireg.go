@@ -16,6 +16,8 @@ const (
 	HeaderSize = 0x40
 	ConfigSize = 0x100 // without PCI Express's extension
 	BARs       = 6
+
+	ExtendedConfigSize = 0x1000
 )
 
 // Bits.
@@ -25,4 +27,11 @@ const (
 	CommandINTxDisable = 0x0400
 	StatusCapabilities = 0x0010
 	BAR64              = 0x4
+	BARPrefetchable    = 0x8
+)
+
+// Flags of a line of the file "resource" in sysfs, as in linux/ioport.h.
+const (
+	ResourceIO     = 0x100
+	ResourceMemory = 0x200
 )

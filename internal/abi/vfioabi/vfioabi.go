@@ -1,5 +1,6 @@
-// Package vfioabi is the part of linux/vfio.h that the driver side and the mock
-// share. Every structure is padded by hand, so it has one layout everywhere.
+// Package vfioabi is the part of linux/vfio.h and linux/iommufd.h that the driver
+// side and the mock share.
+// Every structure is padded by hand, so it has one layout everywhere.
 package vfioabi
 
 import (
@@ -126,7 +127,8 @@ type Pair [2]uint64
 
 // Struct is any argument. Each starts with its own size.
 type Struct interface {
-	GroupStatus | DeviceInfo | RegionInfo | IRQInfo | IRQSet | IOMMUInfo | DMAMap | DMAUnmap
+	GroupStatus | DeviceInfo | RegionInfo | IRQInfo | IRQSet | IOMMUInfo | DMAMap | DMAUnmap |
+		Bind | Attach | IOASAllocation | IOASRanges | IOASMapping | IOASUnmapping
 }
 
 // Encode returns v followed by tail, with the whole length as its size.

@@ -21,6 +21,8 @@ type Ops struct {
 	Pread, Pwrite func(p []byte, offset int64) (int, error)
 	// Mmap returns the real file, such as a memfd, and the place in it to map.
 	Mmap func(offset int64, length int) (fd int, at int64, err error)
+	// Lock is flock, exclusive and without waiting. Release must undo it.
+	Lock func() error
 	// Release is called once the file is closed and no longer mapped.
 	Release func()
 
@@ -125,6 +127,17 @@ func (f *File) IoctlValue(request uint32, value uintptr) (int, error) {
 	}
 	return f.ops.IoctlValue(request, value)
 }
+
+// TryLock implements host.Locker.
+func (f *File) TryLock() error {
+	if err := f.enter("flock", f.ops.Lock != nil, unix.ENOLCK); err != nil {
+		return err
+	}
+	return f.ops.Lock()
+}
+
+// Emulated implements host.Emulated.
+func (*File) Emulated() {}
 
 // Read implements host.File.
 func (f *File) Read(p []byte) (int, error) { return f.stream("read", f.ops.Read, p) }
