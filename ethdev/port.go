@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/device/lease"
 	"github.com/gopmd/gopmd/internal/device/registry"
 	"github.com/gopmd/gopmd/internal/workers"
@@ -66,6 +67,11 @@ type Port struct {
 // If open fails it must leave nothing behind. Its error gains the port's name.
 // [Port.Start] calls it again, after closing the device, unless that is a [Restarter].
 func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
+	if _, err := pci.ParseAddress(name); err == nil { // the device has a say in the pool's addresses
+		if _, err := rt.LookupPCI(name); err != nil && !errors.Is(err, pci.ErrNotFound) {
+			return nil, err
+		}
+	}
 	needs := func(config Config) []Needs { return []Needs{needsByName(rt, driver, config)} }
 	return withPool(rt, purpose{driver: driver, name: name, peer: config.peer, needs: needs}, config, func(config Config) (*Port, error) { return newPort(rt, driver, name, config, open) })
 }

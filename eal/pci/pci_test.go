@@ -77,7 +77,7 @@ func TestFailedBindKeepsTheDriver(t *testing.T) {
 		t.Fatal(err)
 	}
 	address, _ := pci.ParseAddress(device.Address())
-	for driver, want := range map[string]string{"vfio-pci": "no IOMMU", "igb_uio": "modprobe", "../ixgbe": "modprobe"} {
+	for driver, want := range map[string]string{"vfio-pci": "bind --driver uio_pci_generic", "nfp_uio": "modprobe", "../ixgbe": "modprobe"} {
 		if err := pci.Bind(h, address, driver); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("binding to %s gave %v", driver, err)
 		}
