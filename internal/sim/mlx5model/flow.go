@@ -10,8 +10,7 @@ import (
 const (
 	logMaxFlowTableSize = 16
 	maxFlowLevel        = 255 // Linux 6.12 needs more than 64
-	// matchSize is the bytes of prm.MatchOuter, which is all that can be matched.
-	matchSize = 64
+	maxFlowCounters     = 0xffff
 )
 
 type flowTable struct {
@@ -27,6 +26,8 @@ type flowGroup struct {
 	table       *flowTable
 	first, last uint32
 	mask        [matchSize]byte
+	words       []int // the offsets of the mask's 64-bit words that are not zero
+	values      map[[matchSize]byte]*flowEntry
 }
 
 type flowEntry struct {
@@ -37,6 +38,12 @@ type flowEntry struct {
 	action, tag uint32
 	tirs        []*tir
 	next        *flowTable
+	counter     *flowCounter
+}
+
+type flowCounter struct {
+	object
+	counter
 }
 
 func init() {
@@ -50,21 +57,25 @@ func init() {
 		prm.OpDestroyFlowGroup:     {run: (*call).destroyFlowGroup, in: prm.DestroyGroupIn.Size},
 		prm.OpSetFlowTableEntry:    {run: (*call).setFlowEntry, in: prm.SetFlowIn.Size},
 		prm.OpDeleteFlowTableEntry: {run: (*call).deleteFlowEntry, in: prm.TableIn.Size},
+		prm.OpAllocFlowCounter:     {run: (*call).allocFlowCounter},
+		prm.OpQueryFlowCounter:     {run: (*call).queryFlowCounter, in: prm.QueryFlowCounterIn.Size},
+		prm.OpDeallocFlowCounter:   {run: func(c *call) { c.destroy(FlowCounter, prm.GeneralID.Get(c.in)) }},
 	})
 }
 
 func advertiseFlowTables(_ *Model, c Capabilities) {
 	prm.CapNICFlowTable.Set(c.general(), true)
+	setFields(c.general(), map[prm.Field]uint32{prm.CapMaxFlowCountersLow: maxFlowCounters, prm.CapFlexParsers: prm.FlexICMP | prm.FlexICMPv6})
 	page := c.Page(prm.CapTypeFlowTable)
 	prm.FlowCapManyTIRs.Set(page, true)
 	receive := prm.FlowCapReceive.In(page)
-	setFlags(receive, prm.FlowPropSupported, prm.FlowPropModifyRoot, prm.FlowPropModifyEntry, prm.FlowPropMissTable, prm.FlowPropModifyTable)
+	setFlags(receive, prm.FlowPropSupported, prm.FlowPropModifyRoot, prm.FlowPropModifyEntry, prm.FlowPropMissTable, prm.FlowPropModifyTable, prm.FlowPropCounters)
 	setFields(receive, map[prm.Field]uint32{
 		prm.FlowPropLogMaxSize: logMaxFlowTableSize, prm.FlowPropMaxLevel: maxFlowLevel, prm.FlowPropLogMaxTables: 12,
 		prm.FlowPropLogMaxDestinations: 6, prm.FlowPropLogMaxFlows: logMaxFlowTableSize,
 	})
-	// The fields from outer_dmac to outer_first_vid, and from outer_sip to outer_tcp_flags.
-	be.PutUint32(prm.FlowPropFields.In(receive), 0xfe0ffe00)
+	// Outer and inner fields from dmac to first_vid and from sip to tcp_flags, the outer TTL, and the VNI.
+	be.PutUint64(prm.FlowPropFields.In(receive), 0xff0ffe40_fe0ffe00)
 }
 
 func (c *call) requireReceiveTable() {
@@ -131,8 +142,16 @@ func (c *call) createFlowGroup() {
 	}
 	mask := prm.CreateGroupMask.In(c.in)
 	g.mask = [matchSize]byte(mask)
-	require(slices.Max(mask[matchSize:]) == 0, "only outer headers can be matched")
-	require(prm.CreateGroupCriteria.Get(c.in)&prm.CriteriaOuter != 0 || slices.Max(mask) == 0, "match_criteria_enable leaves out the mask")
+	g.values = map[[matchSize]byte]*flowEntry{}
+	offered := prm.Matchable(c.caps.general(), c.caps.Page(prm.CapTypeFlowTable))
+	for i, b := range mask {
+		if b == 0 {
+			continue
+		}
+		require(b&^offered[i] == 0, "byte %d of the mask has a field that is not offered", i)
+		require(prm.CreateGroupCriteria.Get(c.in)>>(i/prm.MatchHeaders.Size)&1 != 0, "match_criteria_enable leaves out byte %d of the mask", i)
+		g.words = slices.Compact(append(g.words, i&^7))
+	}
 	c.add(FlowGroup, g, mask)
 	g.table.groups = append(g.table.groups, g)
 	g.release = func() { g.table.groups = without(g.table.groups, g) }
@@ -159,8 +178,13 @@ func (c *call) setFlowEntry() {
 	g, t := e.group, e.group.table
 	c.uses = append(c.uses, &g.object)
 	require(g.first <= e.index && e.index <= g.last, "index %d lies outside flow group %#x", e.index, g.id)
-	for i, b := range e.value {
-		require(b&^g.mask[i] == 0, "byte %d of the value has bits outside the group's mask", i)
+	for i, b := range prm.FlowValue.In(flow) {
+		if b&^g.context[i] != 0 {
+			refuse(prm.StatusBadParameter, "byte %d of the value has bits outside the group's mask", i)
+		}
+	}
+	if twin := g.values[e.value]; twin != nil && twin.index != e.index {
+		refuse(prm.StatusBadParameter, "entry %d of the group has the same value", twin.index)
 	}
 	c.takeDestinations(e, flow)
 	at, exists := t.search(e.index)
@@ -173,14 +197,24 @@ func (c *call) setFlowEntry() {
 	c.add(FlowEntry, e, flow)
 	prm.OutNumber.Set(c.out, 0) // its number is the model's own
 	t.entries = slices.Insert(t.entries, at, e)
-	e.release = func() { t.entries = without(t.entries, e) }
+	g.values[e.value] = e
+	e.release = func() {
+		t.entries = without(t.entries, e)
+		delete(g.values, e.value)
+	}
 }
 
 func (c *call) takeDestinations(e *flowEntry, flow []byte) {
-	n := prm.FlowDestCount.Get(flow)
-	require(slices.Contains([]uint32{prm.ActionAllow, prm.ActionDrop, prm.ActionForward}, e.action), "action %#x is not offered", e.action)
-	require((n > 0) == (e.action == prm.ActionForward), "action %#x cannot have %d destinations", e.action, n)
-	for dest := range slices.Chunk(list(prm.FlowList.In(flow), uint64(n), prm.Dest.Size), prm.Dest.Size) {
+	n, counters, fate := prm.FlowDestCount.Get(flow), prm.FlowCounterCount.Get(flow), e.action&^prm.ActionCount
+	require(slices.Contains([]uint32{prm.ActionAllow, prm.ActionDrop, prm.ActionForward}, fate), "action %#x is not offered", e.action)
+	require((n > 0) == (fate == prm.ActionForward), "action %#x cannot have %d destinations", e.action, n)
+	require(counters <= 1 && (counters == 1) == (fate != e.action), "action %#x cannot have %d counters", e.action, counters)
+	items := list(prm.FlowList.In(flow), uint64(n+counters), prm.Dest.Size)
+	dests := items[:int(n)*prm.Dest.Size]
+	if counters > 0 {
+		e.counter = use[*flowCounter](c, FlowCounter, prm.FlowCounterItemID.Get(items[len(dests):]))
+	}
+	for dest := range slices.Chunk(dests, prm.Dest.Size) {
 		if prm.DestType.Get(dest) == prm.DestTIR {
 			e.tirs = append(e.tirs, use[*tir](c, TIR, prm.DestID.Get(dest)))
 			continue
@@ -199,6 +233,22 @@ func (c *call) deleteFlowEntry() {
 	c.remove(&t.entries[at].object)
 }
 
+func (c *call) allocFlowCounter() {
+	require(prm.FlowPropCounters.Get(prm.FlowCapReceive.In(c.caps.Page(prm.CapTypeFlowTable))), "flow counters are not offered")
+	require(prm.AllocFlowCounterBulk.Get(c.in) == 0, "counters are not offered in bulk")
+	c.add(FlowCounter, new(flowCounter), nil)
+}
+
+func (c *call) queryFlowCounter() {
+	require(prm.QueryFlowCounterNumber.Get(c.in) <= 1, "counters are not offered in bulk")
+	n := find[*flowCounter](c, FlowCounter, prm.QueryFlowCounterID.Get(c.in))
+	prm.TrafficPackets.Set(c.out[prm.Out.Size:], n.packets)
+	prm.TrafficOctets.Set(c.out[prm.Out.Size:], n.bytes)
+	if prm.QueryFlowCounterClear.Get(c.in) {
+		n.counter = counter{}
+	}
+}
+
 // steer passes a frame through the tables, from the root.
 func (m *Model) steer(f *frame) {
 	key := &m.scratch.match
@@ -211,54 +261,12 @@ func (m *Model) steer(f *frame) {
 		}
 		e := t.entries[i]
 		f.tag = cmp.Or(e.tag, f.tag)
+		if e.counter != nil {
+			e.counter.add(f.bytes)
+		}
 		for _, to := range e.tirs {
 			to.deliver(m, f)
 		}
 		t = e.next
-	}
-}
-
-func (e *flowEntry) matches(key *[matchSize]byte) bool {
-	for i := 0; i < matchSize; i += 8 {
-		if be.Uint64(key[i:])&be.Uint64(e.group.mask[i:]) != be.Uint64(e.value[i:]) {
-			return false
-		}
-	}
-	return true
-}
-
-// describe lays a frame's headers out as a prm.MatchHeaders.
-func (f *frame) describe(match *[matchSize]byte) {
-	key := match[:]
-	clear(key)
-	copy(key[prm.MatchDestHigh.Offset():], f.bytes[:6])
-	copy(key[prm.MatchSourceHigh.Offset():], f.bytes[6:12])
-	prm.MatchEtherType.Set(key, uint32(f.etherType))
-	if outer := be.Uint16(f.bytes[etherTypeAt:]); outer == typeVLAN || outer == typeServiceVLAN {
-		copy(key[prm.MatchVLANID.Offset()+2:], f.bytes[ethernetSize:][:2])
-		prm.MatchHasVLAN.Set(key, outer == typeVLAN)
-		prm.MatchHasServiceVLAN.Set(key, outer == typeServiceVLAN)
-	}
-	if f.version == 0 {
-		return
-	}
-	trafficClass := uint32(f.network[1])
-	if f.version == 6 {
-		trafficClass = uint32(be.Uint16(f.network)) >> 4
-	}
-	prm.MatchDSCP.Set(key, trafficClass>>2)
-	prm.MatchECN.Set(key, trafficClass)
-	prm.MatchIPVersion.Set(key, uint32(f.version))
-	prm.MatchIPProtocol.Set(key, uint32(f.protocol))
-	prm.MatchFragment.Set(key, f.fragment)
-	copy(prm.MatchSourceIP.In(key)[16-len(f.source):], f.source)
-	copy(prm.MatchDestIP.In(key)[16-len(f.destination):], f.destination)
-	switch {
-	case f.transport == nil:
-	case f.protocol == protocolTCP:
-		copy(key[prm.MatchTCPSport.Offset():], f.transport[:4])
-		prm.MatchTCPFlags.Set(key, uint32(be.Uint16(f.transport[12:])))
-	default:
-		copy(key[prm.MatchUDPSport.Offset():], f.transport[:4])
 	}
 }

@@ -24,6 +24,7 @@ type frame struct {
 	source, destination []byte
 	protocol            packet.Protocol
 	fragment            bool
+	payload             []byte // of IP; nil in a fragment
 	transport           []byte // a TCP or UDP packet; nil in a fragment
 
 	// What steering has found.
@@ -31,11 +32,11 @@ type frame struct {
 	hashType  uint8
 }
 
-// parse takes a frame that has at least minFrame bytes.
+// parse takes a frame that has an Ethernet header.
 func (f *frame) parse(bytes []byte) {
 	*f = frame{bytes: bytes, etherType: be.Uint16(bytes[etherTypeAt:])}
 	at := ethernetSize
-	for ; (f.etherType == typeVLAN || f.etherType == typeServiceVLAN) && at < ethernetSize+2*vlanSize; at += vlanSize {
+	for ; (f.etherType == typeVLAN || f.etherType == typeServiceVLAN) && at < ethernetSize+2*vlanSize && at+vlanSize <= len(bytes); at += vlanSize {
 		f.etherType = be.Uint16(bytes[at+2:])
 	}
 	var payload []byte
@@ -47,7 +48,10 @@ func (f *frame) parse(bytes []byte) {
 		f.version, f.network, f.source, f.destination = 6, v6[:40+v6.PayloadLen()], v6[8:24], v6[24:40]
 		payload = f.skipExtensions()
 	}
-	if !f.fragment && (f.protocol == protocolTCP && len(payload) >= 20 || f.protocol == protocolUDP && len(payload) >= 8) {
+	if f.fragment {
+		return
+	}
+	if f.payload = payload; f.protocol == protocolTCP && len(payload) >= 20 || f.protocol == protocolUDP && len(payload) >= 8 {
 		f.transport = payload
 	}
 }

@@ -33,6 +33,7 @@ const (
 	FlowTable       Kind = "flow table"
 	FlowGroup       Kind = "flow group"
 	FlowEntry       Kind = "flow entry"
+	FlowCounter     Kind = "flow counter"
 )
 
 // sharedUID marks an object that the kernel shares with every user context.

@@ -89,28 +89,6 @@ const (
 
 func (a Access) writes() bool { return a&^RemoteRead != 0 }
 
-// RulePriorities is the number of priorities.
-const RulePriorities = 8
-
-// Rule steers received packets from the root flow table to a TIR.
-type Rule struct {
-	// Priority is from 0, which is tried first, to RulePriorities-1.
-	Priority int
-	// Mask and Value are each a prm.Match, or both nil to match everything.
-	Mask, Value []byte
-	TIR         Object
-}
-
-// criteria returns a bit for each section of the mask that is in use.
-func (r Rule) criteria() (bits uint8) {
-	for i, b := range r.Mask {
-		if b != 0 {
-			bits |= 1 << (i / prm.MatchHeaders.Size)
-		}
-	}
-	return bits
-}
-
 // Port controls the function's Ethernet port. An MTU leaves out the Ethernet
 // header, a VLAN tag and the FCS.
 type Port interface {

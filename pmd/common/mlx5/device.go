@@ -254,17 +254,6 @@ func (d *Device) NewTransportDomain() (Object, error) {
 	return d.Create(prm.In.Command(prm.OpAllocTransportDomain, 0), nil)
 }
 
-// AddRule starts steering packets, until the result is closed.
-func (d *Device) AddRule(rule Rule) (io.Closer, error) {
-	if rule.Mask == nil && rule.Value == nil {
-		rule.Mask, rule.Value = prm.Match.New(), prm.Match.New()
-	}
-	if rule.Priority < 0 || rule.Priority >= RulePriorities || rule.TIR == nil || len(rule.Mask) != prm.Match.Size || len(rule.Value) != prm.Match.Size {
-		return nil, fmt.Errorf("a rule needs a TIR, a priority below %d, and a mask and value of %d bytes", RulePriorities, prm.Match.Size)
-	}
-	return d.backend.addRootRule(rule)
-}
-
 // alloc returns memory on the function's NUMA node if that has any.
 func (f *function) alloc(size, align int) (*hugepage.Block, error) {
 	if f.info.Node >= 0 {

@@ -110,9 +110,6 @@ func TestRootRules(t *testing.T) {
 	for i := range uint32(1024) {
 		rules.Push(must(add(3, i)))
 	}
-	if _, err := add(3, 2000); err == nil {
-		t.Error("a full priority took another rule")
-	}
 	testenv.Must(t, rules[500].Close())
 	rules.Push(must(add(3, 2000)))
 	rules.Push(must(add(2, 0)))

@@ -262,9 +262,10 @@ func (b *devx) addRootRule(rule Rule) (_ io.Closer, err error) {
 	parts := &Closers{b.resource(0, matcher, b.destroyer("a flow matcher", mlx5abi.DestroyMatcher))}
 	defer parts.CloseIfFailed(&err)
 	var flow uverbs.Handle
-	err = b.withObject(rule.TIR, func(tir uverbs.Handle) (err error) {
+	_, to := rule.destination()
+	err = b.withObject(to, func(to uverbs.Handle) (err error) {
 		flow, err = b.verbs.Call(mlx5abi.CreateFlow).In(mlx5abi.FlowValue, rule.Value).
-			Object(mlx5abi.FlowMatcher, matcher).Object(mlx5abi.FlowDest, tir).Create(mlx5abi.Self)
+			Object(mlx5abi.FlowMatcher, matcher).Object(mlx5abi.FlowDest, to).Create(mlx5abi.Self)
 		return err
 	})
 	if errors.Is(err, unix.EPERM) {

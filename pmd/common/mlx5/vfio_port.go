@@ -1,7 +1,6 @@
 package mlx5
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -84,22 +83,6 @@ func (p vfioPort) SetMTU(mtu int) error {
 		return err
 	}
 	return p.modifyVport(prm.ModifyVportMTU, 0, func(vport []byte) { prm.VportMTU.Set(vport, frame) })
-}
-
-// FramesTooLong returns how many arriving frames the physical port has dropped
-// for their length. Beside the kernel it is the interface's rx_length_errors, which
-// may lag, and has frames with a wrong length field too.
-func (d *Device) FramesTooLong() (uint64, error) {
-	v, ok := d.backend.(*vfioBackend)
-	if !ok {
-		return d.backend.(*devx).sysfs.lengthErrors()
-	}
-	register := prm.PortCounters.New() // its group 0 is IEEE 802.3's
-	prm.PortCountersLocalPort.Set(register, localPort)
-	if err := v.accessRegister(prm.RegPortCounters, prm.RegRead, register); err != nil {
-		return 0, err
-	}
-	return binary.BigEndian.Uint64(prm.PortCountersSet.In(register)[prm.IEEEFramesTooLong.Offset():]), nil
 }
 
 func (p vfioPort) SetUp(up bool) error {
