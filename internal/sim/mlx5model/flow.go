@@ -76,6 +76,7 @@ func advertiseFlowTables(_ *Model, c Capabilities) {
 	})
 	// Outer and inner fields from dmac to first_vid and from sip to tcp_flags, the outer TTL, and the VNI.
 	be.PutUint64(prm.FlowPropFields.In(receive), 0xff0ffe40_fe0ffe00)
+	copy(prm.FlowPropPartialFields.In(receive), prm.FlowPropFields.In(receive))
 }
 
 func (c *call) requireReceiveTable() {
@@ -143,12 +144,12 @@ func (c *call) createFlowGroup() {
 	mask := prm.CreateGroupMask.In(c.in)
 	g.mask = [matchSize]byte(mask)
 	g.values = map[[matchSize]byte]*flowEntry{}
-	offered := prm.Matchable(c.caps.general(), c.caps.Page(prm.CapTypeFlowTable))
+	field := prm.Unmatchable(mask, c.caps.general(), c.caps.Page(prm.CapTypeFlowTable))
+	require(field == "", "matching %s is not offered", field)
 	for i, b := range mask {
 		if b == 0 {
 			continue
 		}
-		require(b&^offered[i] == 0, "byte %d of the mask has a field that is not offered", i)
 		require(prm.CreateGroupCriteria.Get(c.in)>>(i/prm.MatchHeaders.Size)&1 != 0, "match_criteria_enable leaves out byte %d of the mask", i)
 		g.words = slices.Compact(append(g.words, i&^7))
 	}
@@ -262,7 +263,8 @@ func (m *Model) steer(f *frame) {
 		e := t.entries[i]
 		f.tag = cmp.Or(e.tag, f.tag)
 		if e.counter != nil {
-			e.counter.add(f.bytes)
+			e.counter.packets++
+			e.counter.bytes += uint64(len(f.bytes)) // Linux takes no FCS off
 		}
 		for _, to := range e.tirs {
 			to.deliver(m, f)

@@ -84,7 +84,7 @@ func (d *Device) NewFlowCounter() (*FlowCounter, error) {
 	return &FlowCounter{object}, nil
 }
 
-// Read returns the counts so far. The bytes include each frame's FCS.
+// Read returns the counts so far. As Linux does, it takes the bytes to leave out the FCS.
 func (c *FlowCounter) Read() (packets, bytes uint64, err error) {
 	in, out := prm.QueryFlowCounterIn.Command(prm.OpQueryFlowCounter, 0), make([]byte, prm.Out.Size+prm.Traffic.Size)
 	prm.QueryFlowCounterID.Set(in, c.object.Number())

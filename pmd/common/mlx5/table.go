@@ -73,7 +73,8 @@ func tableCommand(layout prm.Layout, op prm.Opcode, kind, table uint32) []byte {
 	return in
 }
 
-// Add starts steering packets, until the result or the table is closed.
+// Add starts steering packets, until the result or the table is closed. If closing
+// the result fails, the rule stays.
 func (t *Table) Add(rule Rule) (io.Closer, error) {
 	rule, err := rule.checked()
 	if err != nil {
@@ -87,7 +88,11 @@ func (t *Table) Add(rule Rule) (io.Closer, error) {
 	if err != nil {
 		return nil, errors.Join(err, t.prune())
 	}
-	return CloserFunc(func() error { return errors.Join(e.remove(), t.prune()) }), nil
+	return CloserFunc(func() error {
+		err := e.remove()
+		_ = t.prune() // an empty group steers nothing, and is tried again later
+		return err
+	}), nil
 }
 
 // placeFor finds or makes a group that has room for a rule. Groups are sorted by

@@ -65,7 +65,7 @@ func TestTableKeepsOrder(t *testing.T) {
 		for r.slot.Step() {
 		}
 		for _, n := range rules {
-			if packets, bytes, err := n.counter.Read(); err != nil || packets != n.due || bytes != 64*n.due {
+			if packets, bytes, err := n.counter.Read(); err != nil || packets != n.due || bytes != 60*n.due {
 				t.Fatalf("step %d: %+v counts %d packets and %d bytes: %v", step, n, packets, bytes, err)
 			}
 		}

@@ -26,6 +26,14 @@ func (d *Device) SharesPort() bool {
 	return ok
 }
 
+// Interface returns the name that the kernel's interface had at Open, if there is one.
+func (d *Device) Interface() string {
+	if b, ok := d.backend.(*devx); ok {
+		return b.sysfs.device.Netdev
+	}
+	return ""
+}
+
 // ControlNetdev lets Port change a port that the kernel owns, which until then it
 // can only read. open gets the interface's name and that reading Port; it is not
 // called for VFIO, nor twice. It is a parameter so that only the drivers that

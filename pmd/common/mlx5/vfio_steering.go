@@ -42,8 +42,11 @@ func (v *vfioBackend) addRootRule(rule Rule) (_ io.Closer, err error) {
 
 // prune destroys the table if it is empty.
 func (s *steering) prune() error {
-	if s.table == nil || slices.ContainsFunc(s.table.groups, func(g *flowGroup) bool { return g != nil }) {
+	if s.table == nil {
 		return nil
+	}
+	if err := s.table.prune(); err != nil || slices.ContainsFunc(s.table.groups, func(g *flowGroup) bool { return g != nil }) {
+		return err
 	}
 	err := s.table.Close()
 	if err == nil {

@@ -81,6 +81,13 @@ func annotate(b mbuf.Buf, c *prm.CQE) {
 	}
 }
 
+// mark gives a new packet the mark of the rule that it met.
+func mark(b mbuf.Buf, c *prm.CQE) {
+	if tag := c.QPN(); tag != 0 {
+		b.SetMark(tag - 1)
+	}
+}
+
 func checksumState(checks, types uint8) mbuf.Checksum {
 	switch {
 	case types&transportType == 0 || types&fragment != 0:

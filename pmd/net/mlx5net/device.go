@@ -40,6 +40,7 @@ type device struct {
 	receivers   []*receiver
 	senders     []*sender
 	steering    steering
+	rules       flowRules
 	restore     mlx5.Closers // the port's settings, by Stop
 	parts       mlx5.Closers // what outlives the queues
 
@@ -171,24 +172,17 @@ func (d *device) Info() ethdev.Info {
 func (d *device) Receiver(queue int) ethdev.Receiver { return d.receivers[queue] }
 func (d *device) Sender(queue int) ethdev.Sender     { return d.senders[queue] }
 
-// Drops widens the adapter's 32-bit count of frames that found no buffer, and
-// adds its port's of those that were too long.
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	in, out := prm.QueryQCounterIn.Command(prm.OpQueryQCounter, 0), prm.QueryQCounterOut.New()
-	prm.QueryQCounterID.Set(in, d.counters.Number())
-	if err := d.counters.Query(in, out); err != nil {
-		d.setup.Log.Debug().Err(err).Msg("cannot read the adapter's drops")
-	} else {
-		d.outOfBuffer.Update(prm.QCounterOutOfBuffer.Get(out))
-	}
 	if d.tooLong.readable {
 		if n, err := d.adapter.FramesTooLong(); err == nil {
 			d.tooLong.last = max(d.tooLong.last, n)
 		}
 	}
-	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.missed + d.outOfBuffer.Total, ethdev.RxTooLong: d.tooLong.last - d.tooLong.atOpen}
+	return map[ethdev.DropReason]uint64{
+		ethdev.RxMissed: d.missed + d.readOutOfBuffer(), ethdev.RxTooLong: d.tooLong.last - d.tooLong.atOpen, ethdev.RxRuleDrop: d.rules.dropped(),
+	}
 }
 
 // SetMTU never lets the port admit a frame that the rings cannot hold.
@@ -245,8 +239,8 @@ func (d *device) fitRings(mtu int) (err error) {
 		undo.Push(ring)
 		rings = append(rings, ring)
 	}
-	if err := d.steering.point(rings, d.steering.rss.Table); err != nil {
-		return errors.Join(err, d.steering.point(d.rings(), d.steering.rss.Table))
+	if err := d.point(rings); err != nil {
+		return errors.Join(err, d.point(d.rings()))
 	}
 	for i, r := range d.receivers {
 		d.missed += r.replace(rings[i])
@@ -267,7 +261,7 @@ func (d *device) Stop() error {
 		errs = append(errs, d.watcher.Close())
 	}
 	d.awaitSends()
-	errs = append(errs, d.steering.close())
+	errs = append(errs, d.stopSteering())
 	for _, r := range d.receivers {
 		errs = append(errs, r.newest.queue.Close())
 	}

@@ -3,7 +3,7 @@
 //
 // A port is named by its PCI address. It spreads packets over its queues by
 // RSS, checks and finishes TCP and UDP checksums, cuts large TCP packets, and
-// inserts and strips VLAN tags. Frames longer than a buffer arrive chained.
+// inserts and strips VLAN tags. It runs flow rules in the adapter. Frames longer than a buffer arrive chained.
 //
 // The keys are txq_mpw_en, txq_inline_min, txq_inline_max, txq_inline_mpw,
 // txqs_min_inline, vlan_strip and multicast, as in [Options].
@@ -12,6 +12,7 @@ package mlx5net
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
@@ -24,7 +25,6 @@ import (
 const (
 	driverName = "net_mlx5"
 	maxInline  = 960
-	maxGroups  = 64
 )
 
 // Options describes a port. Only Address is required.
@@ -96,6 +96,13 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 // Open opens the Ethernet port of a function. Each receive queue takes
 // config.Depth buffers from the pool, 512 by default.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
+	if len(o.Multicast) > 0 {
+		var filter ethdev.Filter
+		if config.Filter != nil {
+			filter = *config.Filter
+		}
+		filter.Multicast, config.Filter = slices.Concat(filter.Multicast, o.Multicast), &filter
+	}
 	return ethdev.NewPort(rt, driverName, o.Address, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
 		if err := o.check(); err != nil {
 			return nil, err
@@ -113,8 +120,8 @@ func (o Options) check() error {
 	if n := max(o.InlineMin, o.InlineMax, o.InlineMultiPacket); n > maxInline {
 		return fmt.Errorf("inlining %d bytes: choose at most %d", n, maxInline)
 	}
-	if len(o.Multicast) > maxGroups {
-		return fmt.Errorf("%d multicast groups: list at most %d, or none to receive all", len(o.Multicast), maxGroups)
+	if len(o.Multicast) > maxAddresses {
+		return fmt.Errorf("%d multicast groups: list at most %d, or none to receive all", len(o.Multicast), maxAddresses)
 	}
 	for _, group := range o.Multicast {
 		if group[0]&1 == 0 {

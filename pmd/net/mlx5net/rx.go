@@ -25,6 +25,8 @@ type receiver struct {
 	room   int // of a buffer
 	ended  bool
 	device *device
+	// marking is set before the first rule with a mark is added.
+	marking atomic.Bool
 	// successor is a ring that traffic has been moved to. The queue adopts it
 	// when it has finished with the present one.
 	successor atomic.Pointer[rxRing]
@@ -100,6 +102,11 @@ func (r *receiver) receiveRun(bufs []mbuf.Buf, maxFrame int) (n, bytes int) {
 		want.owner = 1
 	}
 	n, bytes = harvest(bufs[:n], ring.Bufs[at:], entries[first:], want)
+	if r.marking.Load() {
+		for i, b := range bufs[:n] {
+			mark(b, &entries[first+i])
+		}
+	}
 	ring.cq.Skip(n)
 	ring.Tail += uint16(n)
 	return n, bytes
@@ -124,6 +131,7 @@ func (r *receiver) receiveOne(q *ethdev.Queue, completion *prm.CQE) (mbuf.Buf, b
 		b := ring.Take(q, length)
 		if !b.IsZero() {
 			annotate(b, &c)
+			mark(b, &c)
 		}
 		return b, true
 	}

@@ -1,5 +1,7 @@
 package prm
 
+import "slices"
+
 // The sections of a Match after the outer headers. Each has a bit of
 // CreateGroupCriteria, in this order.
 var (
@@ -55,18 +57,21 @@ const (
 	FlexICMPv6 = 1 << 9
 )
 
-// FieldSupport is the layout of FlowPropFields.
-var FieldSupport = layout("flow_table_fields_supported", 0x80)
+// FlowPropPartialFields is like FlowPropFields, for fields whose mask need not be whole.
+var FlowPropPartialFields = FlowProp.part("ft_field_bitmask_support", 0x180, 0x80)
 
-// fieldSupport ties a bit of FieldSupport to the bits of a Match that it allows.
-type fieldSupport struct {
-	flag          Flag
+// matchField is a run of bits in a Match, and what says that firmware offers it.
+type matchField struct {
+	name          string
 	offset, width int
+	flag          Flag   // in FlowPropFields, if it has one
+	parser        uint32 // in CapFlexParsers, if it needs one
 }
 
-var matchSupport = func() (all []fieldSupport) {
+var matchFields = func() (all []matchField) {
+	support := layout("flow_table_fields_supported", 0x80)
 	add := func(name string, bit, offset, width int) {
-		all = append(all, fieldSupport{FieldSupport.flag(name, bit), offset, width})
+		all = append(all, matchField{name, offset, width, support.flag(name, bit), 0})
 	}
 	for _, f := range []struct {
 		name               string
@@ -83,28 +88,36 @@ var matchSupport = func() (all []fieldSupport) {
 	}
 	add("outer_ipv4_ttl", 7, 0xd8, 8)
 	add("outer_vxlan_vni", 25, 8*MatchMisc.Offset+0xa0, 24)
-	return all
+	return append(all,
+		matchField{name: "the kind of tag", offset: 0x90, width: 2},
+		matchField{name: "the kind of inner tag", offset: 8*MatchInner.Offset + 0x90, width: 2},
+		matchField{name: "ICMP's type or code", offset: 8*MatchMisc3.Offset + 0x100, width: 16, parser: FlexICMP},
+		matchField{name: "ICMPv6's type or code", offset: 8*MatchMisc3.Offset + 0x110, width: 16, parser: FlexICMPv6})
 }()
 
-// Matchable returns a Match with every bit set that the mask of a rule for received
-// packets may have, given two pages of capabilities. It knows only the fields above.
-func Matchable(general, flowTable []byte) []byte {
-	mask, offered := Match.New(), FlowPropFields.In(FlowCapReceive.In(flowTable))
-	for _, f := range matchSupport {
-		for bit := f.offset; f.flag.Get(offered) && bit < f.offset+f.width; bit++ {
-			mask[bit/8] |= 0x80 >> (bit % 8)
+// Unmatchable names a field of a mask that firmware does not offer for received packets,
+// given two pages of capabilities, or returns "". It knows only the fields of this package.
+func Unmatchable(mask, general, flowTable []byte) string {
+	caps, rest := FlowCapReceive.In(flowTable), slices.Clone(mask)
+	for _, f := range matchFields {
+		used := 0
+		for bit := f.offset; bit < f.offset+f.width; bit++ {
+			used += int(rest[bit/8] >> (7 - bit%8) & 1)
+			rest[bit/8] &^= 0x80 >> (bit % 8)
+		}
+		switch flagged := f.flag != (Flag{}); {
+		case used == 0:
+		case flagged && !f.flag.Get(FlowPropFields.In(caps)) || f.parser&^CapFlexParsers.Get(general) != 0:
+			return f.name
+		case flagged && used < f.width && !f.flag.Get(FlowPropPartialFields.In(caps)):
+			return "part of " + f.name
 		}
 	}
-	for _, headers := range []Part{MatchOuter, MatchInner} { // these have no bit of their own
-		MatchHasVLAN.Set(headers.In(mask), true)
-		MatchHasServiceVLAN.Set(headers.In(mask), true)
+	switch {
+	case MatchTTL.Get(MatchInner.In(rest)) != 0: // no capability promises it
+		return "the inner TTL"
+	case slices.Max(rest) != 0:
+		return "an unknown field"
 	}
-	for parser, fields := range map[uint32][]Field{FlexICMP: {Misc3ICMPType, Misc3ICMPCode}, FlexICMPv6: {Misc3ICMPv6Type, Misc3ICMPv6Code}} {
-		for _, f := range fields {
-			if CapFlexParsers.Get(general)&parser != 0 {
-				f.Set(MatchMisc3.In(mask), f.Max())
-			}
-		}
-	}
-	return mask
+	return ""
 }
