@@ -46,6 +46,9 @@ type Sender interface {
 	// The packets are within the MTU and need only the device's Offloads. They
 	// may be of any pool, chained (with empty segments) or read-only. An empty
 	// burst is a chance to free buffers that the device has finished with.
+	//
+	// A Sender with several outputs may reorder different flows, to put what it does
+	// not take last, unless [Queue.Captured].
 	Send(q *Queue, bufs []mbuf.Buf) int
 }
 

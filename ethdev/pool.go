@@ -40,7 +40,7 @@ func NeedsOf(rt *eal.Runtime, device string, config Config) (Needs, error) {
 	if err != nil {
 		return Needs{}, err
 	}
-	return driver.needs(args, config), nil
+	return driver.needs(args, config).withMembers(rt, device, config), nil
 }
 
 func (d Driver) needs(args *eal.DeviceArgs, config Config) Needs {

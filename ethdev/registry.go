@@ -25,6 +25,9 @@ type Driver struct {
 	// Limits narrows limits, which starts as the widest that Config allows, to the
 	// device's own. It may be nil. The device may or may not be open.
 	Limits func(rt *eal.Runtime, args *eal.DeviceArgs, limits *Limits) error
+	// Members is for a device that is built on other ports, and opens them itself. It
+	// returns their names. [Devices] leaves them out, and the pool fits them too.
+	Members func(args *eal.DeviceArgs) []string
 }
 
 // DPDK still accepts eth_ for net_.
@@ -65,8 +68,8 @@ func openOnOnePool(rt *eal.Runtime, devices []string, config Config) ([]*Port, e
 		}
 	}
 	needs := func(config Config) (each []Needs) {
-		for _, f := range all {
-			each = append(each, f.needs(new(*f.args), config))
+		for i, f := range all {
+			each = append(each, f.needs(new(*f.args), config).withMembers(rt, devices[i], config))
 		}
 		return each
 	}
@@ -77,8 +80,8 @@ func openOnOnePool(rt *eal.Runtime, devices []string, config Config) ([]*Port, e
 
 // Devices returns what the runtime's configuration names for this class, in order
 // and as [Open] takes it: every device but those of other classes, such as one
-// with class=crypto. [Ports] returns what is open.
-func Devices(rt *eal.Runtime) []string { return drivers.Devices(rt) }
+// with class=crypto, and a bond's members. [Ports] returns what is open.
+func Devices(rt *eal.Runtime) []string { return withoutMembers(rt, drivers.Devices(rt)) }
 
 // OpenAll opens each of [Devices], on one pool. If there is none, or one fails,
 // it returns an error and leaves none open.

@@ -22,7 +22,8 @@ type TxQueue struct {
 // A packet that can never be sent, such as one over the MTU, is taken, freed
 // and counted as dropped. Offloads that the device lacks are done in software,
 // which may replace handles in bufs: read the rest from bufs again. The first
-// of them may be what remains of a large packet whose first frames have left.
+// of them may be what remains of a large packet whose first frames have left. A bond
+// may also reorder bufs, though never within a flow.
 //
 // Sending an empty burst lets the driver free buffers that have gone out.
 func (tx *TxQueue) Send(bufs []mbuf.Buf) int { return tx.send(bufs, false) }
