@@ -10,6 +10,7 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/hns"
 	_ "github.com/gopmd/gopmd/pmd/net/afpacket"
 	_ "github.com/gopmd/gopmd/pmd/net/afxdp"
+	_ "github.com/gopmd/gopmd/pmd/net/bonding"
 	_ "github.com/gopmd/gopmd/pmd/net/memif"
 	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"
 	_ "github.com/gopmd/gopmd/pmd/net/null"

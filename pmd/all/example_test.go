@@ -14,6 +14,7 @@ func Example() {
 	// Output:
 	// net_af_packet
 	// net_af_xdp
+	// net_bonding
 	// net_memif
 	// net_mlx5
 	// net_null

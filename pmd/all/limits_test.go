@@ -33,10 +33,12 @@ import (
 // limited has devices of every driver. One without a name is a model.
 var limited = []struct {
 	driver, device, model string
+	member                string
 	queues, maxDepth      int
 }{
 	{driver: "net_af_packet", device: "net_af_packet0,iface=a,qpairs=3,framesz=128", queues: 3, maxDepth: 32768},
 	{driver: "net_af_xdp", device: "net_af_xdp0,iface=a,start_queue=1", queues: 2, maxDepth: 32768},
+	{driver: "net_bonding", device: "net_bonding0,mode=1,member=net_af_packet0", member: "net_af_packet0,iface=a,qpairs=3,framesz=128", queues: 3, maxDepth: 32768},
 	{driver: "net_memif", device: "net_memif0,role=server,socket=PATH", queues: 256, maxDepth: 16384},
 	{driver: "net_mlx5", model: "mlx5", queues: 256, maxDepth: 32768},
 	{driver: "net_null", device: "net_null0", queues: 1024, maxDepth: 32768},
@@ -71,7 +73,7 @@ func TestOpenTakesWhatLimitsPromise(t *testing.T) {
 			case "net_tap":
 				netlab.NeedTap(t)
 				fallthrough
-			case "net_af_packet", "net_af_xdp":
+			case "net_af_packet", "net_af_xdp", "net_bonding":
 				do = netlab.SilentPair(t, netlab.VethOptions{Queues: 3}).Do
 			}
 			var rt *eal.Runtime
@@ -79,7 +81,7 @@ func TestOpenTakesWhatLimitsPromise(t *testing.T) {
 			if c.model != "" {
 				rt, device = simulate(t, c.model)
 			} else {
-				rt = porttest.Runtime(t)
+				rt = porttest.Runtime(t, strings.Fields(c.member)...)
 			}
 			testenv.Must(t, do(func() error { return checkLimits(rt, c.driver, device, c.queues, c.maxDepth) }))
 		})
