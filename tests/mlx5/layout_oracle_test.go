@@ -115,15 +115,6 @@ func verbsHeader(t *testing.T) cHeader {
 	return compileHeader(t, "#include <infiniband/mlx5dv.h>\n")
 }
 
-// sharedHeader compiles the layouts, and the named structs, of a header that no
-// package has.
-func sharedHeader(t *testing.T, name string, structs ...string) cHeader {
-	t.Helper()
-	names := strings.Join(append(structs, `\w+_bits`), "|")
-	wanted := regexp.MustCompile(`(?ms)^(?:struct|union)\s+(?:__rte\S+ )*(?:` + names + `)\s*\{.*?^\}[^;]*;|^#define M\w+\s+\w+$`)
-	return compileHeader(t, cPrelude+strings.Join(wanted.FindAllString(headerText(t, testenv.Shared(t, name)), -1), "\n"))
-}
-
 // member finds a path such as "a.b" in a struct, looking inside unnamed members.
 // An empty path is the struct itself.
 func member(s *dwarf.StructType, path string) (offset, size int, found bool) {

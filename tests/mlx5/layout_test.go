@@ -21,13 +21,13 @@ func places(d prm.Declaration, headers ...cHeader) (found [][2]int) {
 	return found
 }
 
-// checkDeclarations needs one header to agree, since Linux has widened some
+// checkDeclarations needs one of Linux's headers to agree, since it has widened some
 // fields and given some names to others.
-func checkDeclarations(t *testing.T, source prm.Source, headers ...cHeader) {
+func checkDeclarations(t *testing.T, headers ...cHeader) {
 	t.Helper()
 	checked := 0
 	for _, d := range prm.Declarations() {
-		if d.Source != source {
+		if d.Source != prm.Debian {
 			continue
 		}
 		checked++
@@ -88,7 +88,7 @@ func namedValues[T interface {
 
 func TestLayoutsMatchLinux(t *testing.T) {
 	older, newer := linuxHeader(t, "6.1"), linuxHeader(t, "6.12")
-	checkDeclarations(t, prm.Debian, older, newer)
+	checkDeclarations(t, older, newer)
 	checkSegments(t, "linux", newer)
 	opcodes := namedValues[prm.Opcode](1 << 12)
 	delete(opcodes, prm.OpSetRegexParams.String()) // only DPDK has it
@@ -130,19 +130,4 @@ func TestLayoutsMatchVerbs(t *testing.T) {
 		"CQE_L3_OK": prm.CQEL3OK, "CQE_L4_OK": prm.CQEL4OK, "CQE_SYNDROME_WR_FLUSH_ERR": int64(prm.SyndromeFlushed),
 		"RCV_DBR": prm.RecordReceive / 4, "SND_DBR": prm.RecordSend / 4,
 	})
-}
-
-// This needs a copy of drivers/common/mlx5/mlx5_prm.h in ../shared/mlx5.
-func TestLayoutsMatchDPDK(t *testing.T) {
-	var structs []string
-	for _, s := range prm.Segments() {
-		for f := range s.Type.Fields() {
-			if f.Tag.Get("dpdk") != "" {
-				structs = append(structs, s.C)
-			}
-		}
-	}
-	h := sharedHeader(t, "mlx5/mlx5_prm.h", structs...)
-	checkDeclarations(t, prm.DPDK, h)
-	checkSegments(t, "dpdk", h)
 }

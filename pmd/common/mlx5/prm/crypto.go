@@ -71,14 +71,13 @@ const (
 	GCMDecrypt  = 3<<24 | 1<<20
 )
 
-// GCMOpaque has the rest of an AES-GCM request's parameters. It is
-// mlx5_gga_crypto_opaque in mlx5_prm.h.
+// GCMOpaque has the rest of an AES-GCM request's parameters.
 type GCMOpaque struct {
-	Syndrome BE32 // written by the engine; its values are not published
+	Syndrome BE32 `dpdk:"syndrome"` // written by the engine; its values are not published
 	_        [8]byte
-	IV       [12]byte
-	TagSize  BE32
-	AADSize  BE32
+	IV       [12]byte `dpdk:"cp.iv"`
+	TagSize  BE32     `dpdk:"cp.tag_size"`
+	AADSize  BE32     `dpdk:"cp.aad_size"`
 	_        [32]byte
 }
 
@@ -95,5 +94,6 @@ type EnableSeg struct {
 
 var (
 	_ = segment[CryptoBSF]("mlx5_wqe_umr_bsf_seg")
+	_ = segment[GCMOpaque]("mlx5_gga_crypto_opaque")
 	_ = segment[EnableSeg]("mlx5_wqe_qseg")
 )
