@@ -92,6 +92,7 @@ func (p *Port) lease(direction *[]*Queue, index int, cache *mbuf.Cache) (*Queue,
 	}
 	q := (*direction)[index]
 	q.leased, q.cache = true, cache
+	q.finished.Store(false)
 	q.worker = cmp.Or(p.crew.Owner(cache), new(workers.Worker))
 	p.life.Take()
 	return q, p.info, nil

@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/internal/device/lease"
 	"github.com/gopmd/gopmd/internal/device/registry"
+	"github.com/gopmd/gopmd/internal/device/rules"
 	"github.com/gopmd/gopmd/internal/workers"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
@@ -29,6 +30,7 @@ type Port struct {
 	id      uint16
 	opener  func(Setup) (Backend, error)
 	crew    *workers.Crew
+	rules   *rules.Table // guarded by mu
 	log     zerolog.Logger
 	stale   atomic.Bool // the driver has reported a change that is not yet read
 	stopped atomic.Bool // changes under mu
@@ -78,7 +80,7 @@ func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setu
 
 func newPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
 	p := &Port{
-		rt: rt, name: name, driver: driver, opener: open, crew: eal.Shared[workers.Crew](rt),
+		rt: rt, name: name, driver: driver, opener: open, crew: eal.Shared[workers.Crew](rt), rules: rules.New(),
 		watchers: map[*linkWatcher]func() bool{}, deviceCounters: map[string]deviceCounter{},
 	}
 	p.released.L = &p.mu
@@ -142,7 +144,7 @@ func (p *Port) start(config Config) error {
 	p.refresh()
 	p.rebaseDeviceCounters()
 	p.loggedLink = p.device.Link()
-	return nil
+	return p.attachRules()
 }
 
 func (p *Port) setup(config Config) Setup {

@@ -36,6 +36,11 @@ type Queue struct {
 	staging *mirror.Ring                // has copies of the packets of this Send
 	hook    atomic.Pointer[rxHook]
 
+	steering *steering               // set before the first detourRules
+	sifted   bool                    // the device gave packets, perhaps none for the program, since a Sleeper last looked
+	finished atomic.Bool             // its input or its lease has ended
+	sleeper  atomic.Pointer[Sleeper] // set while one waits and has not been woken
+
 	// Guarded by port.mu.
 	leased  bool
 	settled bool   // its driver is gone

@@ -44,10 +44,11 @@ func (p *Port) halt() error {
 	p.readDeviceCounters()
 	p.stopped.Store(true)
 	p.eachQueue((*Queue).shut)
+	err := p.rules.Detach()
 	if _, stays := p.device.(Restarter); stays {
-		return p.applyLink(false)
+		return errors.Join(err, p.applyLink(false))
 	}
-	return p.stopDevice()
+	return errors.Join(err, p.stopDevice())
 }
 
 func (p *Port) stopDevice() error {
@@ -79,6 +80,9 @@ func (p *Port) Start(ctx context.Context, queues QueueConfig) error {
 		config, err := config.withDefaults()
 		if err == nil {
 			err = p.awaitQueues(ctx)
+		}
+		if err == nil {
+			err = p.rules.Fits(config.RxQueues)
 		}
 		if err != nil {
 			return err
@@ -153,14 +157,18 @@ func (p *Port) restore(config Config) (err error) {
 		err = p.applyFilter(p.filter)
 	}
 	if err == nil {
+		err = p.attachRules()
+	}
+	if err == nil {
 		err = p.applyLink(!p.setDown)
 	}
 	return err
 }
 
-// settle takes the last reading of a queue's driver, which is about to go.
+// settle takes the last reading of a queue's driver, which is about to go, and frees what it holds.
 func (p *Port) settle(q *Queue) {
 	q.readSent()
+	q.emptyInbox()
 	q.settled = true
 }
 

@@ -1,6 +1,10 @@
 package ethdev
 
-import "github.com/gopmd/gopmd/mbuf"
+import (
+	"io"
+
+	"github.com/gopmd/gopmd/mbuf"
+)
 
 // RxQueue is a lease on a receive queue. One goroutine at a time may use it.
 type RxQueue struct {
@@ -24,6 +28,9 @@ func (rx *RxQueue) Receive(bufs []mbuf.Buf) int {
 	}
 	n, bytes := q.receiver.Receive(q, bufs)
 	if n > 0 {
+		if q.gate.Load() > frameLimitBits { // the packets may have arrived after a rule did
+			return q.deliver(bufs[:q.sift(bufs[:n])])
+		}
 		q.moved(n, bytes)
 	}
 	return n
@@ -32,11 +39,17 @@ func (rx *RxQueue) Receive(bufs []mbuf.Buf) int {
 // Err returns nil while more packets may come. Then it returns io.EOF if the
 // input simply ended, as a file does, and otherwise an error with the cause,
 // such as ErrClosed. A link that is merely down is no error.
-func (rx *RxQueue) Err() error { return rx.q.err() }
+func (rx *RxQueue) Err() error {
+	if q := rx.q; q != nil && q.end == io.EOF && q.awaitsOthers() { //nolint:errorlint // as in Queue.err
+		return nil
+	}
+	return rx.q.err()
+}
 
 // Release ends the lease. It may be called more than once.
 func (rx *RxQueue) Release() {
 	if rx.q != nil {
+		rx.q.finish()
 		rx.q.release()
 		rx.q = nil
 	}
@@ -60,20 +73,40 @@ func (q *Queue) receiveDetoured(bufs []mbuf.Buf) int {
 	if !q.begin() {
 		return 0
 	}
+	if q.steered() {
+		n := q.receiveSteered(bufs)
+		if q.end != nil {
+			q.finish()
+		}
+		return q.deliver(bufs[:n])
+	}
 	n, _ := q.receiver.Receive(q, bufs)
+	return q.deliver(bufs[:q.sift(bufs[:n])])
+}
+
+// sift takes packets from the device through the hook and the flow rules, as a hook does.
+func (q *Queue) sift(bufs []mbuf.Buf) int {
+	n := len(bufs)
 	if n == 0 {
 		return 0
 	}
-	q.worker.Moved = true
+	q.worker.Moved, q.sifted = true, true
 	if hook := q.hook.Load(); hook != nil && *hook != nil {
-		n = (*hook)(q, bufs[:n])
+		n = (*hook)(q, bufs)
 	}
-	if n > 0 {
-		if ring := q.mirror.Load(); ring != nil {
-			ring.Stage(bufs[:n])
-			ring.Commit(n)
-		}
-		q.moved(n, mbuf.Summarize(bufs[:n]).Bytes)
+	if q.steered() {
+		n = q.steer(bufs[:n])
 	}
 	return n
+}
+
+func (q *Queue) deliver(bufs []mbuf.Buf) int {
+	if len(bufs) > 0 {
+		if ring := q.mirror.Load(); ring != nil {
+			ring.Stage(bufs)
+			ring.Commit(len(bufs))
+		}
+		q.moved(len(bufs), mbuf.Summarize(bufs).Bytes)
+	}
+	return len(bufs)
 }

@@ -87,6 +87,10 @@ func (s *Sleeper) empty() {
 			return
 		}
 	}
+	if s.sifted() {
+		s.emptyPolls = 0
+		return
+	}
 	s.emptyPolls = asleep
 	s.worker.Offline(func() {
 		if !s.wait(settle) {
@@ -95,6 +99,7 @@ func (s *Sleeper) empty() {
 	})
 	for _, rx := range s.queues {
 		if q := rx.q; q != nil {
+			q.sleeper.Store(nil)
 			if w, ok := q.receiver.(Waker); ok {
 				w.Disarm(q)
 			}
@@ -102,12 +107,28 @@ func (s *Sleeper) empty() {
 	}
 }
 
+// sifted reports whether a queue that looks quiet has been dropping packets or handing them on.
+func (s *Sleeper) sifted() (busy bool) {
+	for _, rx := range s.queues {
+		if q := rx.q; q != nil && q.sifted {
+			busy, q.sifted = true, false
+		}
+	}
+	return busy
+}
+
 // wait arms the queues and reports whether something happened within limit.
 func (s *Sleeper) wait(limit time.Duration) bool {
 	s.fds = append(s.fds[:0], unix.PollFd{Fd: int32(s.event), Events: unix.POLLIN})
 	for _, rx := range s.queues {
 		q := rx.q
-		if q == nil || q.end != nil || !q.begin() {
+		if q == nil || !q.begin() {
+			continue
+		}
+		if q.sleeper.Store(s); q.hasMail() {
+			return true
+		}
+		if q.end != nil {
 			continue
 		}
 		fd, ready := -1, false

@@ -195,7 +195,7 @@ func (t *Table) Detach() error {
 		e.offloaded, e.reason = nil, errDetached
 		e.inDevice.Store(false)
 	}
-	t.addSoftware(len(t.entries) - t.inSoftware)
+	t.inSoftware = len(t.entries)
 	return err
 }
 

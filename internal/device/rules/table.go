@@ -204,16 +204,11 @@ func (t *Table) RemoveAll() error {
 	if err := t.withdrawAll(errors.New("the device failed to remove another rule")); err != nil {
 		return err
 	}
-	t.Close()
-	return nil
-}
-
-// Close forgets the rules, and leaves the device alone.
-func (t *Table) Close() {
 	t.published.clear()
 	t.entries, t.index = map[uint64]*entry{}, overlapIndex{}
 	t.steering.Store(0)
 	t.addSoftware(-t.inSoftware)
+	return nil
 }
 
 // ordered returns the rules with the winner first.
