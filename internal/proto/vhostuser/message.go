@@ -42,7 +42,7 @@ type header struct {
 
 // Fixed is a payload of one size.
 type Fixed interface {
-	uint64 | VringState | VringAddr | LogArea
+	uint64 | VringState | VringAddr | LogArea | NotifierArea
 }
 
 // New returns a message with a payload.

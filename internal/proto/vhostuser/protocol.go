@@ -29,6 +29,8 @@ const (
 	ProtocolReplyAck   Protocol = 1 << 3
 	ProtocolMTU        Protocol = 1 << 4
 	ProtocolStatus     Protocol = 1 << 16
+	// ProtocolHostNotifier is HOST_NOTIFIER, and what it needs: BACKEND_REQ and BACKEND_SEND_FD.
+	ProtocolHostNotifier Protocol = 1<<11 | 1<<10 | 1<<5
 )
 
 // Request is the type of a message, and of its reply.
@@ -55,6 +57,7 @@ const (
 	GetQueueNum         Request = 17 // U64
 	SetVringEnable      Request = 18 // VringState
 	SetMTU              Request = 20 // U64
+	SetBackendReqFD     Request = 21 // a socket for the back end's own requests
 	SetStatus           Request = 39 // U64
 	GetStatus           Request = 40 // U64
 )
@@ -65,7 +68,8 @@ var requestNames = map[Request]string{
 	SetVringNum: "SET_VRING_NUM", SetVringAddr: "SET_VRING_ADDR", SetVringBase: "SET_VRING_BASE", GetVringBase: "GET_VRING_BASE",
 	SetVringKick: "SET_VRING_KICK", SetVringCall: "SET_VRING_CALL", SetVringErr: "SET_VRING_ERR",
 	GetProtocolFeatures: "GET_PROTOCOL_FEATURES", SetProtocolFeatures: "SET_PROTOCOL_FEATURES", GetQueueNum: "GET_QUEUE_NUM",
-	SetVringEnable: "SET_VRING_ENABLE", SetMTU: "NET_SET_MTU", SetStatus: "SET_STATUS", GetStatus: "GET_STATUS",
+	SetVringEnable: "SET_VRING_ENABLE", SetMTU: "NET_SET_MTU", SetBackendReqFD: "SET_BACKEND_REQ_FD",
+	SetStatus: "SET_STATUS", GetStatus: "GET_STATUS",
 }
 
 // String returns the request's name in the specification.

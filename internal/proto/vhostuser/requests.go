@@ -37,6 +37,8 @@ func (s *session) dispatch(m *Message) (reply *Message, err error) {
 		return nil, s.setMemory(*m)
 	case SetLogBase:
 		return s.setLog(*m)
+	case SetBackendReqFD:
+		return nil, s.setChannel(m)
 	case SetVringAddr:
 		return nil, s.setAddr(*m)
 	case SetVringNum, SetVringBase, SetVringEnable, GetVringBase:
@@ -51,6 +53,9 @@ func (s *session) offeredProtocol() Protocol {
 	offered := ProtocolMultiQueue | ProtocolReplyAck | ProtocolMTU | ProtocolStatus
 	if s.config.Features.Has(FeatureLogAll) {
 		offered |= ProtocolLog
+	}
+	if s.config.Notifier != nil {
+		offered |= ProtocolHostNotifier
 	}
 	return offered
 }

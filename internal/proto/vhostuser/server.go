@@ -30,6 +30,8 @@ type Config struct {
 	Pairs    int // of rings; 1 to MaxRings/2
 	// Discards promises that the Handler heeds [Ring.Disabled].
 	Discards bool
+	// Notifier, unless nil, is offered to the front end for each ring that starts.
+	Notifier *Notifier
 }
 
 // Handler is a back end's data path. The Server calls one method at a time.

@@ -41,6 +41,7 @@ type session struct {
 	memory   Memory
 	log      shm.Mapping
 	rings    []vring
+	channel  []int // the socket for our requests, if there is one
 	broken   error // keeps every ring stopped
 	down     error // as last told to the handler
 	runs     int   // how often a ring was started
@@ -132,6 +133,7 @@ func (s *session) end(cause error) {
 	}
 	s.dropMemory()
 	s.dropLog()
+	unixsock.CloseAll(s.channel)
 	if s.broken != nil {
 		cause = fmt.Errorf("%w; then %w", s.broken, cause)
 	}
@@ -230,6 +232,7 @@ func (s *session) start(index int) error {
 		return err
 	}
 	r.run, r.ranBefore = run, true
+	s.offerNotifier(index)
 	return nil
 }
 

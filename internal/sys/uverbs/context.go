@@ -75,6 +75,9 @@ func (c *Context) Mmap(offset uint64, length, prot int) ([]byte, error) {
 	return mapped, c.Error("map device memory", err)
 }
 
+// Fd returns the descriptor that Mmap maps. Whoever has it has the whole context.
+func (c *Context) Fd() int { return c.file.Fd() }
+
 // Munmap ends a mapping.
 func (c *Context) Munmap(mapped []byte) error {
 	return c.Error("unmap device memory", c.file.Munmap(mapped))
