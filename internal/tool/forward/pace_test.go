@@ -106,7 +106,7 @@ func TestALateGeneratorTakesItsRepliesBeforeItSendsMore(t *testing.T) {
 	tx, err := port.LeaseTx(0, r.cache)
 	testenv.Must(t, err)
 	defer tx.Release()
-	s := r.newStream(r.routes[0][0], r.cache, r.cache, rx, tx)
+	s := r.newStream(r.plan()[0], r.cache, r.cache, rx, tx)
 	defer s.abandon()
 	testenv.Eventually(t, "three bursts leave", func() bool { s.poll(); return port.Stats().TxPackets >= 3*DefaultBurst })
 	for _, frame := range r.collect(0, 2*DefaultBurst) {
