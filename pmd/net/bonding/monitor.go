@@ -19,8 +19,9 @@ const (
 	longestTurn  = 100 * time.Millisecond // for LACP's timers
 	// handover is how long a switch may go on sending to a member that is no longer used.
 	handover = 250 * time.Millisecond
-	// A move is announced several times, as a switch may not forward at once on a new link.
-	announcements, announcementGap = 3, 100 * time.Millisecond
+	// A move is announced again and again, at gaps that double, as a switch may not
+	// forward at once on a new link.
+	announcements, firstGap = 6, 100 * time.Millisecond
 )
 
 // monitor is the goroutine that watches the links and gives the members their roles.
@@ -31,9 +32,9 @@ type monitor struct {
 
 	heard, malformed, failovers atomic.Uint64
 
-	active      set // the last that active-backup used
-	toAnnounce  int
-	announcedAt time.Time
+	active     set // the last that active-backup used
+	toAnnounce int
+	announceAt time.Time
 }
 
 // start takes the first turn, in which links that are up need no delay.
@@ -152,7 +153,7 @@ func (m *monitor) chooseActive(up set) roles {
 	}
 	if before := m.active; up&before == 0 || m.d.options.Primary != nil && up.has(0) {
 		if m.active = only(up.first()); before != 0 && before != m.active {
-			m.toAnnounce, m.announcedAt = announcements, time.Time{}
+			m.toAnnounce, m.announceAt = announcements, time.Time{}
 			m.failovers.Add(1)
 		}
 	}
@@ -201,8 +202,8 @@ func (m *monitor) speak(now time.Time, r roles) {
 			}
 		}
 	}
-	if m.toAnnounce > 0 && r.sending != 0 && now.Sub(m.announcedAt) >= announcementGap {
-		m.toAnnounce, m.announcedAt = m.toAnnounce-1, now
+	if m.toAnnounce > 0 && r.sending != 0 && !now.Before(m.announceAt) {
+		m.toAnnounce, m.announceAt = m.toAnnounce-1, now.Add(firstGap<<(announcements-m.toAnnounce))
 		m.d.outbox.post(r.sending.first(), m.d.vlans.announcements(*m.d.mac.Load())...)
 	}
 }
