@@ -77,7 +77,7 @@ func (m *Member) TxErr(queue int) error { return m.tx[queue].Err() }
 // Arm is [Waker.Arm] for a receive queue that has not ended.
 func (m *Member) Arm(queue int, cache *mbuf.Cache) (fd int, ready bool) {
 	q := m.rx[queue].q.use(cache)
-	if w, ok := q.receiver.(Waker); ok && q.begin() {
+	if w, ok := q.receiver.(Waker); ok && q.begin() && !q.steered() { // rules hand packets to a queue unseen
 		return w.Arm(q)
 	}
 	return -1, false
