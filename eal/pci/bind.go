@@ -28,7 +28,7 @@ func Bind(h host.Host, address Address, driver string) error {
 		// Refuse now: an interface would lose its settings by going and coming back.
 		if mode, _ := host.ReadText(h, vfioabi.NoIOMMUParameter); mode != "Y" {
 			return fmt.Errorf("%v is behind no IOMMU, which vfio-pci needs: gopmd doctor says whether there is one to turn on; "+
-				"to do without its protection, run modprobe %s && gopmd devices bind --driver %[2]s %[1]v", address, UIOGeneric)
+				"to do without its protection, run modprobe %s and then gopmd devices bind --driver %[2]s %[1]v", address, UIOGeneric)
 		}
 	}
 	if IsUIO(driver) {

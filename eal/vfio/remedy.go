@@ -50,7 +50,7 @@ func checkBinding(h host.Host, d pci.Device) error {
 	if d.Group < 0 {
 		if mode, _ := host.ReadText(h, abi.NoIOMMUParameter); mode != "Y" {
 			return fmt.Errorf("the IOMMU is off: enable VT-d or AMD-Vi in the firmware and boot with intel_iommu=on; "+
-				"on a machine that has none, run modprobe %s && gopmd devices bind --driver %[1]s %v", pci.UIOGeneric, d.Address)
+				"on a machine that has none, run modprobe %s and then gopmd devices bind --driver %[1]s %v", pci.UIOGeneric, d.Address)
 		}
 	}
 	switch {

@@ -12,8 +12,14 @@ import (
 )
 
 func TestVFToken(t *testing.T) {
+	for _, way := range []sim.Way{sim.VFIOGroup, sim.VFIOCdev} {
+		config, _ := way.Machine()
+		t.Run(string(way), func(t *testing.T) { checkVFToken(t, sim.New(config)) })
+	}
+}
+
+func checkVFToken(t *testing.T, machine *sim.Host) {
 	const token, other = "14d63f20-8445-11ea-8900-1f9ce7d5650d", "24d63f20-8445-11ea-8900-1f9ce7d5650d"
-	machine := sim.New(sim.Config{})
 	t.Cleanup(func() { testenv.Must(t, machine.Close()) })
 	attach := func(slot sim.Slot) *sim.Device { return must(machine.Attach(new(scratchpad), slot)) }
 	openWith := func(token string, d *sim.Device) (*vfio.Device, error) {

@@ -1,22 +1,12 @@
 package vfio
 
-import (
-	"os/exec"
-	"testing"
-
-	"github.com/gopmd/gopmd/internal/testing/testenv"
-)
+import "testing"
 
 // checkCommands changes bindings and hugepages, so it is for the guest alone.
 func checkCommands(t *testing.T) {
 	run := func(status int, command string, wants ...string) {
 		t.Helper()
-		cmd := exec.Command("sh", "-ec", "nic=$(ls /sys/bus/pci/devices/"+guestNIC+"/virtio*/net 2>/dev/null || true); "+command)
-		output, err := cmd.CombinedOutput()
-		if cmd.ProcessState.ExitCode() != status {
-			t.Errorf("%s: %v, want status %d:\n%s", command, err, status, output)
-		}
-		testenv.WantText(t, string(output), wants...)
+		shell(t, status, "nic=$(ls /sys/bus/pci/devices/"+guestNIC+"/virtio*/net 2>/dev/null || true); "+command, wants...)
 	}
 	run(0, "ip link set $nic up; ip addr add 192.0.2.1/24 dev $nic; gopmd devices", guestNIC, "1af4:1041", "virtio-pci", "(in use)")
 	run(1, "gopmd devices bind 00:05.0", "192.0.2.0/24", "--force")

@@ -71,11 +71,15 @@ func (e *eduDriver) setUp() error {
 	if e.addresses, err = bar.Map(0, eduCount, binary.LittleEndian); err != nil {
 		return err
 	}
-	vectors, err := e.EnableInterrupts(vfio.MSI, 1)
-	if err != nil {
+	if n, err := e.Vectors(vfio.MSI); err != nil {
 		return err
+	} else if n > 0 {
+		vectors, err := e.EnableInterrupts(vfio.MSI, 1)
+		if err != nil {
+			return err
+		}
+		e.interrupt = vectors[0]
 	}
-	e.interrupt = vectors[0]
 	return e.SetBusMaster(true)
 }
 
@@ -87,7 +91,11 @@ func (e *eduDriver) transfer(t testing.TB, source, destination uint64, n int, di
 	e.registers.Write32(eduCommand, eduStart|eduInterrupt|direction)
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
-	testenv.Must(t, e.interrupt.Wait(ctx))
+	if e.interrupt != nil {
+		testenv.Must(t, e.interrupt.Wait(ctx))
+	} else {
+		testenv.Eventually(t, "the DMA ends", func() bool { return e.registers.Read32(eduIRQStatus) != 0 })
+	}
 	if status := e.registers.Read32(eduIRQStatus); status != eduDMADone {
 		t.Fatalf("interrupt status %#x, %v", status, e.registers.Err())
 	}
@@ -169,11 +177,16 @@ func checkEdu(t *testing.T, rt *eal.Runtime, address string, faulted func(iova u
 }
 
 func TestEduOnMock(t *testing.T) {
-	needDevices(t)
-	rt, device := sim.Start(t, new(eduModel))
-	checkEdu(t, rt, device.Address(), func(iova uint64) bool {
-		faults := device.TakeFaults()
-		return len(faults) == 1 && faults[0].IOVA == iova && faults[0].Access == sim.Write
+	eachWay(t, func(t *testing.T, way sim.Way) {
+		rt, device := sim.StartBy(t, way, new(eduModel))
+		if way.Physical() {
+			checkUnconfined(t, rt.Config().Host, device.Address())
+			return
+		}
+		checkEdu(t, rt, device.Address(), func(iova uint64) bool {
+			faults := device.TakeFaults()
+			return len(faults) == 1 && faults[0].IOVA == iova && faults[0].Access == sim.Write
+		})
 	})
 }
 
@@ -187,34 +200,21 @@ func kernelFaulted(iova uint64) bool {
 	})
 }
 
-func TestNoIOMMUOnMock(t *testing.T) {
-	needDevices(t)
-	testenv.Root(t)
-	testenv.Hugepages(t, 2)
-	machine := sim.New(sim.Config{IOMMU: sim.NoIOMMU})
-	device := must(machine.Attach(new(eduModel), sim.Slot{}))
-	rt, err := eal.Init(eal.Config{Host: machine, Memory: hugepage.Config{IOVA: hugepage.IOVAPhysical}})
-	if errors.Is(err, os.ErrPermission) {
-		testenv.Missing(t, err.Error())
-	}
-	testenv.Must(t, err)
-	e := must(openEdu(rt, device.Address()))
-	e.checkCopy(t, rt)
-	if _, err := e.MapMemory(make([]byte, 1), vfio.ReadOnly); !errors.Is(err, errors.ErrUnsupported) {
-		t.Errorf("mapping foreign memory gave %v", err)
-	}
-	testenv.Must(t, errors.Join(e.Close(), rt.Close(), machine.Close()))
-}
-
 // Each call that opening, using and closing two devices makes is failed in turn.
-func TestFailedCallsLeakNothing(t *testing.T) {
-	needDevices(t)
+func TestFailedCallsLeakNothing(t *testing.T) { eachWay(t, checkFailedCalls) }
+
+func checkFailedCalls(t *testing.T, way sim.Way) {
+	config, slot := way.Machine()
+	memory := hugepage.Config{Policy: hugepage.Never}
+	if way.Physical() {
+		memory.Policy = hugepage.Prefer
+	}
 	descriptors := func() int { return len(must(os.ReadDir("/proc/self/fd"))) }
 	before, calls := 0, 0
 	for n := 1; calls == 0; n++ {
-		machine := sim.New(sim.Config{})
-		first, second := must(machine.Attach(new(eduModel), sim.Slot{})), must(machine.Attach(new(eduModel), sim.Slot{}))
-		rt := must(eal.Init(eal.Config{Host: machine, Memory: hugepage.Config{Policy: hugepage.Never}}))
+		machine := sim.New(config)
+		first, second := must(machine.Attach(new(eduModel), slot)), must(machine.Attach(new(eduModel), slot))
+		rt := must(eal.Init(eal.Config{Host: machine, Devices: []string{first.Address()}, Memory: memory}))
 		block := must(rt.Memory().Alloc(4096, hugepage.Options{}))
 
 		finish := machine.FailCall(n, unix.EIO)
@@ -249,7 +249,7 @@ func useDevices(rt *eal.Runtime, addresses ...string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, e.Close()) }()
-	if _, err := e.MapMemory(make([]byte, 100), vfio.ReadWrite); err != nil {
+	if _, err := e.MapMemory(make([]byte, 100), vfio.ReadWrite); err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
 	if len(addresses) > 1 {

@@ -29,7 +29,7 @@ const (
 func TestMockMatchesKernel(t *testing.T) {
 	if !guest.Inside() {
 		guest.Test(t, guest.Config{
-			IOMMU: guest.FullIOMMU, Modules: []string{"virtio_pci", "virtio_net"}, Programs: []string{"./cmd/gopmd"},
+			IOMMU: guest.FullIOMMU, Modules: []string{"virtio_pci", "virtio_net", "uio_pci_generic"}, Programs: []string{"./cmd/gopmd"},
 			Args: strings.Fields(`-device edu,addr=3,dma_mask=0xffffffffffff
 				-device edu,addr=4.0,multifunction=on,dma_mask=0xffffffffffff
 				-device virtio-net-pci,addr=4.1,disable-legacy=on,iommu_platform=on,romfile=
@@ -53,6 +53,13 @@ func TestMockMatchesKernel(t *testing.T) {
 	t.Run("edu", func(t *testing.T) { checkEdu(t, newRuntime(t, linux), guestEdu, kernelFaulted) })
 	t.Run("groups", func(t *testing.T) { checkGroups(t, linux, guestEdu, guestGroupEdu, guestGroupNIC) })
 	t.Run("commands", checkCommands)
+	t.Run("uio beside VFIO", func(t *testing.T) { // on the hugepages that the commands reserved
+		address := must(pci.ParseAddress(guestEdu))
+		testenv.WantError(t, pci.Bind(linux, address, pci.UIOGeneric), "an IOMMU translates")
+		testenv.Must(t, pci.Unbind(linux, address), linux.WriteFile(address.Path()+"/iommu_group/type", []byte("identity")),
+			pci.Bind(linux, address, pci.UIOGeneric), pci.Unbind(linux, must(pci.ParseAddress(guestGroupNIC))))
+		checkMixed(t, linux, guestEdu, guestGroupEdu)
+	})
 }
 
 func TestScriptOnMock(t *testing.T) {

@@ -22,7 +22,9 @@ func TestRemedies(t *testing.T) {
 		want   string
 	}{
 		{config: sim.Config{IOMMU: sim.IOMMUOff}, want: "intel_iommu=on"},
-		{config: sim.Config{IOMMU: sim.NoIOMMU}, want: "--iova-mode=pa"},
+		{config: sim.Config{IOMMU: sim.NoIOMMU}, want: "need hugepages"},
+		{config: sim.Config{IOMMUFD: true, NoGroupNodes: true, NoInterruptRemapping: true}, want: "iommufd/parameters/allow_unsafe_interrupts"},
+		{config: sim.Config{IOMMUFD: true, NoGroupNodes: true}, change: deny("/dev/iommu", unix.EACCES), want: "chown $USER /dev/iommu"},
 		{config: sim.Config{LockedMemory: 64 << 10}, want: "ulimit -l unlimited"},
 		{config: sim.Config{NoInterruptRemapping: true}, want: "allow_unsafe_interrupts"},
 		{config: sim.Config{AddressBits: 32}, want: "39 address bits"},

@@ -13,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/eal/uio"
 )
 
 // plainCommand finishes a command that takes no EAL options: its mistakes are
@@ -50,13 +51,13 @@ func devicesCommand(h host.Host, inUse func(iface string) string) *cobra.Command
 	cmd := &cobra.Command{
 		Use:     "devices",
 		Short:   "List, bind and unbind PCI devices",
-		Example: "  gopmd devices\n  sudo gopmd devices bind 03:00.0\n  sudo gopmd devices bind --driver kernel 03:00.0",
+		Example: "  gopmd devices\n  sudo gopmd devices bind 03:00.0\n  sudo gopmd devices bind --driver uio_pci_generic 03:00.0\n  sudo gopmd devices bind --driver kernel 03:00.0",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return t.list(cmd.OutOrStdout()) },
 	}
-	cmd.Flags().BoolVar(&t.all, "all", false, "list every device, not only network, crypto and VFIO ones")
+	cmd.Flags().BoolVar(&t.all, "all", false, "list every device, not only network, crypto, VFIO and uio ones")
 	bind := t.changeCommand("bind", "Hand devices to vfio-pci or another driver", t.bind)
-	bind.Flags().StringVar(&t.driver, "driver", "vfio-pci", "the driver's `NAME`, or kernel for the one that Linux would choose")
+	bind.Flags().StringVar(&t.driver, "driver", "vfio-pci", "the driver's `NAME`: uio_pci_generic if there is no IOMMU, or kernel for the one that Linux would choose")
 	unbind := t.changeCommand("unbind", "Take devices from their drivers", func(a pci.Address) error { return pci.Unbind(h, a) })
 	cmd.AddCommand(bind, unbind)
 	return plainCommand(cmd, &t.asJSON)
@@ -69,7 +70,7 @@ func (t *deviceTool) changeCommand(verb, short string, change func(pci.Address) 
 		Args:  cobra.MinimumNArgs(1),
 		RunE:  func(cmd *cobra.Command, names []string) error { return t.change(cmd.OutOrStdout(), names, change) },
 	}
-	cmd.Flags().BoolVar(&t.force, "force", false, "go ahead even with a storage controller, or an interface that is up and has routes")
+	cmd.Flags().BoolVar(&t.force, "force", false, "go ahead even with a storage controller, an interface that is up and has routes, or a device that a process has open")
 	return cmd
 }
 
@@ -86,7 +87,7 @@ func (t *deviceTool) list(w io.Writer) error {
 		return err
 	}
 	return t.show(w, slices.DeleteFunc(devices, func(d pci.Device) bool {
-		return !t.all && d.Driver != "vfio-pci" && !slices.Contains([]uint32{classNetwork, classCrypto, classAccelerator}, d.Class>>16)
+		return !t.all && !forProcesses(d) && !slices.Contains([]uint32{classNetwork, classCrypto, classAccelerator}, d.Class>>16)
 	}))
 }
 
@@ -97,7 +98,11 @@ func (t *deviceTool) change(w io.Writer, names []string, change func(pci.Address
 		return err
 	}
 	for _, d := range devices {
-		if why := t.use(d); why != "" && !t.force {
+		why := t.use(d)
+		if pci.IsUIO(d.Driver) && uio.Busy(t.host, d) { // VFIO would make us wait, but these drivers let go
+			why = "a process has it open"
+		}
+		if why != "" && !t.force {
 			return fmt.Errorf("%v is in use, so nothing was changed: %s; add --force to take it anyway", d.Address, why)
 		}
 	}
@@ -132,8 +137,11 @@ func findDevices(h host.Host, names []string) ([]pci.Device, error) {
 	return found, nil
 }
 
+// forProcesses reports whether a device's kernel driver only hands it over.
+func forProcesses(d pci.Device) bool { return pci.IsVFIO(d.Driver) || pci.IsUIO(d.Driver) }
+
 func (t *deviceTool) use(d pci.Device) string {
-	if d.Class>>16 == classStorage && d.Driver != "" && d.Driver != "vfio-pci" {
+	if d.Class>>16 == classStorage && d.Driver != "" && !forProcesses(d) {
 		return "it is a storage controller, whose disks may be mounted"
 	}
 	if len(d.Interfaces) == 0 && t.hasInterfaceFolder(d.Address.Path()) {

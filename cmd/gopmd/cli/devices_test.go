@@ -23,6 +23,7 @@ type classModel struct {
 
 func (m classModel) Describe() sim.Description { return sim.Description{Class: m.class} }
 func (classModel) Connect(sim.Bus)             {}
+func (classModel) Reset()                      {}
 
 // mockMachine has two NICs in one IOMMU group, and a disk.
 func mockMachine(t *testing.T, config sim.Config) *sim.Host {
@@ -63,12 +64,30 @@ func TestDevicesCommand(t *testing.T) {
 		{"unbind eth1", "add --force"},
 		{"unbind --force --json eth1", `"iommu_group":1,"driver":""}]}$`},
 		{"bind --driver kernel f51a:01:00.0", "ixgbe eth0$"},
+		{"bind --driver uio_pci_generic eth0", "an IOMMU translates"},
 		{"bind", "usage: "}, {"bnd eth0", "usage: "}, {"bind --forc eth0", "usage: "},
 	} {
 		if got := outcome(devicesCommand(h, inUse), step[0]); !strings.Contains(got, step[1]) {
 			t.Errorf("%q gave %s\nwant %s", step[0], got, step[1])
 		}
 	}
+}
+
+func TestDevicesCommandWithoutIOMMU(t *testing.T) {
+	h := mockMachine(t, sim.Config{IOMMU: sim.IOMMUOff})
+	inUse := func(iface string) string { return map[string]string{"eth1": "it has the default route"}[iface] }
+	run := func(line, want string) {
+		t.Helper()
+		testenv.WantText(t, outcome(devicesCommand(h, inUse), line), want)
+	}
+	run("bind eth0", "gopmd devices bind --driver uio_pci_generic f51a:01:00.0")
+	run("bind --driver uio_pci_generic eth1", "it has the default route")
+	run("bind --driver IGB-UIO eth0", "igb_uio -$")
+	node, err := h.Open("/dev/uio0")
+	testenv.Must(t, err)
+	run("bind --driver kernel f51a:01:00.0", "a process has it open")
+	testenv.Must(t, node.Close())
+	run("bind --driver kernel f51a:01:00.0", "ixgbe eth0$")
 }
 
 func TestAnInterfaceInAnotherNamespaceCountsAsInUse(t *testing.T) {

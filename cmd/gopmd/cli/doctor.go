@@ -15,9 +15,7 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/eal/vfio"
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/abi/vfioabi"
 )
 
 const (
@@ -47,8 +45,8 @@ func doctorCommand(h host.Host) *cobra.Command {
 	return plainCommand(&cobra.Command{
 		Use:   "doctor [ADDRESS|INTERFACE...]",
 		Short: "Check this machine and say how to fix what is wrong",
-		Long: "Check this machine, and the devices that are named or bound to vfio-pci, and say how to fix what is wrong.\n" +
-			"It changes nothing. The exit status is 1 if a named device cannot be opened through VFIO.",
+		Long: "Check this machine, and the devices that are named or bound to vfio-pci or a uio driver, and say how to fix what is wrong.\n" +
+			"It changes nothing. The exit status is 1 if a named device cannot be opened.",
 		Example: "  gopmd doctor\n  gopmd doctor --json 03:00.0",
 		Args:    cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, names []string) (err error) {
@@ -89,7 +87,7 @@ func (d *doctor) examine(names []string) error {
 	problem := statusFail
 	if len(names) == 0 {
 		devices, err = pci.Scan(d.host)
-		devices = slices.DeleteFunc(devices, func(device pci.Device) bool { return device.Driver != "vfio-pci" })
+		devices = slices.DeleteFunc(devices, func(device pci.Device) bool { return !forProcesses(device) })
 		problem = statusWarn
 	}
 	if err != nil {
@@ -100,7 +98,6 @@ func (d *doctor) examine(names []string) error {
 	}
 	d.checkHugepages()
 	d.checkIOMMU()
-	d.checkModule()
 	d.checkLockedMemory()
 	d.checkCPUs()
 	for _, device := range devices {
@@ -109,12 +106,21 @@ func (d *doctor) examine(names []string) error {
 	return nil
 }
 
-func (d *doctor) checkHugepages() {
-	var free int64
+func (d *doctor) freeHugepages() (bytes int64) {
 	for _, s := range d.stocks {
-		free += (s.Free - s.Reserved) * s.PageSize
+		bytes += (s.Free - s.Reserved) * s.PageSize
 	}
-	switch {
+	return bytes
+}
+
+// can reports whether this process has a capability.
+func (d *doctor) can(capability int) bool {
+	capabilities, _ := strconv.ParseUint(d.field("/proc/self/status", "CapEff:"), 16, 64) // none, if unreadable
+	return capabilities&(1<<capability) != 0
+}
+
+func (d *doctor) checkHugepages() {
+	switch free := d.freeHugepages(); {
 	case len(d.stocks) == 0:
 		d.add("hugepages", statusWarn, "this kernel has none, so slower pages are used", "boot a kernel with CONFIG_HUGETLBFS")
 	case free <= 0:
@@ -126,43 +132,12 @@ func (d *doctor) checkHugepages() {
 	}
 }
 
-func (d *doctor) checkIOMMU() {
-	const none = "none is on, and VFIO needs one: enable VT-d or AMD-Vi in the firmware"
-	_, notLoaded := d.host.ReadDir("/sys/module/vfio")
-	units, _ := d.host.ReadDir("/sys/class/iommu") // absent on a kernel without IOMMU support
-	tables, _ := d.host.ReadDir("/sys/firmware/acpi/tables")
-	switch {
-	case len(units) > 0:
-		d.add("IOMMU", statusOK, "on", "")
-	case d.text(vfioabi.NoIOMMUParameter) == "Y":
-		d.add("IOMMU", statusWarn, "VFIO is in no-IOMMU mode, so a device can reach all memory", "run as root with --iova-mode=pa")
-	case slices.Contains(tables, "DMAR"):
-		d.add("IOMMU", statusWarn, "present but off, and VFIO needs it",
-			`sudo sed -i 's/^GRUB_CMDLINE_LINUX="/&intel_iommu=on iommu=pt /' /etc/default/grub && sudo update-grub, then reboot`)
-	case d.text(vfioabi.NoIOMMUParameter) != "":
-		d.add("IOMMU", statusWarn, none+", or do without its protection", "echo 1 | sudo tee "+vfioabi.NoIOMMUParameter)
-	case notLoaded != nil:
-		d.add("IOMMU", statusWarn, none+", or load VFIO to see whether this kernel can do without", "sudo modprobe vfio && gopmd doctor")
-	default: // built without CONFIG_VFIO_NOIOMMU
-		d.add("IOMMU", statusWarn, none+", as this kernel's VFIO cannot do without", "until then, use --vdev net_af_xdp0,iface=NAME")
-	}
-}
-
-func (d *doctor) checkModule() {
-	if _, err := d.host.ReadDir("/sys/bus/pci/drivers/vfio-pci"); err != nil {
-		d.add("vfio-pci", statusWarn, "not loaded; virtual ports do not need it", "sudo modprobe vfio-pci")
-	} else {
-		d.add("vfio-pci", statusOK, "loaded", "")
-	}
-}
-
 func (d *doctor) checkLockedMemory() {
 	const plenty = 1 << 30
-	capabilities, _ := strconv.ParseUint(d.field("/proc/self/status", "CapEff:"), 16, 64) // none, if unreadable
 	soft, _, _ := strings.Cut(d.field("/proc/self/limits", "Max locked memory"), " ")
 	limit, err := strconv.ParseUint(soft, 10, 64)
 	switch {
-	case soft == "unlimited" || capabilities&(1<<unix.CAP_IPC_LOCK) != 0:
+	case soft == "unlimited" || d.can(unix.CAP_IPC_LOCK):
 		d.add("locked memory", statusOK, "unlimited", "")
 	case err == nil && limit >= plenty:
 		d.add("locked memory", statusOK, fmt.Sprintf("limited to %d MiB", limit>>20), "")
@@ -180,28 +155,6 @@ func (d *doctor) checkCPUs() {
 		d.add("CPU frequency", statusOK, "the governor is performance", "")
 	default:
 		d.add("CPU frequency", statusWarn, "the governor is "+governor, "echo performance | sudo tee "+cpus+"cpu*/cpufreq/scaling_governor")
-	}
-}
-
-func (d *doctor) checkDevice(device pci.Device, problem string) {
-	name := device.Address.String()
-	if err := vfio.Check(d.host, device); err != nil {
-		detail, fix, _ := strings.Cut(err.Error(), ": ")
-		d.add(name, problem, detail, strings.Replace(fix, "run gopmd", "sudo gopmd", 1))
-		return
-	}
-	node := fmt.Sprint("/dev/vfio/", device.Group)
-	err := d.usable(node)
-	if unsafeNode := fmt.Sprint("/dev/vfio/noiommu-", device.Group); errors.Is(err, unix.ENOENT) && !errors.Is(d.usable(unsafeNode), unix.ENOENT) {
-		node, err = unsafeNode, d.usable(unsafeNode)
-	}
-	switch {
-	case errors.Is(err, unix.ENOENT):
-		d.add(name, problem, node+" is missing", "start the container with --device /dev/vfio/vfio --device "+node)
-	case err != nil:
-		d.add(name, problem, fmt.Sprintf("%s: %v", node, err), "sudo chown $USER "+node)
-	default:
-		d.add(name, statusOK, "ready, through "+node, "")
 	}
 }
 

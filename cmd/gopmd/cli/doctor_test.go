@@ -37,22 +37,32 @@ func TestDoctor(t *testing.T) {
 	examine(d, []string{"eth0"}, true, "fail  f51a:01:00.0: the IOMMU is off")
 
 	bare.Delete("/sys/firmware/acpi/tables/DMAR")
-	bare.SetFile(vfioabi.NoIOMMUParameter, "N\n")
-	examine(d, nil, false, "fix: echo 1 | sudo tee "+vfioabi.NoIOMMUParameter)
-	bare.Delete("/sys/module/vfio")
-	examine(d, nil, false, "fix: sudo modprobe vfio && gopmd doctor")
-	bare.SetFile("/sys/module/vfio/refcnt", "0\n")
-	examine(d, nil, false, "VFIO cannot do without\n      fix: until then, use --vdev net_af_xdp0")
+	first := []string{"f51a:01:00.0"}
+	examine(d, first, true, "ok    uio_pci_generic: loaded", "fix: sudo gopmd devices bind --driver uio_pci_generic f51a:01:00.0\n")
+	testenv.Must(t, pci.Bind(bare, pci.Address{Domain: 0xf51a, Bus: 1}, pci.IGBUIO))
+	d.usable = func(string) error { return nil }
+	examine(d, first, true, "needs root")
+	bare.SetFile("/proc/self/status", "CapEff:\t000001ffffffffff\n")
+	examine(d, first, true, "needs hugepages")
+	d.stocks[0].Free = 8
+	examine(d, nil, false, "ok    f51a:01:00.0: ready, through /dev/uio0; no IOMMU confines its DMA")
+	bare.Delete("/sys/bus/pci/drivers/uio_pci_generic")
+	examine(d, nil, false, "fix: sudo modprobe uio_pci_generic")
+	bare.SetFile(vfioabi.NoIOMMUParameter, "Y\n")
+	examine(d, nil, false, "no-IOMMU mode", "fix: sudo modprobe vfio-pci")
+	locked := doctor{host: mockMachine(t, sim.Config{IOMMU: sim.IOMMUOff, Lockdown: true})}
+	examine(locked, first, true, "locked down", "net_af_xdp0")
 
-	good := mockMachine(t, sim.Config{})
+	good := mockMachine(t, sim.Config{IOMMUFD: true})
 	good.SetFile("/proc/self/status", "CapEff:\t0000000000004000\n")
 	d = doctor{host: good, stocks: []hugepage.Stock{{PageSize: 2 << 20, Total: 8, Free: 8}}, usable: func(string) error { return unix.EACCES }}
-	first := []string{"f51a:01:00.0"}
 	examine(d, first, true, "16 MiB free", "ok    IOMMU", "ok    locked memory", "fix: sudo gopmd devices bind f51a:01:00.0")
 	testenv.Must(t, pci.Bind(good, pci.Address{Domain: 0xf51a, Bus: 1}, "vfio-pci"))
 	examine(d, nil, false, "f51a:02:00.0 is bound to ixgbe", "fix: sudo gopmd devices bind f51a:02:00.0")
 	testenv.Must(t, pci.Unbind(good, pci.Address{Domain: 0xf51a, Bus: 2}))
 	examine(d, first, true, "fix: sudo chown $USER /dev/vfio/1")
 	d.usable = func(string) error { return nil }
-	examine(d, first, false, "ok    f51a:01:00.0")
+	examine(d, first, false, "ok    f51a:01:00.0: ready, through /dev/vfio/1")
+	d.usable = func(node string) error { return map[string]error{"/dev/vfio/1": unix.ENOENT}[node] }
+	examine(d, first, false, "ready, through /dev/vfio/devices/vfio0")
 }
