@@ -155,6 +155,7 @@ func (d *Device) bind(driver string) error {
 		if h.config.IOMMU == NoIOMMU {
 			d.joinGroup()
 			h.SetFile(d.group.dir()+"/name", "vfio-noiommu\n")
+			h.SetFile(d.group.dir()+"/type", "unknown\n")
 		}
 		if !h.config.NoGroupNodes {
 			h.fs.SetNode(d.group.node(), d.group.open)

@@ -39,8 +39,7 @@ func CheckUIO(h host.Host, d Device) error {
 	if err != nil {
 		return err
 	}
-	// A group shows as unmanaged for as long as VFIO has it.
-	if kind != "" && kind != "identity" {
+	if kind != "" && kind != "identity" && kind != "unknown" { // the last is a group of VFIO's no-IOMMU mode
 		return fmt.Errorf("an IOMMU translates the device's addresses, so it would refuse the physical ones of a uio driver: run gopmd devices bind %v, which uses vfio-pci", d.Address)
 	}
 	lockdown, err := optionalText(h, "/sys/kernel/security/lockdown")

@@ -175,7 +175,7 @@ func TestNoIOMMUGroupUnderItsPlainName(t *testing.T) {
 	rt, device := sim.StartBy(t, sim.VFIONoIOMMU, new(eduModel))
 	device.Host().SetLink("/dev/vfio/1", "/dev/vfio/noiommu-1")
 	e := must(openEdu(start(t, eal.Config{Host: withoutFile{rt.Config().Host, "/dev/vfio/noiommu-1"}}), device.Address()))
-	testenv.Must(t, e.Close())
+	testenv.Must(t, e.Close(), pci.Bind(device.Host(), e.Info().Address, pci.UIOGeneric)) // that group is no IOMMU's
 }
 
 type withoutFile struct {
