@@ -109,8 +109,8 @@ type FilterSetter interface {
 	SetFilter(f Filter) (exact bool, err error)
 }
 
-// PromiscuousSetter is the simpler [FilterSetter] of a device whose only filter passes
-// its own address and all multicast.
+// PromiscuousSetter is a simpler [FilterSetter], for a device that is either promiscuous
+// or passes at least its own address and all multicast. It is never taken to be exact.
 type PromiscuousSetter interface {
 	SetPromiscuous(on bool) error
 }

@@ -58,7 +58,8 @@ func (f Filter) check() error {
 }
 
 // Filter returns a copy of the filter in force. A port starts with AllMulticast, and
-// is also Promiscuous if its device has no address filter.
+// is also Promiscuous if its device has no address filter. Until a filter is set,
+// a port on a Linux interface gets whatever Linux lets in.
 func (p *Port) Filter() Filter {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -112,7 +113,6 @@ func (p *Port) applyFilter(f Filter) (err error) {
 		exact, err = d.SetFilter(f.normal())
 	case PromiscuousSetter:
 		err = d.SetPromiscuous(f.Promiscuous || len(f.Unicast) > 0)
-		exact = exact || f.AllMulticast && len(f.Unicast)+len(f.VLANs) == 0
 	}
 	if errors.Is(err, errors.ErrUnsupported) { // it has no filter after all
 		exact, err = f.Promiscuous && len(f.VLANs) == 0, nil

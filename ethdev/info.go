@@ -23,6 +23,9 @@ type Info struct {
 	Recorded bool
 	// Runts says that the device sends frames shorter than an Ethernet header.
 	Runts bool
+	// OfLinux says that the MTU and the address are those of a Linux interface, which keeps
+	// them while the port is stopped.
+	OfLinux bool
 	// Timestamps and PacketTypes say that the driver gives these to every packet, if the
 	// Config asks for them. Otherwise software does.
 	Timestamps, PacketTypes bool

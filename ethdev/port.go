@@ -13,6 +13,7 @@ import (
 	"github.com/gopmd/gopmd/internal/device/lease"
 	"github.com/gopmd/gopmd/internal/device/registry"
 	"github.com/gopmd/gopmd/internal/device/rules"
+	"github.com/gopmd/gopmd/internal/sys/netspace"
 	"github.com/gopmd/gopmd/internal/workers"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
@@ -29,6 +30,7 @@ type Port struct {
 	driver  string
 	id      uint16
 	opener  func(Setup) (Backend, error)
+	space   netspace.Space // in which the device was opened
 	crew    *workers.Crew
 	rules   *rules.Table // guarded by mu
 	log     zerolog.Logger
@@ -39,7 +41,7 @@ type Port struct {
 	mu            sync.Mutex
 	released      sync.Cond // a lease has ended
 	life          lease.Life
-	config        Config // as of the last start
+	config        Config // as of the last Start or Stop
 	pool          *mbuf.Pool
 	poolLease     *mbuf.Cache // keeps the pool mapped for as long as the device may use it
 	rx, tx        []*Queue    // replaced only while none is leased
@@ -131,6 +133,10 @@ func (p *Port) start(config Config) error {
 	}
 	p.id, p.config = uint16(p.life.ID()), config
 	p.log = p.rt.Logger("ethdev").With().Str("port", p.name).Logger()
+	var err error
+	if p.space, err = netspace.Current(); err != nil {
+		return err
+	}
 	if err := p.openDevice(config); err != nil {
 		return err
 	}
@@ -225,6 +231,7 @@ func (p *Port) Close() error {
 	p.readDeviceDrops()
 	p.readDeviceCounters()
 	p.closed.Store(true)
+	p.space.Close()
 	p.released.Broadcast()
 	p.announce(closedLink)
 	for w := range p.watchers {

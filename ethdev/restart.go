@@ -20,6 +20,9 @@ type QueueConfig struct {
 // running reports whether the device may be called.
 func (p *Port) running() bool { return !p.life.Closed() && !p.stopped.Load() }
 
+// Stopped reports whether the port is between Stop and Start.
+func (p *Port) Stopped() bool { return p.stopped.Load() }
+
 // Stop takes the link down and stops the queues, whose Err then wraps [ErrStopped].
 // Workers may be polling them. Packets that are in the device's rings may be lost.
 //
@@ -31,6 +34,7 @@ func (p *Port) Stop() error {
 			return nil
 		}
 		p.refresh()
+		p.config.MTU, p.config.MAC = p.info.MTU, p.info.MAC
 		if d, ok := p.device.(RSSSetter); ok && p.info.RSSFields != 0 {
 			p.config.RSS = new(d.RSS())
 		}
@@ -46,7 +50,8 @@ func (p *Port) halt() error {
 	p.eachQueue((*Queue).shut)
 	err := p.rules.Detach()
 	if _, stays := p.device.(Restarter); stays {
-		return errors.Join(err, p.applyLink(false))
+		_ = p.applyLink(false) // the traffic has stopped anyway, and Start reports a lost device
+		return err
 	}
 	return errors.Join(err, p.stopDevice())
 }
@@ -91,7 +96,10 @@ func (p *Port) Start(ctx context.Context, queues QueueConfig) error {
 		if rss := config.RSS; rss != nil && config.RxQueues != p.config.RxQueues {
 			config.RSS = &RSS{Key: rss.Key, Fields: rss.Fields}
 		}
-		return p.withRoomFor(config, p.restart)
+		if p.filterSet {
+			config.Filter = new(p.filter.normal())
+		}
+		return p.space.Do(func() error { return p.withRoomFor(config, p.restart) })
 	}))
 }
 
@@ -145,7 +153,11 @@ func (p *Port) restart(config Config) error {
 
 // restore gives a device that has started again what the port had.
 func (p *Port) restore(config Config) (err error) {
-	if err = p.applyMTU(config.MTU); err == nil && config.MAC != p.info.MAC {
+	// What Linux has is newer, unless the program changed it while the port was stopped.
+	if p.refresh(); config.MTU != p.info.MTU && (!p.info.OfLinux || config.MTU != p.config.MTU) {
+		err = p.applyMTU(config.MTU)
+	}
+	if err == nil && config.MAC != p.info.MAC && (!p.info.OfLinux || config.MAC != p.config.MAC) {
 		if err = p.applyMAC(config.MAC); errors.Is(err, errors.ErrUnsupported) {
 			err = nil // the device has chosen another itself
 		}

@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -54,15 +55,18 @@ type portInfo struct {
 }
 
 func describePort(port *ethdev.Port, _ string) portInfo {
-	// An open port is always what DPDK calls attached, configured and started.
-	const yes = 1
+	const yes = 1 // an open port is always what DPDK calls attached and configured
+	started := yes
+	if port.Stopped() {
+		started = 0
+	}
 	info, pool := port.Info(), port.Pool()
 	rx, tx := port.QueueCounts()
 	return portInfo{
 		Name: port.Name(), ID: port.ID(), MTU: info.MTU, MAC: strings.ToUpper(info.MAC.String()),
 		RxQueues: rx, TxQueues: tx, BufferSize: pool.Headroom() + pool.DataRoom(),
-		State: yes, Started: yes, Configured: yes,
-		RxStates: slices.Repeat([]int{yes}, rx), TxStates: slices.Repeat([]int{yes}, tx),
+		State: yes, Started: started, Configured: yes,
+		RxStates: slices.Repeat([]int{started}, rx), TxStates: slices.Repeat([]int{started}, tx),
 	}
 }
 
@@ -124,6 +128,9 @@ func (s *Server) basicCounters(port *ethdev.Port, _ string) basicStats {
 // DropsSuffix follows a drop reason's name in /ethdev/xstats, as in "tx_full_drops".
 const DropsSuffix = "_drops"
 
+// ambiguous matches a device's counter that would be taken for a reason's or a queue's.
+var ambiguous = regexp.MustCompile(DropsSuffix + `$|^[rt]x_q[0-9]+_(packets|bytes|errors)$`)
+
 type counter struct {
 	name  string
 	value uint64
@@ -151,6 +158,14 @@ func (s *Server) extendedCounters(port *ethdev.Port, options string) counters {
 	}
 	for _, reason := range ethdev.DropReasons() {
 		list = append(list, counter{reason.String() + DropsSuffix, total.Drops[reason]})
+	}
+	device := port.DeviceCounters()
+	for _, name := range slices.Sorted(maps.Keys(device)) {
+		c := counter{name, device[name]}
+		if ambiguous.MatchString(name) || slices.ContainsFunc(list, func(c counter) bool { return c.name == name }) {
+			c.name += "_device"
+		}
+		list = append(list, c)
 	}
 	rx, tx := port.QueueCounts()
 	for i, q := range queues {

@@ -31,6 +31,7 @@ type model struct {
 	flaw  flaw
 	port  uint16
 	mtu   int
+	mac   packet.MAC
 	event int
 	leaks *leaks
 
@@ -58,7 +59,7 @@ func openModel(t *testing.T, f flaw) Harness {
 	})
 	return Harness{Queues: 2, Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
 		port, err := ethdev.NewPort(rt, "net_model", "", config, func(s ethdev.Setup) (ethdev.Backend, error) {
-			m := &model{flaw: f, port: s.Port, mtu: 1500, leaks: left}
+			m := &model{flaw: f, port: s.Port, mtu: 1500, mac: packet.RandomMAC(), leaks: left}
 			for i := range m.frames {
 				m.frames[i] = make([]byte, 0, 2048)
 			}
@@ -74,7 +75,8 @@ func openModel(t *testing.T, f flaw) Harness {
 }
 
 func (m *model) Info() ethdev.Info {
-	info := ethdev.Info{MTU: m.mtu, MaxMTU: 9000}
+	info := ethdev.Info{MTU: m.mtu, MaxMTU: 9000, MAC: m.mac, PacketTypes: m.flaw == "forgets types", Timestamps: m.flaw == "forgets timestamps"}
+	info.OfLinux = m.flaw == "forgets its address"
 	info.Offloads = map[flaw]mbuf.Offload{
 		"forgets checksums":  mbuf.OffloadChecksum,
 		"forgets to segment": mbuf.OffloadChecksum | mbuf.OffloadSegmentation,
@@ -87,6 +89,22 @@ func (m *model) SetMTU(mtu int) error {
 	if m.flaw != "ignores SetMTU" {
 		m.mtu = mtu
 	}
+	return nil
+}
+
+func (m *model) SetMAC(mac packet.MAC) error {
+	m.mac = mac
+	return nil
+}
+
+func (m *model) SetFilter(f ethdev.Filter) (exact bool, err error) {
+	return m.flaw == "overrates its filter" || f.Promiscuous && len(f.VLANs) == 0, nil
+}
+
+func (m *model) SetLinkUp(bool) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wedged = m.flaw == "stays down"
 	return nil
 }
 
@@ -272,6 +290,12 @@ func TestBrokenDriversFail(t *testing.T) {
 		{"never wakes", "Sleeper", "must sleep and then be woken", true},
 		{"never disarms", "Sleeper", "must sleep and then be woken", true},
 		{"allocates", "NoAllocation", "pooltest.Bytes allocated", false},
+		{"overrates its filter", "Filters", "should pass the frames", false},
+		{"forgets types", "Metadata", "has type unknown", false},
+		{"forgets timestamps", "Metadata", "has the timestamp 0", false},
+		{"stays down", "LinkControl", "after the link has been down", true},
+		{"forgets its address", "Restart", "a restart changed", false},
+		{"has one real queue", "Restart", "nothing arrives from queue 1", true},
 		{"leaks a descriptor", "Reopen", "descriptors went", true},
 		{"leaks a goroutine", "Reopen", "descriptors went", true},
 		{"leaks a buffer", "CloseWithFramesInFlight", "did not return", false},

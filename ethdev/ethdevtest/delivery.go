@@ -64,16 +64,12 @@ func (r *rig) setMTU(e *end, mtu int) bool {
 }
 
 func checkMTU(r *rig) {
-	const overhead = ethdev.FrameOverhead
-	// Two ports on one Linux interface share its MTU, and one hears late of what the
-	// other has set. So each turn takes a value that no port can still be showing.
-	lowered := 1400
+	const lowered, overhead = 1300, ethdev.FrameOverhead
 	r.open(1)
 	// Each port in turn has the lower MTU, as a sender and as a receiver.
 	check := func(out path) {
 		e := out.from
 		defer r.setMTU(e, e.Info().MTU)
-		lowered -= 100
 		r.setMTU(e, min(lowered, e.Info().MTU))
 		r.waitLinks()
 		mtu := e.Info().MTU

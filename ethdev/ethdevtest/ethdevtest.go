@@ -7,7 +7,7 @@
 // The suite counts the process's descriptors and goroutines, so it must not run
 // in parallel with other tests.
 //
-// Frames are unicast between two made-up addresses, with an experimental
+// Most frames are unicast between two made-up addresses, with an experimental
 // EtherType. Those that test offloads are traffic as Linux makes it (TCP, UDP and
 // SCTP, in VLANs and tunnels, up to BIG TCP) within 198.18.0.0/15 and 2001:2::/48.
 package ethdevtest
@@ -49,6 +49,9 @@ type Harness struct {
 	// Pads says that frames shorter than 60 bytes may arrive padded to that length.
 	Pads bool
 
+	// Cable says that a port sees the link go down when its peer's device sets it down.
+	Cable bool
+
 	patience time.Duration // how long a wait may go without progress
 }
 
@@ -77,6 +80,10 @@ var checks = []check{
 	{name: "PoolExhaustion", run: checkExhaustion},
 	{name: "Sleeper", run: checkSleeper, needsPeer: true},
 	{name: "NoAllocation", run: checkNoAllocation},
+	{name: "Filters", run: checkFilters, needsPeer: true},
+	{name: "Metadata", run: checkMetadata, needsPeer: true},
+	{name: "LinkControl", run: checkLinkControl},
+	{name: "Restart", run: checkRestart},
 	{name: "Reopen", run: checkReopen},
 	{name: "CloseWithFramesInFlight", run: checkCloseInFlight},
 	{name: "CloseUnderTraffic", run: checkCloseUnderTraffic},

@@ -28,6 +28,8 @@ type rig struct {
 	testing.TB
 	Harness
 	needsPeer bool
+	config    ethdev.Config // for open to complete
+	probes    int
 
 	rt       *eal.Runtime
 	pools    []*mbuf.Pool  // the first is the ports'
@@ -79,7 +81,8 @@ func (r *rig) open(queues int) {
 		r.rt = rt
 		r.cache = r.newPool(mbuf.PoolConfig{Size: buffersPerQueue * queues, CacheSize: 64})
 	}
-	a, b := r.Open(openScope{r.TB, &r.cleanups}, r.rt, ethdev.Config{Pool: r.cache.Pool(), Queues: queues})
+	r.config.Pool, r.config.Queues = r.cache.Pool(), queues
+	a, b := r.Open(openScope{r.TB, &r.cleanups}, r.rt, r.config)
 	first := r.lease(a, queues)
 	switch b {
 	case nil:
@@ -108,6 +111,12 @@ func (r *rig) lease(port *ethdev.Port, queues int) *end {
 	e := &end{Port: port, address: packet.MAC{0x02, 0x67, 0x70, 0, 0, byte(1 + len(r.ends))}}
 	r.ends = append(r.ends, e)
 	r.must(port.SetPromiscuous(true))
+	r.leaseQueues(e, queues)
+	return e
+}
+
+func (r *rig) leaseQueues(e *end, queues int) {
+	port := e.Port
 	for i := range queues {
 		e.rxCache, e.txCache = append(e.rxCache, port.Pool().NewCache()), append(e.txCache, port.Pool().NewCache())
 		rx, err := port.LeaseRx(i, e.rxCache[i])
@@ -117,7 +126,6 @@ func (r *rig) lease(port *ethdev.Port, queues int) *end {
 		r.must(err)
 		e.tx = append(e.tx, tx)
 	}
-	return e
 }
 
 // waitLinks also polls every queue once, as some drivers stock their receive
@@ -145,6 +153,7 @@ func (e *end) release() {
 	for _, c := range slices.Concat(e.rxCache, e.txCache) {
 		c.Close()
 	}
+	e.rx, e.tx, e.rxCache, e.txCache = nil, nil, nil, nil
 }
 
 // close closes the ports, and requires that they have given back every buffer.

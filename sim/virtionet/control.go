@@ -45,6 +45,14 @@ func (m *Model) obey(command virtio.NetCommand, data []byte) bool {
 		m.promiscuous = data[0] != 0
 	case is(virtio.NetSetAllMulticast, virtio.NetControlRx, 1):
 		m.allMulticast = data[0] != 0
+	case is(virtio.NetSetMACTable, virtio.NetControlRx, len(data)):
+		return m.setTables(data)
+	case is(virtio.NetAddVLAN, virtio.NetControlVLAN, 2), is(virtio.NetDeleteVLAN, virtio.NetControlVLAN, 2):
+		id := int(le.Uint16(data))
+		if id >= len(m.vlans) {
+			return false
+		}
+		m.vlans[id] = command == virtio.NetAddVLAN
 	case is(virtio.NetSetMAC, virtio.NetControlMAC, len(m.mac)):
 		m.mac = packet.MAC(data)
 	case is(virtio.NetSetPairs, virtio.NetMultiQueue, 2):
@@ -55,6 +63,28 @@ func (m *Model) obey(command virtio.NetCommand, data []byte) bool {
 		return false
 	}
 	return true
+}
+
+// setTables takes a table of unicast addresses, and then one of multicast addresses.
+func (m *Model) setTables(data []byte) bool {
+	const countLen, macLen = 4, 6
+	var listed []packet.MAC
+	for _, multicast := range []bool{false, true} {
+		if len(data) < countLen || uint64(le.Uint32(data))*macLen > uint64(len(data)-countLen) {
+			return false
+		}
+		end := countLen + int(le.Uint32(data))*macLen
+		for mac := range slices.Chunk(data[countLen:end], macLen) {
+			if packet.MAC(mac).IsMulticast() == multicast {
+				listed = append(listed, packet.MAC(mac))
+			}
+		}
+		data = data[end:]
+	}
+	if len(data) == 0 {
+		m.listed = listed
+	}
+	return len(data) == 0
 }
 
 func (m *Model) usePairs(pairs int, rss *steering) bool {

@@ -76,13 +76,17 @@ func (m *Model) send(q *queue, pair int) bool {
 	return len(chains) > 0
 }
 
-// wants applies the address filter and the MTU.
+// wants applies the filters and the MTU.
 func (m *Model) wants(data []byte) bool {
 	if len(data) < packet.EthernetLen || m.features.Has(virtio.NetMTU) && len(data) > m.config.MTU+packet.EthernetLen+2*packet.VLANLen {
 		return false
 	}
+	tagged := len(data) >= packet.EthernetLen+2 && packet.EtherType(be.Uint16(data[12:])) == packet.EtherTypeVLAN
+	if tagged && !m.promiscuous && m.features.Has(virtio.NetControlVLAN) && !m.vlans[be.Uint16(data[packet.EthernetLen:])&0xfff] {
+		return false
+	}
 	to := packet.MAC(data)
-	return m.promiscuous || to == m.mac || to == packet.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff} || m.allMulticast && to[0]&1 != 0
+	return m.promiscuous || slices.Contains(m.listed, to) || to == m.mac || to == packet.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff} || m.allMulticast && to[0]&1 != 0
 }
 
 // receive delivers or drops a frame, or reports false if it must wait for buffers.

@@ -40,6 +40,8 @@ type state struct {
 
 	mac                       packet.MAC
 	promiscuous, allMulticast bool
+	listed                    []packet.MAC
+	vlans                     [4096]bool
 	pairs                     int
 	rss                       *steering
 }
@@ -93,8 +95,8 @@ func (m *Model) offered() virtio.Features {
 		virtio.NetMTU:       c.MTU == 0,
 		virtio.NetRSS:       c.NoRSS || c.NoControl,
 
-		virtio.NetChecksum | virtio.NetGuestChecksum | virtio.NetHostTSO4 | virtio.NetHostTSO6:     c.NoOffloads,
-		virtio.NetControlQueue | virtio.NetControlRx | virtio.NetControlMAC | virtio.NetMultiQueue: c.NoControl,
+		virtio.NetChecksum | virtio.NetGuestChecksum | virtio.NetHostTSO4 | virtio.NetHostTSO6:                             c.NoOffloads,
+		virtio.NetControlQueue | virtio.NetControlRx | virtio.NetControlVLAN | virtio.NetControlMAC | virtio.NetMultiQueue: c.NoControl,
 	} {
 		if !withheld {
 			features |= more
@@ -108,7 +110,7 @@ func (m *Model) acceptable() bool {
 	f := m.features
 	return m.offered().Has(f) && f.Has(virtio.Version1|virtio.AccessPlatform) &&
 		(f&(virtio.NetHostTSO4|virtio.NetHostTSO6) == 0 || f.Has(virtio.NetChecksum)) &&
-		(f&(virtio.NetControlRx|virtio.NetControlMAC|virtio.NetMultiQueue|virtio.NetRSS) == 0 || f.Has(virtio.NetControlQueue))
+		(f&(virtio.NetControlRx|virtio.NetControlVLAN|virtio.NetControlMAC|virtio.NetMultiQueue|virtio.NetRSS) == 0 || f.Has(virtio.NetControlQueue))
 }
 
 // refuse stops the device for a mistake of the driver's.

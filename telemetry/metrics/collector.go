@@ -10,6 +10,7 @@ package metrics
 
 import (
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -46,6 +47,7 @@ var (
 	txPackets = counter("port_transmit_packets", "Packets sent.", "port")
 	txBytes   = counter("port_transmit_bytes", "Bytes sent, without FCS.", "port")
 	dropped   = counter("port_drops", "Packets lost, by reason; for rx_no_buffer, times that the pool was empty.", "port", "reason")
+	ofDevice  = counter("port_device", "The device's own counters, by the driver's names.", "port", "counter")
 	linkUp    = gauge("port_link_up", "1 if the link is up, else 0.", "port")
 	linkSpeed = gauge("port_link_speed_bytes_per_second", "Speed of a link that is up, where it is known.", "port")
 	poolSize  = gauge("pool_buffers", "Buffers in the pool, free or not.", "pool")
@@ -82,7 +84,7 @@ func newCollector(rt *eal.Runtime) *collector {
 
 // Describe does not collect, as registering must not start to time the workers.
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, f := range []family{rxPackets, rxBytes, txPackets, txBytes, dropped, linkUp, linkSpeed, poolSize, poolUsed, watched, busy, busyShare} {
+	for _, f := range []family{rxPackets, rxBytes, txPackets, txBytes, dropped, ofDevice, linkUp, linkSpeed, poolSize, poolUsed, watched, busy, busyShare} {
 		out <- f.desc
 	}
 }
@@ -126,6 +128,9 @@ func (c *collector) collectPort(out chan<- prometheus.Metric, port *ethdev.Port)
 	out <- txBytes.with(float64(stats.TxBytes), name)
 	for _, reason := range ethdev.DropReasons() {
 		out <- dropped.with(float64(stats.Drops[reason]), name, reason.String())
+	}
+	for counter, n := range port.DeviceCounters() {
+		out <- ofDevice.with(float64(n), name, strings.ToValidUTF8(counter, "?"))
 	}
 	if !link.Up {
 		out <- linkUp.with(0, name)

@@ -22,7 +22,7 @@ const maxListed = 32
 // netlink events. It stays bound to the network namespace of the thread that
 // opened it, so any goroutine may call it. The fields are as at Open.
 //
-// Embedded in a device, it provides Link, SetMAC and SetMTU.
+// Embedded in a device, it provides Link, Counters, SetMAC and SetMTU.
 type Interface struct {
 	Name               string
 	Index              int

@@ -75,7 +75,7 @@ func (e goneError) Unwrap() error { return unix.ENODEV }
 // Info returns the address, MTU and MaxMTU, for a driver to complete.
 func (i *Interface) Info() ethdev.Info {
 	s := i.state.Load()
-	return ethdev.Info{MAC: s.MAC, MTU: s.MTU, MaxMTU: s.MaxMTU}
+	return ethdev.Info{MAC: s.MAC, MTU: s.MTU, MaxMTU: s.MaxMTU, OfLinux: true}
 }
 
 // Link returns the state of the link.
@@ -94,6 +94,9 @@ func (i *Interface) Link() ethdev.Link {
 	}
 	return ethdev.Link{Reason: fmt.Sprintf("interface %q %s", s.Name, reason)}
 }
+
+// Reread brings State up to date at once, after a change that did not go through the Interface.
+func (i *Interface) Reread() { _ = i.update() } // if it fails, the event follows
 
 // refresh reads the state anew. It needs mu.
 func (i *Interface) refresh() error {

@@ -34,6 +34,13 @@ func (i *Interface) FollowTap(fd int) {
 	i.tap = &tap{fd: fd}
 }
 
+// Moved reports whether the tap has left the namespace of Open.
+func (i *Interface) Moved() bool {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.tap.moved
+}
+
 // noteMove needs mu.
 func (i *Interface) noteMove() {
 	i.tap.moved = true

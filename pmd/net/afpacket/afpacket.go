@@ -99,6 +99,7 @@ func init() {
 // port whose link is down until it comes up.
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
 	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
+		o := o // a restart needs the defaults afresh
 		if err := o.complete(s.Config); err != nil {
 			return nil, err
 		}

@@ -20,8 +20,8 @@ type device struct {
 	receivers []*receiver
 	senders   []*sender
 
-	promiscuous bool
-	ownOnly     atomic.Bool // virtual links have no filter, so receivers apply one
+	members netif.Memberships
+	ownOnly atomic.Bool // virtual links have no filter, so receivers apply one
 }
 
 func openDevice(o Options, s ethdev.Setup) (ethdev.Backend, error) {
@@ -30,7 +30,7 @@ func openDevice(o Options, s ethdev.Setup) (ethdev.Backend, error) {
 		return nil, err
 	}
 	iface.OnChange(s.Changed)
-	d := &device{Interface: iface, options: o}
+	d := &device{Interface: iface, options: o, members: netif.Memberships{}}
 	if err := d.openQueues(s); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -94,7 +94,7 @@ func (d *device) openReceivers(s ethdev.Setup) error {
 				return d.Error(fmt.Sprint("receive queue ", i), sock.err, netif.NetRaw)
 			}
 			l := &lane{
-				ring: sock.ring, fd: sock.fd, port: s.Port, ownOnly: &d.ownOnly, iface: d.Interface,
+				ring: sock.ring, fd: sock.fd, port: s.Port, stamps: s.Timestamps, ownOnly: &d.ownOnly, iface: d.Interface,
 				socket: sock, stall: stall{log: s.Log.With().Int("queue", i).Logger()},
 			}
 			if frames == sctpFrames {
@@ -116,7 +116,7 @@ func (d *device) newSocket() *socket {
 
 func (d *device) Info() ethdev.Info {
 	info := d.Interface.Info()
-	info.Offloads = mbuf.OffloadChecksum
+	info.Offloads, info.Timestamps = mbuf.OffloadChecksum, true
 	if !d.options.QdiscBypass { // on that path Linux drops what the NIC cannot cut
 		info.Offloads |= mbuf.OffloadSegmentation
 	}
@@ -126,21 +126,14 @@ func (d *device) Info() ethdev.Info {
 func (d *device) Receiver(queue int) ethdev.Receiver { return d.receivers[queue] }
 func (d *device) Sender(queue int) ethdev.Sender     { return d.senders[queue] }
 
-func (d *device) SetPromiscuous(on bool) error {
-	if on != d.promiscuous {
-		option := unix.PACKET_DROP_MEMBERSHIP
-		if on {
-			option = unix.PACKET_ADD_MEMBERSHIP
-		}
-		// A membership ends with its socket, so a killed program leaves nothing set.
-		request := unix.PacketMreq{Ifindex: int32(d.Index), Type: unix.PACKET_MR_PROMISC}
-		if err := unix.SetsockoptPacketMreq(d.sockets[0].fd, unix.SOL_PACKET, option, &request); err != nil {
-			return d.Error("changing promiscuous mode", err)
-		}
-		d.promiscuous = on
+// SetFilter is exact if it needs no more than Linux's word on whether a frame is for this host.
+func (d *device) SetFilter(f ethdev.Filter) (exact bool, err error) {
+	if err := d.Admit(d.sockets[0].fd, d.members, f); err != nil {
+		return false, err
 	}
-	d.ownOnly.Store(!on)
-	return nil
+	ownOnly := !f.Promiscuous && len(f.Unicast) == 0
+	d.ownOnly.Store(ownOnly)
+	return len(f.VLANs) == 0 && (f.Promiscuous || ownOnly && f.AllMulticast), nil
 }
 
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
@@ -155,7 +148,7 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 
 func (d *device) Stop() error {
 	d.Interface.Close()
-	return d.SetPromiscuous(false)
+	return d.Admit(d.sockets[0].fd, d.members, ethdev.Filter{})
 }
 
 func (d *device) Close() (err error) {

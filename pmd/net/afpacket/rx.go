@@ -21,6 +21,7 @@ type lane struct {
 	fd       int
 	large    *frameio.File
 	port     uint16
+	stamps   bool
 	ownOnly  *atomic.Bool
 	iface    *netif.Interface
 	socket   *socket
@@ -47,6 +48,7 @@ func (l *lane) receive(q *ethdev.Queue, bufs []mbuf.Buf, waiting int) (n, bytes 
 		h := s.header()
 		if l.fetch(q, s, b) && wanted(s[packetTypeAt], ownOnly) &&
 			describe(q, b, (*vnet.NativeHeader)(s[h.Mac-vnet.Len:]), h.Status, mbuf.VLAN{TPID: h.Vlan_tpid, TCI: h.Vlan_tci}) {
+			l.stamp(b, h)
 			bufs[n] = b
 			n++
 			bytes += b.Len()
@@ -56,6 +58,12 @@ func (l *lane) receive(q *ethdev.Queue, bufs []mbuf.Buf, waiting int) (n, bytes 
 		l.release(s)
 	}
 	return n, bytes
+}
+
+func (l *lane) stamp(b mbuf.Buf, h *unix.Tpacket2Hdr) {
+	if l.stamps {
+		b.SetTimestamp(int64(h.Sec)*1e9 + int64(h.Nsec))
+	}
 }
 
 // release returns the next slot to the kernel.

@@ -38,6 +38,7 @@ func (l *lane) receiveSCTP(q *ethdev.Queue, bufs []mbuf.Buf, slots int) (n, byte
 		}
 		s, b := l.slots[l.next], bufs[n]
 		if (len(c.rest) > 0 || l.fetchSCTP(q, s)) && c.deliver(q, s.header(), b) {
+			l.stamp(b, s.header())
 			n++
 			bytes += b.Len()
 		} else {

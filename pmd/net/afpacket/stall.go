@@ -95,6 +95,9 @@ func (l *lane) receiveSingly(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 		header, errno := l.large.ReadMessage(q.Cache(), b, 0, e.prepare())
 		tag := mbuf.VLAN{TPID: e.control.Vlan_tpid, TCI: e.control.Vlan_tci}
 		if errno == 0 && wanted(e.from.Pkttype, l.ownOnly.Load()) && describe(q, b, header, e.control.Status, tag) {
+			if l.stamps {
+				b.SetTimestamp(time.Now().UnixNano())
+			}
 			n++
 			bytes += b.Len()
 			continue

@@ -120,9 +120,10 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 // [ethdev.Port.WaitLink].
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
 	if o.ZeroCopy && o.SharePool {
-		config = kit.Reserve(config, 2*cmp.Or(o.RingSize, config.Depth, defaultRingSize))
+		config = kit.Reserve(config, 2*cmp.Or(o.RingSize, config.Depth, defaultRingSize)).ForPeer(fmt.Sprint(o.ID, " on ", o.Socket))
 	}
 	return ethdev.NewPort(rt, driverName, o.Name, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
+		o := o // a restart needs the defaults afresh
 		o.Socket = cmp.Or(o.Socket, "@"+defaultSocket)
 		o.RingSize = cmp.Or(o.RingSize, setup.Depth, defaultRingSize)
 		if o.ZeroCopy && !o.SharePool && !o.Server {

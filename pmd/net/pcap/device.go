@@ -21,17 +21,17 @@ const maxMTU = capfile.MaxPacket - packet.EthernetLen - 2*packet.VLANLen
 
 type device struct {
 	kit.Settings
-	inputs    []*input
-	outputs   []*output
-	senders   []*sender
-	downAtEnd bool
+	inputs  []*input
+	outputs []*output
+	senders []*sender
+	options Options
 }
 
 func (d *device) open(o Options, s ethdev.Setup) error {
-	d.Settings = kit.NewSettings(ethdev.Info{MaxMTU: maxMTU, Runts: true, Recorded: len(o.Inputs) > 0})
-	d.downAtEnd = o.DownAtEnd
+	d.Settings = kit.NewSettings(ethdev.Info{MaxMTU: maxMTU, Runts: true, Timestamps: true, Recorded: len(o.Inputs) > 0})
+	d.options = o
 	for i, path := range o.Inputs {
-		in := &input{path: path, port: s.Port, log: s.Log, changed: s.Changed}
+		in := &input{path: path, port: s.Port, stamps: s.Timestamps, log: s.Log, changed: s.Changed}
 		d.inputs = append(d.inputs, in)
 		if path == "-" && slices.Contains(o.Inputs[:i], path) {
 			return in.named(errors.New("only one queue can read standard input: name a file"))
@@ -51,8 +51,22 @@ func (d *device) open(o Options, s ethdev.Setup) error {
 			return out.named(err)
 		}
 	}
+	return d.Restart(s)
+}
+
+// Restart leaves the files open, so that none is read twice or written over.
+func (d *device) Restart(s ethdev.Setup) error {
+	if err := d.options.check(s); err != nil {
+		return err
+	}
+	d.senders = nil
 	for queue := 0; queue < s.TxQueues && len(d.outputs) > 0; queue++ {
 		d.senders = append(d.senders, &sender{output: d.outputs[queue%len(d.outputs)]})
+	}
+	for i, out := range d.outputs {
+		if out.debtor != nil { // no queue is running
+			out.debtor = d.senders[i]
+		}
 	}
 	return nil
 }
@@ -78,7 +92,7 @@ func (d *device) Link() ethdev.Link {
 			return ethdev.Link{Reason: reason}
 		}
 	}
-	if d.downAtEnd && !slices.ContainsFunc(d.inputs, func(in *input) bool { return !in.ended.Load() }) {
+	if d.options.DownAtEnd && !slices.ContainsFunc(d.inputs, func(in *input) bool { return !in.ended.Load() }) {
 		return ethdev.Link{Reason: "the input has ended"}
 	}
 	return ethdev.Link{Up: true}

@@ -7,6 +7,7 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rs/zerolog"
 	"golang.org/x/sys/unix"
@@ -26,6 +27,7 @@ const hopelessPolls = 1000
 type input struct {
 	path    string
 	port    uint16
+	stamps  bool // every packet needs a time, which some records lack
 	log     zerolog.Logger
 	changed func()
 	ended   atomic.Bool
@@ -123,7 +125,9 @@ func (in *input) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 		in.advance()
 	}
 	if in.status == nil {
-		n, bytes = in.deliver(q, bufs)
+		if n, bytes = in.deliver(q, bufs); in.stamps {
+			stampRest(bufs[:n])
+		}
 	}
 	if in.status != nil && in.status != capfile.ErrNotYet {
 		if !in.ended.Load() {
@@ -136,6 +140,14 @@ func (in *input) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 		q.End(in.status)
 	}
 	return n, bytes
+}
+
+func stampRest(bufs []mbuf.Buf) {
+	for _, b := range bufs {
+		if _, ok := b.Timestamp(); !ok {
+			b.SetTimestamp(time.Now().UnixNano())
+		}
+	}
 }
 
 func (in *input) deliver(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {

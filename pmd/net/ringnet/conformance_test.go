@@ -50,6 +50,6 @@ func TestConformance(t *testing.T) {
 			return a, b
 		},
 	} {
-		t.Run(name, func(t *testing.T) { ethdevtest.Run(t, ethdevtest.Harness{Open: open, Queues: 3}) })
+		t.Run(name, func(t *testing.T) { ethdevtest.Run(t, ethdevtest.Harness{Open: open, Queues: 3, Cable: true}) })
 	}
 }

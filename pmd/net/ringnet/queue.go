@@ -6,14 +6,20 @@ import (
 	"github.com/gopmd/gopmd/ring"
 )
 
+// receiver has one ring, unless a restart has left more rings than queues. It then
+// takes every stride'th in turn.
 type receiver struct {
-	ring *ring.Ring[mbuf.Buf]
-	port uint16
+	wire                *wire
+	first, next, stride int
+	port                uint16
 }
 
 func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
-	port, limit := r.port, q.MaxFrame()
-	for _, b := range bufs[:r.ring.DequeueBurst(bufs)] {
+	port, limit, rings := r.port, q.MaxFrame(), r.wire.rings()
+	if r.next += r.stride; r.next >= len(rings) {
+		r.next = r.first
+	}
+	for _, b := range bufs[:rings[r.next].DequeueBurst(bufs)] {
 		length := b.Len()
 		if length > limit && b.SegmentSize() == 0 {
 			q.Count(ethdev.RxTooLong, 1)
@@ -50,7 +56,8 @@ func (s *spreader) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		q.Refuse(ethdev.TxLinkDown)
 		return 0
 	}
-	rss, rings := s.wire.steering.Load(), s.wire.rings
+	rss := s.wire.steering.Load()
+	rings := s.wire.rings()      // second, so that it has all that the table names
 	start, queue := 0, uint16(0) // of the run
 	for i, b := range bufs {
 		next := uint16(0)

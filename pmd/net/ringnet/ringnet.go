@@ -69,14 +69,14 @@ func OpenPair(rt *eal.Runtime, first, second Options, config ethdev.Config) (a, 
 		if toB, err = newWire(s.Config); err != nil {
 			return nil, err
 		}
-		return newDevice(s, toA, toB), nil
+		return half{newDevice(s, toA, toB)}, nil
 	})
 	if err != nil {
 		return nil, nil, err
 	}
 	config.Pool = a.Pool()
 	b, err = ethdev.NewPort(rt, driverName, second.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
-		return newDevice(s, toB, toA), nil
+		return half{newDevice(s, toB, toA)}, nil
 	})
 	if err != nil {
 		return nil, nil, errors.Join(err, a.Close())
@@ -93,10 +93,14 @@ func OpenPair(rt *eal.Runtime, first, second Options, config ethdev.Config) (a, 
 // finished before packets are enqueued, and there is no RSS.
 func OpenRings(rt *eal.Runtime, o Options, rx, tx []*ring.Ring[mbuf.Buf], config ethdev.Config) (*ethdev.Port, error) {
 	config.RxQueues, config.TxQueues = cmp.Or(len(rx), 1), cmp.Or(len(tx), 1)
+	in, out := borrow(rx), borrow(tx)
 	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		if len(rx)+len(tx) == 0 || slices.Contains(rx, nil) || slices.Contains(tx, nil) {
 			return nil, fmt.Errorf("%d receive and %d transmit rings: give at least one, and none that is nil", len(rx), len(tx))
 		}
-		return newDevice(s, &wire{rings: slices.Clone(rx), borrowed: true}, &wire{rings: slices.Clone(tx), borrowed: true}), nil
+		if s.RxQueues != config.RxQueues || s.TxQueues != config.TxQueues {
+			return nil, fmt.Errorf("its queues are the program's rings, and their number cannot change: %w", errors.ErrUnsupported)
+		}
+		return newDevice(s, in, out), nil
 	})
 }

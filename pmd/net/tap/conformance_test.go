@@ -25,6 +25,7 @@ func TestConformance(t *testing.T) {
 	ethdevtest.Run(t, ethdevtest.Harness{
 		Queues: 4,
 		Window: 512,
+		Cable:  true,
 		Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
 			config.MTU = 9000
 			testenv.Must(t, n.Do(func() (err error) {

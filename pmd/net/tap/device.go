@@ -23,6 +23,8 @@ const (
 	offloads    = unix.TUN_F_CSUM | unix.TUN_F_TSO4 | unix.TUN_F_TSO6 | unix.TUN_F_TSO_ECN
 )
 
+var errSingleQueue = errors.New("it exists with a single queue: use one, or make it again with ip tuntap's multi_queue")
+
 // device has a descriptor for each receive queue. Transmit queues share them,
 // as Linux would steer flows to any further ones.
 type device struct {
@@ -31,6 +33,8 @@ type device struct {
 	inert         int // a descriptor that refuses all I/O, kept so that Stop needs no new one
 	port          uint16
 	droppedAtOpen uint64
+	depth         int
+	noCarrier     bool
 }
 
 func (d *device) open(o Options, s ethdev.Setup) (err error) {
@@ -41,26 +45,11 @@ func (d *device) open(o Options, s ethdev.Setup) (err error) {
 	if strings.Contains(strings.Replace(name, "%d", "", 1), "%") {
 		return fmt.Errorf("%q cannot name a tap: use %% only in one %%d, which Linux replaces with a number", name)
 	}
-	if s.RxQueues > maxQueues {
-		return fmt.Errorf("%d receive queues: choose at most %d", s.RxQueues, maxQueues)
-	}
 	if d.inert, err = unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
 		return netif.Error(name, "reserving a descriptor", err)
 	}
-	for i := range s.RxQueues {
-		fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return netif.Error(name, "opening "+clonePath, withRemedy(err))
-		}
-		d.fds = append(d.fds, fd)
-		if i == 0 {
-			err = claim(fd, &name, s.RxQueues)
-		} else {
-			err = attach(fd, &name, unix.IFF_MULTI_QUEUE)
-		}
-		if err != nil {
-			return netif.Error(name, fmt.Sprint("attaching tap queue ", i), err, netif.NetAdmin)
-		}
+	if err := d.attachQueues(&name, s.RxQueues); err != nil {
+		return err
 	}
 	if d.Interface, err = netif.Open(name); err != nil {
 		return err
@@ -70,6 +59,29 @@ func (d *device) open(o Options, s ethdev.Setup) (err error) {
 	d.droppedAtOpen = d.TxDropped()
 	s.Log.Info().Str("interface", name).Msg("tap attached")
 	return d.configure(o, s)
+}
+
+// attachQueues adds descriptors until there are so many.
+func (d *device) attachQueues(name *string, queues int) error {
+	if queues > maxQueues {
+		return fmt.Errorf("%d receive queues: choose at most %d", queues, maxQueues)
+	}
+	for i := len(d.fds); i < queues; i++ {
+		fd, err := unix.Open(clonePath, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return netif.Error(*name, "opening "+clonePath, withRemedy(err))
+		}
+		if i == 0 {
+			err = claim(fd, name, queues)
+		} else {
+			err = attach(fd, name, unix.IFF_MULTI_QUEUE)
+		}
+		if err != nil {
+			return errors.Join(netif.Error(*name, fmt.Sprint("attaching tap queue ", i), err, netif.NetAdmin), unix.Close(fd))
+		}
+		d.fds = append(d.fds, fd)
+	}
+	return nil
 }
 
 // withRemedy explains a failure to open clonePath.
@@ -126,7 +138,7 @@ func claim(fd int, name *string, queues int) error {
 		return err
 	}
 	if queues > 1 {
-		return errors.New("it exists with a single queue: use one, or make it again with ip tuntap's multi_queue")
+		return errSingleQueue
 	}
 	if err := attach(fd, name, 0); !errors.Is(err, unix.EBUSY) {
 		return err

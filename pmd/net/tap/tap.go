@@ -59,7 +59,7 @@ func init() {
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
 	var d *device
 	port, err := ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
-		d = &device{inert: -1, port: s.Port}
+		d = &device{inert: -1, port: s.Port, depth: s.Depth}
 		if err := d.open(o, s); err != nil {
 			return nil, errors.Join(err, d.Close())
 		}

@@ -76,6 +76,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 // started; see [ethdev.Port.WaitLink].
 func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error) {
 	return ethdev.NewPort(rt, driverName, o.Name, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
+		o := o // a restart needs the default afresh
 		o.Queues = cmp.Or(o.Queues, setup.Queues)
 		switch {
 		case o.Socket == "":

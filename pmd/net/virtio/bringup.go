@@ -86,6 +86,9 @@ func (p *pciDevice) chooseControl() virtio.Features {
 	wanted := virtio.AccessPlatform | virtio.OrderPlatform | virtio.NetMAC | virtio.NetStatus | virtio.NetSpeedDuplex
 	if p.offered.Has(virtio.NetControlQueue) {
 		wanted |= virtio.NetControlQueue | virtio.NetControlRx | virtio.NetControlMAC | virtio.NetMultiQueue
+		if f := p.setup.Filter; f != nil && len(f.VLANs) > 0 { // with it, the device starts by refusing every VLAN
+			wanted |= virtio.NetControlVLAN
+		}
 		if p.offered.Has(virtio.NetRSS) && p.config.Read8(virtio.NetConfigRSSKeyLen) >= rssKeyLen && p.rssTableLen() >= p.setup.RxQueues {
 			wanted |= virtio.NetRSS
 		}

@@ -29,8 +29,8 @@ func (p *pciDevice) configure(info ethdev.Info) (err error) {
 	if err == nil && p.features.Has(virtio.NetRSS) {
 		err = p.SetRSS(kit.EvenRSS(p.setup.RxQueues, p.rssTableLen(), info.RSSFields))
 	}
-	if err == nil && p.features.Has(virtio.NetControlRx) { // a port has no list of groups
-		err = errors.Join(p.command("receive multicast", virtio.NetSetAllMulticast, []byte{1}), p.SetPromiscuous(false))
+	if err == nil && p.features.Has(virtio.NetControlRx) {
+		err = p.filterAddresses(ethdev.Filter{AllMulticast: true})
 	}
 	if err == nil && info.MAC == (packet.MAC{}) && p.features.Has(virtio.NetControlMAC) {
 		err = p.SetMAC(p.Info().MAC)
@@ -79,18 +79,6 @@ func (p *pciDevice) SetMAC(mac packet.MAC) error {
 		return fmt.Errorf("the device has a fixed address: %w", errors.ErrUnsupported)
 	}
 	return p.Settings.SetMAC(mac)
-}
-
-func (p *pciDevice) SetPromiscuous(on bool) error {
-	switch filters := p.features.Has(virtio.NetControlRx); {
-	case filters && on:
-		return p.command("be promiscuous", virtio.NetSetPromiscuous, []byte{1})
-	case filters:
-		return p.command("filter by address", virtio.NetSetPromiscuous, []byte{0})
-	case on:
-		return nil
-	}
-	return fmt.Errorf("the device has no address filter: %w", errors.ErrUnsupported)
 }
 
 // rssTableLen is the power of two that a software device would have, or less if

@@ -86,6 +86,8 @@ type pciDevice struct {
 	session  *session
 	stopErr  error // read once running is done
 	rss      ethdev.RSS
+	listed   bool          // the device has been given a table of addresses
+	vlans    [vlanIDs]bool // those that it passes, with NetControlVLAN
 }
 
 func (p *pciDevice) open() (err error) {

@@ -80,7 +80,7 @@ func openUserArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (
 // there (see [ethdev.Port.WaitLink]), and again whenever that has been restarted.
 func OpenUser(rt *eal.Runtime, o UserOptions, config ethdev.Config) (*ethdev.Port, error) {
 	if o.SharePool {
-		config = kit.Reserve(config, 2*cmp.Or(o.Rings.Size, config.Depth, defaultRingSize))
+		config = kit.Reserve(config, 2*cmp.Or(o.Rings.Size, config.Depth, defaultRingSize)).ForPeer(o.Socket)
 	}
 	return ethdev.NewPort(rt, userDriver, o.Name, config, func(setup ethdev.Setup) (ethdev.Backend, error) {
 		if err := o.check(setup); err != nil {
