@@ -29,6 +29,7 @@ type defaultPool struct {
 type purpose struct {
 	devices            []string                    // as Open takes them; they name their peers
 	driver, name, peer string                      // of a typed constructor
+	together           bool                        // the ports that were opened on one pool move to one larger pool
 	needs              func(config Config) []Needs // of each device
 }
 
@@ -40,7 +41,7 @@ func (d *defaultPools) take(rt *eal.Runtime, want purpose, config Config) (pool 
 	for pool, made := range d.byPool {
 		same := slices.Equal(made.devices, want.devices) && made.driver == want.driver && made.name == want.name && made.peer == want.peer
 		fits := made.layout.Size == layout.Size && made.layout.WithinPage == layout.WithinPage
-		if same && fits && made.users == 0 && pool.Available() == pool.Size() {
+		if same && fits && (want.together && made.users > 0 || made.users == 0 && pool.Available() == pool.Size()) {
 			made.users++
 			return pool, false, nil
 		}
@@ -110,6 +111,7 @@ func (p *Port) withRoomFor(config Config, start func(Config) error) error {
 			config.ExtraBuffers, config.Pool = larger.ExtraBuffers, nil
 		}
 	}
+	made.together = len(made.devices) > 1
 	_, err := withPool(p.rt, made.purpose, config, func(config Config) (*Port, error) { return p, start(config) })
 	return err
 }

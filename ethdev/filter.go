@@ -112,10 +112,10 @@ func (p *Port) applyFilter(f Filter) (err error) {
 		}
 		exact, err = d.SetFilter(f.normal())
 	case PromiscuousSetter:
-		err = d.SetPromiscuous(f.Promiscuous || len(f.Unicast) > 0)
-	}
-	if errors.Is(err, errors.ErrUnsupported) { // it has no filter after all
-		exact, err = f.Promiscuous && len(f.VLANs) == 0, nil
+		on := f.Promiscuous || len(f.Unicast) > 0
+		if err = d.SetPromiscuous(on); !on && errors.Is(err, errors.ErrUnsupported) {
+			err = nil // it passes everything
+		}
 	}
 	if err == nil {
 		p.filterInexact = !exact

@@ -46,6 +46,14 @@ func (p *Port) SetLinkUp(up bool) error {
 			}
 		}
 		p.setDown = !up
+		if up && p.running() {
+			p.refresh()
+			p.eachQueue(func(q *Queue) { // a recorded input has been waiting
+				if q.wake != nil {
+					q.wake()
+				}
+			})
+		}
 		return nil
 	}))
 }

@@ -98,3 +98,30 @@ func TestWorkersAreTimedOnlyOnceAskedAbout(t *testing.T) {
 		t.Errorf("after Close, watched for %v and then %v", watched, later)
 	}
 }
+
+// counting is a device each of whose counters rises by one at each reading.
+type counting struct {
+	n uint64
+}
+
+func (*counting) Info() ethdev.Info            { return ethdev.Info{MTU: 1500} }
+func (*counting) Link() ethdev.Link            { return ethdev.Link{} }
+func (*counting) Receiver(int) ethdev.Receiver { return nil }
+func (*counting) Sender(int) ethdev.Sender     { return nil }
+func (*counting) Stop() error                  { return nil }
+func (*counting) Close() error                 { return nil }
+
+func (c *counting) Counters() map[string]uint64 {
+	c.n++
+	return map[string]uint64{"rx_crc_errors": c.n, "rx_errors": c.n, "fifo_drops": c.n, "tx_q0_bytes": c.n}
+}
+
+func TestDeviceCountersNeverHideThePorts(t *testing.T) {
+	r := newRig(t, Config{}, ample)
+	_, err := ethdev.NewPort(r.rt, "net_counting", "", ethdev.Config{Pool: r.pool}, func(ethdev.Setup) (ethdev.Backend, error) { return new(counting), nil })
+	testenv.Must(t, err)
+	c, _ := r.dial()
+	c.want(map[string]string{
+		"/ethdev/xstats,0,hide_zero=true": `{"/ethdev/xstats":{"fifo_drops_device":1,"rx_crc_errors":1,"rx_errors_device":1,"tx_q0_bytes_device":1}}`,
+	})
+}

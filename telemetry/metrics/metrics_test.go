@@ -17,11 +17,13 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/testing/netlab"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/internal/testing/porttest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/internal/workers"
 	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/pmd/net/afpacket"
 	"github.com/gopmd/gopmd/pmd/net/ringnet"
 )
 
@@ -169,4 +171,20 @@ func TestRuntimeOutlivesARunningScrape(t *testing.T) {
 	if close(closed); <-outlived {
 		t.Error("a collector was still running when the runtime had closed")
 	}
+}
+
+func TestDeviceCounters(t *testing.T) {
+	n, rt := netlab.SilentPair(t, netlab.VethOptions{}), porttest.Runtime(t)
+	s, err := Serve(rt, Config{Address: "0"})
+	var port *ethdev.Port
+	testenv.Must(t, err, n.Do(func() error {
+		port, err = afpacket.Open(rt, afpacket.Options{Name: "p", Interface: "a"}, ethdev.Config{})
+		return err
+	}))
+	cache := pooltest.Cache(t, port.Pool())
+	tx, err := port.LeaseTx(0, cache)
+	testenv.Must(t, err, port.WaitLink(t.Context()))
+	defer tx.Release()
+	porttest.Offer(t, tx, cache, make([]byte, 100))
+	testenv.Eventually(t, "Linux counts the frame", func() bool { return scrape(t, s)["gopmd_port_device_total linux_tx_bytes p"] == 100 })
 }

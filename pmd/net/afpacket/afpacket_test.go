@@ -3,6 +3,7 @@ package afpacket_test
 import (
 	"bytes"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -190,4 +191,27 @@ func TestPromiscuousModeLastsAsLongAsThePort(t *testing.T) {
 	r.expect(b.rx[0], frame(3000, 3))
 	testenv.Must(t, b.Close())
 	expectCount(0)
+}
+
+func TestLinuxIsToldOfTheFilter(t *testing.T) {
+	r := newRig(t)
+	b := r.open("iface=b", 1)
+	joined := func() bool {
+		var groups []byte
+		testenv.Must(t, r.net.Do(func() (err error) {
+			groups, err = os.ReadFile("/proc/thread-self/net/dev_mcast")
+			return err
+		}))
+		return bytes.Contains(groups, []byte("01005e010203"))
+	}
+	testenv.Must(t, b.SetFilter(ethdev.Filter{Multicast: []packet.MAC{{1, 0, 0x5e, 1, 2, 3}}}))
+	b.rx[0].Release()
+	b.tx.Release()
+	atFirst := joined()
+	testenv.Must(t, b.Stop(), r.net.SetMTU("b", 1234))
+	whileStopped := joined()
+	testenv.Must(t, b.Start(t.Context(), ethdev.QueueConfig{})) // from outside the namespace
+	if !atFirst || whileStopped || !joined() || b.Info().MTU != 1234 {
+		t.Errorf("in the group at first: %v, while stopped: %v, and now: %v; the MTU is %d", atFirst, whileStopped, joined(), b.Info().MTU)
+	}
 }

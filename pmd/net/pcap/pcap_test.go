@@ -233,3 +233,21 @@ func BenchmarkEcho(b *testing.B) {
 		})
 	}
 }
+
+func TestFilesKeepTheirPlaceWhileStoppedOrDown(t *testing.T) {
+	b, file := newBench(t, mbuf.PoolConfig{}), capture(60, 70, 80, 90)
+	b.write("in", file)
+	p, one := b.open("net_pcap0,rx_pcap=@in,tx_pcap=@out"), make([]mbuf.Buf, 1)
+	p.tx.SendOrDrop(one[:p.rx.Receive(one)])
+	if testenv.Must(t, p.SetLinkUp(false)); p.rx.Receive(one) != 0 || p.rx.Err() != nil {
+		t.Fatalf("with the link down, the input went on or ended with %v", p.rx.Err())
+	}
+	p.rx.Release()
+	p.tx.Release()
+	testenv.Must(t, p.SetLinkUp(true), p.Stop(), p.Start(t.Context(), ethdev.QueueConfig{Queues: 2}))
+	if err := b.lease(p.Port, 0).echo(); !errors.Is(err, io.EOF) || p.Stats().TxPackets != 4 {
+		t.Errorf("the input ended with %v, and the counts are %+v", err, p.Stats())
+	}
+	testenv.Must(t, p.Close())
+	b.wantFile("out", file)
+}

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/gopmd/gopmd/eal"
@@ -221,4 +222,45 @@ func BenchmarkLoopback(b *testing.B) {
 			b.ReportMetric(float64(p.Stats().RxPackets)/b.Elapsed().Seconds()/1e6, "Mpps")
 		})
 	}
+}
+
+// One port changes its queues again and again, while its peer sends and receives.
+func TestPairLosesNothingInARestart(t *testing.T) {
+	rt, cache := start(t)
+	a, b := openPair(t, rt, ethdev.Config{Pool: cache.Pool(), Queues: 2, Depth: 64})
+	var stop atomic.Bool
+	var wg sync.WaitGroup
+	for i := range 2 {
+		own := pooltest.Cache(t, cache.Pool())
+		rx, tx := rxQueue(t, a, i, own), txQueue(t, a, i, own)
+		wg.Go(func() {
+			for burst := make([]mbuf.Buf, 4); !stop.Load() || a.Stats().RxPackets < b.Stats().TxPackets; runtime.Gosched() {
+				if own.Free(burst[:rx.Receive(burst)]...); !stop.Load() {
+					tx.SendOrDrop(burst[:own.AllocPackets(burst, 0, 60)])
+				}
+			}
+		})
+	}
+	turn := func(queues int, send bool) {
+		for i := range queues {
+			rx, rxErr := b.LeaseRx(i, cache)
+			tx, txErr := b.LeaseTx(i, cache)
+			testenv.Must(t, rxErr, txErr)
+			porttest.Receive(rx, cache)
+			if porttest.Receive(rx, cache); send {
+				porttest.Offer(t, tx, cache, segment(1))
+			}
+			rx.Release()
+			tx.Release()
+		}
+	}
+	for n := range 40 {
+		queues := 1 + (n+2)%4
+		testenv.Must(t, b.Stop(), b.Start(t.Context(), ethdev.QueueConfig{Queues: queues}))
+		before := b.Stats().RxPackets
+		testenv.Eventually(t, "packets arrive", func() bool { turn(queues, true); return b.Stats().RxPackets > before })
+	}
+	stop.Store(true)
+	wg.Wait()
+	testenv.Eventually(t, "every packet arrives", func() bool { turn(2, false); return b.Stats().RxPackets == a.Stats().TxPackets })
 }

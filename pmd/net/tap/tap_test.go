@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -102,4 +103,30 @@ func TestKernelDropsAreMissed(t *testing.T) {
 		r.send(linux)
 	}
 	testenv.Eventually(t, "the drops are counted", func() bool { return port.Stats().RxMissed == 100-16 })
+}
+
+func TestRestartKeepsTheInterface(t *testing.T) {
+	r, elsewhere := newRig(t), netlab.ForTest(t)
+	port, tx := r.open("net_tap0,iface=tap", ethdev.Config{})
+	r.send(tx)
+	tx.Release()
+	if got := port.DeviceCounters()["linux_rx_packets"]; got != 1 {
+		t.Errorf("Linux counted %d packets, want 1", got)
+	}
+	testenv.Must(t, r.net.Move("tap", elsewhere), elsewhere.SetUp("tap", true), elsewhere.AddAddress("tap", "192.0.2.1/24", "2001:db8::1/64"))
+	testenv.Must(t, port.SetLinkUp(false))
+	for _, queues := range []int{3, 2} {
+		testenv.Must(t, port.Stop(), port.Start(t.Context(), ethdev.QueueConfig{Queues: queues, Depth: 64 << queues}))
+		testenv.Must(t, elsewhere.WithLink("tap", func(link netlink.Link) error {
+			addresses, err := elsewhere.Netlink.AddrList(link, netlink.FAMILY_ALL)
+			addresses = slices.DeleteFunc(addresses, func(a netlink.Addr) bool { return a.IP.IsLinkLocalUnicast() })
+			if tap := link.(*netlink.Tuntap); len(addresses) != 2 || tap.Queues != queues || tap.TxQLen != 64<<queues || tap.RawFlags&unix.IFF_LOWER_UP != 0 {
+				t.Errorf("with %d queues and the link down, the interface is %+v with %v", queues, tap, addresses)
+			}
+			return err
+		}))
+	}
+	if r.attrs("tap") != nil {
+		t.Error("a second tap was made in the first namespace")
+	}
 }
