@@ -26,6 +26,7 @@ type fwdOptions struct {
 	ports       forward.PortConfig
 	engine      forward.Config
 	choice      portChoice
+	rules       []forward.PortRule
 	observers   observers
 	statsPeriod time.Duration
 	json        bool
@@ -52,6 +53,7 @@ has failed.`,
 	o.addRunFlags(cmd.Flags())
 	o.observers.addFlags(cmd.Flags())
 	o.addPortFlags(cmd.Flags())
+	o.addRuleFlags(cmd.Flags())
 	o.addTrafficFlags(cmd.Flags())
 	addTestpmdFlags(cmd.Flags())
 	return cmd
@@ -84,6 +86,9 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 		if err != nil {
 			return eal.UsageError(err)
 		}
+		if err := forward.AddRules(rt, ports, o.rules); err != nil {
+			return err
+		}
 		ports, o.engine = o.engine.Select(ports, numbers)
 		o.engine.Burst = cmp.Or(o.engine.Burst, defaultBurst(o.engine, ports))
 		engine, err := forward.New(rt, ports, o.engine)
@@ -96,6 +101,7 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 		report, err := runWatched(cmd.Context(), engine, o.statsPeriod, func(before, now forward.Report) {
 			writeRates(cmd.ErrOrStderr(), before, now)
 		})
+		err = errors.Join(err, engine.ReportRules(&report))
 		if o.json {
 			writeCaveats(cmd.ErrOrStderr(), report)
 			return errors.Join(err, writeJSON(out, report))

@@ -92,6 +92,7 @@ func writeSummary(w io.Writer, report forward.Report) error {
 		for _, reason := range slices.Sorted(maps.Keys(p.Drops)) {
 			fmt.Fprintf(&text, "%s: %v %d\n", p.Name, reason, p.Drops[reason])
 		}
+		writeRules(&text, p)
 	}
 	if report.Latency != nil {
 		writeLatency(&text, report.Latency)

@@ -231,6 +231,8 @@ type PortReport struct {
 	Name string `json:"name"`
 	ethdev.Stats
 	Rate *RateReport `json:"rate,omitempty"` // nil without Config.Rate
+	// Rules is filled by Engine.ReportRules.
+	Rules []RuleReport `json:"rules,omitempty"`
 }
 
 // Report reads the counters. Any goroutine may call it, during or after Run.

@@ -30,6 +30,7 @@ type PortConfig struct {
 	MTU                int
 	Buffers            int // in the pool; by default enough for the devices
 	BufferSize         int // with Headroom
+	Isolated           bool
 	// RSS applies to each port that spreads packets, with the fields that it knows.
 	RSS ethdev.RSS
 }
@@ -38,7 +39,7 @@ type PortConfig struct {
 // forwarding as config says. Closing the runtime closes them all.
 func OpenPorts(rt *eal.Runtime, p PortConfig, config Config) ([]*ethdev.Port, error) {
 	p.BufferSize = cmp.Or(p.BufferSize, DefaultBufferSize)
-	portConfig := ethdev.Config{RxQueues: p.RxQueues, TxQueues: p.TxQueues, Depth: p.Depth, MTU: p.MTU}
+	portConfig := ethdev.Config{RxQueues: p.RxQueues, TxQueues: p.TxQueues, Depth: p.Depth, MTU: p.MTU, Isolated: p.Isolated}
 	layout, err := p.fitPool(rt, portConfig, config.withDefaults())
 	if err != nil {
 		return nil, err
