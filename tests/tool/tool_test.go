@@ -71,6 +71,8 @@ type report struct {
 		RxNoBuf   uint64 `json:"rx_nombuf"`
 		TxDropped uint64 `json:"tx_dropped"`
 
+		RxFiltered uint64 `json:"rx_filtered"`
+
 		Rate *rateReport `json:"rate,omitempty"`
 	} `json:"ports"`
 	Latency *latencyReport `json:"latency,omitempty"`
