@@ -63,9 +63,9 @@ func inRanges(ranges []Range, key []byte) bool {
 func (r *Rule) check(keyLen int) error {
 	switch {
 	case len(r.Value) != len(r.Mask):
-		return fmt.Errorf("Value has %d bytes and Mask has %d: give them one length", len(r.Value), len(r.Mask))
+		return fmt.Errorf("its Value has %d bytes and its Mask has %d: give them one length", len(r.Value), len(r.Mask))
 	case len(r.Mask) > keyLen:
-		return fmt.Errorf("Mask has %d bytes, but a key has only %d", len(r.Mask), keyLen)
+		return fmt.Errorf("its Mask has %d bytes, but a key has only %d", len(r.Mask), keyLen)
 	case len(r.Ranges) > MaxRanges:
 		return fmt.Errorf("%d ranges are more than the limit of %d", len(r.Ranges), MaxRanges)
 	}
