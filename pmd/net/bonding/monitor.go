@@ -161,6 +161,7 @@ func (m *monitor) chooseActive(up set) roles {
 }
 
 func (m *monitor) negotiate(now time.Time, up set) (next roles) {
+	m.lacp.SetID(*m.d.mac.Load())
 	for _, rx := range m.d.rx {
 		if rx.rescue(now) {
 			m.soonest = min(m.soonest, rescuePeriod)
@@ -168,7 +169,7 @@ func (m *monitor) negotiate(now time.Time, up set) (next roles) {
 	}
 	for i, port := range m.lacp.Ports {
 		member := m.d.members[i]
-		port.Up, port.Mbps, port.Actor.System = up.has(i), member.link.Mbps, *m.d.mac.Load()
+		port.Up, port.Mbps = up.has(i), member.link.Mbps
 		for range len(member.inbox) {
 			frame := <-member.inbox
 			m.heard.Add(1)

@@ -36,7 +36,11 @@ func (d *device) each(change func(*member) error) (err error) {
 
 func (d *device) configure() error {
 	d.filter = ethdev.Filter{AllMulticast: true}
-	d.mac.Store(&d.members[0].original.mac)
+	mac := d.setup.MAC // which the Port sets too, but only after LACP has begun
+	if mac == (packet.MAC{}) || mac.IsMulticast() {
+		mac = d.members[0].original.mac
+	}
+	d.mac.Store(&mac)
 	if d.down {
 		return errors.Join(d.SetLinkUp(false), d.applyAddresses())
 	}

@@ -137,6 +137,16 @@ func TestLinkDownAndLeaving(t *testing.T) {
 	w.after(t, tick, b, "+-")
 }
 
+func TestNewAddressIsAgreedAtOnce(t *testing.T) {
+	w := newWorld()
+	a, b := w.pair(false)
+	w.run(2 * time.Second)
+	a.SetID(packet.MAC{2, 9})
+	if w.after(t, 100*time.Millisecond, a, "++"); b.Ports[1].Partner != a.Ports[1].Actor {
+		t.Errorf("the partner knows %+v as %+v", a.Ports[1].Actor, b.Ports[1].Partner)
+	}
+}
+
 func TestLinksThatMustNotCarryTraffic(t *testing.T) {
 	w := newWorld()
 	a, b := w.system(4, false), w.system(1, false)

@@ -37,6 +37,16 @@ func NewSystem(id packet.MAC, sources []packet.MAC, shortTimeout bool) *System {
 	return s
 }
 
+// SetID changes the system's address. Each partner must then agree anew.
+func (s *System) SetID(id packet.MAC) {
+	for _, p := range s.Ports {
+		if p.Actor.System != id {
+			p.Actor.System, p.mustSend = id, true
+			p.Partner.State &^= InSync
+		}
+	}
+}
+
 func (p *Port) aggregator() aggregator {
 	a := aggregator{partner: End{SystemPriority: p.Partner.SystemPriority, System: p.Partner.System, Key: p.Partner.Key}}
 	if !p.Partner.State.Has(Aggregatable) {
