@@ -18,7 +18,7 @@ import (
 // set has a bit for each of some members.
 type set uint32
 
-func only(member int) set         { return 1 << member }
+func only(member int) set         { return 1 << (uint(member) % MaxMembers) }
 func (s set) has(member int) bool { return s&only(member) != 0 }
 func (s set) first() int          { return bits.TrailingZeros32(uint32(s)) }
 func (s set) count() int          { return bits.OnesCount32(uint32(s)) }

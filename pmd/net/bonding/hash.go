@@ -32,12 +32,20 @@ func mix(hash, word uint64) uint64 {
 
 func finish(hash uint64) uint32 { return uint32(mix(hash, 0) >> 32) }
 
+func hasPorts(p packet.Protocol) bool {
+	return p == packet.ProtocolTCP || p == packet.ProtocolUDP || p == packet.ProtocolSCTP
+}
+
 func (h *hasher) flow(b mbuf.Buf) uint32 {
 	frame := b.Bytes()
 	if len(frame) < len(h.headers) && b.Chained() {
 		frame = h.headers[:b.CopyTo(h.headers[:], 0)]
 	}
-	le := binary.LittleEndian
+	le, be := binary.LittleEndian, binary.BigEndian
+	// The usual packet: IPv4 with no tag, option or fragment.
+	if h.policy == L34 && len(frame) >= 38 && be.Uint32(frame[12:])>>8 == 0x0800_45 && be.Uint16(frame[20:])&0x3fff == 0 && hasPorts(packet.Protocol(frame[23])) {
+		return finish(mix(mix(0, be.Uint64(frame[26:])), uint64(le.Uint32(frame[34:]))))
+	}
 	link := mix(mix(0, le.Uint64(frame)), uint64(le.Uint32(frame[8:])))
 	var ip network
 	switch {
@@ -47,7 +55,7 @@ func (h *hasher) flow(b mbuf.Buf) uint32 {
 		return finish(mix(link, ip.addresses))
 	}
 	var ports uint32
-	if p := ip.protocol; !ip.later && len(ip.transport) >= 4 && (p == packet.ProtocolTCP || p == packet.ProtocolUDP || p == packet.ProtocolSCTP) {
+	if !ip.later && len(ip.transport) >= 4 && hasPorts(ip.protocol) {
 		ports = le.Uint32(ip.transport)
 	}
 	flow := finish(mix(ip.addresses, uint64(ports)))

@@ -96,8 +96,9 @@ func (s *sender) offer(q *ethdev.Queue, member int, bufs []mbuf.Buf) int {
 // It moves the others to the end of bufs, with each flow's still in order.
 func (s *sender) spread(q *ethdev.Queue, usable set, bufs []mbuf.Buf) int {
 	var used set
+	members := len(s.d.members)
 	for i, b := range bufs {
-		member := pick(s.hasher.flow(b), len(s.d.members), usable)
+		member := pick(s.hasher.flow(b), members, usable)
 		s.routes[i], used = uint8(member), used|only(member)
 	}
 	if used.count() == 1 {
