@@ -285,6 +285,8 @@ func TestBrokenDriversFail(t *testing.T) {
 		{"forgets checksums", "Offloads", "differs at byte 40", false},
 		{"forgets to segment", "Offloads", "1 frames arrived, want 10", true},
 		{"forgets tags", "Offloads", "differs at byte 12", false},
+		{"ignores its rules", "Rules", "counts are wrong", true},
+		{"is not isolated", "Isolation", "received a frame", false},
 		{"starves in silence", "PoolExhaustion", "was not counted", true},
 		{"never recovers", "PoolExhaustion", "does not recover", true},
 		{"never wakes", "Sleeper", "must sleep and then be woken", true},

@@ -77,6 +77,8 @@ var checks = []check{
 	{name: "OtherPool", run: checkOtherPool},
 	{name: "Queues", run: checkQueues},
 	{name: "Offloads", run: checkOffloads, needsPeer: true},
+	{name: "Rules", run: checkRules, needsPeer: true},
+	{name: "Isolation", run: checkIsolation, needsPeer: true},
 	{name: "PoolExhaustion", run: checkExhaustion},
 	{name: "Sleeper", run: checkSleeper, needsPeer: true},
 	{name: "NoAllocation", run: checkNoAllocation},

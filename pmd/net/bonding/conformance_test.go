@@ -47,8 +47,12 @@ func TestConformance(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			ethdevtest.Run(t, ethdevtest.Harness{Queues: 4, Window: c.window, Open: func(t testing.TB, rt *eal.Runtime, config ethdev.Config) (a, b *ethdev.Port) {
+				own := ethdev.Config{Isolated: config.Isolated} // an isolated member would pass nothing on
+				config.Isolated = false
 				near, far := c.links(t, rt, config)
-				a, b = bondOf(t, rt, bonding.Options{Mode: c.mode}, near), bondOf(t, rt, bonding.Options{Mode: c.mode}, far)
+				a, errA := bonding.Open(rt, bonding.Options{Mode: c.mode, Members: near}, own)
+				b, errB := bonding.Open(rt, bonding.Options{Mode: c.mode, Members: far}, own)
+				testenv.Must(t, errA, errB)
 				awaitActive(t, rt, a, c.active)
 				awaitActive(t, rt, b, c.active)
 				return a, b
