@@ -131,6 +131,7 @@ func (s *Server) builtIn() map[string]command {
 		"/ethdev/stats":       portCommand(s, "Gives a port's basic counters. Parameters: port number", s.basicCounters),
 		"/ethdev/xstats": portCommand(s, "Gives a port's counters, with drops by reason. Parameters: port number[,hide_zero=true]",
 			s.extendedCounters),
+		"/ethdev/flow_rules": portCommand(s, "Lists a port's flow rules and their counts. Parameters: port number[,first id]", listRules),
 
 		"/mempool/list": newCommand("Lists the names of the pools", s.poolList),
 		"/mempool/info": newCommand("Describes a pool and counts its free buffers. Parameters: pool name", s.poolInfo),

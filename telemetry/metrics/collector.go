@@ -84,7 +84,7 @@ func newCollector(rt *eal.Runtime) *collector {
 
 // Describe does not collect, as registering must not start to time the workers.
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, f := range []family{rxPackets, rxBytes, txPackets, txBytes, dropped, ofDevice, linkUp, linkSpeed, poolSize, poolUsed, watched, busy, busyShare} {
+	for _, f := range []family{rxPackets, rxBytes, txPackets, txBytes, dropped, ofDevice, linkUp, linkSpeed, poolSize, poolUsed, watched, busy, busyShare, ruleCount, rulePackets, ruleBytes} {
 		out <- f.desc
 	}
 }
@@ -132,6 +132,7 @@ func (c *collector) collectPort(out chan<- prometheus.Metric, port *ethdev.Port)
 	for counter, n := range port.DeviceCounters() {
 		out <- ofDevice.with(float64(n), name, strings.ToValidUTF8(counter, "?"))
 	}
+	collectRules(out, port, name)
 	if !link.Up {
 		out <- linkUp.with(0, name)
 		return

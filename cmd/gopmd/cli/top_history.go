@@ -18,8 +18,8 @@ type history struct {
 	readings int
 	last     reading
 
-	ports, drops, pools, workers []topRow
-	graphs                       map[string][]float64 // by topRow.key
+	ports, drops, rules, pools, workers []topRow
+	graphs                              map[string][]float64 // by topRow.key
 }
 
 // topRow is a line of a table.
@@ -32,7 +32,7 @@ type topRow struct {
 }
 
 func (h *history) add(now reading) {
-	h.ports, h.drops, h.pools, h.workers = nil, nil, nil, nil
+	h.ports, h.drops, h.rules, h.pools, h.workers = nil, nil, nil, nil, nil
 	for _, port := range now.ports {
 		was := port // a new port has no rates yet
 		if i := slices.IndexFunc(h.last.ports, func(p portReading) bool { return p.id == port.id && p.name == port.name }); i >= 0 {
@@ -84,6 +84,7 @@ func (h *history) addPort(was, now portReading) {
 		h.ports = append(h.ports, row(packets, name, link, way, rate(gain(packets), "pps"), rate(8*gain(way+"_good_bytes"), "bit/s")))
 		name, link = "", ""
 	}
+	h.addRules(label, was, now)
 	for _, counter := range dropCounters(now.counters) {
 		if total := now.counters[counter]; total > 0 {
 			reason := printable(strings.TrimSuffix(counter, telemetry.DropsSuffix))

@@ -99,6 +99,7 @@ type portReading struct {
 	link     linkReading
 	at       time.Time
 	counters map[string]uint64 // as in /ethdev/xstats
+	rules    []ruleReading
 }
 
 type linkReading struct {
@@ -134,6 +135,7 @@ func (p *peer) read() (r reading, err error) {
 		port := portReading{id: id, name: cmp.Or(info.Name, "?"), link: ask[linkReading](p, "/ethdev/link_status", number)}
 		if port.counters = ask[map[string]uint64](p, "/ethdev/xstats", number); port.counters != nil {
 			port.at = time.Now()
+			port.rules = ask[[]ruleReading](p, "/ethdev/flow_rules", number)
 			r.ports = append(r.ports, port)
 		}
 	}

@@ -38,6 +38,7 @@ func (h *history) render(width int) []string {
 		lines = append(lines, "", "No drops.")
 	}
 	table(h.drops, column{heading: "DROPS"}, column{heading: "REASON"}, column{"RATE", 11, true}, column{"TOTAL", 12, true})
+	table(h.rules, column{heading: "RULES"}, column{"ID", 2, true}, column{heading: "PLACE"}, column{"RATE", 11, true}, column{"TOTAL", 12, true}, column{})
 	table(h.pools, column{heading: "POOL"}, column{"USED", 7, true}, column{"SIZE", 7, true}, column{"SHARE", 6, true})
 	table(h.workers, column{heading: "WORKER"}, column{"BUSY", 6, true})
 	for i, line := range lines {
