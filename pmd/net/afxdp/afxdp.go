@@ -4,7 +4,8 @@
 // The kernel receives into the port's pool and sends from it, so forwarding
 // between ports on one pool copies nothing in user space. An XDP program steers
 // packets to the port; it is attached only while the process lives. With a
-// [Filter], the rest of the traffic stays with Linux.
+// [Filter], or in isolated mode, the rest of the traffic stays with Linux. The same
+// program runs the flow rules that drop, count or pass packets.
 //
 // It needs Linux 5.10 (6.6 for frames longer than a buffer), and CAP_NET_RAW,
 // CAP_NET_ADMIN and CAP_BPF. The pool counts as locked memory. It is tested on
@@ -160,6 +161,8 @@ func (o *Options) check(s ethdev.Setup) error {
 		return errors.New("both Map and MapPath are set: drop one")
 	case o.ownProgram() && (o.Mode != ModeAuto || !o.Filter.empty()):
 		return errors.New("with a map of your own, your program decides the mode and filters: drop those settings")
+	case o.ownProgram() && s.Isolated:
+		return errors.New("with a map of your own, your program decides what Linux keeps: drop isolated mode, or the map")
 	}
 	return o.Filter.check()
 }

@@ -44,6 +44,7 @@ type device struct {
 	// Guarded by the commons.
 	running     bool
 	extras      []*socket
+	rules       ruleTable
 	closedDrops map[ethdev.DropReason]uint64 // of extras that are no more
 
 	// Used while opening.
@@ -168,6 +169,8 @@ func (d *device) openSockets() error {
 	switch {
 	case d.options.ForceCopy:
 		d.whyCopy = errors.New("force_copy is set")
+	case d.setup.Isolated: // in zero-copy mode, a port that is not polled would leave the NIC without buffers
+		d.whyCopy = errors.New("the port is isolated, and Linux's traffic must not depend on its buffers")
 	case occupied != nil || !d.program.native:
 		d.whyCopy = errors.New("the program runs in generic mode")
 	case d.Kind == "veth":
@@ -256,6 +259,7 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	for _, s := range slices.Concat(d.sockets, d.extras) {
 		s.addDrops(drops)
 	}
+	drops[ethdev.RxRuleDrop] = d.rules.drops()
 	return drops
 }
 
@@ -285,7 +289,7 @@ func (d *device) Close() error {
 	d.shared.Lock()
 	d.shared.sockets = slices.DeleteFunc(d.shared.sockets, func(s *socket) bool { return s.device == d })
 	d.shared.Unlock()
-	var errs []error
+	errs := []error{d.rules.counters.Close()}
 	for _, s := range d.sockets {
 		errs = append(errs, s.close())
 	}

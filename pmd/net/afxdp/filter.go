@@ -32,7 +32,7 @@ type PortRange struct{ First, Last uint16 }
 
 func (f *Filter) empty() bool { return len(f.EtherTypes)+len(f.Protocols)+len(f.Ports) == 0 }
 
-func (f *Filter) rules() (r steer.Rules) {
+func (f *Filter) ranges() (r steer.Filter) {
 	for _, t := range f.EtherTypes {
 		r.EtherTypes = append(r.EtherTypes, steer.Range{First: uint16(t), Last: uint16(t)})
 	}
@@ -50,7 +50,7 @@ func (f *Filter) check() error {
 	if n := max(len(f.EtherTypes), len(f.Protocols), len(f.Ports)); n > maxFilterEntries {
 		return fmt.Errorf("a filter list has %d entries: keep to %d, or bring your own program", n, maxFilterEntries)
 	}
-	r := f.rules()
+	r := f.ranges()
 	for _, p := range r.Ports {
 		if p.First > p.Last {
 			return fmt.Errorf("filter ports %d-%d: put the lower one first", p.First, p.Last)

@@ -18,7 +18,7 @@ func poolNeeds(args *eal.DeviceArgs, config ethdev.Config) ethdev.Needs {
 	if link, err := netlink.LinkByName(name); err == nil && link.Type() == "veth" {
 		copies = true
 	}
-	return ethdev.Needs{RingBuffers: 2 * max(config.Depth, defaultRing), WithinPage: !copies && mode != "skb"}
+	return ethdev.Needs{RingBuffers: 2 * max(config.Depth, defaultRing), WithinPage: !copies && !config.Isolated && mode != "skb"}
 }
 
 func readLimits(rt *eal.Runtime, args *eal.DeviceArgs, limits *ethdev.Limits) error {

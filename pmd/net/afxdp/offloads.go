@@ -26,7 +26,7 @@ func (d *device) deliversUnfinished() bool {
 // hides reports whether an offload, of the interface or of a veth's peer, keeps
 // something from the program.
 func (d *device) hides(offload string) bool {
-	tags := !d.program.restoresTags && !d.options.IgnoreVLAN
+	tags := d.program.vlanFunc == 0 && !d.options.IgnoreVLAN
 	if d.Kind != "veth" {
 		return tags && (offload == "rx-vlan-hw-parse" || offload == "rx-vlan-stag-hw-parse")
 	}
@@ -46,7 +46,7 @@ func (d *device) atOffloads(f func(ifindex int) error) error {
 // keepFramesWhole turns off the offloads that hide something, until the program's
 // last port closes. It needs the commons.
 func (d *device) keepFramesWhole() error {
-	tagsSafe, large := d.program.restoresTags || d.options.IgnoreVLAN, d.Kind == "veth" && !d.program.native
+	tagsSafe, large := d.program.vlanFunc != 0 || d.options.IgnoreVLAN, d.Kind == "veth" && !d.program.native
 	if d.options.ownProgram() || tagsSafe && !large {
 		return nil
 	}

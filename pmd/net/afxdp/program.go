@@ -27,14 +27,15 @@ var errOccupied = errors.New("it has another XDP program (see ip link): end the 
 // program is the XDP program in front of one or more ports.
 type program struct {
 	sockets *ebpf.Map
+	owners  *ebpf.Map // which port serves each queue; nil if the program is the user's
 	link    link.Link // nil if the program is the user's
-	id      ebpf.ProgramID
-	rules   steer.Rules
+	filter  steer.Filter
 	native  bool
-	// restoresTags says that it puts stripped VLAN tags back in the frames.
-	restoresTags bool
+	// vlanFunc, if not 0, is how it learns of stripped VLAN tags, to put them back.
+	vlanFunc btf.TypeID
 
 	// Guarded by the commons.
+	id        ebpf.ProgramID
 	users     []*device
 	turnedOff []string // offloads, to be turned on again
 }
@@ -83,30 +84,38 @@ func (d *device) attach() error {
 	if err != nil {
 		return err
 	}
-	rules, mode := d.options.Filter.rules(), d.options.Mode
+	filter, mode := d.options.Filter.ranges(), d.options.Mode
 	if i := slices.IndexFunc(d.shared.programs, func(p *program) bool { return p.id == id }); i >= 0 {
 		p := d.shared.programs[i]
-		if !reflect.DeepEqual(p.rules, rules) || mode != ModeAuto && p.native != (mode == ModeNative) {
+		if !reflect.DeepEqual(p.filter, filter) || mode != ModeAuto && p.native != (mode == ModeNative) {
 			return fmt.Errorf("interface %q: ports on one interface share its XDP program: give them the same mode and filter", d.Name)
 		}
 		for _, user := range p.users {
 			err = errors.Join(err, user.yield(d))
 		}
-		d.program, p.users = p, append(p.users, d)
+		if d.program, p.users = p, append(p.users, d); err == nil && d.setup.Isolated {
+			err = d.reload()
+		}
 		return err
 	}
 	if id != 0 {
 		// Busy, since it may be that of a process on its way out.
 		return fmt.Errorf("interface %q: %w: %w", d.Name, unix.EBUSY, errOccupied)
 	}
-	p := &program{rules: rules, users: []*device{d}}
-	if p.sockets, err = ebpf.NewMap(&ebpf.MapSpec{Name: "gopmd_xsks", Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: uint32(d.RxQueues)}); err == nil {
+	p := &program{filter: filter, users: []*device{d}}
+	byQueue := func(name string, kind ebpf.MapType) (*ebpf.Map, error) {
+		return ebpf.NewMap(&ebpf.MapSpec{Name: name, Type: kind, KeySize: 4, ValueSize: 4, MaxEntries: uint32(d.RxQueues)})
+	}
+	if p.sockets, err = byQueue("gopmd_xsks", ebpf.XSKMap); err == nil {
+		p.owners, err = byQueue("gopmd_owners", ebpf.Array)
+	}
+	if err == nil {
 		err = d.coalescing(p, d.load)
 	} else if errors.Is(err, os.ErrPermission) {
 		err = unix.EPERM // without the library's guess at the cause
 	}
 	if err != nil {
-		return errors.Join(d.Error("attaching the XDP program", err, needs...), p.sockets.Close())
+		return errors.Join(d.Error("attaching the XDP program", err, needs...), p.sockets.Close(), p.owners.Close())
 	}
 	d.shared.programs = append(d.shared.programs, p)
 	d.program = p
@@ -115,14 +124,13 @@ func (d *device) attach() error {
 
 func (d *device) load(p *program) error {
 	if d.options.Mode != ModeGeneric {
-		var vlanFunc btf.TypeID
 		if netdev.ReportsVLAN(d.Index) {
-			vlanFunc = steer.VLANFunc()
+			p.vlanFunc = steer.VLANFunc()
 		}
-		loaded, err := d.compile(p, vlanFunc)
-		if err != nil && vlanFunc != 0 { // without its JIT compiler, the kernel cannot make the call
-			vlanFunc = 0
-			loaded, err = d.compile(p, 0)
+		loaded, err := d.compile(p)
+		if err != nil && p.vlanFunc != 0 { // without its JIT compiler, the kernel cannot make the call
+			p.vlanFunc = 0
+			loaded, err = d.compile(p)
 		}
 		if err != nil {
 			return err
@@ -130,7 +138,6 @@ func (d *device) load(p *program) error {
 		defer loaded.Close() // the link holds it
 		p.link, err = link.AttachXDP(link.XDPOptions{Program: loaded, Interface: d.Index, Flags: link.XDPDriverMode})
 		if p.native = err == nil; p.native || errors.Is(err, os.ErrPermission) {
-			p.restoresTags = vlanFunc != 0
 			return err
 		}
 		channels, _ := xsk.Channels(d.control, d.Name) // zeros if the driver does not say
@@ -140,7 +147,8 @@ func (d *device) load(p *program) error {
 		}
 		d.log.Warn().AnErr("cause", err).Msg("using the slower generic mode; for native mode, " + remedy)
 	}
-	loaded, err := d.compile(p, 0)
+	p.vlanFunc = 0
+	loaded, err := d.compile(p)
 	if err != nil {
 		return err
 	}
@@ -149,18 +157,19 @@ func (d *device) load(p *program) error {
 	return err
 }
 
-// compile hands the kernel the program's code, and sets its id.
-func (d *device) compile(p *program, vlanFunc btf.TypeID) (*ebpf.Program, error) {
+// compile hands the kernel the program's code, and sets its id. It needs the commons,
+// and the interface's namespace.
+func (d *device) compile(p *program) (*ebpf.Program, error) {
 	spec := &ebpf.ProgramSpec{
-		Name: "gopmd_steer", Type: ebpf.XDP, AttachType: ebpf.AttachXDP, Flags: unix.BPF_F_XDP_HAS_FRAGS,
-		Instructions: steer.Program(p.sockets.FD(), p.rules, vlanFunc),
+		Name: steer.Name, Type: ebpf.XDP, AttachType: ebpf.AttachXDP, Flags: unix.BPF_F_XDP_HAS_FRAGS,
+		Instructions: steer.Program(steer.Config{Sockets: p.sockets.FD(), Filter: p.filter, Ports: p.ports(), Owners: p.owners.FD(), VLANFunc: p.vlanFunc}),
 		License:      "Dual BSD/GPL", // as the kernel demands of a program that calls its functions
 	}
-	if vlanFunc != 0 {
+	if p.vlanFunc != 0 {
 		spec.Flags, spec.Ifindex = spec.Flags|unix.BPF_F_XDP_DEV_BOUND_ONLY, uint32(d.Index)
 	}
 	loaded, err := ebpf.NewProgram(spec)
-	if errors.Is(err, unix.EINVAL) && vlanFunc == 0 { // before Linux 5.18
+	if errors.Is(err, unix.EINVAL) && p.vlanFunc == 0 { // before Linux 5.18
 		spec.Flags = 0
 		loaded, err = ebpf.NewProgram(spec)
 	}
@@ -173,6 +182,28 @@ func (d *device) compile(p *program, vlanFunc btf.TypeID) (*ebpf.Program, error)
 	}
 	p.id, _ = info.ID() // known since Linux 4.13
 	return loaded, nil
+}
+
+// reload swaps the program for one with the present rules of its ports. Every packet
+// meets either the old one or the new. It needs the commons.
+func (d *device) reload() error {
+	if d.Gone() { // and the program with it
+		return nil
+	}
+	p := d.program
+	old := p.id
+	err := netdev.In(d.namespace, func() error {
+		loaded, err := d.compile(p)
+		if err != nil {
+			return err
+		}
+		defer loaded.Close()
+		return p.link.Update(loaded)
+	})
+	if err != nil {
+		p.id = old
+	}
+	return d.Error("replacing the XDP program", err, needs...)
 }
 
 // nativeRemedy says what may make a driver accept the program that it refused with err.
@@ -200,6 +231,9 @@ func (d *device) detach() error {
 	d.shared.Lock()
 	defer d.shared.Unlock()
 	if p.users = slices.DeleteFunc(p.users, func(user *device) bool { return user == d }); len(p.users) > 0 {
+		if d.classifies() {
+			return d.reload()
+		}
 		return nil
 	}
 	d.shared.programs = slices.DeleteFunc(d.shared.programs, func(other *program) bool { return other == p })
@@ -208,5 +242,5 @@ func (d *device) detach() error {
 	}
 	defer d.restoreOffloads()
 	// A child between fork and exec has a copy of the descriptor, so closing is not enough.
-	return errors.Join(p.link.Detach(), p.link.Close(), p.sockets.Close())
+	return errors.Join(p.link.Detach(), p.link.Close(), p.sockets.Close(), p.owners.Close())
 }

@@ -75,7 +75,10 @@ func (s *socket) steer() error {
 	if err := s.inbox().add(s.receiver); err != nil {
 		return s.fail("watching its socket", err)
 	}
-	err := s.device.program.sockets.Put(uint32(s.queue), uint32(s.FD))
+	err := s.setOwner(s.device.owner())
+	if err == nil {
+		err = s.device.program.sockets.Put(uint32(s.queue), uint32(s.FD))
+	}
 	s.steered = err == nil
 	return s.fail("storing its socket in the XSKMAP", err)
 }
@@ -85,7 +88,14 @@ func (s *socket) unsteer() error {
 		return nil
 	}
 	s.steered = false
-	return s.fail("taking its socket out of the XSKMAP", s.device.program.sockets.Delete(uint32(s.queue)))
+	return s.fail("taking its socket out of the XSKMAP", errors.Join(s.device.program.sockets.Delete(uint32(s.queue)), s.setOwner(0)))
+}
+
+func (s *socket) setOwner(owner uint32) error {
+	if owners := s.device.program.owners; owners != nil {
+		return owners.Put(uint32(s.queue), owner)
+	}
+	return nil
 }
 
 func (s *socket) inbox() *inbox {

@@ -3,6 +3,7 @@ package steer
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
@@ -13,8 +14,8 @@ import (
 // Range is the values from First to Last.
 type Range struct{ First, Last uint16 }
 
-// Rules selects the packets that match every list that is not empty.
-type Rules struct{ EtherTypes, Protocols, Ports []Range }
+// Filter selects the packets that match every list that is not empty.
+type Filter struct{ EtherTypes, Protocols, Ports []Range }
 
 // ProtocolsWithPorts start with a source and a destination port: TCP, UDP, DCCP, SCTP and UDP-Lite.
 func ProtocolsWithPorts() []Range { return []Range{{6, 6}, {17, 17}, {33, 33}, {132, 132}, {136, 136}} }
@@ -26,6 +27,7 @@ const (
 	queueAt   = 16
 
 	xdpAborted  = 0
+	xdpDrop     = 1
 	xdpPass     = 2
 	xdpRedirect = 4
 )
@@ -33,6 +35,8 @@ const (
 const (
 	maxTags       = 2
 	maxExtensions = 4
+
+	moreAndOffset = 0x3fff // the bits that make an IPv4 packet a fragment
 
 	// IPv6 extension headers (RFC 8200).
 	hopByHop    = 0
@@ -51,29 +55,50 @@ const (
 	savedContext = asm.R6 // survives calls
 )
 
-// Program returns a program that redirects the selected packets to the socket
-// stored under their queue's number in an XSKMAP. Other packets, and those of a
-// queue without a socket, go on to Linux. If vlanFunc, from [VLANFunc], is not 0,
-// the program puts stripped tags back, and must be bound to its interface.
-func Program(mapFD int, rules Rules, vlanFunc btf.TypeID) asm.Instructions {
+// Name is what the kernel calls the program.
+const Name = "gopmd_steer"
+
+// Config describes a program. Maps are given by their descriptors.
+type Config struct {
+	Sockets int // an XSKMAP, by queue
+	Filter  Filter
+	// Ports apply their rules to what passes the filter, on the queues that Owners, an
+	// array of uint32, gives them. Rules take Linux 5.18, with BTF.
+	Ports  []Port
+	Owners int
+	// VLANFunc, if not 0, is from [VLANFunc]. The program then sees stripped tags and
+	// puts them back, and must be bound to its interface.
+	VLANFunc btf.TypeID
+}
+
+// Program returns a program that redirects the selected packets to the socket of their
+// queue. Other packets, and those of a queue without a socket, go on to Linux.
+func Program(c Config) asm.Instructions {
 	var p program
 	p.emit(asm.Mov.Reg(savedContext, context))
-	filtered := len(rules.EtherTypes)+len(rules.Protocols)+len(rules.Ports) > 0
+	filtered := len(c.Filter.EtherTypes)+len(c.Filter.Protocols)+len(c.Filter.Ports) > 0
 	if filtered {
-		p.filter(rules)
+		p.filter(c.Filter)
+	}
+	if len(c.Ports) > 0 {
+		p.classify(&c)
 	}
 	p.emit(
 		asm.LoadMem(asm.R2, context, queueAt, asm.Word),
-		asm.LoadMapPtr(asm.R1, mapFD),
+		asm.LoadMapPtr(asm.R1, c.Sockets),
 		asm.Mov.Imm(asm.R3, xdpPass), // the result if the slot is empty
 		asm.FnRedirectMap.Call())
-	if vlanFunc != 0 {
-		p.restoreTag(vlanFunc)
+	if c.VLANFunc != 0 {
+		p.restoreTag(c.VLANFunc)
 	}
 	p.emit(asm.Return())
-	if filtered { // the verifier refuses code that nothing reaches
+	if filtered || len(c.Ports) > 0 { // the verifier refuses code that nothing reaches
 		p.label("pass")
 		p.emit(asm.Mov.Imm(asm.R0, xdpPass), asm.Return())
+	}
+	if slices.ContainsFunc(c.Ports, func(port Port) bool { return len(port.Rules) > 0 }) {
+		declare(&p.code[0], Name)
+		p.parser()
 	}
 	return p.code
 }
@@ -86,7 +111,9 @@ type program struct {
 func (p *program) emit(code ...asm.Instruction) { p.code = append(p.code, code...) }
 
 // label names this place, with an instruction that does nothing.
-func (p *program) label(name string) { p.emit(asm.Mov.Reg(context, context).WithSymbol(name)) }
+func (p *program) label(name string) {
+	p.emit(asm.Mov.Reg(savedContext, savedContext).WithSymbol(name))
+}
 
 func (p *program) newLabel() string {
 	p.unique++
@@ -116,12 +143,12 @@ func (p *program) match(ranges []Range) {
 	p.label(matched)
 }
 
-func (p *program) filter(rules Rules) {
+func (p *program) filter(f Filter) {
 	p.emit(asm.LoadMem(cursor, context, dataAt, asm.Word), asm.LoadMem(end, context, dataEndAt, asm.Word))
 	p.ethernet()
-	p.match(rules.EtherTypes)
-	ports := len(rules.Ports) > 0
-	if len(rules.Protocols) == 0 && !ports {
+	p.match(f.EtherTypes)
+	ports := len(f.Ports) > 0
+	if len(f.Protocols) == 0 && !ports {
 		return
 	}
 	p.emit(asm.JEq.Imm(value, int32(packet.EtherTypeIPv6), "ipv6"), asm.JNE.Imm(value, int32(packet.EtherTypeIPv4), "pass"))
@@ -130,12 +157,12 @@ func (p *program) filter(rules Rules) {
 	p.label("ipv6")
 	p.ipv6(ports)
 	p.label("transport")
-	p.match(rules.Protocols)
+	p.match(f.Protocols)
 	if ports {
 		p.match(ProtocolsWithPorts())
 		p.need(4)
 		p.load16(value, 2)
-		p.match(rules.Ports)
+		p.match(f.Ports)
 	}
 }
 
@@ -165,7 +192,6 @@ func (p *program) ipv4(ports bool) {
 	if !ports {
 		return
 	}
-	const moreAndOffset = 0x3fff
 	p.load16(scratch, 6)
 	p.emit(asm.JSet.Imm(scratch, moreAndOffset, "pass"),
 		asm.LoadMem(scratch, cursor, 0, asm.Byte), asm.And.Imm(scratch, 0xf), asm.LSh.Imm(scratch, 2),
