@@ -74,7 +74,7 @@ type Options struct {
 	Filter Filter
 	// Map is the XSKMAP of a program that the caller attaches instead of ours.
 	// Each socket is stored under its queue's number on the interface. The caller
-	// may close the map once Open has returned.
+	// may close the map once Open has returned, unless it will stop and start the port.
 	Map *ebpf.Map
 	// MapPath (dp_path) is like Map, for one that is pinned in a BPF file system.
 	MapPath string
@@ -107,6 +107,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	o.Mode, o.PrivateUMEM = map[string]Mode{"drv": ModeNative, "skb": ModeGeneric}[mode], !shared
 	o.Coalesce = cmp.Or(time.Duration(coalesce)*time.Microsecond, -1)
 	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
+		o := o // the port may start again with other queues
 		switch {
 		case filterErr != nil:
 			return nil, filterErr

@@ -36,16 +36,17 @@ type device struct {
 	inboxes    []*inbox
 	unfinished bool // checksums may arrive so
 	namespace  netns.NsHandle
-	// control is a packet socket that receives nothing. It holds promiscuous
-	// mode, which the kernel therefore ends with the process.
-	control     int
-	promiscuous bool
+	// control is a packet socket that receives nothing. It holds promiscuous mode
+	// and the lists of addresses, which the kernel therefore ends with the process.
+	control int
+	members netif.Memberships
 
 	// Guarded by the commons.
-	running     bool
-	extras      []*socket
-	rules       ruleTable
-	closedDrops map[ethdev.DropReason]uint64 // of extras that are no more
+	running        bool
+	extras         []*socket
+	rules          ruleTable
+	closedDrops    map[ethdev.DropReason]uint64 // of extras that are no more
+	closedCounters map[string]uint64            // likewise
 
 	// Used while opening.
 	mtu      int
@@ -63,7 +64,8 @@ func openDevice(rt *eal.Runtime, o Options, s ethdev.Setup) (ethdev.Backend, err
 	}
 	d := &device{
 		Interface: iface, options: o, setup: s, shared: eal.Shared[commons](rt), log: s.Log.With().Str("iface", iface.Name).Logger(),
-		span: o.span(s), control: -1, namespace: netns.None(), closedDrops: map[ethdev.DropReason]uint64{},
+		span: o.span(s), control: -1, members: netif.Memberships{}, namespace: netns.None(),
+		closedDrops: map[ethdev.DropReason]uint64{}, closedCounters: map[string]uint64{},
 	}
 	if err := d.open(); err != nil {
 		return nil, errors.Join(err, d.Stop(), d.Close())
@@ -111,6 +113,11 @@ func (d *device) follow(old netif.State) netif.State {
 	d.setup.Changed()
 	if now.RxQueues > old.RxQueues {
 		go d.spreadAgain()
+	}
+	if now.MAC != old.MAC {
+		if err := d.followMAC(); err != nil {
+			d.log.Error().Err(err).Msg("flow rules do not see the frames for the interface's new address")
+		}
 	}
 	if limit := d.Info().MTU; now.MTU != old.MTU && now.MTU > limit {
 		d.log.Warn().Int("mtu", now.MTU).Int("limit", limit).Msg("the interface's MTU is more than AF_XDP carries here, so longer frames are dropped: lower it")
@@ -237,21 +244,6 @@ func (d *device) Info() ethdev.Info {
 func (d *device) Receiver(queue int) ethdev.Receiver { return d.inboxes[queue] }
 func (d *device) Sender(queue int) ethdev.Sender     { return d.sockets[queue].sender }
 
-func (d *device) SetPromiscuous(on bool) error {
-	if on == d.promiscuous { // the kernel counts requests
-		return nil
-	}
-	change := unix.PACKET_DROP_MEMBERSHIP
-	if on {
-		change = unix.PACKET_ADD_MEMBERSHIP
-	}
-	err := unix.SetsockoptPacketMreq(d.control, unix.SOL_PACKET, change, &unix.PacketMreq{Ifindex: int32(d.Index), Type: unix.PACKET_MR_PROMISC})
-	if err == nil {
-		d.promiscuous = on
-	}
-	return d.Error("changing promiscuous mode", err)
-}
-
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	d.shared.Lock()
 	defer d.shared.Unlock()
@@ -266,7 +258,11 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 // Stop gives the traffic back to Linux.
 func (d *device) Stop() error {
 	var errs []error
+	deadline := time.Now().Add(drainWait)
 	for _, s := range d.sockets {
+		for s.sender != nil && !s.sender.drain() && time.Now().Before(deadline) {
+			time.Sleep(drainWait / 100)
+		}
 		errs = append(errs, s.unsteer())
 	}
 	d.shared.Lock()
@@ -279,7 +275,7 @@ func (d *device) Stop() error {
 		errs = append(errs, d.Error("detaching the XDP program", d.detach()))
 	}
 	if d.control >= 0 {
-		errs = append(errs, d.SetPromiscuous(false), unix.Close(d.control))
+		errs = append(errs, d.Admit(d.control, d.members, ethdev.Filter{}), unix.Close(d.control))
 	}
 	return errors.Join(errs...)
 }

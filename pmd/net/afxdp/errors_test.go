@@ -10,10 +10,10 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/sys/ethtool"
 	"github.com/gopmd/gopmd/internal/testing/netlab"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
-	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
 )
 
 func setMTU(l *lab, mtu int) func(netlink.Link) error {
@@ -70,7 +70,7 @@ func TestNativeRemedy(t *testing.T) {
 		{"ena", 9001, 4, "lower the MTU", "ethtool"},
 		{"ixgbe", 1500, 8, "dmesg", "MTU"},
 	} {
-		got := nativeRemedy(unix.EINVAL, "eth1", c.driver, c.mtu, xsk.ChannelCounts{MaxCombined: 8, Combined: uint32(c.queues)})
+		got := nativeRemedy(unix.EINVAL, "eth1", c.driver, c.mtu, ethtool.ChannelCounts{MaxCombined: 8, Combined: uint32(c.queues)})
 		if !strings.Contains(got, c.want) || strings.Contains(got, c.not) {
 			t.Errorf("%+v: %s", c, got)
 		}

@@ -87,5 +87,6 @@ func (d *device) closeExtra(s *socket) error {
 		d.closedDrops[ethdev.RxMissed] += s.receiver.unread()
 	}
 	s.addDrops(d.closedDrops)
+	s.addCounters(d.closedCounters)
 	return errors.Join(err, s.close())
 }

@@ -1,6 +1,8 @@
 package afxdp
 
 import (
+	"time"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/barrier"
@@ -12,6 +14,8 @@ const (
 	kernelBatch = 32
 	// patience is how many more calls a busy device gets before Send returns.
 	patience = 16
+	// drainWait is how long a port that stops waits for a busy device to take what is left.
+	drainWait = 100 * time.Millisecond
 )
 
 // ledger counts a packet as sent once the kernel has taken it from the ring and
@@ -71,6 +75,16 @@ func (s *sender) push() {
 		s.kick(nil, s.tail)
 		s.mu.Unlock()
 	}
+}
+
+// drain is kick for a port that is stopping. It reports whether there is no more to wait for.
+func (s *sender) drain() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.Tx.Consumed() != s.tail && s.device.Carrier() {
+		s.kick(nil, s.tail)
+	}
+	return s.Tx.Consumed() == s.tail || s.down || !s.device.Carrier()
 }
 
 // dropped counts the packet that ends at index as lost, and not as sent.
@@ -134,4 +148,17 @@ func (s *sender) Sent() (packets, bytes uint64) {
 	defer s.mu.Unlock()
 	s.settle()
 	return s.packets, s.bytes
+}
+
+// Unsent counts the packets that were still in the ring at the last call of Sent.
+func (s *sender) Unsent() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n := -s.unnamed
+	for i := s.counted; i != s.tail; i++ {
+		if s.lengths[i&s.mask] != 0 {
+			n++
+		}
+	}
+	return max(n, 0)
 }

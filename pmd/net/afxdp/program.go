@@ -14,10 +14,10 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/gopmd/gopmd/internal/sys/ethtool"
 	"github.com/gopmd/gopmd/pmd/internal/netif"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/netdev"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/steer"
-	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
 )
 
 // errOccupied says that somebody else's program is on the interface.
@@ -59,7 +59,9 @@ func (d *device) useMap() (err error) {
 		return err
 	}
 	if d.options.Map != nil {
-		p.sockets, err = d.options.Map.Clone()
+		if p.sockets, err = d.options.Map.Clone(); err != nil {
+			err = fmt.Errorf("%w; keep Options.Map open if the port is to start again", err)
+		}
 	} else if p.sockets, err = ebpf.LoadPinnedMap(d.options.MapPath, nil); err != nil {
 		err = fmt.Errorf("%.200q must be a map pinned in a BPF file system: %w", d.options.MapPath, err)
 	}
@@ -140,7 +142,7 @@ func (d *device) load(p *program) error {
 		if p.native = err == nil; p.native || errors.Is(err, os.ErrPermission) {
 			return err
 		}
-		channels, _ := xsk.Channels(d.control, d.Name) // zeros if the driver does not say
+		channels, _ := ethtool.Channels(d.control, d.Name) // zeros if the driver does not say
 		remedy := nativeRemedy(err, d.Name, d.driver, d.State().MTU, channels)
 		if d.options.Mode == ModeNative {
 			return fmt.Errorf("its driver refuses native mode: %w; %s, or use mode=skb", err, remedy)
@@ -160,9 +162,20 @@ func (d *device) load(p *program) error {
 // compile hands the kernel the program's code, and sets its id. It needs the commons,
 // and the interface's namespace.
 func (d *device) compile(p *program) (*ebpf.Program, error) {
+	config := steer.Config{Sockets: p.sockets.FD(), Filter: p.filter, Owners: p.owners.FD(), VLANFunc: p.vlanFunc}
+	for _, user := range p.users {
+		if user.classifies() {
+			members, err := user.admitted()
+			if err != nil {
+				return nil, err
+			}
+			defer members.Close() // the program holds it
+			config.Ports = append(config.Ports, user.describe(members))
+		}
+	}
 	spec := &ebpf.ProgramSpec{
 		Name: steer.Name, Type: ebpf.XDP, AttachType: ebpf.AttachXDP, Flags: unix.BPF_F_XDP_HAS_FRAGS,
-		Instructions: steer.Program(steer.Config{Sockets: p.sockets.FD(), Filter: p.filter, Ports: p.ports(), Owners: p.owners.FD(), VLANFunc: p.vlanFunc}),
+		Instructions: steer.Program(config),
 		License:      "Dual BSD/GPL", // as the kernel demands of a program that calls its functions
 	}
 	if p.vlanFunc != 0 {
@@ -207,7 +220,7 @@ func (d *device) reload() error {
 }
 
 // nativeRemedy says what may make a driver accept the program that it refused with err.
-func nativeRemedy(err error, name, driver string, mtu int, c xsk.ChannelCounts) string {
+func nativeRemedy(err error, name, driver string, mtu int, c ethtool.ChannelCounts) string {
 	const enaMaxMTU = 3498 // ENA_XDP_MAX_MTU, with 4 KiB pages
 	lowerMTU := fmt.Sprintf("lower the MTU from %d, as in ip link set dev %q mtu 1500", mtu, name)
 	halve := fmt.Sprintf("leave half of the queues to XDP with ethtool -L %q combined %d", name, max(c.MaxCombined/2, 1))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/flow"
+	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/steer"
 )
 
@@ -26,6 +27,7 @@ type ruleTable struct {
 	list        []*rule   // in the order that they are tried
 	counters    *ebpf.Map // nil before the first rule
 	lastCounter uint32
+	filter      *ethdev.Filter // nil if it passes everything
 }
 
 type rule struct {
@@ -43,19 +45,55 @@ func (d *device) owner() uint32 { return uint32(d.setup.Port) + 1 }
 // classifies reports whether the program has code for this port. It needs the commons.
 func (d *device) classifies() bool { return d.setup.Isolated || len(d.rules.list) > 0 }
 
-// ports needs the commons.
-func (p *program) ports() (ports []steer.Port) {
-	for _, d := range p.users {
-		if !d.classifies() {
-			continue
-		}
-		port := steer.Port{Owner: d.owner(), Isolated: d.setup.Isolated}
-		for _, r := range d.rules.list {
-			port.Rules, port.Counters = append(port.Rules, r.Rule), d.rules.counters.FD()
-		}
-		ports = append(ports, port)
+// admitted returns a map of what the port's filter lists, or nil if no rule needs one.
+// It needs the commons.
+func (d *device) admitted() (*ebpf.Map, error) {
+	f := d.rules.filter
+	if f == nil || len(d.rules.list) == 0 {
+		return nil, nil
 	}
-	return ports
+	var keys []steer.Member
+	for _, mac := range slices.Concat(f.Unicast, f.Multicast, []packet.MAC{d.State().MAC, {0xff, 0xff, 0xff, 0xff, 0xff, 0xff}}) {
+		keys = append(keys, steer.Address(mac))
+	}
+	for _, id := range f.VLANs {
+		keys = append(keys, steer.VLAN(id))
+	}
+	spec := &ebpf.MapSpec{Name: "gopmd_admitted", Type: ebpf.Hash, KeySize: uint32(len(steer.Member{})), ValueSize: 1, MaxEntries: uint32(len(keys))}
+	for _, key := range keys {
+		spec.Contents = append(spec.Contents, ebpf.MapKV{Key: key, Value: uint8(0)})
+	}
+	return ebpf.NewMap(spec)
+}
+
+// describe needs the commons.
+func (d *device) describe(admitted *ebpf.Map) steer.Port {
+	port := steer.Port{Owner: d.owner(), Isolated: d.setup.Isolated}
+	for _, r := range d.rules.list {
+		port.Rules, port.Counters = append(port.Rules, r.Rule), d.rules.counters.FD()
+	}
+	if f := d.rules.filter; admitted != nil {
+		port.Admission = steer.Admission{Addresses: !f.Promiscuous, VLANs: len(f.VLANs) > 0, AllMulticast: f.AllMulticast, Members: admitted.FD()}
+	}
+	return port
+}
+
+// followMAC has the rules see the frames for the interface's new address.
+func (d *device) followMAC() error {
+	d.shared.Lock()
+	defer d.shared.Unlock()
+	if !d.running || d.rules.filter == nil || len(d.rules.list) == 0 {
+		return nil
+	}
+	return d.reload()
+}
+
+// SetMAC does not wait for the interface's event.
+func (d *device) SetMAC(mac packet.MAC) error {
+	if err := d.Interface.SetMAC(mac); err != nil {
+		return err
+	}
+	return d.followMAC()
 }
 
 func (d *device) CheckRule(r flow.Rule, _ int) error {

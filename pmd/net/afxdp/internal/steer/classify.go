@@ -19,9 +19,10 @@ const MaxRules = 256
 type Port struct {
 	Owner uint32 // what Config.Owners holds for its queues; not 0
 	// Isolated leaves the packets that no rule matches to Linux.
-	Isolated bool
-	Rules    []Rule // the first that matches wins
-	Counters int    // a per-CPU array of Counter, if there are rules
+	Isolated  bool
+	Admission Admission
+	Rules     []Rule // the first that matches wins
+	Counters  int    // a per-CPU array of Counter, if there are rules
 }
 
 // Rule is a flow rule. Unless it drops a packet, the port gets it.
@@ -79,6 +80,7 @@ func (p *program) port(port *Port, vlanFunc btf.TypeID) {
 		return
 	}
 	p.fillKeys(slices.ContainsFunc(port.Rules, func(r Rule) bool { return r.Match.Inner != flow.Headers{} }), vlanFunc)
+	p.admit(port.Admission, unmatched)
 	won := map[bool]string{false: p.newLabel(), true: p.newLabel()} // by Drop
 	for _, rule := range port.Rules {
 		next := p.newLabel()

@@ -39,26 +39,3 @@ func (r *Ring[T]) create(fd, name, n int, page int64, at unix.XDPRingOffset) (er
 
 // AddressOf returns where a mapping starts.
 func AddressOf(memory []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(memory))) }
-
-// ChannelCounts is struct ethtool_channels.
-type ChannelCounts struct {
-	command                             uint32
-	MaxRx, MaxTx, MaxOther, MaxCombined uint32
-	Rx, Tx, Other, Combined             uint32
-}
-
-// Channels returns an interface's queues, as ethtool -l shows them. fd is any
-// socket, but an AF_XDP one, in its namespace.
-func Channels(fd int, name string) (ChannelCounts, error) {
-	c := ChannelCounts{command: unix.ETHTOOL_GCHANNELS}
-	request := struct { // struct ifreq
-		name [unix.IFNAMSIZ]byte
-		data unsafe.Pointer
-		_    [unsafe.Sizeof(unix.Ifreq{})]byte
-	}{data: unsafe.Pointer(&c)}
-	copy(request.name[:unix.IFNAMSIZ-1], name)
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
-		return ChannelCounts{}, errno
-	}
-	return c, nil
-}
