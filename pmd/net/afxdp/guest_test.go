@@ -39,6 +39,7 @@ func TestInGuest(t *testing.T) {
 			if kernel == "backports" {
 				t.Run("ZeroCopy", testZeroCopy)
 			}
+			t.Run("RuleLimit", TestRuleLimit)
 			t.Run("StrippingNIC", testStrippingNIC)
 			t.Run("Native", func(t *testing.T) { testLinuxTraffic(t, "") })
 			t.Run("Generic", func(t *testing.T) { testLinuxTraffic(t, ",mode=skb") })
@@ -130,6 +131,9 @@ func testZeroCopy(t *testing.T) {
 				t.Errorf("dropped: %v", drops)
 			}
 		}
+		if zeroCopy && !staged {
+			changeRules(ends[0], ends[1], 2)
+		}
 		l.must(l.net.SetUp("a", false))
 		ends[0].awaitLink(false)
 		ends[0].loses("while down")
@@ -142,6 +146,11 @@ func testZeroCopy(t *testing.T) {
 	testenv.WantText(t, l.log.String(), "PoolConfig.WithinPage")
 
 	pool := l.newPool(mbuf.PoolConfig{Size: 1024, WithinPage: true})
+	isolated := l.open("a", ethdev.Config{Pool: pool, Depth: minRing, Isolated: true})
+	if isolated.device().sockets[0].mode.ZeroCopy {
+		t.Error("Linux's traffic depends on the buffers of an isolated port")
+	}
+	isolated.close()
 	l.must(netlab.Veth(netlab.End{In: l.net, Name: "c"}, netlab.End{In: l.net, Name: "d"}, netlab.VethOptions{Queues: maxDirect}))
 	l.open("c", ethdev.Config{Pool: pool, Queues: maxDirect, Depth: minRing})
 	check(pool, true, true)

@@ -81,22 +81,51 @@ func TestLinkTrouble(t *testing.T) {
 	newB.expect(0, frame(60, 1))
 }
 
-// A burst stays in the ring if the interface goes down before its event has come.
+// withWaitingPacket leaves a packet in the ring, as when the interface goes down before
+// its event has come.
+func withWaitingPacket(t *testing.T) (*lab, *end) {
+	l := newLab(t, netlab.VethOptions{})
+	a := l.open("a", ethdev.Config{})
+	l.must(l.net.SetUp("a", false))
+	a.awaitLink(false)
+	s := a.device().sockets[0].sender
+	b := pooltest.Packet(t, a.cache, frame(70, 0))
+	s.add(xsk.Desc{Addr: uint64(b.Addr() - s.base), Len: 70}, b, 70)
+	s.Tx.Produce(s.tail)
+	a.tx[0].Send(nil)
+	if s := a.Stats(); s.TxPackets+s.TxDropped != 0 {
+		t.Errorf("while it waits: %+v", s)
+	}
+	return l, a
+}
+
+func TestWaitingPacketCountsAtTheEnd(t *testing.T) {
+	for _, how := range []string{"Closed", "Restarted", "ClosedOnceUp"} {
+		t.Run(how, func(t *testing.T) {
+			l, a := withWaitingPacket(t)
+			a.rx[0].Release()
+			a.tx[0].Release()
+			var sent uint64
+			switch how {
+			case "Restarted":
+				l.must(a.Stop(), a.Start(t.Context(), ethdev.QueueConfig{}))
+			case "ClosedOnceUp":
+				l.must(l.net.SetUp("a", true), l.net.WaitRunning("a"))
+				a.awaitLink(true)
+				sent = 1
+			}
+			l.must(a.Close())
+			if s := a.Stats(); s.TxPackets != sent || s.TxDropped != 1-sent {
+				t.Errorf("%+v", s)
+			}
+		})
+	}
+}
+
 func TestWaitingBurstCountsOnce(t *testing.T) {
 	for name, carrier := range map[string]bool{"Sent": true, "Refused": false} {
 		t.Run(name, func(t *testing.T) {
-			l := newLab(t, netlab.VethOptions{})
-			a := l.open("a", ethdev.Config{})
-			l.must(l.net.SetUp("a", false))
-			a.awaitLink(false)
-			s := a.device().sockets[0].sender
-			b := pooltest.Packet(t, a.cache, frame(70, 0))
-			s.add(xsk.Desc{Addr: uint64(b.Addr() - s.base), Len: 70}, b, 70)
-			s.Tx.Produce(s.tail)
-			a.tx[0].Send(nil)
-			if s := a.Stats(); s.TxPackets+s.TxDropped != 0 {
-				t.Errorf("while it waits: %+v", s)
-			}
+			l, a := withWaitingPacket(t)
 			l.must(l.net.SetUp("b", carrier), l.net.SetUp("a", true))
 			testenv.Eventually(t, "the receiver pushes it", func() bool {
 				a.rx[0].Receive(make([]mbuf.Buf, 1))
