@@ -65,6 +65,7 @@ func (s subject) compare(t *testing.T, g *flowtest.Generator, rounds, rules int)
 		for len(tr.rules) < rules {
 			tr.add(g.Rule())
 		}
+		tr.checkPlaces()
 		for range batches {
 			tr.exchange(g)
 		}
@@ -81,7 +82,6 @@ func (tr *trial) add(rule flow.Rule) {
 		tr.Fatalf("%v: %v", rule, err)
 	}
 	tr.rules, tr.status = append(tr.rules, rule), append(tr.status, ethdev.RuleStatus{ID: id})
-	tr.checkPlaces()
 }
 
 func (tr *trial) remove(i int) {

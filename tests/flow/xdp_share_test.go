@@ -127,7 +127,7 @@ func (h hosts) settings() (text string) {
 		}
 	}
 	a := h.attrs()
-	return fmt.Sprint(text, a.Flags, a.Promisc, a.Allmulti, a.MTU, a.Xdp.Attached)
+	return fmt.Sprint(text, a.Flags, a.Promisc, a.MTU, a.Xdp.Attached)
 }
 
 // linuxWorks checks the server's ARP, neighbour discovery, ping and TCP, and that its

@@ -14,6 +14,7 @@ import (
 	"github.com/gopmd/gopmd/internal/testing/flowtest"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/netlab"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/internal/testing/porttest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/packet"
@@ -80,8 +81,12 @@ func (c xdpCase) open(t *testing.T) subject {
 	s := subject{isolated: c.isolated, port: openXDP(t, n, afxdp.Options{Interface: "b", Mode: c.mode}, ethdev.Config{Queues: c.queues, Isolated: c.isolated})}
 	testenv.Must(t, s.port.SetPromiscuous(true), n.WaitRunning("a"), n.WaitRunning("b"))
 	wire := packetSocket(t, n, entry, 0)
+	cache := pooltest.Cache(t, s.port.Pool())
 	s.inject = func(frame []byte) bool {
-		if source := packet.MAC(frame[6:]); c.bridged && (source.IsMulticast() || source == packet.MAC{}) {
+		b := pooltest.Packet(t, cache, frame)
+		defer cache.Free(b)
+		// On a veth, the port takes an SCTP checksum of zero for one that it must finish.
+		if source := packet.MAC(frame[6:]); packet.MarkUnfinished(b) || c.bridged && (source.IsMulticast() || source == packet.MAC{}) {
 			return false
 		}
 		_, err := unix.Write(wire, frame)

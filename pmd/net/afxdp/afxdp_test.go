@@ -209,7 +209,7 @@ func TestOwnMap(t *testing.T) {
 		return m
 	}
 	sockets := newMap(ebpf.XSKMap, 2)
-	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.XDP, Instructions: steer.Program(sockets.FD(), steer.Rules{EtherTypes: []steer.Range{{First: 0x88b5, Last: 0x88b5}}}, 0)})
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.XDP, Instructions: steer.Program(steer.Config{Sockets: sockets.FD(), Filter: steer.Filter{EtherTypes: []steer.Range{{First: 0x88b5, Last: 0x88b5}}}})})
 	l.must(err)
 	defer program.Close()
 	var attached link.Link

@@ -32,15 +32,15 @@ func TestDeviceCounters(t *testing.T) {
 func TestListsReachTheInterface(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{})
 	b := l.open("b", ethdev.Config{})
-	listed := func() bool {
-		output, err := netlab.RunTool(t, l.net, "iproute2", "ip", "maddress", "show", "dev", "b")
+	shows := func(text string, args ...string) bool {
+		output, err := netlab.RunTool(t, l.net, "iproute2", "ip", append(args, "show", "dev", "b")...)
 		l.must(err)
-		return strings.Contains(output, "03:00:00:00:00:07")
+		return strings.Contains(output, text)
 	}
-	if l.must(b.SetFilter(ethdev.Filter{Multicast: []packet.MAC{{3, 5: 7}}})); !listed() || l.attrs("b").Allmulti != 0 {
-		t.Error("Linux lacks the group, or takes every one")
-	}
-	if l.must(b.SetFilter(ethdev.Filter{AllMulticast: true})); listed() || l.attrs("b").Allmulti == 0 {
-		t.Error("Linux has kept the group, or does not take every one")
+	for _, f := range []ethdev.Filter{{Multicast: []packet.MAC{{3, 5: 7}}}, {AllMulticast: true}, {}} {
+		l.must(b.SetFilter(f))
+		if group, all := shows("03:00:00:00:00:07", "maddress"), shows("allmulti 1", "-details", "link"); group != (f.Multicast != nil) || all != f.AllMulticast {
+			t.Errorf("with %+v, Linux has the group: %v, and takes every group: %v", f, group, all)
+		}
 	}
 }
