@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -117,13 +118,11 @@ func (d *device) checkRule(r *flow.Rule) error {
 		return errors.New("XDP cannot move a packet to another queue")
 	case total >= steer.MaxRules:
 		return fmt.Errorf("the XDP program of interface %q has %d rules, which is its limit", d.Name, total)
-	case d.rules.counters == nil:
-		return d.checkKernel()
 	}
-	return nil
+	return checkKernel()
 }
 
-func (d *device) checkKernel() error {
+var checkKernel = sync.OnceValue(func() error {
 	err := probe.HaveProgramHelper(ebpf.XDP, asm.FnXdpLoadBytes)
 	if err == nil {
 		_, err = btf.LoadKernelSpec()
@@ -132,7 +131,7 @@ func (d *device) checkKernel() error {
 		return fmt.Errorf("rules in XDP need Linux 5.18 or later, built with CONFIG_DEBUG_INFO_BTF: %w", err)
 	}
 	return nil // loading the program will tell
-}
+})
 
 func (d *device) AddRule(r flow.Rule, tier int) (_ ethdev.OffloadedRule, err error) {
 	d.shared.Lock()
