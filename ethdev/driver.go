@@ -72,6 +72,13 @@ type SentCounter interface {
 	Sent() (packets, bytes uint64)
 }
 
+// UnsentCounter is a SentCounter whose ring may still hold packets when the device goes.
+type UnsentCounter interface {
+	// Unsent follows the last call of Sent. It returns how many packets have been counted
+	// neither as sent nor as lost, and the Port counts them as [TxLinkDown].
+	Unsent() int
+}
+
 // Releaser is a Receiver or Sender with work to do, such as flushing a file,
 // when its lease ends. The queue may be leased again afterwards.
 type Releaser interface {

@@ -180,6 +180,9 @@ func (p *Port) restore(config Config) (err error) {
 // settle takes the last reading of a queue's driver, which is about to go, and frees what it holds.
 func (p *Port) settle(q *Queue) {
 	q.readSent()
+	if s, ok := q.sender.(UnsentCounter); ok && !q.settled {
+		q.Count(TxLinkDown, s.Unsent())
+	}
 	q.emptyInbox()
 	q.settled = true
 }
