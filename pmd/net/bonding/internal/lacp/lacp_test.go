@@ -255,7 +255,7 @@ func FuzzReceive(f *testing.F) {
 			if again, _ := parse(got.frame(packet.MAC{})); again != got || !ok {
 				t.Errorf("%+v became %+v", got, again)
 			}
+			w.after(t, 4*time.Second, a, "++") // the real partner sets it right
 		}
-		w.after(t, 4*time.Second, a, "++") // the real partner sets it right
 	})
 }
