@@ -13,7 +13,7 @@ import (
 // Backend is a driver's side of a [Device]: hardware that walks split virtio-net
 // rings. One method is called at a time.
 //
-// A Backend may also be a [DirtyLogger] or a [RingCounter].
+// A Backend may also be a [DirtyLogger], a [RingCounter] or a [HostNotifier].
 type Backend interface {
 	// Capabilities is called once.
 	Capabilities() Capabilities
@@ -40,6 +40,14 @@ type DirtyLogger interface {
 type RingCounter interface {
 	// RingStats returns a ring's totals since the Backend was opened.
 	RingStats(index int) (RingStats, error)
+}
+
+// HostNotifier is a Backend whose doorbell a guest may ring by itself. Kicks must
+// still be passed on, for a front end that does not map it.
+type HostNotifier interface {
+	// Doorbell is called once. It returns a page of a file that stays open until Close,
+	// to whose start the guest writes a ring's index, or a negative fd for none.
+	Doorbell() (fd int, offset uint64)
 }
 
 // Region is a piece of the guest's memory. The front end can take Bytes away, so

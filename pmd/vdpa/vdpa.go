@@ -101,7 +101,13 @@ func (d *Device) start(rt *eal.Runtime, config Config, open func(Setup) (Backend
 	}
 	d.capabilities = Capabilities{Features: uint64(features), MaxQueues: limit}
 	d.handler.rings, d.zero = make([]vhostuser.Ring, 2*pairs), make([]Stats, pairs)
-	d.server, err = vhostuser.Serve(vhostuser.Config{Path: config.Socket, Client: config.Client, PeerUser: config.PeerUser, Pairs: pairs, Features: features}, d.handler)
+	served := vhostuser.Config{Path: config.Socket, Client: config.Client, PeerUser: config.PeerUser, Pairs: pairs, Features: features}
+	if notifier, ok := backend.(HostNotifier); ok {
+		if fd, offset := notifier.Doorbell(); fd >= 0 {
+			served.Notifier = &vhostuser.Notifier{FD: fd, Offset: offset}
+		}
+	}
+	d.server, err = vhostuser.Serve(served, d.handler)
 	return err
 }
 

@@ -4,16 +4,31 @@ import (
 	"bytes"
 	"strings"
 
+	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/tool/selftest"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/net/virtio"
 	"github.com/gopmd/gopmd/pmd/vdpa"
 	_ "github.com/gopmd/gopmd/pmd/vdpa/mlx5vdpa"
 )
 
-func init() { overUverbs("vdpa", (*uverbsGuest).checkVDPA) }
+func init() {
+	overUverbs("vdpa", (*uverbsGuest).checkVDPA)
+	overUverbs("vdpa-selftest", (*uverbsGuest).checkVDPASelftest)
+}
+
+// checkVDPASelftest runs here since only mlx5_core gives a host notifier.
+func (g *uverbsGuest) checkVDPASelftest() {
+	report, err := selftest.Run(g.Context(), selftest.Config{EAL: eal.Config{Devices: []string{g.address + ",class=vdpa"}}, Loopback: true})
+	g.must(err)
+	steps := report.Devices[0].Steps
+	if last := steps[len(steps)-1]; report.Err() != nil || last.Name != "host-notifier" || last.Result != "pass" {
+		g.Error(report)
+	}
+}
 
 // checkVDPA has our virtio-user driver stand in for a virtual machine.
 func (g *uverbsGuest) checkVDPA() {

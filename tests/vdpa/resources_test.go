@@ -2,12 +2,14 @@ package vdpa_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +17,10 @@ import (
 	vu "github.com/gopmd/gopmd/internal/proto/vhostuser"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
+	"github.com/gopmd/gopmd/pmd/vdpa"
+	"github.com/gopmd/gopmd/sim"
 )
 
 var (
@@ -100,4 +106,36 @@ func TestFrontEndDeathsLeakNothing(t *testing.T) {
 				after.mappings <= before.mappings && after.vfio <= before.vfio
 		})
 	})
+}
+
+func TestRoCEIsOffWhileServing(t *testing.T) {
+	m, err := mlx5model.New(mlx5model.Config{RoCE: true})
+	must(t, err)
+	rt, slot := sim.Start(t, m)
+	other, err := mlx5.Open(rt, slot.Address(), mlx5.ClassCrypto)
+	must(t, err)
+	defer func() { must(t, other.Close()) }()
+	roce := func() bool {
+		out := prm.QueryVportOut.New()
+		must(t, other.Exec(prm.In.Command(prm.OpQueryNICVportContext, 0), out))
+		return prm.VportRoCE.Get(prm.QueryVportContext.In(out))
+	}
+	device, err := vdpa.Open(rt, slot.Address(), vdpa.Config{Socket: testenv.SocketPath(t)})
+	must(t, err)
+	if _, err := mlx5.Open(rt, slot.Address(), mlx5.ClassRDMA); roce() || err == nil {
+		t.Errorf("beside vDPA, RoCE is on: %t, and opening rdma gives %v", roce(), err)
+	}
+	if must(t, device.Close()); !roce() {
+		t.Error("RoCE stays off")
+	}
+}
+
+func TestVFIOSharesNoDoorbell(t *testing.T) {
+	m, err := mlx5model.New(mlx5model.Config{})
+	must(t, err)
+	rt, slot := sim.Start(t, m)
+	_, err = vdpa.Open(rt, slot.Address()+",host_notifier=1", vdpa.Config{Socket: testenv.SocketPath(t)})
+	if !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), "mlx5_core") || len(m.Abandoned())+len(m.Objects()) > 0 {
+		t.Errorf("got %v, and left %v", err, m.Objects())
+	}
 }

@@ -30,9 +30,8 @@ func (c *call) createCQ() {
 	cqc := prm.CreateCQContext.In(c.in)
 	require(prm.CqcCQESize.Get(cqc) <= 1, "cqe_sz is neither 64 nor 128 bytes")
 	// Compression is allowed, but hardware may always do without, and the model does.
-	require(!prm.CqcCollapsed.Get(cqc), "collapsed CQs are not offered")
 	q := &cq{
-		entryRing: entryRing{logSize: prm.CqcLogSize.Get(cqc), stride: prm.CQESize << prm.CqcCQESize.Get(cqc)},
+		entryRing: entryRing{logSize: prm.CqcLogSize.Get(cqc), stride: prm.CQESize << prm.CqcCQESize.Get(cqc), collapsed: prm.CqcCollapsed.Get(cqc)},
 		uar:       use[*uar](c, UAR, prm.CqcUARPage.Get(cqc)),
 		eq:        use[*eq](c, EQ, prm.CqcEQN.Get(cqc)),
 		record:    c.doorbellRecord(prm.CqcDBRUmemValid.Get(cqc), prm.CqcDBRUmemID.Get(cqc), prm.CqcDBRAddr.Get(cqc)),

@@ -54,9 +54,10 @@ func advertiseCrypto(m *Model, c Capabilities) {
 }
 
 func advertiseRegex(m *Model, c Capabilities) {
+	const blueField3 = 1
 	if m.profile.regex {
 		setFlags(c.general(), prm.CapRegexpParams, prm.CapRegexpMMOQP)
-		setFields(c.general(), map[prm.Field]uint32{prm.CapRegexpNumOfEngines: 2, prm.CapLogRegexpScatterGatherSize: 7})
+		setFields(c.general(), map[prm.Field]uint32{prm.CapRegexpNumOfEngines: 2, prm.CapRegexpVersion: blueField3, prm.CapLogRegexpScatterGatherSize: 7})
 	}
 }
 

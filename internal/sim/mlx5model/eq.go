@@ -31,6 +31,7 @@ type entryRing struct {
 	memory             pages
 	logSize, stride    uint32
 	producer, consumer uint32
+	collapsed          bool // every entry goes to the first slot
 }
 
 func (r *entryRing) unread() uint32 { return (r.producer - r.consumer) & counterMask }
@@ -40,7 +41,11 @@ func (r *entryRing) full() bool     { return r.unread()>>r.logSize != 0 }
 func (m *Model) produce(r *entryRing, entry []byte) error {
 	last := len(entry) - 1
 	entry[last] |= byte(r.producer >> r.logSize & 1)
-	at := uint64(r.producer&(1<<r.logSize-1)+1)*uint64(r.stride) - uint64(len(entry))
+	slot := r.producer & (1<<r.logSize - 1)
+	if r.collapsed {
+		slot = 0
+	}
+	at := uint64(slot+1)*uint64(r.stride) - uint64(len(entry))
 	r.producer++
 	if err := m.copyPages(&r.memory, at, entry[:last], sim.Write); err != nil {
 		return err

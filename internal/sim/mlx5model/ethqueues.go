@@ -77,6 +77,7 @@ func advertiseEthernet(_ *Model, c Capabilities) {
 	})
 	page := c.Page(prm.CapTypeEthernet)
 	setFlags(page, prm.EthCapChecksum, prm.EthCapVLAN, prm.EthCapWQEVLANInsert, prm.EthCapSelfLbEnModifiable, prm.EthCapEnhancedMultiPktSendWQE)
+	prm.EthCapMultiPktSendWQE.Set(page, 1) // without which DPDK uses no enhanced ones either
 	setFields(page, map[prm.Field]uint32{prm.EthCapMaxLSO: logMaxTSO, prm.EthCapWQEInlineMode: prm.CapInlineNotRequired, prm.EthCapRSSTable: logMaxRQTSize})
 }
 

@@ -49,6 +49,7 @@ type record struct {
 	trace     []Command
 	errors    []string
 	abandoned []Object
+	watcher   func(request []byte)
 }
 
 func appendBounded[T any](list []T, more ...T) []T {
@@ -66,6 +67,12 @@ func (m *Model) complain(format string, args ...any) {
 func (m *Model) Trace() (trace []Command) {
 	m.do(func() { trace, m.record.trace = m.record.trace, nil })
 	return trace
+}
+
+// WatchRequests has the model pass watcher each work request that it fetches, from
+// its control segment on. watcher must neither keep the bytes nor call the model.
+func (m *Model) WatchRequests(watcher func(request []byte)) {
+	m.do(func() { m.record.watcher = watcher })
 }
 
 // Errors returns and forgets the causes of error completions, overflows, stray

@@ -30,13 +30,14 @@ type sendQueue struct {
 	uar            *uar
 	cq             *cq
 	flushes        bool
-	follows        bool // it runs as far as a SEND_EN says, and ignores doorbells
+	follows        bool // a SEND_EN can stand in for its doorbell
 	// onError moves the owner to its error state.
 	onError func()
 
 	state              queueState
 	rings              uint64 // the UAR's count when the record was last read
 	producer, consumer uint16
+	recorded           uint16 // what the record then said
 	request            request
 }
 
@@ -113,7 +114,7 @@ func (m *Model) watch(q *sendQueue) {
 
 func (q *sendQueue) setState(s queueState) {
 	if q.state = s; s == stopped {
-		q.producer, q.consumer = 0, 0
+		q.producer, q.consumer, q.recorded = 0, 0, 0
 	}
 }
 
@@ -122,8 +123,12 @@ func (m *Model) runSendQueue(q *sendQueue) (worked bool) {
 		q.rings = q.uar.rings
 		return false
 	}
-	if q.rings != q.uar.rings && !q.follows {
-		q.rings, q.producer = q.uar.rings, uint16(m.readRecord(&q.record, prm.RecordSend))
+	if q.rings != q.uar.rings {
+		// The doorbell may be another queue's, and must not undo a SEND_EN.
+		if recorded := uint16(m.readRecord(&q.record, prm.RecordSend)); !q.follows || recorded != q.recorded {
+			q.producer, q.recorded = recorded, recorded
+		}
+		q.rings = q.uar.rings
 	}
 	for range requestsPerPoll {
 		if q.consumer == q.producer || q.state == failed && !q.flushes || !m.runRequest(q) {
@@ -193,6 +198,9 @@ func (m *Model) fetch(q *sendQueue, r *request) (blocks uint16, err error) {
 		return blocks, fail(prm.SyndromeLocalOperation, "it says that it is request %d of queue %#x", r.ctrl.Index(), r.ctrl.QPN())
 	}
 	r.body = wqe[prm.SegmentSize : r.ctrl.Segments()*prm.SegmentSize]
+	if m.record.watcher != nil {
+		m.record.watcher(wqe[:prm.SegmentSize+len(r.body)])
+	}
 	return blocks, nil
 }
 

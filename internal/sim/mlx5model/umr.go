@@ -100,16 +100,21 @@ func (m *Model) loadTranslations(r *request, k *mkey, seg *prm.UMRSeg, data []by
 	case uint32(bsfSize/octword) > prm.MkcBSFOctwordSize.Get(k.context):
 		return fail(prm.SyndromeBind, "the BSF does not fit in mkey %#x", k.id)
 	}
-	if seg.Flags&prm.UMRInline == 0 {
-		var err error
-		if data, err = m.gather(m.scratch.frame[:0], data[:min(len(data), prm.SegmentSize)], r.queue.pd, size+bsfSize+prm.BlockSize); err != nil {
-			return err
-		}
-		m.scratch.frame = data
-	}
 	bsfAt := size
 	if bsfSize > 0 {
 		bsfAt = alignUp(size, prm.BlockSize)
+	}
+	if seg.Flags&prm.UMRInline == 0 {
+		if len(data) < prm.SegmentSize {
+			return fail(prm.SyndromeLocalOperation, "the UMR has neither a list nor a pointer to one")
+		}
+		// The pointer's byte count means nothing: DPDK gives 0 or the number of entries.
+		pointer := prm.View[prm.DataSeg](data)
+		m.scratch.frame = slices.Grow(m.scratch.frame[:0], bsfAt+bsfSize)
+		data = m.scratch.frame[:bsfAt+bsfSize]
+		if err := m.copyKey(pointer.Key.Get(), pointer.Addr.Get(), data, localRead(r.queue.pd)); err != nil {
+			return err
+		}
 	}
 	if len(data) < bsfAt+bsfSize {
 		return fail(prm.SyndromeLocalOperation, "the UMR has %d bytes of its %d of list and BSF", len(data), bsfAt+bsfSize)

@@ -47,18 +47,21 @@ func (q *virtq) sends() bool   { return q.index%2 == 1 }
 func init() {
 	rqtMembers[prm.ListOfVirtqs] = Virtq
 	addEngine(engine{advertise: advertiseVirtqs, poll: (*Model).pollVirtqs, doorbell: func(m *Model, _ int, value []byte) {
-		if len(value) != 4 {
+		switch len(value) {
+		case 4:
+			m.kick(binary.NativeEndian.Uint32(value))
+		case 2: // a guest's own, through a host notifier
+			m.kick(uint32(binary.LittleEndian.Uint16(value)))
+		default:
 			m.complain("a write of %d bytes to the virtio doorbell", len(value))
-			return
 		}
-		m.kick(binary.NativeEndian.Uint32(value))
 	}})
 	addGeneralObject(prm.ObjectVirtq, generalObject{
 		kind: Virtq, in: prm.GeneralIn.Size + prm.NetQ.Size,
 		create: (*call).createVirtq, modify: (*call).modifyVirtq, query: (*call).queryVirtq,
 	})
 	addGeneralObject(prm.ObjectVirtqCounters, generalObject{
-		kind: VirtqCounters, in: prm.GeneralIn.Size + prm.VirtqCounters.Size,
+		kind: VirtqCounters, in: prm.GeneralIn.Size + prm.VirtqCounters.Size&^3, // DPDK sends whole words
 		create: func(c *call) { c.add(VirtqCounters, new(virtqCounters), prm.VirtqCounters.New()) },
 		query:  (*call).queryVirtqCounters,
 	})
@@ -154,6 +157,7 @@ func (c *call) modifyVirtq() {
 	if state && (from > prm.VirtqReady || to != from+1) {
 		refuse(prm.StatusBadResourceState, "a virtq cannot go from state %d to %d", from, to)
 	}
+	require(from == prm.VirtqReady || !log && !enable, "the model takes a log only on a ready virtq, where DPDK sets it")
 	if log {
 		require(prm.NetQLogPage.Get(given) == 0 && prm.NetQLogSize.Get(given) != 0, "the log is empty, or vhost_log_page is set")
 		c.useKey(prm.NetQLogKey.Get(given), prm.NetQLogAddr.Get(given), uint64(prm.NetQLogSize.Get(given)), localWrite(q.pd))

@@ -52,8 +52,8 @@ type backend interface {
 
 // doorbellMapper is a backend that can give out virtio doorbells.
 type doorbellMapper interface {
-	// allocVAR returns the doorbell as registers in the host's byte order.
-	allocVAR() (Resource, barrier.Region, error)
+	// allocVAR returns registers in the host's byte order, and the doorbell's offset in them.
+	allocVAR() (_ Resource, _ barrier.Region, at int, _ error)
 }
 
 // nullKeyHolder is a backend that may not ask firmware for its special keys.

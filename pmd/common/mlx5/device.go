@@ -46,11 +46,11 @@ const (
 	ClassARP Class = "arp"
 )
 
-// rivals are the classes that would take each other's received frames.
+// rivals are the classes that cannot share a function.
 var rivals = map[[2]Class]string{
-	{ClassEth, ClassVDPA}: "one function cannot serve both eth and vdpa: give each a function of its own",
-	{ClassEth, ClassARP}:  "rdma would take the ARP frames of eth: open rdma with arp=0 and next_hop",
-	{ClassVDPA, ClassARP}: "rdma would take the ARP frames of vdpa: open rdma with arp=0 and next_hop",
+	{ClassEth, ClassVDPA}:  "one function cannot serve both eth and vdpa: give each a function of its own",
+	{ClassEth, ClassARP}:   "rdma would take the ARP frames of eth: open rdma with arp=0 and next_hop",
+	{ClassVDPA, ClassRDMA}: "vdpa needs RoCE off, and rdma needs it on: give each a function of its own",
 }
 
 // Tuning replaces defaults, for tests. A zero field keeps its default.

@@ -12,7 +12,7 @@ import (
 )
 
 // EngineQueue carries jobs to one of the adapter's engines: queue pairs that are
-// connected to themselves, and their completion queue. It belongs to one
+// looped back, and their completion queue. It belongs to one
 // goroutine, but any may call Stop.
 type EngineQueue struct {
 	CQ  *CQ
@@ -39,16 +39,26 @@ func (d *Device) NewEngineQueue(config CQConfig, log zerolog.Logger, parts *Clos
 	return &EngineQueue{CQ: cq, Log: log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Second}), device: d, parts: parts}, nil
 }
 
-// AddQP adds a queue pair that is ready to send. It sets config.SendCQ.
+// AddQP adds a queue pair that is ready to send. It sets config.SendCQ, and
+// config.Access as DPDK does.
 func (q *EngineQueue) AddQP(config QPConfig) (*QP, error) {
-	config.SendCQ = q.CQ
+	config.SendCQ, config.Access = q.CQ, RemoteRead|RemoteWrite
 	qp, err := q.device.NewQP(config)
 	if err != nil {
 		return nil, err
 	}
 	q.parts.Push(qp)
 	q.QPs = append(q.QPs, qp)
-	return qp, qp.ConnectLoopback(qp.Number())
+	return qp, qp.connectEngine()
+}
+
+// connectEngine connects a queue pair to itself, unless it is for an engine, which
+// needs no peer.
+func (q *QP) connectEngine() error {
+	if q.config.MMO {
+		return q.ConnectLoopback(0)
+	}
+	return q.ConnectLoopback(q.Number())
 }
 
 // Err returns the adapter's failure, after which no completion comes.
@@ -85,7 +95,7 @@ func (q *EngineQueue) Restart() bool {
 	q.CQ.Drain()
 	for _, qp := range q.QPs {
 		if err == nil {
-			err = qp.ConnectLoopback(qp.Number())
+			err = qp.connectEngine()
 		}
 	}
 	if q.Broken = err != nil; q.Broken {

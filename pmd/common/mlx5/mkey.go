@@ -137,6 +137,7 @@ func (d *Device) NewDirectKey(memory []byte, access Access, use KeyUse) (*Key, e
 		octwords: octwords, access: access, use: use,
 	})
 	prm.CreateMkeyOctwords.Set(in, uint32(octwords))
+	prm.CreateMkeyPageAccess.Set(in, true)
 	prm.CreateMkeyUmemValid.Set(in, true)
 	prm.CreateMkeyUmemID.Set(in, umem.Number())
 	key, err := createKey(d.backend, in)
@@ -193,7 +194,7 @@ func (d *Device) NewIndirectKey(config IndirectKey) (*Key, error) {
 	}
 	c := keyCommand{
 		pd: d.PD(), mode: prm.AccessModeKLM, addr: config.Addr, access: config.Access, use: Strict,
-		octwords: roundUp(room, 4), listed: roundUp(len(config.Entries), 4),
+		octwords: roundUp(room, 4), listed: roundUp(room, 4),
 	}
 	if size := config.EntrySize; size != 0 {
 		if !d.caps.General.KSM {

@@ -56,7 +56,6 @@ func (d *Device) NewQP(config QPConfig) (_ *QP, err error) {
 	}
 	qpc := prm.CreateQPContext.In(in)
 	prm.QpcService.Set(qpc, prm.ServiceRC)
-	prm.QpcMigration.Set(qpc, prm.QPMigrated)
 	prm.QpcPD.Set(qpc, d.PD())
 	prm.QpcUserIndex.Set(qpc, config.UserIndex)
 	prm.QpcNoSQ.Set(qpc, true)
@@ -122,6 +121,7 @@ func (q *QP) makeRings(d *Device, in []byte) error {
 		return err
 	}
 	q.parts.Push(memory)
+	prm.QpcMigration.Set(qpc, prm.QPMigrated)
 	prm.QpcUARPage.Set(qpc, c.UAR.Number())
 	prm.QpcLogPageSize.Set(qpc, logQueuePage())
 	prm.QpcDBRUmemValid.Set(qpc, true)

@@ -29,10 +29,12 @@ func (d *Device) NewUAR() (*UAR, error) {
 	return &UAR{Resource: resource, page: page}, nil
 }
 
-// Ring writes a doorbell, after all earlier stores.
+// Ring writes a doorbell, after all earlier stores. Both back ends map the page
+// uncached, so as in DPDK no fence follows.
 func (u *UAR) Ring(offset int, v uint64) {
 	if barrier.HasMMIO64 {
-		u.page.Doorbell64(offset, v)
+		barrier.WCStart()
+		u.page.WriteRelaxed64(offset, v)
 		return
 	}
 	u.halves.Lock()
@@ -45,6 +47,7 @@ func (u *UAR) Ring(offset int, v uint64) {
 type VAR struct {
 	Resource
 	page barrier.Region
+	at   int // the doorbell's place in a page of more than 4 KiB
 }
 
 // NewVAR allocates a virtio doorbell.
@@ -53,15 +56,28 @@ func (d *Device) NewVAR() (*VAR, error) {
 	if !ok || d.caps.Virtio == nil {
 		return nil, fmt.Errorf("virtio doorbells: %w by this function", errors.ErrUnsupported)
 	}
-	resource, page, err := mapper.allocVAR()
+	resource, page, at, err := mapper.allocVAR()
 	if err != nil {
 		return nil, fmt.Errorf("allocating a virtio doorbell: %w", err)
 	}
-	return &VAR{resource, page}, nil
+	return &VAR{resource, page, at}, nil
+}
+
+// File returns where another process can map a page that starts with the doorbell.
+// The descriptor stays the device's, and gives all that the device can do.
+func (v *VAR) File() (fd int, offset uint64, err error) {
+	r, ok := v.Resource.(*devxResource)
+	switch {
+	case !ok:
+		return -1, 0, fmt.Errorf("sharing a doorbell is %w over vfio-pci: bind the function to mlx5_core", errors.ErrUnsupported)
+	case v.at != 0:
+		return -1, 0, fmt.Errorf("sharing a doorbell is %w where it does not start a page: use a kernel with 4 KiB pages", errors.ErrUnsupported)
+	}
+	return r.backend.verbs.Fd(), r.offset, nil
 }
 
 // Kick tells the adapter that a virtio queue has new buffers.
-func (v *VAR) Kick(queue uint32) { v.page.Doorbell32(0, queue) }
+func (v *VAR) Kick(queue uint32) { v.page.Doorbell32(v.at, queue) }
 
 // Subscription turns events into a readable descriptor. Events that nobody has
 // taken merge into one.

@@ -25,6 +25,7 @@ type devxResource struct {
 	number  uint32
 	handle  uverbs.Handle
 	mapping io.Closer // of a doorbell page
+	offset  uint64    // of that page in the context's file
 
 	mu sync.RWMutex
 	// destroy is nil once it has succeeded, as the kernel then reuses the handle.
@@ -201,9 +202,15 @@ func (b *devx) allocUAR() (Resource, barrier.Region, error) {
 		devxPage{"a UAR", mlx5abi.DestroyUAR, mlx5abi.UAROffset, mlx5abi.UARLength, mlx5abi.UARPage, binary.BigEndian})
 }
 
-func (b *devx) allocVAR() (Resource, barrier.Region, error) {
-	return b.mapPage(b.verbs.Call(mlx5abi.AllocVAR),
+func (b *devx) allocVAR() (Resource, barrier.Region, int, error) {
+	r, page, err := b.mapPage(b.verbs.Call(mlx5abi.AllocVAR),
 		devxPage{"a VAR", mlx5abi.DestroyVAR, mlx5abi.VAROffset, mlx5abi.VARLength, mlx5abi.VARPage, binary.NativeEndian})
+	return r, page, doorbellInPage(b.function.caps.Page(prm.CapTypeVirtio), os.Getpagesize()), err
+}
+
+// doorbellInPage is needed since the kernel maps whole pages of the BAR.
+func doorbellInPage(virtioCaps []byte, pageSize int) int {
+	return int(prm.VirtioCapDoorbellBarOffset.Get(virtioCaps) % uint64(pageSize))
 }
 
 func (b *devx) mapPage(alloc *uverbs.Call, page devxPage) (_ Resource, region barrier.Region, err error) {
@@ -213,7 +220,8 @@ func (b *devx) mapPage(alloc *uverbs.Call, page devxPage) (_ Resource, region ba
 		return nil, region, b.fail("make "+page.what, err)
 	}
 	r := b.resource(uverbs.Decode[uint32](number), handle, b.destroyer(page.what, page.destroy))
-	mapped, err := b.verbs.Mmap(uverbs.Decode[uint64](offset), int(uverbs.Decode[uint32](length)), unix.PROT_READ|unix.PROT_WRITE)
+	r.offset = uverbs.Decode[uint64](offset)
+	mapped, err := b.verbs.Mmap(r.offset, int(uverbs.Decode[uint32](length)), unix.PROT_READ|unix.PROT_WRITE)
 	if err == nil {
 		r.mapping = b.hold(func() error { return b.verbs.Munmap(mapped) }, nil)
 		region, err = barrier.NewRegion(mapped, page.order)

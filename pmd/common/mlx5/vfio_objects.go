@@ -115,8 +115,8 @@ type virtioDoorbell struct{}
 func (virtioDoorbell) Number() uint32 { return 0 }
 func (virtioDoorbell) Close() error   { return nil }
 
-func (v *vfioBackend) allocVAR() (Resource, barrier.Region, error) {
+func (v *vfioBackend) allocVAR() (Resource, barrier.Region, int, error) {
 	offset := prm.VirtioCapDoorbellBarOffset.Get(v.caps.Page(prm.CapTypeVirtio))
 	page, err := v.bar.Map(int(min(offset, uint64(v.bar.Len()))), 8, binary.NativeEndian)
-	return virtioDoorbell{}, page, err
+	return virtioDoorbell{}, page, 0, err
 }

@@ -74,8 +74,7 @@ func (d *device) newLane(uar *mlx5.UAR, depth, jobBlocks int, key mlx5.IndirectK
 	return l, nil
 }
 
-// addQP gives a lane a queue pair that is connected to itself, with room for so
-// many blocks in each slot.
+// addQP gives a lane a queue pair with room for so many blocks in each slot.
 func (l *lane) addQP(blocks int, config mlx5.QPConfig) (*mlx5.QP, error) {
 	config.SendBlocks = blocks * len(l.jobs)
 	return l.AddQP(config)

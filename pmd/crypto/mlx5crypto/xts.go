@@ -48,7 +48,7 @@ func (d *device) newXTSLane(uar *mlx5.UAR, depth int) (*lane, error) {
 	if err != nil {
 		return nil, err
 	}
-	qp, err := l.addQP(blocks, mlx5.QPConfig{UAR: uar, Access: mlx5.RemoteWrite})
+	qp, err := l.addQP(blocks, mlx5.QPConfig{UAR: uar})
 	if err != nil {
 		return nil, err
 	}

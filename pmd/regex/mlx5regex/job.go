@@ -61,7 +61,7 @@ func (q *queue) post(op *regexdev.Op, s *slot) regexdev.Status {
 	send.Data(1).Set(second, q.slotKey, mlx5.AddressOf(s.metadata[:]))
 	send.Data(2).Set(uint32(s.length), input.Key, input.Addr)
 	send.Data(3).Set(prm.RegexOutputSize, q.slotKey, mlx5.AddressOf(s.output[:]))
-	send.Post(prm.WQEMMO, prm.OpmodRegex, jobSegments, flags|prm.CtrlFirstErrorOnly, first)
+	send.Post(prm.WQEMMO, prm.OpmodRegex, jobSegments, flags, first)
 	return regexdev.Pending
 }
 
@@ -102,7 +102,7 @@ func (q *queue) postUMR(s *slot, entries int) {
 	send := &q.qp.Send
 	send.Copy(prm.SegmentSize, body[:])
 	send.Data(umrSegments-1).Set(uint32(entries*prm.SegmentSize), q.slotKey, mlx5.AddressOf(s.list[:]))
-	send.Post(prm.WQEUMR, 0, umrSegments, prm.CtrlFirstErrorOnly, s.key)
+	send.Post(prm.WQEUMR, 0, umrSegments, 0, s.key)
 }
 
 // decode reads a finished job's response, once, and trusts none of it.

@@ -39,7 +39,7 @@ func (d *device) newQueue(s regexdev.Setup) (*queue, error) {
 		return nil, err
 	}
 	d.parts.Push(memory)
-	key, err := d.hca.NewDirectKey(memory.Ring, mlx5.LocalWrite, mlx5.Strict)
+	key, err := d.hca.Register(memory.Ring, mlx5.LocalWrite, mlx5.Strict)
 	if err != nil {
 		return nil, err
 	}

@@ -1,5 +1,6 @@
 // Package mlx5vdpa is the vdpa_mlx5 driver, for ConnectX-6 and later and for
-// BlueField. A device is named by its PCI address, and has no keys.
+// BlueField. A device is named by its PCI address. Its one key is host_notifier, as
+// in [Options].
 //
 // It has run against a model only. docs/vdpa.md lists what is unconfirmed.
 package mlx5vdpa
@@ -23,6 +24,9 @@ const driverName = "vdpa_mlx5"
 // Options describes a device.
 type Options struct {
 	Address string // such as "03:00.2"
+	// HostNotifier lets the guest ring the adapter's doorbell itself. It needs mlx5_core.
+	// The front end then gets the function's descriptor, so it must be trusted.
+	HostNotifier bool
 
 	_ [0]func() // not comparable, so that it can gain a list
 }
@@ -30,10 +34,12 @@ type Options struct {
 func init() { vdpa.Register(vdpa.Driver{Name: driverName, PCI: mlx5.IDs(), Open: openNamed}) }
 
 func openNamed(rt *eal.Runtime, args *eal.DeviceArgs, config vdpa.Config) (*vdpa.Device, error) {
+	o := Options{Address: args.Name()}
+	args.Bool("host_notifier", &o.HostNotifier)
 	if err := args.Err(); err != nil {
 		return nil, err
 	}
-	return Open(rt, Options{Address: args.Name()}, config)
+	return Open(rt, o, config)
 }
 
 // Open starts serving with a PCI function. If that cannot emulate virtio, the
@@ -44,13 +50,14 @@ func Open(rt *eal.Runtime, o Options, config vdpa.Config) (*vdpa.Device, error) 
 		return nil, err
 	}
 	return vdpa.NewDevice(rt, driverName, address.String(), config, func(s vdpa.Setup) (vdpa.Backend, error) {
-		return newDevice(rt, s.Name)
+		return newDevice(rt, s.Name, o)
 	})
 }
 
 var _ interface {
 	vdpa.DirtyLogger
 	vdpa.RingCounter
+	vdpa.HostNotifier
 } = (*device)(nil)
 
 // device is a vdpa.Backend.
@@ -59,6 +66,7 @@ type device struct {
 	caps        *mlx5.VirtioCaps
 	uar         *mlx5.UAR
 	doorbell    *mlx5.VAR
+	notifier    vhostuser.Notifier // its FD is negative unless the doorbell is shared
 	domain, tis mlx5.Object
 	nullKey     uint32
 	parts       mlx5.Closers
@@ -71,7 +79,7 @@ type device struct {
 	ownMTU   int              // the port's, if a guest's has replaced it
 }
 
-func newDevice(rt *eal.Runtime, address string) (_ *device, err error) {
+func newDevice(rt *eal.Runtime, address string, o Options) (_ *device, err error) {
 	adapter, err := mlx5.Open(rt, address, mlx5.ClassVDPA)
 	if err != nil {
 		return nil, err
@@ -81,14 +89,26 @@ func newDevice(rt *eal.Runtime, address string) (_ *device, err error) {
 	if err := d.prepare(); err != nil {
 		return nil, err
 	}
+	if d.notifier.FD = -1; o.HostNotifier {
+		if d.notifier.FD, d.notifier.Offset, err = d.doorbell.File(); err != nil {
+			return nil, fmt.Errorf("host_notifier: %w", err)
+		}
+	}
 	return d, nil
 }
+
+func (d *device) Doorbell() (fd int, offset uint64) { return d.notifier.FD, d.notifier.Offset }
 
 func (d *device) prepare() (err error) {
 	if d.caps == nil || !d.caps.Split || d.caps.MaxQueues < 2 {
 		return fmt.Errorf("virtio emulation: %w by this function; use a ConnectX-6 or later, or a BlueField", errors.ErrUnsupported)
 	}
 	d.queues, d.totals = make([]*queue, 2*d.maxQueues()), make([]vdpa.RingStats, 2*d.maxQueues())
+	roce, err := d.adapter.WithoutRoCE()
+	if err != nil {
+		return err
+	}
+	d.parts.Push(roce)
 	if d.nullKey, err = d.adapter.NullKey(); err != nil {
 		return err
 	}

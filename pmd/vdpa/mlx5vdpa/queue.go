@@ -55,13 +55,14 @@ func (d *device) Start(ring vdpa.Ring) (err error) {
 		return err
 	}
 	q.parts.Push(q.changes)
+	if err := q.setState(prm.VirtqReady); err != nil {
+		return err
+	}
+	// DPDK gives a log only to a ready queue. No frame is steered to this one yet.
 	if q.Log {
 		if err := q.startLogging(d.log); err != nil {
 			return err
 		}
-	}
-	if err := q.setState(prm.VirtqReady); err != nil {
-		return err
 	}
 	if err := d.startRelay(q); err != nil {
 		return err

@@ -19,17 +19,18 @@ type eventPath struct {
 }
 
 func (d *device) newEventPath(parts *mlx5.Closers, size int) (_ *eventPath, err error) {
+	const access = mlx5.RemoteRead | mlx5.RemoteWrite // as in DPDK
 	e := new(eventPath)
 	size = max(size, prm.BlockSize/prm.SegmentSize) // the least that a receive ring has
 	if e.cq, err = d.adapter.NewCQ(mlx5.CQConfig{Entries: size, UAR: d.uar, Events: true}); err != nil {
 		return nil, err
 	}
 	parts.Push(e.cq)
-	if e.firmware, err = d.adapter.NewQP(mlx5.QPConfig{}); err != nil {
+	if e.firmware, err = d.adapter.NewQP(mlx5.QPConfig{Access: access}); err != nil {
 		return nil, err
 	}
 	parts.Push(e.firmware)
-	if e.ours, err = d.adapter.NewQP(mlx5.QPConfig{ReceiveEntries: size, ReceiveCQ: e.cq, UAR: d.uar, Access: mlx5.RemoteWrite}); err != nil {
+	if e.ours, err = d.adapter.NewQP(mlx5.QPConfig{ReceiveEntries: size, ReceiveCQ: e.cq, UAR: d.uar, Access: access}); err != nil {
 		return nil, err
 	}
 	parts.Push(e.ours)

@@ -74,7 +74,9 @@ func (d *device) tableCommand(op prm.Opcode, rings []uint32) []byte {
 	in := prm.CreateRQTIn.Command(op, 4*size)
 	rqtc := prm.CreateRQTContext.In(in)
 	prm.RqtcListType.Set(rqtc, prm.ListOfVirtqs)
-	prm.RqtcMaxSize.Set(rqtc, uint32(size))
+	if op == prm.OpCreateRQT {
+		prm.RqtcMaxSize.Set(rqtc, uint32(size))
+	}
 	prm.RqtcActualSize.Set(rqtc, uint32(size))
 	list := prm.Array[prm.BE32](in[prm.CreateRQTIn.Size:])
 	for i := range list {
