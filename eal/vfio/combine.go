@@ -25,7 +25,9 @@ type combined struct {
 // takes a prefetchable BAR and root. Otherwise the Region is uncached, which works
 // but is slower, and ok is false.
 //
-// Use neither Map nor Registers on such a BAR: x86 gives memory only one type.
+// Use neither Map nor Registers on such a BAR: x86 gives memory only one type. For
+// that reason the Region is uncached, although ok is true, under an igb_uio that was
+// loaded without wc_activate=1. The kernel does not tell.
 func (b *BAR) MapCombined(offset, length int, order binary.ByteOrder) (_ barrier.Region, ok bool, err error) {
 	memory, err := b.combine(offset, length)
 	if err != nil {

@@ -116,11 +116,8 @@ func broadcast() {
 	must(conn.Write([]byte(message)))
 }
 
-// TestVictim is the process that checkKill kills, while an e1000 is receiving for it.
-func TestVictim(t *testing.T) {
-	if os.Getenv(victimVariable) == "" {
-		t.Skip("TestWithoutIOMMU runs this")
-	}
+// beVictim is the process that checkKill kills, while an e1000 is receiving for it.
+func beVictim(t *testing.T) {
 	rt := start(t, eal.Config{})
 	nic := must(vfio.Open(rt, guestE1000))
 	registers := must(nic.BAR(0)).Registers(binary.LittleEndian)
@@ -155,7 +152,7 @@ func allFree() bool { return hugepageCount("free") == hugepageCount("nr") }
 // before it stopped the device.
 func kill(t *testing.T, mode string) (freedFirst bool) {
 	testenv.Eventually(t, "earlier checks' pages are back", allFree)
-	victim := exec.Command(must(os.Executable()), "-test.run=^TestVictim$")
+	victim := exec.Command(must(os.Executable()), "-test.run=^TestWithoutIOMMU$")
 	victim.Env, victim.Stderr = append(os.Environ(), victimVariable+"="+mode), os.Stderr
 	output := bufio.NewReader(must(victim.StdoutPipe()))
 	testenv.Must(t, victim.Start())

@@ -68,6 +68,9 @@ func TestWithoutIOMMU(t *testing.T) {
 		guest.Test(t, cloudGuest(), cloudSetUp)
 		return
 	}
+	if os.Getenv(victimVariable) != "" {
+		beVictim(t)
+	}
 	shell(t, 1, "gopmd doctor 00:04.0", "ok    uio_pci_generic", "fix: sudo gopmd devices bind --driver uio_pci_generic "+guestVirtio)
 	shell(t, 1, "gopmd devices bind --driver uio_pci_generic 00:05.0", "198.18.0.0/24", "--force")
 	checkDriver(t, pci.UIOGeneric)
