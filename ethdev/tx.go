@@ -147,7 +147,7 @@ func (tx *TxQueue) Release() {
 	}
 	if tx.q != nil {
 		tx.q.release()
-		tx.q = nil
+		tx.q, tx.plain = nil, nil // a worker holds tx until it returns, and must not hold the driver
 	}
 }
 
