@@ -158,3 +158,24 @@ func TestRulesMatchTheReference(t *testing.T) {
 		})
 	}
 }
+
+// Removing a rule that covers hundreds of others takes another way than removing one that covers few.
+func TestManyOverlappingRules(t *testing.T) {
+	w := newWire()
+	x := &trial{ruled: openRuled(t, w, ethdev.Config{}), device: w, g: flowtest.New(1), places: map[flow.Place]int{}}
+	for len(x.rules) < 400 {
+		rule := x.g.Rule()
+		if len(x.rules)%8 == 0 {
+			rule.Priority, rule.Match = 0, flow.Match{Outer: flow.Headers{EtherType: flow.Is(packet.EtherTypeIPv4)}}
+		}
+		x.rules, x.want = append(x.rules, rule), append(x.want, ethdev.RuleStatus{ID: x.add(rule)})
+	}
+	for range 10 {
+		for range 35 {
+			testenv.Must(t, x.RemoveRule(x.want[0].ID))
+			x.rules, x.want = x.rules[1:], x.want[1:]
+		}
+		x.traffic(50)
+		x.compareCounts()
+	}
+}

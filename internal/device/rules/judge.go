@@ -15,6 +15,7 @@ const MaxBurst = 64
 const (
 	Dropped   = -1
 	Unmatched = -2 // on a port that drops such packets
+	stays     = -3 // in an action only
 )
 
 // Judge applies a table's rules to the packets of one queue, on its goroutine.
@@ -62,25 +63,33 @@ func (j *Judge) Burst(bufs []mbuf.Buf) (verdicts []int) {
 	return j.verdicts[:len(bufs)]
 }
 
+func verdictOf(rule flow.Rule) int32 {
+	switch {
+	case rule.Drop:
+		return Dropped
+	case len(rule.Queues) == 0:
+		return stays
+	default:
+		return int32(rule.Queues[0])
+	}
+}
+
 func (j *Judge) apply(e *entry, b mbuf.Buf) int {
-	r := &e.rule
-	if r.Count && (r.Drop || !e.inDevice.Load()) { // the device has counted what it let through
+	if e.counts != nil && (e.verdict == Dropped || !e.inDevice.Load()) { // the device has counted what it let through
 		length := b.Len()
 		if _, held := b.VLAN(); held {
 			length += packet.VLANLen
 		}
 		e.counts[j.queue*slabColumns].add(length)
 	}
-	if r.Marked {
-		b.SetMark(r.Mark)
+	if e.marked {
+		b.SetMark(e.mark)
 	}
 	switch {
-	case r.Drop:
-		return Dropped
-	case len(r.Queues) == 0:
+	case e.verdict == stays:
 		return j.queue
-	case len(r.Queues) == 1:
-		return r.Queues[0]
+	case e.hasher == nil:
+		return int(e.verdict)
 	}
 	frame := b.Bytes()
 	if b.Chained() {
@@ -90,7 +99,7 @@ func (j *Judge) apply(e *entry, b mbuf.Buf) int {
 	if ok {
 		b.SetRSSHash(hash)
 	}
-	return r.Queues[hash%flow.MaxQueues%uint32(len(r.Queues))]
+	return e.rule.Queues[hash%flow.MaxQueues%uint32(len(e.rule.Queues))]
 }
 
 // flatten returns the start of a packet as it was on the wire.

@@ -15,7 +15,8 @@ import (
 const (
 	levelRatio = 4
 	fewRules   = 3  // are compared one by one
-	maxBeneath = 64 // a rule that covers more is removed by building its level anew
+	maxBeneath = 64 // a removed rule that covered more makes its level slow
+	restRatio  = 4  // of the pause after building slow levels anew, to the time that it took
 	mergeAfter = 100 * time.Millisecond
 )
 
@@ -31,6 +32,7 @@ type level struct {
 	classifier *acl.Classifier // nil for few entries
 	newest     uint64          // the highest id; those of later levels are higher
 	removed    int
+	slow       bool // the packets of a removed rule are compared with all that follow it
 	tunnels    bool
 }
 
@@ -96,8 +98,9 @@ func (s *set) first(entries []*entry, key *bits) *entry {
 type publisher struct {
 	current atomic.Pointer[set]
 
-	mu    sync.Mutex // against merge
-	timer *time.Timer
+	mu        sync.Mutex // against merge
+	timer     *time.Timer
+	restUntil time.Time
 }
 
 func (p *publisher) change(edit func(next *set)) {
@@ -106,6 +109,7 @@ func (p *publisher) change(edit func(next *set)) {
 	old := p.current.Load()
 	next := &set{version: old.version + 1, levels: slices.Clone(old.levels)}
 	edit(next)
+	p.mendSlow(next)
 	next.levels = slices.DeleteFunc(next.levels, func(l level) bool { return len(l.entries) == 0 })
 	next.tunnels = slices.ContainsFunc(next.levels, func(l level) bool { return l.tunnels })
 	p.current.Store(next)
@@ -114,6 +118,17 @@ func (p *publisher) change(edit func(next *set)) {
 	}
 	if len(next.levels) > 1 || len(next.levels) == 1 && next.levels[0].removed > 0 {
 		p.timer = time.AfterFunc(mergeAfter, func() { p.merge(next) })
+	}
+}
+
+// mendSlow spares the packet path at once, unless many changes in a row would then each pay for it.
+func (p *publisher) mendSlow(s *set) {
+	for i, l := range s.levels {
+		if l.slow && time.Now().After(p.restUntil) {
+			start := time.Now()
+			s.levels[i] = s.build(s.levels[i : i+1])
+			p.restUntil = time.Now().Add(restRatio * time.Since(start))
+		}
 	}
 }
 
@@ -148,11 +163,14 @@ func (p *publisher) remove(e *entry, index overlapIndex) {
 	}
 	slices.SortFunc(beneath, compare)
 	p.change(func(s *set) {
-		e.beneath = beneath
-		e.removedAt.Store(s.version)
 		i := slices.IndexFunc(s.levels, func(l level) bool { return l.newest >= e.id })
 		l := &s.levels[i]
-		if l.removed++; len(beneath) > maxBeneath || 2*l.removed > len(l.entries) {
+		if e.beneath = beneath; len(beneath) > maxBeneath {
+			at, _ := slices.BinarySearchFunc(l.entries, e, compare)
+			e.beneath, l.slow = l.entries[at+1:], true
+		}
+		e.removedAt.Store(s.version)
+		if l.removed++; 2*l.removed > len(l.entries) {
 			*l = s.build(s.levels[i : i+1])
 		}
 	})

@@ -36,21 +36,29 @@ type Table struct {
 
 // entry is a rule of a table.
 type entry struct {
-	// What a Judge reads.
-	rule      flow.Rule
+	action
 	id        uint64
-	hasher    *packet.Hasher // if there are several queues
-	counts    []count        // in a counterSlab
-	inDevice  atomic.Bool
 	removedAt atomic.Uint64 // the version of the first set without it
 	beneath   []*entry      // from then on, the rules that may win in its place
 	pattern
+	rule flow.Rule
 
+	// A Judge reads none of these.
 	member    int       // of its maskGroup
 	offloaded Offloaded // the rule if inDevice, and otherwise its pass, or nil
 	tier      int       // of offloaded
 	reason    error     // why it is not inDevice
 	earlier   total     // counted by devices and queues that it no longer has
+}
+
+// action is what a Judge needs of a rule that wins, in one cache line.
+type action struct {
+	counts   []count        // in a counterSlab, if the rule counts
+	hasher   *packet.Hasher // if there are several queues
+	verdict  int32          // if there is no hasher: a queue, Dropped or stays
+	mark     uint32
+	marked   bool
+	inDevice atomic.Bool
 }
 
 // compare puts first the rule that wins a packet that both match.
@@ -130,6 +138,7 @@ func (t *Table) Add(rule flow.Rule) (uint64, error) {
 		return 0, err
 	}
 	e.hasher, e.counts = t.hasher(e.rule), t.counters.take(e.rule, t.device.Queues)
+	e.verdict, e.mark, e.marked = verdictOf(e.rule), e.rule.Mark, e.rule.Marked
 	published := false
 	err = t.place(e, func() {
 		published = true
