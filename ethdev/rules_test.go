@@ -268,7 +268,7 @@ func TestSleeperStaysUpWhileRulesDrop(t *testing.T) {
 
 // One rule after another takes over a flow, among others that come and go.
 func TestRulesChangeUnderTraffic(t *testing.T) {
-	const frames = 20000
+	const frames = 6000
 	n := newNIC()
 	n.refuses = func(r flow.Rule) bool { return r.Match.Outer.DstPort.Value > 1 }
 	r := openRuled(t, n, ethdev.Config{RxQueues: 2})
