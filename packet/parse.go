@@ -43,6 +43,7 @@ type layout struct {
 	protocol      Protocol
 	fragment      bool
 	laterFragment bool // which has no transport header
+	fragmentable  bool // it has IPv6's fragment header, though it may be whole
 	authenticated bool // by an authentication header, which any change would fail
 }
 
@@ -127,7 +128,7 @@ func (l *layout) skipExtensions(frame []byte) bool {
 		switch l.protocol {
 		case extensionFragment:
 			const offsetMask, more = 0xfff8, 1
-			l.laterFragment = get16(header, 2)&offsetMask != 0
+			l.fragmentable, l.laterFragment = true, get16(header, 2)&offsetMask != 0
 			l.fragment = l.fragment || get16(header, 2)&(offsetMask|more) != 0
 		case extensionRouting:
 			l.followRoute(header[:n])

@@ -89,7 +89,8 @@ func (h *Hasher) Frame(frame []byte) (hash uint32, ok bool) {
 	if !l.isIPv4() {
 		fields /= HashIPv6 // onto the IPv4 bits
 	}
-	withPorts := !l.fragment && !l.authenticated && l.transport+portsLen <= len(frame) && fields.withPorts(l.protocol)
+	// To adapters and to flow rules, whatever has a fragment header is a fragment.
+	withPorts := !l.fragment && !l.fragmentable && !l.authenticated && l.transport+portsLen <= len(frame) && fields.withPorts(l.protocol)
 	if !withPorts && fields&HashIPv4 == 0 {
 		return 0, false
 	}

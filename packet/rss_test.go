@@ -49,6 +49,10 @@ func TestMicrosoftVectors(t *testing.T) {
 				expect("fragment", fragment, packet.HashAll, v.addresses)
 				expect("fragment", fragment, ports, 0)
 			}
+			if atomic := s.fragments(t, 4)[0]; from.Addr().Is6() {
+				atomic[packet.EthernetLen+packet.IPv6Len+3] = 0
+				expect("atomic fragment", atomic, packet.HashAll, v.addresses)
+			}
 			for s.tags = range 3 {
 				s.options = s.tags == 1
 				frame, start := s.frame(t)
