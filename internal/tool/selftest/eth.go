@@ -32,6 +32,7 @@ var ethSuite = suite[*port]{classEth, openEth, []check[*port]{
 	{"mac", checkMAC},
 	{"queues", checkQueues},
 	{"rss", checkRSS},
+	{"rules", checkRules},
 }}
 
 // port is an open port that can be opened again with more queues.

@@ -155,15 +155,15 @@ func TestEachFaultFailsItsStep(t *testing.T) {
 		{"link", false, ""},
 		{"open", false, "eth.1"},
 		{"descriptor", false, "eth.2"},
-		{"close", false, "eth.2 eth.7 eth.8"},
+		{"close", false, "eth.2 eth.7 eth.8 eth.9"},
 		{"info", false, "eth.3 eth.6"},
 		{"settings", false, "eth.5 eth.6 eth.8"},
 		{"queue", false, "eth.7"},
 		{"link", true, "eth.4 loopback.1"},
 		{"none", true, "loopback.9"},
 		{"offloads", true, "loopback.5 loopback.6 loopback.7 loopback.9"},
-		{"twice", true, frames},
-		{"counters", true, frames},
+		{"twice", true, frames + " loopback.10"},
+		{"counters", true, frames}, // rules in software count the bytes afresh
 	} {
 		t.Run(c.fault, func(t *testing.T) {
 			f, config := newFaulty(t, c.fault)
@@ -200,7 +200,7 @@ func TestPanicEndsOneStep(t *testing.T) {
 	f.called = func() error { panic("out of order") }
 	d := run(t, config).Devices[0]
 	expect(t, d, resultFail, "eth.5")
-	expect(t, d, resultPass, "device.2 eth.1 eth.2 eth.3 eth.4 eth.6 eth.7 eth.8")
+	expect(t, d, resultPass, "device.2 eth.1 eth.2 eth.3 eth.4 eth.6 eth.7 eth.8 eth.9")
 	if s := stepOf(t, d, "eth.5"); s.Reason != "panic: out of order" || !strings.Contains(strings.Join(s.Log, "\n"), " faults_test.go:") {
 		t.Errorf("%+v", s)
 	}
@@ -219,7 +219,7 @@ func TestHangEndsOneStep(t *testing.T) {
 	f.called, config.Timeout = hang(t), time.Second
 	d := run(t, config).Devices[0]
 	expect(t, d, resultFail, "eth.5 eth.0") // closing waits for the call that hung
-	expect(t, d, resultPass, "device.2 eth.1 eth.2 eth.3 eth.4 eth.6 eth.7 eth.8")
+	expect(t, d, resultPass, "device.2 eth.1 eth.2 eth.3 eth.4 eth.6 eth.7 eth.8 eth.9")
 	if s := stepOf(t, d, "eth.5"); !strings.Contains(s.Reason, "hung") || !strings.Contains(strings.Join(s.Log, "\n"), "SetMTU") {
 		t.Errorf("%+v", s)
 	}
@@ -245,7 +245,7 @@ func TestHostsInterfaceIsLeftAlone(t *testing.T) {
 	}
 	config.Busy = func(string) string { return "" }
 	f.called = func() error { return errors.New("the MTU was set") }
-	expect(t, run(t, config).Devices[0], resultPass, "device.2 eth.1 eth.2 eth.3 eth.4 eth.7 eth.8")
+	expect(t, run(t, config).Devices[0], resultPass, "device.2 eth.1 eth.2 eth.3 eth.4 eth.7 eth.8 eth.9")
 }
 
 func TestReportHoldsNothingPrivate(t *testing.T) {

@@ -29,6 +29,8 @@ type probe struct {
 	checksum bool // left to the sender
 	vlan     uint16
 	mss      int
+
+	dropped bool // by a rule of the receiver's
 }
 
 func (p probe) addresses() (source, destination netip.Addr) {

@@ -19,6 +19,7 @@ var loopbackSuite = suite[*cable]{"loopback", openCable, []check[*cable]{
 	{"segmentation", checkSegmentation},
 	{"jumbo", checkJumbo},
 	{"rss", checkSpread},
+	{"rules", checkVerdicts},
 }}
 
 // cable joins the port under test to the one that gets its frames, which may be itself.
@@ -66,9 +67,9 @@ type transfer struct {
 	// inspect, unless nil, sees each packet of the test's that arrives.
 	inspect func(queue int, b mbuf.Buf, frame []byte) error
 
-	due             [][]byte // frames on their way, oldest first
-	verified        int
-	received, bytes uint64 // of every packet, the test's or not
+	due               [][]byte // frames on their way, oldest first
+	verified, dropped int
+	received, bytes   uint64 // of every packet, the test's or not
 }
 
 // send sends probes, and checks the frames that arrive and the counters.
@@ -112,7 +113,7 @@ func (t *transfer) send(s *step, probes []probe) error {
 	switch {
 	case out.TxDropped+in.RxMissed+in.RxErrors > 0:
 		return errors.New("every frame arrived, but the counters show losses")
-	case out.TxPackets < uint64(len(probes)) || out.TxPackets > uint64(t.verified) || out.TxBytes < size || exact && out.TxBytes != size:
+	case out.TxPackets < uint64(len(probes)) || out.TxPackets > uint64(t.verified+t.dropped) || out.TxBytes < size || exact && out.TxBytes != size:
 		return fmt.Errorf("the counters do not show the %d packets and %d bytes that were sent", len(probes), size)
 	case in.RxPackets != t.received || in.RxBytes != t.bytes:
 		return fmt.Errorf("the counters do not show the %d packets and %d bytes that were received", t.received, t.bytes)
@@ -128,12 +129,16 @@ func (t *transfer) sendBurst(s *step, probes []probe) error {
 		if err != nil {
 			return err
 		}
-		unsent, t.due = append(unsent, b), append(t.due, want...)
+		if unsent = append(unsent, b); p.dropped {
+			t.dropped++
+		} else {
+			t.due = append(t.due, want...)
+		}
 	}
 	err := s.await("it to arrive", func() (bool, error) {
 		unsent = unsent[t.tx.Send(unsent):]
 		err := t.poll()
-		return len(t.due) == 0, err
+		return len(unsent)+len(t.due) == 0, err
 	})
 	if err != nil {
 		return fmt.Errorf("frame %d: %w", t.verified+1, err)

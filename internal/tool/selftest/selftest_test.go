@@ -200,7 +200,7 @@ func TestWrongDataFailsEachClass(t *testing.T) {
 	config := onModels(t, noisyModel{must(mlx5sim.New(mlx5sim.Config{Profile: "ro-only", Loopback: true})), runs})
 	config.Loopback = true
 	report := run(t, config)
-	expect(t, report.Devices[0], resultFail, `loopback.3 loopback.4 loopback.5 loopback.6 loopback.7 loopback.8 loopback.9
+	expect(t, report.Devices[0], resultFail, `loopback.3 loopback.4 loopback.5 loopback.6 loopback.7 loopback.8 loopback.9 loopback.10
 		crypto.3 crypto.4 crypto.5 regex.3 regex.4 rdma.3 rdma.4 rdma.5 rdma.6 rdma.7 calc.3 calc.4`)
 	if report.Result != resultFail || report.Err() == nil {
 		t.Errorf("result %s", report.Result)
