@@ -20,12 +20,14 @@ func TestHardwareMatchesSoftware(t *testing.T) {
 		t.Run("Isolated", func(t *testing.T) { softwareMatches(t, 2, true) })
 	})
 	t.Run("XDP", xdpMatchesSoftware)
+	t.Run("MLX5", mlx5MatchesSoftware)
 }
 
 // TestSharesPortWithLinux checks that an isolated port gets what its rules match, while
 // Linux goes on using the interface.
 func TestSharesPortWithLinux(t *testing.T) {
 	t.Run("XDP", xdpSharesPort)
+	t.Run("MLX5", mlx5SharesPort)
 }
 
 func softwareMatches(t *testing.T, seed uint64, isolated bool) {

@@ -30,6 +30,8 @@ type subject struct {
 	isolated bool
 	// linux, if the port shares its link, returns how many frames Linux has got so far.
 	linux func() int
+	// adjust, if set, may change a rule before it is added.
+	adjust func(*flow.Rule)
 	// pad, if set, may lengthen a frame.
 	pad func(frame []byte) []byte
 }
@@ -77,6 +79,9 @@ func (s subject) compare(t *testing.T, g *flowtest.Generator, rounds, rules int)
 }
 
 func (tr *trial) add(rule flow.Rule) {
+	if tr.adjust != nil {
+		tr.adjust(&rule)
+	}
 	id, err := tr.port.AddRule(rule)
 	if err != nil {
 		tr.Fatalf("%v: %v", rule, err)
