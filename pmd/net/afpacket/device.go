@@ -136,6 +136,8 @@ func (d *device) SetFilter(f ethdev.Filter) (exact bool, err error) {
 	return len(f.VLANs) == 0 && (f.Promiscuous || ownOnly && f.AllMulticast), nil
 }
 
+func (d *device) Counters() map[string]uint64 { return d.AllCounters(d.sockets[0].fd) }
+
 func (d *device) Drops() map[ethdev.DropReason]uint64 {
 	var total uint64
 	for _, r := range d.receivers {

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/internal/sys/ethtool"
 )
 
 // SetFilter leaves the exact filtering to the Port, as XDP gets whatever the interface
@@ -35,11 +34,7 @@ func (d *device) Counters() map[string]uint64 {
 		s.addCounters(counters)
 	}
 	d.shared.Unlock()
-	maps.Copy(counters, d.Interface.Counters())
-	if state := d.State(); !state.Gone { // or else another interface may have its name
-		ofDriver, _ := ethtool.Statistics(d.control, state.Name) // the Port keeps its last readings
-		maps.Copy(counters, ofDriver)
-	}
+	maps.Copy(counters, d.AllCounters(d.control))
 	return counters
 }
 

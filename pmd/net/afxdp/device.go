@@ -15,6 +15,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/pmd/internal/netif"
+	"github.com/gopmd/gopmd/pmd/kit"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
 )
 
@@ -257,12 +258,11 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 
 // Stop gives the traffic back to Linux.
 func (d *device) Stop() error {
+	kit.Await(drainWait, func() bool {
+		return !slices.ContainsFunc(d.sockets, func(s *socket) bool { return s.sender != nil && !s.sender.drain() })
+	})
 	var errs []error
-	deadline := time.Now().Add(drainWait)
 	for _, s := range d.sockets {
-		for s.sender != nil && !s.sender.drain() && time.Now().Before(deadline) {
-			time.Sleep(drainWait / 100)
-		}
 		errs = append(errs, s.unsteer())
 	}
 	d.shared.Lock()

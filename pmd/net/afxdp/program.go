@@ -186,6 +186,9 @@ func (d *device) compile(p *program) (*ebpf.Program, error) {
 		spec.Flags = 0
 		loaded, err = ebpf.NewProgram(spec)
 	}
+	if errors.Is(err, unix.EACCES) && len(p.filter.Protocols)+len(p.filter.Ports) > 0 {
+		err = fmt.Errorf("%w; on this kernel, filter_proto and filter_port also need cap_perfmon, which isolated mode does not", err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -112,7 +112,7 @@ func longestRule(i int) flow.Rule {
 // TestRuleLimit loads the largest program, with no more rights than the manual asks for.
 func TestRuleLimit(t *testing.T) {
 	l := newLab(t, netlab.VethOptions{})
-	b := l.open("b,filter_port=4789", ethdev.Config{Isolated: true, Filter: &ethdev.Filter{AllMulticast: true, VLANs: []uint16{1}}})
+	b := l.open("b,filter_ethertype=ipv6", ethdev.Config{Isolated: true, Filter: &ethdev.Filter{AllMulticast: true, VLANs: []uint16{1}}})
 	d := b.device()
 	b.addRule(longestRule(0))
 	for i := 1; i < steer.MaxRules-1; i++ { // without loading a program for each

@@ -139,12 +139,24 @@ func (p *program) fillKeys(inner bool, vlanFunc btf.TypeID) {
 // rules differ most.
 func (p *program) compare(pattern *pattern, differs string) {
 	pattern.flag(0, hasEthernet, true) // as every frame does; the jump lets the verifier reach later rules
+	first := true
 	for at := len(pattern.mask) - 4; at >= 0; at -= 4 {
-		if mask := binary.NativeEndian.Uint32(pattern.mask[at:]); mask != 0 {
-			// Even a full mask is applied, or the verifier would track what each rule has ruled out.
-			p.emit(asm.LoadMem(value, key, int16(at), asm.Word), asm.And.Imm32(value, int32(mask)),
-				asm.JNE.Imm32(value, int32(binary.NativeEndian.Uint32(pattern.value[at:])), differs))
+		mask, want := int32(binary.NativeEndian.Uint32(pattern.mask[at:])), int32(binary.NativeEndian.Uint32(pattern.value[at:]))
+		if mask == 0 {
+			continue
 		}
+		// Even a full mask is applied, or the verifier would track what each rule has ruled out.
+		p.emit(asm.LoadMem(value, key, int16(at), asm.Word), asm.And.Imm32(value, mask))
+		if !first {
+			p.emit(asm.JNE.Imm32(value, want, differs))
+			continue
+		}
+		// The verifier puts off every jump, and no more than 8192 at a time. Led on to the
+		// next rule at once, it puts off one for each rule instead of one for each word.
+		rest := p.newLabel()
+		p.emit(asm.JEq.Imm32(value, want, rest), asm.Ja.Label(differs))
+		p.label(rest)
+		first = false
 	}
 }
 
