@@ -19,6 +19,9 @@ type Admission struct {
 // Member is a key of Admission.Members.
 type Member [8]byte
 
+// vlanMark ends a Member as no address does, in either byte order.
+const vlanMark = 1<<56 | 1
+
 // Address returns the key of a destination address.
 func Address(mac packet.MAC) (m Member) {
 	copy(m[:], mac[:])
@@ -27,7 +30,7 @@ func Address(mac packet.MAC) (m Member) {
 
 // VLAN returns the key of a VLAN's id.
 func VLAN(id uint16) (m Member) {
-	binary.NativeEndian.PutUint32(m[4:], 1<<24|uint32(id)<<8|1) // no address ends so, in either byte order
+	binary.NativeEndian.PutUint64(m[:], vlanMark|uint64(id)<<8)
 	return m
 }
 
@@ -35,7 +38,8 @@ func VLAN(id uint16) (m Member) {
 func (p *program) admit(a Admission, refused string) {
 	const memberAt = keysAt - int16(len(Member{}))
 	find := func() {
-		p.emit(asm.LoadMapPtr(asm.R1, a.Members), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(memberAt)),
+		p.emit(asm.StoreMem(asm.RFP, memberAt, value, asm.DWord),
+			asm.LoadMapPtr(asm.R1, a.Members), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, int32(memberAt)),
 			asm.FnMapLookupElem.Call(), asm.JEq.Imm(asm.R0, 0, refused))
 	}
 	if a.Addresses {
@@ -44,8 +48,8 @@ func (p *program) admit(a Admission, refused string) {
 			p.field8(value, 0)
 			p.emit(asm.JSet.Imm(value, 1, passed))
 		}
-		p.emit(asm.LoadMem(value, key, 0, asm.Word), asm.StoreMem(asm.RFP, memberAt, value, asm.Word),
-			asm.LoadMem(value, key, 4, asm.Half), asm.StoreMem(asm.RFP, memberAt+4, value, asm.Half), asm.StoreImm(asm.RFP, memberAt+6, 0, asm.Half))
+		mask := Address(packet.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff})
+		p.emit(asm.LoadMem(value, key, 0, asm.DWord), asm.LoadImm(scratch, int64(binary.NativeEndian.Uint64(mask[:])), asm.DWord), asm.And.Reg(value, scratch))
 		find()
 		p.label(passed)
 	}
@@ -54,8 +58,7 @@ func (p *program) admit(a Admission, refused string) {
 		p.field8(scratch, flagsAt)
 		p.field16(value, tciAt)
 		p.emit(asm.And.Imm(scratch, has8021Q), asm.JEq.Imm(scratch, 0, passed),
-			asm.And.Imm(value, 0xfff), asm.LSh.Imm(value, 8), asm.Or.Imm(value, 1<<24|1),
-			asm.StoreImm(asm.RFP, memberAt, 0, asm.Word), asm.StoreMem(asm.RFP, memberAt+4, value, asm.Word))
+			asm.And.Imm(value, 0xfff), asm.LSh.Imm(value, 8), asm.LoadImm(scratch, vlanMark, asm.DWord), asm.Or.Reg(value, scratch))
 		find()
 		p.label(passed)
 	}

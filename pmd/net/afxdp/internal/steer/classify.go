@@ -35,11 +35,12 @@ type Rule struct {
 // Counter is an element of Port.Counters. That at place 0 counts the port's drops.
 type Counter struct{ Packets, Bytes uint64 }
 
-// The stack of the main function.
+// The stack of the main function. Without CAP_PERFMON, Linux 6.1 refuses to overwrite a
+// part of a word that was stored at a multiple of 8, so only whole words start there.
 const (
 	strippedTypeAt, strippedTCIAt = -4, -2
-	indexAt                       = -8 // the key of an array map
-	keysAt                        = indexAt - 2*keyLen
+	indexAt                       = -12 // the key of an array map
+	keysAt                        = -16 - 2*keyLen
 )
 
 // Its registers, beside savedContext and key.
