@@ -104,7 +104,8 @@ var objectLayouts = map[uint32]string{
 
 // command leaves out the lists of pages, keys and queues that end some commands.
 func (s *transcript) command(c mlx5model.Command) {
-	in, group, number, at := slices.Clone(c.In), c.Opcode.String(), prm.InNumber.Get(c.In), layouts{}
+	in, group, number := slices.Clone(c.In), c.Opcode.String(), prm.InNumber.Get(c.In)
+	var at layouts
 	switch c.Opcode {
 	case prm.OpCreateMkey:
 		group += keyRole(prm.CreateMkeyContext.In(in))
