@@ -24,10 +24,11 @@ const (
 
 // linuxDiffers are the declarations that follow Linux where DPDK says otherwise.
 var linuxDiffers = map[string]bool{
-	"mkc.log_page_size":    true, // Linux has widened it into a reserved bit
-	"virtio_emulation_cap": true, // DPDK's padding is a word short
-	"create_qp_in":         true, // DPDK counts the optional extension
-	"query_qp_out":         true, // and here Linux does
+	"mkc.log_page_size":                     true, // Linux has widened it into a reserved bit
+	"virtio_emulation_cap":                  true, // DPDK's padding is a word short
+	"create_qp_in":                          true, // DPDK counts the optional extension
+	"query_qp_out":                          true, // and here Linux does
+	"query_flow_counter_in.num_of_counters": true, // DPDK has widened it
 }
 
 // A layoutFact is something that prm says, in the table's words.

@@ -61,9 +61,11 @@ func (d *Device) NewQP(config QPConfig) (_ *QP, err error) {
 	prm.QpcNoSQ.Set(qpc, true)
 	prm.QpcRQType.Set(qpc, prm.RQTypeNone)
 	// Firmware that cannot count freely refuses the format that does, which is 0.
-	if prm.CapSQTSFormat.Get(d.caps.Page(prm.CapTypeGeneral)) != 0 {
-		prm.QpcTSFormat.Set(qpc, 1)
+	formats := prm.CapSQTSFormat.Get(d.caps.Page(prm.CapTypeGeneral))
+	if d.caps.General.RoCE {
+		formats = prm.RoCECapQPTSFormat.Get(d.caps.Page(prm.CapTypeRoCE))
 	}
+	prm.QpcTSFormat.Set(qpc, min(formats, 1))
 
 	q := &QP{config: config}
 	defer q.parts.CloseIfFailed(&err)

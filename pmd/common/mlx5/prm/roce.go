@@ -5,6 +5,7 @@ var (
 	RoCECap = layout("roce_cap", 0x800)
 
 	RoCECapLoopbackWhenEnabled = RoCECap.flag("fl_rc_qp_when_roce_enabled", 0x6)
+	RoCECapQPTSFormat          = RoCECap.field("qp_ts_format", 0x1e, 2)
 	RoCECapIPVersions          = RoCECap.field("l3_type", 0x8c, 4)
 	RoCECapVersions            = RoCECap.field("roce_version", 0x98, 8) // a bit for each
 	RoCECapMinSourcePort       = RoCECap.field("r_roce_min_src_udp_port", 0xd0, 16)
