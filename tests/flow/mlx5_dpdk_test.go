@@ -23,7 +23,7 @@ var (
 )
 
 // mlx5TakesRulesFromDPDK shows that the model reads matches and actions as DPDK's
-// driver writes them, and that DPDK gives the text of a rule our meaning.
+// driver writes them. forDPDK has the cases in which DPDK gives a rule another meaning.
 func mlx5TakesRulesFromDPDK(t *testing.T) {
 	const rounds, priorities, shortest = 8, 4, 1000
 	testenv.Program(t, "dpdk-testpmd", "dpdk-dev")
@@ -117,8 +117,15 @@ func forDPDK(rule *flow.Rule) bool {
 		}
 	}
 	withoutInnerTTL(rule)
-	// DPDK does not exclude fragments, whose missing transport fields are zeros to the model.
-	for _, h := range []flow.Headers{rule.Match.Outer, rule.Match.Inner} {
+	for _, h := range []*flow.Headers{&rule.Match.Outer, &rule.Match.Inner} {
+		if h.Tag == flow.TagNone { // DPDK's has_vlan overlooks an 802.1ad tag
+			h.Tag = flow.TagAny
+		}
+		// To DPDK, a type in the eth item excludes 802.1Q tags.
+		if ip := h.EtherType.Value == packet.EtherTypeIPv4 || h.EtherType.Value == packet.EtherTypeIPv6; h.Tag == flow.TagAny && h.EtherType.Mask == 0xffff && !ip {
+			return false
+		}
+		// DPDK does not exclude fragments, whose missing transport fields are zeros to the model.
 		if h.UsesTransport() && h.SrcPort.Value|h.DstPort.Value == 0 && h.TCPFlags.Value == 0 && h.ICMPType.Value|h.ICMPCode.Value == 0 {
 			return false
 		}
