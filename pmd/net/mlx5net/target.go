@@ -35,7 +35,7 @@ func queueTable(queues []int) []uint16 {
 
 // useTarget finds or makes a rule's target. Each call needs one of Close.
 func (d *device) useTarget(rule flow.Rule) (_ *target, err error) {
-	key := fmt.Sprint(rule.Queues, uint32(rule.HashFields), rule.HashKey)
+	key := fmt.Sprintf("%d %d %x", rule.Queues, rule.HashFields, rule.HashKey)
 	if t := d.rules.targets[key]; t != nil {
 		t.users++
 		return t, nil
