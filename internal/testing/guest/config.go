@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -36,6 +37,8 @@ const (
 type Config struct {
 	// Kernel is "6.1", the default, "6.12", or "backports" for 6.18 or later.
 	Kernel string
+	// NewQEMU chooses QEMU 10, which has igb but cannot attach our models without KVM.
+	NewQEMU bool
 	// CPUs defaults to 1, and MemoryMiB to 512 more than the hugepages take.
 	CPUs, MemoryMiB int
 	// Hugepages is how many 2 MiB pages to reserve.
@@ -101,6 +104,9 @@ func (c Config) qemuArgs(kernel, initramfs, console string) []string {
 		"-nodefaults", "-display", "none", "-no-reboot",
 		"-chardev", "stdio,id=script,signal=off", "-serial", "chardev:script", "-serial", "file:" + console,
 		"-kernel", kernel, "-initrd", initramfs, "-append", c.kernelArgs(),
+	}
+	if c.NewQEMU {
+		args = append(args, "-L", filepath.Join(Dir(), "qemu-10/usr/share/qemu"))
 	}
 	if c.SharedMemory {
 		args = append(args, "-object", fmt.Sprintf("memory-backend-memfd,id=ram,size=%dM,share=on", c.MemoryMiB), "-machine", "memory-backend=ram")

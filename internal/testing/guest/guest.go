@@ -90,7 +90,14 @@ func require(t testing.TB, config Config) (qemu string, k kernel) {
 	if testing.Short() {
 		t.Skip("booting a guest is slow; run without -short")
 	}
-	return testenv.Program(t, "qemu-system-x86_64", "qemu-system-x86"), findKernel(t, config.Kernel)
+	qemu = testenv.Program(t, "qemu-system-x86_64", "qemu-system-x86")
+	if config.NewQEMU {
+		qemu = filepath.Join(Dir(), "qemu-10/usr/bin/qemu-system-x86_64")
+		if _, err := os.Stat(qemu); err != nil {
+			testenv.Missing(t, "needs QEMU 10: run .ci/fetch-qemu")
+		}
+	}
+	return qemu, findKernel(t, config.Kernel)
 }
 
 // collector takes the script's output, and ends QEMU at the status.
