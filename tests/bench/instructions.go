@@ -26,10 +26,17 @@ type nic struct {
 	order       int
 	wanted      string
 	model       func() (wiredModel, error)
+	qemu        string       // in place of a model, one of QEMU's devices: see rally
 	guest       guest.Config // the modules and IOMMU that it needs
 	setUp       string       // shell commands
 	// The device's keys for each side, and more options for testpmd.
 	ourKeys, dpdkKeys, dpdkOptions string
+}
+
+// A rig keeps a program's receive rings full, and counts what it forwards.
+type rig interface {
+	// measure waits for a program to forward, and returns its instructions a packet in each round.
+	measure(*monitor) ([]float64, error)
 }
 
 const (
@@ -60,10 +67,15 @@ func (n nic) suite() suite {
 // programs returns the commands of gopmd, and of DPDK 22.11 and 24.11.
 func (n nic) programs(l *lab) []string {
 	const libraries = "/trixie/usr/lib/x86_64-linux-gnu"
-	options := fmt.Sprint(" -- --forward-mode=macswap --port-topology=loop --total-num-mbufs=4096 --rxd=512 --txd=512 --burst=", l.burst)
-	dpdk := " --lcores=0@0,1@0 --in-memory --no-telemetry -m 64 -a " + pciproxy.Address(0) + n.dpdkKeys + options + " --mbcache=512 " + n.dpdkOptions
+	addresses, buffers := []string{pciproxy.Address(0)}, 4096
+	if n.qemu != "" {
+		addresses, buffers = rallyAddresses, 8192
+	}
+	devices := func(keys string) string { return " -a " + strings.Join(addresses, keys+" -a ") + keys }
+	options := fmt.Sprintf(" -- --forward-mode=macswap --port-topology=loop --total-num-mbufs=%d --rxd=512 --txd=512 --burst=%d", buffers, l.burst)
+	dpdk := " --lcores=0@0,1@0 --in-memory --no-telemetry -m 64" + devices(n.dpdkKeys) + options + " --mbcache=512 " + n.dpdkOptions
 	return []string{
-		"gopmd fwd -l 0 -a " + pciproxy.Address(0) + n.ourKeys + options + " --stats-period=0",
+		"gopmd fwd -l 0" + devices(n.ourKeys) + options + " --stats-period=0",
 		"dpdk-testpmd" + dpdk,
 		libraries + "/ld-linux-x86-64.so.2 --library-path " + libraries + " /trixie/usr/bin/dpdk-testpmd -d " + libraries + "/dpdk/pmds-25.0" + dpdk,
 	}
@@ -76,11 +88,10 @@ func (n nic) count(t testing.TB, l *lab) (counts [][]float64) {
 		t.Fatal("needs DPDK 24.11: run .ci/fetch-dpdk")
 	}
 	tool, err := os.ReadFile(l.gopmd)
-	model, err2 := n.model()
-	if err := errors.Join(err, err2); err != nil {
+	if err != nil {
 		t.Fatal(err)
 	}
-	socket, mill := filepath.Join(t.TempDir(), "qmp"), newTreadmill(model, l.burst)
+	socket := filepath.Join(t.TempDir(), "qmp")
 	config := n.guest
 	config.HostUsr, config.Hugepages, config.Timeout, config.Data = true, 48, 10*time.Minute, map[string][]byte{"/bin/gopmd": tool}
 	config.KernelArgs = []string{"ipv6.disable=1"} // or Linux sends frames of its own
@@ -89,7 +100,19 @@ func (n nic) count(t testing.TB, l *lab) (counts [][]float64) {
 		"-icount", "shift=0,sleep=on", "-cpu", "max,-erms", "-qmp", "unix:" + socket + ",server=on,wait=off",
 		"-fsdev", "local,id=trixie,security_model=none,readonly=on,path=" + tree, "-device", "virtio-9p-pci,fsdev=trixie,mount_tag=trixie,addr=0x1d",
 	}
-	pciproxy.Attach(t, &config, mill)
+	var mill rig
+	objection := func() error { return nil }
+	if n.qemu != "" {
+		mill = newRally(t, &config, n.qemu, l.burst)
+	} else {
+		model, err := n.model()
+		if err != nil {
+			t.Fatal(err)
+		}
+		treadmill := newTreadmill(model, l.burst)
+		pciproxy.Attach(t, &config, treadmill)
+		mill, objection = treadmill, model.objection
+	}
 	script := []string{"chmod 755 /; mkdir /trixie; mkfifo silence", "mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 trixie /trixie", n.setUp}
 	programs := n.programs(l)
 	for _, program := range programs {
@@ -102,7 +125,7 @@ func (n nic) count(t testing.TB, l *lab) (counts [][]float64) {
 			machine = dialMonitor(t, socket)
 		}
 		rounds, err := mill.measure(machine)
-		if err = errors.Join(err, model.objection()); err != nil {
+		if err = errors.Join(err, objection()); err != nil {
 			t.Fatalf("%s: %v\n%s", program, err, g.Output())
 		}
 		counts = append(counts, rounds)
@@ -130,8 +153,8 @@ func dialMonitor(t testing.TB, socket string) *monitor {
 }
 
 // execute returns the instruction count, if the reply has one.
-func (m *monitor) execute(command string) uint64 {
-	_, err := fmt.Fprintf(m.conn, `{"execute":%q}`, command)
+func (m *monitor) execute(command string, arguments ...string) uint64 {
+	_, err := fmt.Fprintf(m.conn, `{"execute":%q,"arguments":{%s}}`, command, strings.Join(arguments, ","))
 	for err == nil {
 		var reply struct {
 			Return *struct{ Icount uint64 }
