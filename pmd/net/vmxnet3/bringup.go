@@ -74,8 +74,8 @@ func (d *device) open(rt *eal.Runtime) error {
 		MTU: defaultMTU, MaxMTU: min(maxMTU, (maxDescriptors-1)*room-ethdev.FrameOverhead),
 		Offloads: mbuf.OffloadChecksum | mbuf.OffloadSegmentation | mbuf.OffloadVLAN,
 	}
-	le.PutUint32(info.MAC[:], d.command(cmdGetMACLow))
-	le.PutUint16(info.MAC[4:], uint16(d.command(cmdGetMACHigh)))
+	le.PutUint32(info.MAC[:], d.query(cmdGetMACLow))
+	le.PutUint16(info.MAC[4:], uint16(d.query(cmdGetMACHigh)))
 	if err := d.makeQueues(rt, depth, room); err != nil {
 		return err
 	}
@@ -126,8 +126,15 @@ func (d *device) negotiate() error {
 	return d.registers.Err()
 }
 
-// command returns once the device has carried out a command, with its result.
-func (d *device) command(code uint32) uint32 {
+// command has the device carry out a command, which it does before the write returns.
+func (d *device) command(code uint32) {
+	d.commands.Lock()
+	defer d.commands.Unlock()
+	d.registers.Write32(regCommand, code)
+}
+
+// query is command for those that have a result.
+func (d *device) query(code uint32) uint32 {
 	d.commands.Lock()
 	defer d.commands.Unlock()
 	d.registers.Write32(regCommand, code)
@@ -219,7 +226,7 @@ func (d *device) activate() error {
 	_, shared := d.control.Area(0, sharedArea)
 	d.registers.Write32(regSharedLow, uint32(shared))
 	d.registers.Write32(regSharedHigh, uint32(shared>>32))
-	if result := d.command(cmdActivate); result != 0 {
+	if result := d.query(cmdActivate); result != 0 {
 		return cmp.Or(d.answering(), fmt.Errorf("the device refused its configuration with error %#x: the hypervisor's log may say why", result))
 	}
 	d.doorbells.Write32(regInterruptMask, 1)
@@ -250,7 +257,7 @@ func (d *device) Stop() error {
 	}
 	if d.stopped = true; d.revision != 0 {
 		d.command(cmdQuiesce)
-		if d.command(cmdReset) == gone && errors.Is(d.answering(), errGone) {
+		if d.command(cmdReset); errors.Is(d.answering(), errGone) {
 			return nil // the link has said so
 		}
 	}

@@ -16,6 +16,7 @@ import (
 const (
 	watchPeriod = 100 * time.Millisecond
 	maxGroups   = 256 // beyond this, all multicast passes
+	hashUDP     = packet.HashUDPv4 | packet.HashUDPv6
 )
 
 var (
@@ -53,7 +54,7 @@ func (d *device) check() error {
 		}
 		return fmt.Errorf("the device stopped a queue with error %#x: stop the port and start it again", code)
 	}
-	switch state := d.command(cmdGetLink); {
+	switch state := d.query(cmdGetLink); {
 	case state == gone:
 		return cmp.Or(d.registers.Err(), errGone)
 	case state&1 == 0:
@@ -118,7 +119,7 @@ func hashBits(order []packet.HashFields, fields packet.HashFields) (set uint32) 
 func (d *device) describeRSS() packet.HashFields {
 	offered := packet.HashAll
 	if d.revision < 4 {
-		offered &^= packet.HashUDPv4 | packet.HashUDPv6
+		offered &^= hashUDP
 	}
 	d.rss = kit.EvenRSS(d.setup.RxQueues, rssLen-rssTable, offered)
 	if wanted := d.setup.RSS; wanted != nil { // the port refuses what is wrong with it
@@ -149,7 +150,7 @@ func (d *device) writeTable(table []uint16) {
 func (d *device) setTransportHashes() {
 	le.PutUint32(d.shared[sharedArgument:], hashBits(transportHashes, d.rss.Fields))
 	d.command(cmdSetRSSFields)
-	taken := d.command(cmdGetRSSFields)
+	taken := d.query(cmdGetRSSFields)
 	for bit, field := range transportHashes {
 		if d.rss.Fields &^= field; taken&(1<<bit) != 0 {
 			d.rss.Fields |= field
@@ -159,15 +160,24 @@ func (d *device) setTransportHashes() {
 
 func (d *device) RSS() ethdev.RSS { return d.rss }
 
-// SetRSS changes only the table, like vmxnet3_set_rss.
+// SetRSS changes what Linux's driver can: the table, and whether UDP's ports are hashed.
 func (d *device) SetRSS(rss ethdev.RSS) error {
-	if rss.Fields != d.rss.Fields || !bytes.Equal(rss.Key, d.rss.Key) {
-		return fmt.Errorf("the device hashes fields %#x, and takes others or a key only from Config.RSS: %w", uint32(d.rss.Fields), errors.ErrUnsupported)
+	changed := rss.Fields ^ d.rss.Fields
+	if changed&^hashUDP != 0 || !bytes.Equal(rss.Key, d.rss.Key) {
+		return fmt.Errorf("the device takes a key, and fields for IP and TCP, only from Config.RSS: %w", errors.ErrUnsupported)
 	}
-	d.rss = rss
-	d.writeTable(rss.Table)
-	d.command(cmdUpdateRSS)
-	return d.answering()
+	return kit.Change(&d.rss, rss, func() error {
+		wanted := d.rss.Fields
+		if changed != 0 {
+			d.setTransportHashes()
+		}
+		if d.rss.Fields != wanted {
+			return cmp.Or(d.answering(), fmt.Errorf("the device declines RSS fields %#x: %w", uint32(wanted), errors.ErrUnsupported))
+		}
+		d.writeTable(d.rss.Table)
+		d.command(cmdUpdateRSS)
+		return d.answering()
+	})
 }
 
 // The fields of UPT1_TxStats and UPT1_RxStats.

@@ -111,16 +111,20 @@ func datagram(to packet.MAC, size int, port uint16) []byte {
 }
 
 func TestHashesAndChecksums(t *testing.T) {
-	for revisions, fields := range map[uint32]packet.HashFields{7: packet.HashAll &^ (packet.HashUDPv4 | packet.HashUDPv6), 15: packet.HashAll} {
+	const noUDP = packet.HashAll &^ (packet.HashUDPv4 | packet.HashUDPv6)
+	for revisions, fields := range map[uint32]packet.HashFields{7: noUDP, 15: packet.HashAll, 8: noUDP} {
 		model, key := newModel(t), packet.SymmetricRSSKey()
 		model.Revisions = revisions
 		r := newRig(t, model, ethdev.Config{Queues: 3, RSS: &ethdev.RSS{Key: key}})
 		if err := r.SetRSS(ethdev.RSS{Key: packet.DefaultRSSKey()}); !errors.Is(err, errors.ErrUnsupported) {
 			t.Errorf("a new key gave %v", err)
 		}
+		if got := r.Info().RSSFields; (got == packet.HashAll) != (revisions >= 8) {
+			t.Errorf("revisions %#b hash fields %#x", revisions, got)
+		}
 		table := []uint16{2, 1, 1, 0}
 		hasher, err := packet.NewHasher(key, fields)
-		testenv.Must(t, err, r.SetRSS(ethdev.RSS{Table: table}))
+		testenv.Must(t, err, r.SetRSS(ethdev.RSS{Table: table, Fields: fields}))
 		for port := range uint16(200) {
 			frame, checksum := datagram(model.MAC, 100+int(port%2)*5000, port), mbuf.ChecksumGood
 			if port%3 == 0 {
