@@ -19,6 +19,7 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/tap"
 	_ "github.com/gopmd/gopmd/pmd/net/vhost"
 	_ "github.com/gopmd/gopmd/pmd/net/virtio"
+	_ "github.com/gopmd/gopmd/pmd/net/vmxnet3"
 	_ "github.com/gopmd/gopmd/pmd/rdma/mlx5rdma"
 	_ "github.com/gopmd/gopmd/pmd/regex/mlx5regex"
 	_ "github.com/gopmd/gopmd/pmd/regex/softregex"

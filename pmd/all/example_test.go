@@ -24,5 +24,6 @@ func Example() {
 	// net_vhost
 	// net_virtio
 	// net_virtio_user
+	// net_vmxnet3
 	// virtio_user
 }

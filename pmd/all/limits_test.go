@@ -11,6 +11,7 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
+	_ "github.com/gopmd/gopmd/internal/sim/vmxnet3model"
 	"github.com/gopmd/gopmd/internal/testing/netlab"
 	"github.com/gopmd/gopmd/internal/testing/porttest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
@@ -50,6 +51,7 @@ var limited = []struct {
 	{driver: "net_virtio", model: "virtio,pairs=5,ring_size=512", queues: 5, maxDepth: 512},
 	{driver: "net_virtio", model: "virtio,offer_control=0", queues: 1, maxDepth: 1024},
 	{driver: "net_virtio_user", device: "net_virtio_user0,path=PATH", queues: 128, maxDepth: 32768},
+	{driver: "net_vmxnet3", model: "vmxnet3", queues: 8, maxDepth: 4096},
 	{driver: "virtio_user", device: "virtio_user0,queues=2,path=PATH", queues: 2, maxDepth: 32768},
 }
 

@@ -266,7 +266,11 @@ func (p *port) withRSS(f func(ethdev.RSS) error) (err error) {
 	for i := range old.Table {
 		want.Table = append(want.Table, uint16(count-1-i%count))
 	}
-	if err := p.SetRSS(want); err != nil {
+	if err = p.SetRSS(want); errors.Is(err, errors.ErrUnsupported) { // some devices keep the key that they opened with
+		want.Key, want.Fields = old.Key, old.Fields
+		err = p.SetRSS(want)
+	}
+	if err != nil {
 		return skipUnsupported(err)
 	}
 	defer func() {
@@ -286,7 +290,11 @@ func (p *port) withRSS(f func(ethdev.RSS) error) (err error) {
 
 func checkRSS(s *step, p *port) error {
 	return p.withRSS(func(rss ethdev.RSS) error {
-		s.note("set a key of %d bytes and a table of %d entries, and restored them", len(rss.Key), len(rss.Table))
+		if bytes.Equal(rss.Key, pattern(1, len(rss.Key))) {
+			s.note("set a key of %d bytes and a table of %d entries, and restored them", len(rss.Key), len(rss.Table))
+		} else {
+			s.note("set a table of %d entries, and restored it; the device's key cannot change", len(rss.Table))
+		}
 		return nil
 	})
 }
