@@ -55,6 +55,7 @@ func openLanes(t *testing.T, seed uint64) (lanes []*lane) {
 		add(s.open)
 	}
 	add(openMLX5)
+	add(openVmxnet3)
 	if available(t, "namespaces", func(t *testing.T) { netlab.ForTest(t) }) {
 		add(openXDP)
 	}
