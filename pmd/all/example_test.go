@@ -15,6 +15,7 @@ func Example() {
 	// net_af_packet
 	// net_af_xdp
 	// net_bonding
+	// net_gve
 	// net_memif
 	// net_mlx5
 	// net_null
