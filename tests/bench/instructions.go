@@ -31,7 +31,11 @@ type nic struct {
 	setUp       string       // shell commands
 	// The device's keys for each side, and more options for testpmd.
 	ourKeys, dpdkKeys, dpdkOptions string
+	// unable counts the dpdkVersions, from the oldest, that cannot drive it.
+	unable int
 }
+
+var dpdkVersions = []string{"DPDK 22.11", "DPDK 24.11"}
 
 // A rig keeps a program's receive rings full, and counts what it forwards.
 type rig interface {
@@ -53,14 +57,24 @@ func (n nic) suite() suite {
 		counts[program] = counts[program][1:]
 		return count
 	}
-	r := row{title: n.title + ", macswap of one packet", unit: "instructions", wanted: n.wanted, lowerIsBetter: true}
-	rows := []row{r, r}
-	rows[0].against, rows[1].against = "DPDK 22.11", "DPDK 24.11"
+	references := dpdkVersions[n.unable:]
+	rows := slices.Repeat([]row{{
+		title: n.title + ", macswap of one packet", unit: "instructions", against: noReference, wanted: n.wanted, lowerIsBetter: true,
+	}}, max(len(references), 1))
+	for i, version := range references {
+		rows[i].against = version
+	}
 	return suite{
 		name: n.name + "-instructions", order: n.order, rows: rows, rounds: countedRounds,
-		prepare:   func(l *lab) error { return l.asTest(func(t testing.TB) { counts = n.count(t, l) }) },
-		ours:      func(*lab) ([]float64, error) { return slices.Repeat([]float64{next(0)}, 2), nil },
-		reference: func(*lab) ([]float64, error) { return []float64{next(1), next(2)}, nil },
+		prepare: func(l *lab) error { return l.asTest(func(t testing.TB) { counts = n.count(t, l) }) },
+		ours:    func(*lab) ([]float64, error) { return slices.Repeat([]float64{next(0)}, len(rows)), nil },
+		reference: func(*lab) ([]float64, error) {
+			values := make([]float64, len(rows))
+			for i := range references {
+				values[i] = next(1 + i)
+			}
+			return values, nil
+		},
 	}
 }
 
@@ -114,7 +128,7 @@ func (n nic) count(t testing.TB, l *lab) (counts [][]float64) {
 		mill, objection = treadmill, model.objection
 	}
 	script := []string{"chmod 755 /; mkdir /trixie; mkfifo silence", "mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 trixie /trixie", n.setUp}
-	programs := n.programs(l)
+	programs := slices.Delete(n.programs(l), 1, 1+n.unable)
 	for _, program := range programs {
 		script = append(script, program+" <>silence &", "echo it started; read _; kill $!; wait")
 	}

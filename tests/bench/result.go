@@ -58,6 +58,9 @@ func interval(values []float64) (low, high float64) {
 
 // missed reports whether the ratio is on the wrong side of its goal or, without one, of 1.
 func (r result) missed() bool {
+	if r.Against == noReference {
+		return false
+	}
 	goal, err := strconv.ParseFloat(strings.TrimSuffix(r.Wanted, "x"), 64)
 	if err != nil {
 		goal = 1
@@ -66,12 +69,18 @@ func (r result) missed() bool {
 	return r.LowerIsBetter && ratio > goal || !r.LowerIsBetter && ratio < goal
 }
 
+// noReference stands in Against if nothing else can do the work.
+const noReference = "none"
+
 const tableHeading = "| Work | gopmd | Reference | Ratio | Interval | Rounds | Goal |\n|---|---|---|---|---|---|---|"
 
 func (r result) tableRow() string {
 	title, ratio := r.Title, fmt.Sprintf("%.2fx", r.Ratio)
 	if r.LowerIsBetter {
 		title += " (lower is better)"
+	}
+	if r.Against == noReference {
+		return fmt.Sprintf("| %s | %s %s | none | | | %d | |", title, figure(r.Ours), r.Unit, r.Rounds)
 	}
 	if r.missed() {
 		ratio = "**" + ratio + "**"
