@@ -34,7 +34,7 @@ func newCommand(opcode uint32) command {
 		0x1: new(describeDevice), 0x2: new(configureResources), 0x3: new(registerPageList), 0x4: new(unregisterPageList),
 		0x5: new(createTxQueue), 0x6: new(createRxQueue), 0x7: new(destroyTxQueue), 0x8: new(destroyRxQueue),
 		0x9: new(deconfigureResources), 0xa: new(configureRSS), 0xb: new(setParameter), 0xc: new(reportStats),
-		0xd: new(reportLinkSpeed), 0xe: new(getPtypeMap), 0xf: new(verifyDriver),
+		0xd: new(reportLinkSpeed), 0xe: new(getPtypeMap), 0xf: new(verifyDriver), 0x12: new(queryRSS),
 	}[opcode]
 }
 

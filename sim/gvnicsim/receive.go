@@ -56,24 +56,17 @@ type rxQueue struct {
 
 // receive delivers or drops a frame, or reports false if it must wait for buffers.
 func (m *Model) receive(frame []byte) bool {
-	open := slices.Index(m.rx[:], nil)
-	if open < 0 {
-		open = maxPairs
-	}
-	if open == 0 || m.halted || len(frame) < packet.EthernetLen {
-		return true
-	}
+	q := m.rx[0]
 	hash, hashed := m.hasher.Frame(frame)
-	q := m.rx[hash%uint32(open)]
-	if hashed && m.table != nil {
-		q = m.rx[m.table[hash%tableSize]]
+	if hashed {
+		q = m.rx[m.queueOf(hash)]
 	}
 	deliver := m.deliverGQI
 	if m.config.DQO {
 		deliver = m.deliverDQO
 	}
 	switch {
-	case q == nil:
+	case q == nil, m.halted, len(frame) < packet.EthernetLen:
 	case len(frame) > m.config.MTU+packet.EthernetLen+2*packet.VLANLen:
 		m.drop(q, overMRU)
 	case deliver(q, frame, cable.Parse(frame), hash):

@@ -54,10 +54,12 @@ type state struct {
 	reportAt           uint64
 	reportLen          int
 
-	tx     [maxPairs]*txQueue
-	rx     [maxPairs]*rxQueue
-	hasher *packet.Hasher
-	table  []uint32 // nil until the driver sets one
+	tx        [maxPairs]*txQueue
+	rx        [maxPairs]*rxQueue
+	hasher    *packet.Hasher
+	key       []byte
+	hashTypes uint16
+	table     []uint32 // nil until the driver sets one
 }
 
 // doorbells is BAR 2.
@@ -105,8 +107,8 @@ func (m *Model) findDoorbells() {
 
 // Reset implements [sim.Model].
 func (m *Model) Reset() {
-	hasher, _ := packet.NewHasher(packet.SymmetricRSSKey(), packet.HashAll) // which cannot fail
-	m.state = state{pageLists: map[uint32][]uint64{}, hasher: hasher}
+	m.state = state{pageLists: map[uint32][]uint64{}, key: packet.SymmetricRSSKey(), hashTypes: allHashTypes}
+	m.rehash()
 }
 
 // refuse stops the device at a driver's mistake.

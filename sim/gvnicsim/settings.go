@@ -1,6 +1,7 @@
 package gvnicsim
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -22,7 +23,7 @@ func (c *configureRSS) String() string {
 	return fmt.Sprintf("CONFIGURE_RSS types=%#x algorithm=%d key=%d table=%d", c.Types, c.Algorithm, c.KeySize, c.TableSize)
 }
 
-// run leaves the key or the table alone if its size is 0.
+// run leaves alone whatever is given as 0.
 func (c *configureRSS) run(m *Model) (err error) {
 	if m.config.Old {
 		return errUnimplemented
@@ -30,24 +31,61 @@ func (c *configureRSS) run(m *Model) (err error) {
 	if c.Algorithm > 1 || c.KeySize != 0 && c.KeySize != keySize || c.TableSize != 0 && c.TableSize != tableSize {
 		return errors.New("the algorithm or a size was not offered")
 	}
-	var fields packet.HashFields
-	for n, field := range []packet.HashFields{packet.HashIPv4, packet.HashTCPv4, packet.HashIPv6, 0, packet.HashTCPv6, 0, packet.HashUDPv4, packet.HashUDPv6} {
-		if c.Types>>n&1 != 0 {
-			fields |= field
-		}
-	}
 	if c.KeySize != 0 {
-		hasher, err := packet.NewHasher(m.read(c.KeyAt, keySize), fields)
-		if err != nil {
-			return err
-		}
-		m.hasher = hasher
+		m.key = m.read(c.KeyAt, keySize)
 	}
+	m.hashTypes = cmp.Or(c.Types, m.hashTypes)
+	m.rehash()
 	if c.TableSize != 0 {
 		m.table = make([]uint32, tableSize)
 		_, err = binary.Decode(m.read(c.TableAt, 4*tableSize), be, m.table)
 	}
 	return errors.Join(err, require(!slices.ContainsFunc(m.table, func(q uint32) bool { return q >= uint32(m.config.Pairs) }), "there is no such queue"))
+}
+
+const allHashTypes = 0x1ff
+
+func (m *Model) rehash() {
+	var fields packet.HashFields
+	for n, field := range []packet.HashFields{packet.HashIPv4, packet.HashTCPv4, packet.HashIPv6, 0, packet.HashTCPv6, 0, packet.HashUDPv4, packet.HashUDPv6} {
+		if m.hashTypes>>n&1 != 0 {
+			fields |= field
+		}
+	}
+	if hasher, err := packet.NewHasher(m.key, fields); err != nil {
+		m.refuse("%v", err)
+	} else {
+		m.hasher = hasher
+	}
+}
+
+type queryRSS struct{ Length, Address uint64 }
+
+func (c *queryRSS) String() string { return fmt.Sprint("QUERY_RSS length=", c.Length) }
+
+func (c *queryRSS) run(m *Model) error {
+	const length, toeplitz = 8 + keySize + 4*tableSize, 1
+	if m.config.Old || c.Length < length {
+		return errors.New("it was not offered, or has too little room")
+	}
+	reply := append(append(be.AppendUint16(be.AppendUint32(nil, length), m.hashTypes), toeplitz, 0), m.key...)
+	for i := range uint32(tableSize) {
+		reply = be.AppendUint32(reply, m.queueOf(i))
+	}
+	m.write(c.Address, reply)
+	return nil
+}
+
+// queueOf spreads hashes over the queues that exist, until the driver sets a table.
+func (m *Model) queueOf(hash uint32) uint32 {
+	if m.table != nil {
+		return m.table[hash%tableSize]
+	}
+	open := uint32(1)
+	for open < maxPairs && m.rx[open] != nil {
+		open++
+	}
+	return hash % tableSize % open
 }
 
 type setParameter struct {
