@@ -14,13 +14,23 @@ import (
 // plug is the peer of a model whose cable is a loop.
 type plug struct {
 	lane *lane
-	end  *cable.End
+	end  loop
 	slot *sim.Device
+}
+
+type loop interface {
+	SetLink(up bool)
+	Err() error
 }
 
 // openPlugged returns the lane of a model, whose address must be that of frameHeader.
 func openPlugged(t *testing.T, name string, model sim.Model, end *cable.End) *lane {
 	cable.Join(end, end)
+	return openLooped(t, name, model, end)
+}
+
+// openLooped is openPlugged for a model that is in loopback already.
+func openLooped(t *testing.T, name string, model sim.Model, end loop) *lane {
 	rt, slot := sim.Start(t, model)
 	l := newLane(t, name, rt, func(config ethdev.Config) (*ethdev.Port, error) { return ethdev.Open(rt, slot.Address(), config) })
 	p := &plug{l, end, slot}
