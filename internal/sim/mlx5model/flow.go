@@ -15,6 +15,8 @@ const (
 
 type flowTable struct {
 	object
+	place tablePlace
+	demultiplexes bool // for a LAG
 	level, size uint32
 	miss        *flowTable // nil drops the frame
 	groups      []*flowGroup
@@ -37,6 +39,8 @@ type flowEntry struct {
 	value       [matchSize]byte
 	action, tag uint32
 	tirs        []*tir
+	vports []uint32
+	change *object // a ModifyHeader
 	next        *flowTable
 	counter     *flowCounter
 }
@@ -79,19 +83,18 @@ func advertiseFlowTables(_ *Model, c Capabilities) {
 	copy(prm.FlowPropPartialFields.In(receive), prm.FlowPropFields.In(receive))
 }
 
-func (c *call) requireReceiveTable() {
-	require(prm.TableType.Get(c.in) == prm.TableNICReceive, "table type %d is not offered", prm.TableType.Get(c.in))
-}
-
 // table returns the table that the command names.
 func (c *call) table() *flowTable {
-	c.requireReceiveTable()
-	return find[*flowTable](c, FlowTable, prm.TableID.Get(c.in))
+	place := c.place()
+	t := find[*flowTable](c, FlowTable, prm.TableID.Get(c.in))
+	require(t.place == place, "flow table %#x has another type or vport", t.id)
+	return t
 }
 
 // laterTable returns a table that t may pass frames to. Levels rise, so no frame circles.
 func (c *call) laterTable(t *flowTable, id uint32) *flowTable {
 	next := use[*flowTable](c, FlowTable, id)
+	require(next.place == t.place, "flow table %#x has another type or vport", id)
 	require(next.level > t.level, "a table of level %d cannot lead to one of level %d", t.level, next.level)
 	return next
 }
@@ -106,8 +109,7 @@ func (c *call) missTable(t *flowTable) *flowTable {
 }
 
 func (c *call) createFlowTable() {
-	c.requireReceiveTable()
-	t := &flowTable{level: prm.CreateTableLevel.Get(c.in), size: 1 << prm.CreateTableLogSize.Get(c.in)}
+	t := &flowTable{place: c.place(), demultiplexes: c.opMod() == 1, level: prm.CreateTableLevel.Get(c.in), size: 1 << prm.CreateTableLogSize.Get(c.in)}
 	require(t.level <= maxFlowLevel && prm.CreateTableLogSize.Get(c.in) <= logMaxFlowTableSize, "the table's level or size is too large")
 	t.miss = c.missTable(t)
 	c.add(FlowTable, t, nil)
@@ -115,6 +117,9 @@ func (c *call) createFlowTable() {
 	t.release = func() {
 		if m.rootTable == t {
 			m.rootTable = nil
+		}
+		if m.eswitch.roots[t.place] == t {
+			delete(m.eswitch.roots, t.place)
 		}
 	}
 }
@@ -126,11 +131,14 @@ func (c *call) modifyFlowTable() {
 }
 
 func (c *call) setRoot() {
+	var root *flowTable
 	if c.opMod() == 0 {
-		c.rootTable = c.table()
+		root = c.table()
+	}
+	if place := c.place(); place.kind == prm.TableNICReceive {
+		c.rootTable = root
 	} else {
-		c.requireReceiveTable()
-		c.rootTable = nil
+		c.eswitch.roots[place] = root
 	}
 }
 
@@ -144,7 +152,7 @@ func (c *call) createFlowGroup() {
 	mask := prm.CreateGroupMask.In(c.in)
 	g.mask = [matchSize]byte(mask)
 	g.values = map[[matchSize]byte]*flowEntry{}
-	field := prm.Unmatchable(mask, c.caps.general(), c.caps.Page(prm.CapTypeFlowTable))
+	field := prm.Unmatchable(c.withoutSource(mask), c.caps.general(), c.caps.Page(prm.CapTypeFlowTable))
 	require(field == "", "matching %s is not offered", field)
 	for i, b := range mask {
 		if b == 0 {
@@ -206,21 +214,29 @@ func (c *call) setFlowEntry() {
 }
 
 func (c *call) takeDestinations(e *flowEntry, flow []byte) {
-	n, counters, fate := prm.FlowDestCount.Get(flow), prm.FlowCounterCount.Get(flow), e.action&^prm.ActionCount
+	n, counters, fate := prm.FlowDestCount.Get(flow), prm.FlowCounterCount.Get(flow), e.action&^(prm.ActionCount|actionModify)
+	if e.action&actionModify != 0 {
+		e.change = use[*object](c, ModifyHeader, prm.FlowModifyHeader.Get(flow))
+	}
 	require(slices.Contains([]uint32{prm.ActionAllow, prm.ActionDrop, prm.ActionForward}, fate), "action %#x is not offered", e.action)
 	require((n > 0) == (fate == prm.ActionForward), "action %#x cannot have %d destinations", e.action, n)
-	require(counters <= 1 && (counters == 1) == (fate != e.action), "action %#x cannot have %d counters", e.action, counters)
+	require(counters <= 1 && (counters == 1) == (e.action&prm.ActionCount != 0), "action %#x cannot have %d counters", e.action, counters)
 	items := list(prm.FlowList.In(flow), uint64(n+counters), prm.Dest.Size)
 	dests := items[:int(n)*prm.Dest.Size]
 	if counters > 0 {
 		e.counter = use[*flowCounter](c, FlowCounter, prm.FlowCounterItemID.Get(items[len(dests):]))
 	}
 	for dest := range slices.Chunk(dests, prm.Dest.Size) {
-		if prm.DestType.Get(dest) == prm.DestTIR {
+		kind := e.group.table.place.kind
+		if prm.DestType.Get(dest) == prm.DestVport && kind == prm.TableFDB {
+			e.vports = append(e.vports, prm.DestID.Get(dest))
+			continue
+		}
+		if prm.DestType.Get(dest) == prm.DestTIR && kind == prm.TableNICReceive {
 			e.tirs = append(e.tirs, use[*tir](c, TIR, prm.DestID.Get(dest)))
 			continue
 		}
-		require(prm.DestType.Get(dest) == prm.DestTable && e.next == nil, "the destinations are TIRs and at most one table")
+		require(prm.DestType.Get(dest) == prm.DestTable && e.next == nil, "the destinations are at most one table, and TIRs or, in the FDB, vports")
 		e.next = c.laterTable(e.group.table, prm.DestID.Get(dest))
 	}
 }
@@ -251,10 +267,14 @@ func (c *call) queryFlowCounter() {
 }
 
 // steer passes a frame through the tables, from the root.
-func (m *Model) steer(f *frame) {
+func (m *Model) steer(f *frame) { m.walk(m.rootTable, f) }
+
+// walk starts at any table, and returns the entry at which the frame's way ends, or nil.
+func (m *Model) walk(t *flowTable, f *frame) *flowEntry {
 	key := &m.scratch.match
 	f.describe(key)
-	for t := m.rootTable; t != nil; {
+	f.from.describe(key[:])
+	for t != nil && (!t.demultiplexes || !m.demultiplex(f)) {
 		i := slices.IndexFunc(t.entries, func(e *flowEntry) bool { return e.matches(key) })
 		if i < 0 {
 			t = t.miss
@@ -269,6 +289,12 @@ func (m *Model) steer(f *frame) {
 		for _, to := range e.tirs {
 			to.deliver(m, f)
 		}
-		t = e.next
+		if e.change != nil {
+			f.from.regC0 = prm.SetActionData.Get(e.change.context) << prm.SetActionOffset.Get(e.change.context)
+		}
+		if t = e.next; t == nil {
+			return e
+		}
 	}
+	return nil
 }

@@ -27,6 +27,9 @@ type frame struct {
 	payload             []byte // of IP; nil in a fragment
 	transport           []byte // a TCP or UDP packet; nil in a fragment
 
+	from source
+	fromPartner bool // it arrived on the other port of a LAG
+
 	// What steering has found.
 	tag, hash uint32
 	hashType  uint8

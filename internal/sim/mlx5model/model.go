@@ -39,6 +39,11 @@ type Model struct {
 	bus     sim.Bus
 	epoch   time.Time
 
+	// These are set by Pair.
+	lag *lag
+	lagIndex int
+	adapterGUID uint64
+
 	function
 	wire    wire
 	faults  faults
@@ -69,6 +74,7 @@ type function struct {
 	virtqs    []*virtq
 	rootTable *flowTable
 	port      port
+	eswitch eswitch
 	regex     regexEngines
 }
 
@@ -155,8 +161,10 @@ func (m *Model) Poll() (worked bool) {
 		worked = m.pollUAR(u) || worked
 	}
 	for _, q := range m.senders {
+		m.eswitch.sending = q.owner
 		worked = m.runSendQueue(q) || worked
 	}
+	m.eswitch.sending = nil
 	worked = m.receiveInjected() || worked
 	for _, q := range m.receivers {
 		worked = m.flushRQ(q) || worked

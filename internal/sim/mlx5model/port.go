@@ -159,13 +159,13 @@ func (c *call) queryPartitionKey() { be.PutUint32(c.out[prm.Out.Size:], 0xffff) 
 
 func (c *call) queryVport() {
 	context, listType := c.out[prm.QueryVportContext.Offset:], prm.QueryVportListType.Get(c.in)
-	copy(context, c.port.vport)
+	copy(context, c.vport().vport)
 	prm.VportListType.Set(context, listType)
-	prm.VportListSize.Set(context, uint32(copy(prm.VportList.In(context), c.port.addresses[listType])/8))
+	prm.VportListSize.Set(context, uint32(copy(prm.VportList.In(context), c.vport().addresses[listType])/8))
 }
 
 func (c *call) modifyVport() {
-	given, vport := c.in[prm.ModifyVportContext.Offset:], c.port.vport
+	given, vport := c.in[prm.ModifyVportContext.Offset:], c.vport().vport
 	if prm.ModifyVportList.Get(c.in) {
 		const listVLANs = 2 // whose entries Linux gives half the room
 		listType, n, size := prm.VportListType.Get(given), prm.VportListSize.Get(given), 8
@@ -173,7 +173,7 @@ func (c *call) modifyVport() {
 			size = 4
 		}
 		require(listType <= listVLANs && n <= 1<<logMaxAddresses, "list %d cannot have %d entries", listType, n)
-		c.port.addresses[listType] = slices.Clone(list(prm.VportList.In(given), uint64(n), size))
+		c.vport().addresses[listType] = slices.Clone(list(prm.VportList.In(given), uint64(n), size))
 	}
 	if prm.ModifyVportAddress.Get(c.in) {
 		copy(prm.VportAddress.In(vport), prm.VportAddress.In(given))
@@ -190,7 +190,7 @@ func (c *call) modifyVport() {
 }
 
 func (c *call) queryVportCounters() {
-	p := &c.port
+	p := c.vport()
 	for at, n := range map[prm.Part]counter{
 		prm.VportSendErrors:        p.sendErrors,
 		prm.VportReceivedUnicast:   p.received.unicast,

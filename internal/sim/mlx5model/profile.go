@@ -22,8 +22,10 @@ type Config struct {
 	RoCE bool
 	// WrappedKeys makes the AES-XTS engine take only keys wrapped under [ImportKEK].
 	WrappedKeys bool
-	// EmbeddedCPU says that the driver runs on BlueField's Arm cores, and no more.
+	// EmbeddedCPU says that the driver runs on BlueField's Arm cores.
 	EmbeddedCPU bool
+	// Switch, unless nil, adds an e-switch.
+	Switch *Switch
 	// Ordering replaces the profile's ordering capabilities.
 	Ordering *Ordering
 	// Adjust may change any capability, at each reset.

@@ -22,7 +22,7 @@ func (m *Model) receive(bytes []byte) {
 		m.port.tooLong++
 	default:
 		m.port.received.count(bytes)
-		if m.takeRoCE(bytes) {
+		if m.takeRoCE(bytes) || m.receiveThroughPartner(bytes) || m.switchFrame(bytes, source{vport: prm.VportUplink}) {
 			return
 		}
 		f := &m.scratch.received

@@ -44,11 +44,18 @@ func (c *call) requirePhase(p phase) {
 }
 
 func (c *call) enableHCA() {
+	if c.forHost() {
+ return
+}
 	c.requirePhase(disabled)
 	c.phase, c.pagesWanted = enabled, bootPages
 }
 
-func (c *call) disableHCA() { c.disable() }
+func (c *call) disableHCA() {
+if !c.forHost() {
+c.disable()
+}
+}
 
 func (m *Model) disable() {
 	m.abandonObjects()
@@ -133,6 +140,8 @@ func (c *call) setCapabilities() {
 	case prm.CapTypeGeneral:
 		require(prm.CapLogMaxQP.Get(given) <= prm.CapLogMaxQP.Get(c.limits[t]), "log_max_qp is beyond its limit")
 		prm.CapLogMaxQP.Set(c.caps[t], prm.CapLogMaxQP.Get(given))
+	case prm.CapTypeRoCE:
+		copyFields(c.caps[t], given, prm.RoCECapOwnSourcePort.Field())
 	case prm.CapTypeAtomic:
 		prm.AtomicCapEndianness.Set(c.caps[t], prm.AtomicCapEndianness.Get(given))
 	}

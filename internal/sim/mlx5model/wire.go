@@ -54,8 +54,8 @@ func (m *Model) receiveInjected() (worked bool) {
 	return worked
 }
 
-// transmit puts a finished frame on the wire.
-func (m *Model) transmit(frame []byte) {
+// putOnWire sends a frame through the port.
+func (m *Model) putOnWire(frame []byte) {
 	w := &m.wire
 	switch {
 	case !m.linkUp():
