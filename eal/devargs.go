@@ -47,8 +47,8 @@ func ParseDeviceArgs(text string) (*DeviceArgs, error) {
 	}
 	name, rest, _ := strings.Cut(withoutLayers(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))), ",")
 	a := &DeviceArgs{name: strings.TrimSpace(name)}
-	if address, err := pci.ParseAddress(a.name); err == nil {
-		a.name = address.String()
+	if name, err := pci.ParseName(a.name); err == nil {
+		a.name = name.String()
 	}
 	if a.name == "" || strings.ContainsFunc(a.name, func(r rune) bool { return r <= ' ' || r > '~' || r == '=' }) {
 		return nil, UsageError(errors.New("a device must start with a name and then a comma, as in net_null0,size=64"))
@@ -68,7 +68,7 @@ func ParseDeviceArgs(text string) (*DeviceArgs, error) {
 }
 
 // Name returns the device's name, such as "net_memif0" or "0000:03:00.0". A PCI
-// address is spelled in full.
+// address or sub-function is spelled in full.
 func (a *DeviceArgs) Name() string { return a.name }
 
 // Strings returns the values of a key that may be repeated, in order.

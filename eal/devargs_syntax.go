@@ -11,7 +11,7 @@ var (
 	// settingSyntax runs to a comma that is not in a list such as [0,2-3].
 	settingSyntax = regexp.MustCompile(`(?:\[[^][=]*\]|[^,])+`)
 
-	busLayer    = regexp.MustCompile(`(?i)^(?:vdev[:=]|bus=vdev,name=|bus=pci,addr=)`)
+	busLayer    = regexp.MustCompile(`(?i)^(?:vdev[:=]|bus=vdev,name=|bus=pci,addr=|bus=auxiliary,name=)`)
 	driverLayer = regexp.MustCompile(`/driver=[^,]*`)
 )
 

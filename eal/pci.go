@@ -9,23 +9,26 @@ import (
 )
 
 // LookupPCI describes the device at an address, if the configuration allows it
-// to be opened. A driver calls it before it touches a PCI device.
+// to be opened. A driver calls it before it touches a PCI device. For a sub-function
+// or a representor, it describes the function that has it; see [pci.ParseName].
 //
 // If no IOMMU stands before the device, the runtime's memory changes to physical
 // addresses, which it can only while nothing is allocated. Init sees to that for
 // the devices that the configuration names.
 func (rt *Runtime) LookupPCI(address string) (pci.Device, error) {
-	a, err := pci.ParseAddress(address)
+	a, err := pci.ParseName(address)
 	_, simulated := rt.modelKeys[a.String()]
 	switch {
 	case err != nil:
 		return pci.Device{}, err
 	case slices.Contains(rt.blocked, a):
 		return pci.Device{}, fmt.Errorf("%v: the device is blocked; remove -b %[1]v to use it", a)
+	case a.Representor != "" && slices.Contains(rt.blocked, pci.Name{Address: a.Address}):
+		return pci.Device{}, fmt.Errorf("%v: the device is blocked; remove -b %v to use it", a, a.Address)
 	case rt.config.NoPCI && !simulated:
 		return pci.Device{}, fmt.Errorf("%v: PCI devices are forbidden; remove --no-pci to use it", a)
 	}
-	device, err := pci.Lookup(rt.config.Host, a)
+	device, err := pci.LookupName(rt.config.Host, a)
 	if err != nil {
 		return pci.Device{}, err
 	}
@@ -50,13 +53,13 @@ func (rt *Runtime) chooseAddresses() {
 	}
 }
 
-func parseBlockList(list []string) (blocked []pci.Address, err error) {
+func parseBlockList(list []string) (blocked []pci.Name, err error) {
 	for _, text := range list {
 		device, err := ParseDeviceArgs(text) // as in DPDK, it may keep the keys of its -a
 		if err != nil {
 			return nil, fmt.Errorf("block list: %w", err)
 		}
-		address, err := pci.ParseAddress(device.name)
+		address, err := pci.ParseName(device.name)
 		if err != nil {
 			return nil, fmt.Errorf("block list: %w", err)
 		}
@@ -71,7 +74,7 @@ func (o *options) devicesFromEnvironment() error {
 	if err != nil || o.NoPCI || len(o.Devices)+len(o.Sim) > 0 {
 		return err
 	}
-	addresses, err := pci.FromEnvironment(os.Environ())
+	addresses, err := pci.NamesFromEnvironment(os.Environ())
 	for _, address := range addresses {
 		if !slices.Contains(blocked, address) {
 			o.Devices = append(o.Devices, address.String())

@@ -24,7 +24,7 @@ type Runtime struct {
 	memory    *hugepage.Memory
 	crew      *workers.Crew
 	stopGrace time.Duration // how long Close waits for workers
-	blocked   []pci.Address
+	blocked   []pci.Name
 	ownHost   io.Closer // the Host, if Init made it
 	// modelKeys has the keys that the model of each simulated device takes.
 	modelKeys map[string][]string
@@ -58,6 +58,9 @@ func Init(config Config) (*Runtime, error) {
 	}
 	if err == nil {
 		rt.blocked, err = parseBlockList(config.Block)
+	}
+	if err == nil {
+		rt.config.Devices, err = expandRepresentors(rt.config.Devices)
 	}
 	if err == nil {
 		err = rt.chooseHost()

@@ -71,7 +71,7 @@ type Port struct {
 // If open fails it must leave nothing behind. Its error gains the port's name.
 // [Port.Start] calls it again, after closing the device, unless that is a [Restarter].
 func NewPort(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Port, error) {
-	if _, err := pci.ParseAddress(name); err == nil { // the device has a say in the pool's addresses
+	if _, err := pci.ParseName(name); err == nil { // the device has a say in the pool's addresses
 		if _, err := rt.LookupPCI(name); err != nil && !errors.Is(err, pci.ErrNotFound) {
 			return nil, err
 		}

@@ -194,6 +194,7 @@ func TestAdapterFailures(t *testing.T) {
 		}, "ALLOC_UAR: firmware did not answer"},
 		"health":  {mlx5.Tuning{HealthPeriod: time.Millisecond}, func(b bareModel, _ *mlx5.Device) { b.model.FailHealth(0x8) }, "syndrome 0x8"},
 		"silence": {mlx5.Tuning{HealthPeriod: time.Millisecond}, func(b bareModel, _ *mlx5.Device) { b.model.FailHealth(0) }, "counter has stopped"},
+		"reset":   {mlx5.Tuning{HealthPeriod: time.Millisecond}, func(b bareModel, _ *mlx5.Device) { b.model.AnnounceReset() }, "being reset"},
 		"removal": {mlx5.Tuning{HealthPeriod: time.Millisecond}, func(b bareModel, _ *mlx5.Device) { b.slot.Remove() }, pci.ErrRemoved.Error()},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -45,7 +45,7 @@ shared-memory link. It needs no root, hugepages or network interface.`,
 
 func (o *demoOptions) run(cmd *cobra.Command, config eal.Config) error {
 	// PCI devices may come from a pod's environment, unasked; they are left alone.
-	notPCI := func(device string) bool { _, err := pci.ParseAddress(device); return err != nil }
+	notPCI := func(device string) bool { _, err := pci.ParseName(device); return err != nil }
 	if len(config.Sim) > 0 || slices.ContainsFunc(config.Devices, notPCI) {
 		return eal.UsageError(errors.New("the demo makes its own ports; use gopmd fwd for others"))
 	}

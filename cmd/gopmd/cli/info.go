@@ -83,6 +83,9 @@ func (m machine) String() string {
 	for _, a := range m.Adapters {
 		text.WriteString("\n")
 		line("mlx5", fmt.Sprintf("%v, PCI id %v, on %s, firmware %s", a.PCI.Address, a.PCI.ID, a.PCI.Driver, a.Firmware))
+		if a.Modes != nil {
+			fmt.Fprintf(&text, "  %-13s%s\n", "modes", strings.Join(a.Modes, " "))
+		}
 		for group := range strings.Lines(a.Capabilities.String()) {
 			text.WriteString("  " + group)
 		}

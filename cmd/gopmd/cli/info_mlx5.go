@@ -21,8 +21,8 @@ func queryAdapters(config eal.Config) (adapters []mlx5.Adapter, err error) {
 	defer func() { err = errors.Join(err, rt.Close()) }()
 	for _, device := range rt.Config().Devices {
 		address, _, _ := strings.Cut(device, ",")
-		if _, err := pci.ParseAddress(address); err != nil {
-			continue // a virtual device
+		if name, err := pci.ParseName(address); err != nil || name.Representor != "" {
+			continue // a virtual device, or a port of another
 		}
 		info, err := rt.LookupPCI(address)
 		if err != nil {

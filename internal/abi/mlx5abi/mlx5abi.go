@@ -64,9 +64,11 @@ const (
 	MatcherMask     uverbs.AttrID = 0x1001
 	MatcherType     uverbs.AttrID = 0x1002
 	MatcherCriteria uverbs.AttrID = 0x1003
+	MatcherTable    uverbs.AttrID = 0x1005
 	FlowValue       uverbs.AttrID = 0x1001
 	FlowDest        uverbs.AttrID = 0x1003
 	FlowMatcher     uverbs.AttrID = 0x1004
+	FlowFlags       uverbs.AttrID = 0x1009
 
 	VAROffset uverbs.AttrID = 0x1001
 	VARLength uverbs.AttrID = 0x1002
@@ -89,6 +91,11 @@ const (
 	UARWriteCombined = 0      // UARType
 	UARUncached      = 1
 	PortHasVport     = 1 << 0 // PortInfo.Flags
+	PortHasRegC0     = 1 << 4
+	PortHasOwner     = 1 << 5
+	TableReceive     = 0 // MatcherTable
+	TableFDB         = 2
+	FlowToKernel     = 1 << 0 // FlowFlags
 )
 
 // ContextRequest is mlx5_ib_alloc_ucontext_req_v2.
@@ -112,6 +119,10 @@ type ContextResponse struct {
 
 // PortInfo is mlx5_ib_uapi_query_port.
 type PortInfo struct {
-	Flags uint64
-	_     [32]byte
+	Flags            uint64
+	Vport            uint16
+	_                uint16
+	Owner            uint16 // the vhca_id of its e-switch
+	_                [18]byte
+	RegC0, RegC0Mask uint32
 }

@@ -14,7 +14,7 @@ func Named(name string, err error) error {
 		return nil
 	}
 	text := err.Error()
-	address, bad := pci.ParseAddress(name)
+	address, bad := pci.ParseName(name)
 	if !strings.HasPrefix(text, name+": ") && (bad != nil || !strings.HasPrefix(text, address.String()+": ")) {
 		text = name + ": " + text
 	}

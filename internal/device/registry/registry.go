@@ -118,7 +118,7 @@ func shown(name string) string {
 	return name
 }
 
-var driverLike = regexp.MustCompile(`^[a-z]+_[a-z0-9_]+$|^[0-9a-f:]+\.[0-7]$`)
+var driverLike = regexp.MustCompile(`^[a-z]+_[a-z0-9_]+$|^[0-9a-f:]+\.[0-7](_representor_\w+)?$|^auxiliary:\w+\.sf\.\d+$`)
 
 // named finds the driver with the longest name that starts the device's.
 func (r *Registry[D]) named(device string) (best D, found bool) {

@@ -72,6 +72,7 @@ func advertiseSwitch(m *Model, c Capabilities) {
 		setFlags(page, prm.SwitchCapUplinkACL, prm.SwitchCapManagerKnown)
 		prm.SwitchCapManager.Set(page, m.manager())
 		prm.SwitchTablesCapRegisters.Set(tables, 1)
+		prm.FlowPropMaxChanges.Set(prm.SwitchTablesCapIngress.In(tables), 1)
 	}
 }
 

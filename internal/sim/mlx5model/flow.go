@@ -15,12 +15,12 @@ const (
 
 type flowTable struct {
 	object
-	place tablePlace
+	place         tablePlace
 	demultiplexes bool // for a LAG
-	level, size uint32
-	miss        *flowTable // nil drops the frame
-	groups      []*flowGroup
-	entries     []*flowEntry // by index
+	level, size   uint32
+	miss          *flowTable // nil drops the frame
+	groups        []*flowGroup
+	entries       []*flowEntry // by index
 }
 
 type flowGroup struct {
@@ -39,8 +39,8 @@ type flowEntry struct {
 	value       [matchSize]byte
 	action, tag uint32
 	tirs        []*tir
-	vports []uint32
-	change *object // a ModifyHeader
+	vports      []uint32
+	change      *object // a ModifyHeader
 	next        *flowTable
 	counter     *flowCounter
 }

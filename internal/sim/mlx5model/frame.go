@@ -27,7 +27,7 @@ type frame struct {
 	payload             []byte // of IP; nil in a fragment
 	transport           []byte // a TCP or UDP packet; nil in a fragment
 
-	from source
+	from        source
 	fromPartner bool // it arrived on the other port of a LAG
 
 	// What steering has found.

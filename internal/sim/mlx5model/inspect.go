@@ -174,6 +174,9 @@ func (m *Model) AnswerLate() {
 // the health buffer.
 func (m *Model) FailHealth(syndrome uint8) { m.do(func() { m.health = health{true, syndrome} }) }
 
+// AnnounceReset shows the state that another function's reset of the adapter leaves.
+func (m *Model) AnnounceReset() { m.do(func() { m.nicInterface = prm.NICReset }) }
+
 // FailNextSend ends the next work request of any send queue or queue pair in an
 // error completion, which puts that queue in the error state.
 func (m *Model) FailNextSend(s prm.CQESyndrome) { m.do(func() { m.faults.send = s }) }

@@ -40,8 +40,8 @@ type Model struct {
 	epoch   time.Time
 
 	// These are set by Pair.
-	lag *lag
-	lagIndex int
+	lag         *lag
+	lagIndex    int
 	adapterGUID uint64
 
 	function
@@ -74,7 +74,7 @@ type function struct {
 	virtqs    []*virtq
 	rootTable *flowTable
 	port      port
-	eswitch eswitch
+	eswitch   eswitch
 	regex     regexEngines
 }
 
@@ -149,6 +149,9 @@ func (m *Model) Reset() {
 	m.function = function{phase: disabled, objects: map[objectKey]resource{}, lastID: map[Kind]uint32{}, port: newPort(m.config.MAC)}
 	m.limits = m.advertise()
 	m.caps = m.limits.clone()
+	if page := m.caps[prm.CapTypeRoCE]; page != nil { // a driver must ask for it
+		prm.RoCECapOwnSourcePort.Set(page, false)
+	}
 }
 
 // Poll implements sim.Poller.

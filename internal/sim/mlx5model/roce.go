@@ -34,7 +34,7 @@ func advertiseRoCE(m *Model, c Capabilities) {
 	}
 	page := c.Page(prm.CapTypeRoCE)
 	prm.CapRoCE.Set(c.general(), true)
-	prm.RoCECapLoopbackWhenEnabled.Set(page, true)
+	setFlags(page, prm.RoCECapLoopbackWhenEnabled, prm.RoCECapOwnSourcePort)
 	setFields(page, map[prm.Field]uint32{
 		prm.RoCECapVersions: 1 << prm.RoCEv2, prm.RoCECapMinSourcePort: minSourcePort, prm.RoCECapAddresses: sourceAddresses,
 		prm.RoCECapIPVersions: 1<<1 | 1<<2, // Linux uses RoCE only if it has both

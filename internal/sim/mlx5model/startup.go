@@ -45,16 +45,16 @@ func (c *call) requirePhase(p phase) {
 
 func (c *call) enableHCA() {
 	if c.forHost() {
- return
-}
+		return
+	}
 	c.requirePhase(disabled)
 	c.phase, c.pagesWanted = enabled, bootPages
 }
 
 func (c *call) disableHCA() {
-if !c.forHost() {
-c.disable()
-}
+	if !c.forHost() {
+		c.disable()
+	}
 }
 
 func (m *Model) disable() {

@@ -42,7 +42,7 @@ var layouts = map[reflect.Type]string{
 		attr.grh.hop_limit attr.grh.traffic_class attr.dlid attr.sl attr.src_path_bits attr.static_rate attr.is_global attr.port_num`,
 	reflect.TypeFor[u.PostSend]():        "ib_uverbs_post_send qp_handle wr_count sge_count wqe_size",
 	reflect.TypeFor[u.AsyncEvent]():      "ib_uverbs_async_event_desc element event_type",
-	reflect.TypeFor[m.PortInfo]():        "mlx5_ib_uapi_query_port flags",
+	reflect.TypeFor[m.PortInfo]():        "mlx5_ib_uapi_query_port flags vport esw_owner_vhca_id reg_c0.value reg_c0.mask",
 	reflect.TypeFor[m.ContextRequest]():  "mlx5_ib_alloc_ucontext_req_v2 total_num_bfregs flags max_cqe_version lib_caps",
 	reflect.TypeFor[m.ContextResponse](): "mlx5_ib_alloc_ucontext_resp comp_mask dump_fill_mkey",
 }
@@ -182,6 +182,7 @@ func mlx5Claims(o *oracle) {
 	claim(o, "MLX5_IB_ATTR_", map[string]u.AttrID{
 		"FLOW_MATCHER_MATCH_MASK": m.MatcherMask, "FLOW_MATCHER_FLOW_TYPE": m.MatcherType, "FLOW_MATCHER_MATCH_CRITERIA": m.MatcherCriteria,
 		"CREATE_FLOW_MATCH_VALUE": m.FlowValue, "CREATE_FLOW_DEST_DEVX": m.FlowDest, "CREATE_FLOW_MATCHER": m.FlowMatcher,
+		"FLOW_MATCHER_FT_TYPE": m.MatcherTable, "CREATE_FLOW_FLAGS": m.FlowFlags,
 		"VAR_OBJ_ALLOC_MMAP_OFFSET": m.VAROffset, "VAR_OBJ_ALLOC_MMAP_LENGTH": m.VARLength, "VAR_OBJ_ALLOC_PAGE_ID": m.VARPage,
 		"UAR_OBJ_ALLOC_TYPE": m.UARType, "UAR_OBJ_ALLOC_MMAP_OFFSET": m.UAROffset, "UAR_OBJ_ALLOC_MMAP_LENGTH": m.UARLength,
 		"UAR_OBJ_ALLOC_PAGE_ID": m.UARPage,
@@ -189,6 +190,8 @@ func mlx5Claims(o *oracle) {
 	claim(o, "MLX5_", map[string]int{
 		"IB_UVERBS_ABI_VERSION": m.Version, "IB_ALLOC_UCTX_DEVX": m.ContextDevX, "LIB_CAP_4K_UAR": m.Lib4KUAR,
 		"LIB_CAP_DYN_UAR": m.LibDynamicUAR, "IB_ALLOC_UCONTEXT_RESP_MASK_DUMP_FILL_MKEY": m.HasDumpFillMkey,
+		"IB_UAPI_QUERY_PORT_VPORT_REG_C0": m.PortHasRegC0, "IB_UAPI_QUERY_PORT_ESW_OWNER_VHCA_ID": m.PortHasOwner,
+		"IB_UAPI_FLOW_TABLE_TYPE_NIC_RX": m.TableReceive, "IB_UAPI_FLOW_TABLE_TYPE_FDB": m.TableFDB, "IB_ATTR_CREATE_FLOW_FLAGS_DEFAULT_MISS": m.FlowToKernel,
 		"IB_UAPI_DEVX_CR_EV_CH_FLAGS_OMIT_DATA": m.EventOmitData, "IB_FLOW_TYPE_NORMAL": m.FlowNormal,
 		"IB_UAPI_UAR_ALLOC_TYPE_BF": m.UARWriteCombined, "IB_UAPI_UAR_ALLOC_TYPE_NC": m.UARUncached,
 	})

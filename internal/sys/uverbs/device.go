@@ -40,6 +40,8 @@ type Device struct {
 	ABI int
 	// PCI is the function's address, or empty for a device on no PCI function.
 	PCI string
+	// Subfunction is its name on the auxiliary bus, if it is part of a function.
+	Subfunction string
 	// Netdev is the network interface of port 1, if there is one.
 	Netdev string
 }
@@ -73,18 +75,19 @@ func Scan(h host.Host) ([]Device, error) {
 	return devices, nil
 }
 
-// Find returns the device that has a name, a PCI address or else a network
-// interface. If there is none, the error wraps [ErrNotFound].
+// Find returns the device that has a name, a PCI address, a sub-function or else a
+// network interface. If there is none, the error wraps [ErrNotFound].
 func Find(h host.Host, name string) (Device, error) {
 	devices, err := Scan(h)
 	if err != nil {
 		return Device{}, err
 	}
 	name = strings.TrimSpace(name)
-	address, notAddress := pci.ParseAddress(name)
+	address, notAddress := pci.ParseName(name)
 	for _, matches := range []func(Device) bool{
 		func(d Device) bool { return d.Name == name },
 		func(d Device) bool { return notAddress == nil && d.PCI == address.String() },
+		func(d Device) bool { return d.Subfunction != "" && d.Subfunction == address.Subfunction },
 		func(d Device) bool { return name != "" && d.Netdev == name },
 	} {
 		if i := slices.IndexFunc(devices, matches); i >= 0 {
@@ -114,8 +117,10 @@ func describe(h host.Host, node string) (d Device, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return d, err
 	}
-	if address, err := pci.ParseAddress(path.Base(parent)); err == nil {
-		d.PCI = address.String()
+	if name, err := pci.ParseName(path.Base(parent)); err == nil {
+		if d.Subfunction = name.Subfunction; d.Subfunction == "" {
+			d.PCI = name.String()
+		}
 	}
 	d.Netdev = netdevOf(h, path.Join(DeviceClass, d.Name), dir+"/device/net")
 	return d, nil

@@ -70,6 +70,7 @@ type Device struct {
 	Firmware     string             `json:"firmware,omitempty"`
 	KernelDriver string             `json:"kernel_driver,omitempty"`
 	Path         string             `json:"path,omitempty"`
+	Modes        []string           `json:"modes,omitempty"`
 	IOMMU        string             `json:"iommu,omitempty"`
 	Classes      []string           `json:"classes"`
 	Capabilities *mlx5.Capabilities `json:"mlx5,omitempty"`
@@ -175,7 +176,8 @@ func (d Device) write(w *strings.Builder) {
 	}[d.Kind])
 	for _, f := range [][2]string{
 		{"PCI id", d.ID}, {"Subsystem", d.Subsystem}, {"Revision", d.Revision}, {"PCIe link", d.PCIe}, {"Firmware", d.Firmware},
-		{"Kernel driver", d.KernelDriver}, {"Path", d.Path}, {"IOMMU", d.IOMMU}, {"Classes", strings.Join(d.Classes, " ")},
+		{"Kernel driver", d.KernelDriver}, {"Path", d.Path}, {"Modes", strings.Join(d.Modes, " ")},
+		{"IOMMU", d.IOMMU}, {"Classes", strings.Join(d.Classes, " ")},
 	} {
 		field(w, f[0], f[1])
 	}

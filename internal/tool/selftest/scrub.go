@@ -32,7 +32,7 @@ var (
 )
 
 // publicKeys are the device keys whose values are a driver's own words.
-var publicKeys = []string{"class", "profile", "chip", "algo", "mode", "role"}
+var publicKeys = []string{"class", "profile", "chip", "algo", "mode", "role", "representor"}
 
 func newScrubber(devices []string) scrubber {
 	hostName, _ := os.Hostname() // an unknown name cannot get into a message either

@@ -14,6 +14,7 @@ import (
 	"github.com/gopmd/gopmd/internal/abi/vfioabi"
 	"github.com/gopmd/gopmd/internal/device/registry"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/netdev"
 )
 
 const (
@@ -44,7 +45,7 @@ func newTarget(text string) (*target, error) {
 	}
 	t := &target{name: args.Name(), Device: Device{Kind: kindVirtual, Classes: []string{}}}
 	if before, _, found := strings.Cut(t.name, ":"); found && !strings.Contains(before, "_") {
-		address, err := pci.ParseAddress(t.name)
+		address, err := pci.ParseName(t.name)
 		if err != nil {
 			return nil, err
 		}
@@ -198,10 +199,22 @@ func (t *target) describeMLX5(rt *eal.Runtime, linked []string) ([]string, error
 		return nil, err
 	}
 	c := &adapter.Capabilities
-	t.Firmware, t.Capabilities = adapter.Firmware, c
+	t.Firmware, t.Capabilities, t.Modes = adapter.Firmware, c, adapter.Modes
+	if t.Modes != nil { // it has one of its function's interfaces, or their bond
+		if port, err := mlx5.OpenEthernet(rt, t.name, netdev.ListPorts); err == nil { // else opening the port reports it
+			t.interfaces = []string{port.Interface()}
+			if err := port.Close(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if slices.Contains(t.Modes, "representor") {
+		return []string{classEth}, nil
+	}
+	wired := !slices.Contains(t.Modes, "switchdev") // else those classes are for its functions
 	has := map[string]bool{
 		classEth: c.General.Ethernet, classCrypto: c.Crypto != nil, classRegex: c.Regex != nil,
-		classRDMA: c.General.RoCE, classVDPA: c.Virtio != nil, classCalc: c.VectorCalc != nil,
+		classRDMA: c.General.RoCE && wired, classVDPA: c.Virtio != nil && wired, classCalc: c.VectorCalc != nil,
 	}
 	// Package calc has no registry, and is always linked.
 	return slices.DeleteFunc(append(linked, classCalc), func(class string) bool { return !has[class] }), nil

@@ -25,6 +25,9 @@ var physicalCounters = [...]map[string]prm.Field{
 // firmware started, whoever the frames were for. The physical port's counters are
 // left out where they cannot be read: beside the kernel, and on some virtual functions.
 func (d *Device) PortCounters() (map[string]uint64, error) {
+	if d.name.Representor != "" { // the function's are not its own
+		return map[string]uint64{}, nil
+	}
 	out := prm.VportCounterOut.New()
 	if err := d.Exec(prm.VportCounterIn.Command(prm.OpQueryVportCounter, 0), out); err != nil {
 		return nil, err

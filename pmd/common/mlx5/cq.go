@@ -65,7 +65,7 @@ func (d *Device) NewCQ(config CQConfig) (_ *CQ, err error) {
 	prm.CreateCQUmemID.Set(in, memory.Umem)
 	cqc := prm.CreateCQContext.In(in)
 	prm.CqcLogSize.Set(cqc, logSize)
-	prm.CqcLogPageSize.Set(cqc, logQueuePage())
+	prm.CqcLogPageSize.Set(cqc, d.logQueuePage())
 	prm.CqcUARPage.Set(cqc, config.UAR.Number())
 	prm.CqcEQN.Set(cqc, eqn)
 	prm.CqcDBRUmemValid.Set(cqc, true)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -57,6 +58,8 @@ var rivals = map[[2]Class]string{
 type Tuning struct {
 	// CPU stands for the machine's processor.
 	CPU *cpu.Info
+	// PageSize stands for the machine's over VFIO, and is a multiple of it.
+	PageSize int
 	// CommandTimeout bounds a command, and HealthPeriod separates health checks,
 	// where the kernel does not do those.
 	CommandTimeout, HealthPeriod time.Duration
@@ -73,15 +76,17 @@ func Tune(rt *eal.Runtime, tuning Tuning) {
 // functions are those that a runtime has open.
 type functions struct {
 	mu     sync.Mutex
-	open   map[pci.Address]*function
+	open   map[pci.Name]*function
 	tuning Tuning
 }
 
-// function is an open PCI function, which its classes share.
+// function is an open function or sub-function, which its classes share. Each
+// representor opens its function anew.
 type function struct {
 	// These are set before the back end opens.
 	rt     *eal.Runtime
-	info   pci.Device
+	name   pci.Name
+	info   pci.Device // for a sub-function, its parent
 	log    zerolog.Logger
 	tuning Tuning
 
@@ -104,19 +109,44 @@ type Device struct {
 	closed atomic.Bool
 }
 
-// Open opens the function at a PCI address, or joins the classes that have it
+// Open opens a function, named as for [pci.ParseName], or joins the classes that have it
 // open. The kernel driver that holds it decides how it is reached.
 func Open(rt *eal.Runtime, address string, class Class) (*Device, error) {
+	return openAs(rt, address, class, nil)
+}
+
+// OpenEthernet is Open for ClassEth that can find representors too. list is a parameter
+// for the same reason as that of ControlNetdev.
+func OpenEthernet(rt *eal.Runtime, address string, list PortLister) (*Device, error) {
+	return openAs(rt, address, ClassEth, list)
+}
+
+func openAs(rt *eal.Runtime, address string, class Class, list PortLister) (*Device, error) {
 	d, err := join(rt, address, class)
-	if err == nil && class == ClassEth {
-		if err := d.checkEthernet(); err != nil {
-			return nil, errors.Join(err, d.Close())
-		}
+	if err != nil {
+		return nil, err
 	}
-	return d, err
+	switch b, kernel := d.backend.(*devx); {
+	case d.name.Representor != "" && !kernel:
+		err = errors.New("representors need the kernel's driver: bind the function to mlx5_core")
+	case d.name.Representor != "" && class != ClassEth && class != ClassNone:
+		err = fmt.Errorf("a representor is only an Ethernet port: for %s, open %v", class, d.name.Address)
+	case kernel && class == ClassEth:
+		err = b.findEthernet(list)
+	case kernel && class == ClassVDPA:
+		err = b.refuseSwitchdev("vDPA")
+	}
+	if err != nil {
+		return nil, errors.Join(d.named(err), d.Close())
+	}
+	return d, nil
 }
 
 func join(rt *eal.Runtime, address string, class Class) (*Device, error) {
+	name, err := pci.ParseName(address)
+	if err != nil {
+		return nil, err
+	}
 	info, err := rt.LookupPCI(address)
 	if err != nil {
 		return nil, err
@@ -124,21 +154,21 @@ func join(rt *eal.Runtime, address string, class Class) (*Device, error) {
 	all := eal.Shared[functions](rt)
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	f := all.open[info.Address]
+	f := all.open[name]
 	if f == nil {
-		f = &function{rt: rt, info: info, tuning: all.tuning}
-		f.log = rt.Logger("pmd.common.mlx5").With().Stringer("device", info.Address).Logger()
+		f = &function{rt: rt, name: name, info: info, tuning: all.tuning}
+		f.log = rt.Logger("pmd.common.mlx5").With().Stringer("device", name).Logger()
 		if err := f.open(); err != nil {
 			return nil, err
 		}
 		if all.open == nil {
-			all.open = map[pci.Address]*function{}
+			all.open = map[pci.Name]*function{}
 		}
-		all.open[info.Address] = f
+		all.open[name] = f
 	}
 	for _, other := range f.users {
 		if reason := cmp.Or(rivals[[2]Class{class, other}], rivals[[2]Class{other, class}]); reason != "" {
-			return nil, fmt.Errorf("%v: %s", info.Address, reason)
+			return nil, fmt.Errorf("%v: %s", name, reason)
 		}
 	}
 	f.users = append(f.users, class)
@@ -147,15 +177,16 @@ func join(rt *eal.Runtime, address string, class Class) (*Device, error) {
 
 func (f *function) open() (err error) {
 	if !slices.Contains(IDs(), f.info.ID) {
-		return fmt.Errorf("%v: PCI id %v is not a ConnectX or BlueField adapter's", f.info.Address, f.info.ID)
+		return fmt.Errorf("%v: PCI id %v is not a ConnectX or BlueField adapter's", f.name, f.info.ID)
 	}
 	open := backends[f.info.Driver]
 	if open == nil {
-		return fmt.Errorf("%v: it is bound to %s; bind it to mlx5_core or vfio-pci", f.info.Address, cmp.Or(f.info.Driver, "no driver"))
+		return fmt.Errorf("%v: it is bound to %s; bind it to mlx5_core or vfio-pci", f.name, cmp.Or(f.info.Driver, "no driver"))
 	}
 	if f.tuning.CPU == nil {
 		f.tuning.CPU = new(cpu.Detect())
 	}
+	f.tuning.PageSize = cmp.Or(f.tuning.PageSize, os.Getpagesize())
 	if f.backend, err = open(f); err != nil {
 		return err
 	}
@@ -172,12 +203,20 @@ func (f *function) open() (err error) {
 	return nil
 }
 
-// named puts the function's address before an error.
+// named puts the function's name before an error.
 func (f *function) named(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%v: %w", f.info.Address, err)
+	return fmt.Errorf("%v: %w", f.name, err)
+}
+
+// devlinkName is what the devlink command calls the function.
+func (f *function) devlinkName() string {
+	if f.name.Subfunction != "" {
+		return "auxiliary/" + f.name.Subfunction
+	}
+	return "pci/" + f.info.Address.String()
 }
 
 // Close ends this class's hold, and with the last one closes the function. A
@@ -193,7 +232,7 @@ func (d *Device) Close() error {
 	if d.users = slices.Delete(d.users, i, i+1); len(d.users) > 0 {
 		return nil
 	}
-	delete(all.open, d.info.Address)
+	delete(all.open, d.name)
 	errs := []error{d.pools.close(), d.pd.Close(), d.backend.close()}
 	for _, block := range d.stranded {
 		errs = append(errs, block.Free())

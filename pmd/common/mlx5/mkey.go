@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
-	"os"
 
 	"github.com/gopmd/gopmd/internal/sys/shm"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
@@ -48,7 +47,7 @@ func (d *Device) RegisterAt(memory []byte, addr uint64, access Access, use KeyUs
 	switch {
 	case len(memory) == 0:
 		return nil, errNoMemory
-	case (addr^AddressOf(memory))%uint64(os.Getpagesize()) != 0 || addr+uint64(len(memory)-1) < addr:
+	case (addr^AddressOf(memory))%uint64(d.tuning.PageSize) != 0 || addr+uint64(len(memory)-1) < addr:
 		return nil, fmt.Errorf("%d bytes at %p cannot have address %#x: keep their offset in a page, and do not wrap around", len(memory), memory, addr)
 	}
 	if access.writes() {
@@ -130,7 +129,7 @@ func (d *Device) NewDirectKey(memory []byte, access Access, use KeyUse) (*Key, e
 	if err != nil {
 		return nil, err
 	}
-	addr, length, shift := AddressOf(memory), uint64(len(memory)), log2(os.Getpagesize())
+	addr, length, shift := AddressOf(memory), uint64(len(memory)), log2(d.tuning.PageSize)
 	octwords := (pagesSpanned(addr, length, shift) + 1) / 2
 	in, _ := d.encodeKey(keyCommand{
 		pd: d.PD(), mode: prm.AccessModeMTT, logPageSize: shift, addr: addr, length: length,

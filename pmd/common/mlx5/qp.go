@@ -125,7 +125,7 @@ func (q *QP) makeRings(d *Device, in []byte) error {
 	q.parts.Push(memory)
 	prm.QpcMigration.Set(qpc, prm.QPMigrated)
 	prm.QpcUARPage.Set(qpc, c.UAR.Number())
-	prm.QpcLogPageSize.Set(qpc, logQueuePage())
+	prm.QpcLogPageSize.Set(qpc, d.logQueuePage())
 	prm.QpcDBRUmemValid.Set(qpc, true)
 	prm.QpcDBRUmemID.Set(qpc, memory.Umem)
 	prm.QpcDBRAddr.Set(qpc, memory.RecordOffset)

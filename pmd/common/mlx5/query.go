@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/gopmd/gopmd/eal"
@@ -9,7 +10,9 @@ import (
 
 // Adapter describes one PCI function.
 type Adapter struct {
-	PCI          pci.Device   `json:"pci"`
+	PCI pci.Device `json:"pci"`
+	// Modes has those of "sub-function", "switchdev", "representor" and "bonded" that apply.
+	Modes        []string     `json:"modes,omitempty"`
 	Firmware     string       `json:"firmware"`
 	Capabilities Capabilities `json:"capabilities"`
 }
@@ -24,7 +27,25 @@ func Query(rt *eal.Runtime, address string) (Adapter, error) {
 	if err != nil {
 		return Adapter{}, err
 	}
-	return Adapter{d.PCI(), d.Firmware(), d.Caps().copy()}, d.Close()
+	modes, err := d.modes()
+	return Adapter{PCI: d.PCI(), Modes: modes, Firmware: d.Firmware(), Capabilities: d.Caps().copy()}, errors.Join(d.named(err), d.Close())
+}
+
+func (f *function) modes() (modes []string, err error) {
+	b, ok := f.backend.(*devx)
+	if !ok {
+		return nil, nil
+	}
+	switchdev, err := b.inSwitchdevMode()
+	for mode, applies := range map[string]bool{
+		"sub-function": f.name.Subfunction != "", "switchdev": switchdev, "representor": f.name.Representor != "", "bonded": b.bonded,
+	} {
+		if applies {
+			modes = append(modes, mode)
+		}
+	}
+	slices.Sort(modes)
+	return modes, err
 }
 
 // copy returns what a program may keep and change.

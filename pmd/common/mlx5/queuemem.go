@@ -2,7 +2,6 @@ package mlx5
 
 import (
 	"fmt"
-	"os"
 
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
@@ -30,7 +29,7 @@ func (d *Device) NewQueueMemory(size int) (m *QueueMemory, err error) {
 	if size < 0 {
 		return nil, fmt.Errorf("a ring cannot have %d bytes", size)
 	}
-	at, page := roundUp(size, recordSize), os.Getpagesize()
+	at, page := roundUp(size, recordSize), d.tuning.PageSize
 	block, err := d.alloc(roundUp(at+recordSize, page), page)
 	if err != nil {
 		return nil, err
@@ -58,7 +57,7 @@ func (m *QueueMemory) DescribeWQ(wq []byte, stride int, uar *UAR) {
 	}
 	prm.WQLogStride.Set(wq, log2(stride))
 	prm.WQLogSize.Set(wq, log2(len(m.Ring)/stride))
-	prm.WQLogPageSize.Set(wq, logQueuePage())
+	prm.WQLogPageSize.Set(wq, m.device.logQueuePage())
 	prm.WQUmemValid.Set(wq, true)
 	prm.WQUmemID.Set(wq, m.Umem)
 	prm.WQDBRUmemValid.Set(wq, true)
@@ -66,7 +65,7 @@ func (m *QueueMemory) DescribeWQ(wq []byte, stride int, uar *UAR) {
 	prm.WQDBRAddr.Set(wq, m.RecordOffset)
 }
 
-func logQueuePage() uint32 { return log2(os.Getpagesize()) - prm.PageShift }
+func (d *Device) logQueuePage() uint32 { return log2(d.tuning.PageSize) - prm.PageShift }
 
 // Close frees the memory, once its queue is destroyed. If firmware will not let
 // go of it, it stays until the function closes. A second call does nothing.

@@ -28,6 +28,9 @@ func (d *Device) OpenSource(ip netip.Addr) (*Source, error) {
 		return nil, fmt.Errorf("RoCEv2: %w by this function: put its port in Ethernet mode, and enable RoCE in firmware", errors.ErrUnsupported)
 	}
 	if b, ok := d.backend.(*devx); ok {
+		if err := b.refuseSwitchdev("RDMA"); err != nil {
+			return nil, err
+		}
 		return b.findSource(ip)
 	}
 	mac, err := d.Port().MAC()
@@ -96,6 +99,24 @@ func (d *Device) KernelNextHop(from *Source, peer netip.Addr) (packet.MAC, error
 	return uverbs.Decode[response](out).MAC, b.explain(b.verbs.DestroyAH(ah))
 }
 
+// setSourcePorts lets a queue pair choose its UDP source port, as Linux and rdma-core do.
+func (v *vfioBackend) setSourcePorts() error {
+	if !prm.CapRoCE.Get(v.general) {
+		return nil
+	}
+	in, most := prm.In.Command(prm.OpQueryHCACap, 0), make([]byte, prm.Out.Size+prm.CapPageSize)
+	prm.InOpMod.Set(in, prm.CapTypeRoCE.Maximum())
+	if err := v.exec(in, most); err != nil {
+		return err
+	}
+	page, err := queryPage(v.exec, prm.CapTypeRoCE)
+	if err != nil || prm.RoCECapOwnSourcePort.Get(page) || !prm.RoCECapOwnSourcePort.Get(most[prm.Out.Size:]) {
+		return err
+	}
+	prm.RoCECapOwnSourcePort.Set(page, true)
+	return v.setPage(prm.CapTypeRoCE, page)
+}
+
 // setAtomicOrder has atomics return their results in the host's byte order, as
 // Linux does.
 func (v *vfioBackend) setAtomicOrder() error {
@@ -106,8 +127,7 @@ func (v *vfioBackend) setAtomicOrder() error {
 	if err != nil || !prm.AtomicCapHostEndianness.Get(page) {
 		return err
 	}
-	in := prm.In.Command(prm.OpSetHCACap, prm.CapPageSize)
-	prm.InOpMod.Set(in, prm.CapTypeAtomic.Maximum())
-	prm.AtomicCapEndianness.Set(in[prm.In.Size:], 1)
-	return v.run(in)
+	clear(page)
+	prm.AtomicCapEndianness.Set(page, 1)
+	return v.setPage(prm.CapTypeAtomic, page)
 }

@@ -19,7 +19,7 @@ func (d *Device) WithoutRoCE() (io.Closer, error) {
 	}
 	v, ours := d.backend.(*vfioBackend)
 	if !ours {
-		return nil, fmt.Errorf("RoCE is on; turn it off with: devlink dev param set pci/%[1]v name enable_roce value false cmode driverinit && devlink dev reload pci/%[1]v", d.info.Address)
+		return nil, fmt.Errorf("RoCE is on; turn it off with: devlink dev param set %[1]v name enable_roce value false cmode driverinit && devlink dev reload %[1]v", d.devlinkName())
 	}
 	return CloserFunc(v.enableRoCE), v.modifyVport(prm.ModifyVportRoCE, 0, func([]byte) {})
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 )
 
-func TestSwitchdevModeRefusesEthernetAlone(t *testing.T) {
+func TestSwitchdevModeRefusesVDPAAndOldKernels(t *testing.T) {
 	for name, c := range map[string]struct {
 		flags     uint64
 		answer    error
@@ -30,14 +30,19 @@ func TestSwitchdevModeRefusesEthernetAlone(t *testing.T) {
 			k := newScriptedIB(t)
 			k.portFlags = c.flags
 			k.host.SetFile("/sys/bus/pci/devices/"+k.address+"/net/lab1/phys_port_name", c.neighbour+"\n")
+			k.host.SetFile("/sys/class/net/lab1/phys_port_name", c.neighbour+"\n")
 			k.refuse = func(r *uverbs.Request) error { return map[uverbs.Method]error{abi.QueryPort: c.answer}[r.Method] }
-			d, err := mlx5.Open(k.rt, k.address, mlx5.ClassEth)
+			d, err := mlx5.Open(k.rt, k.address, mlx5.ClassVDPA)
 			if !c.switchdev {
 				k.must(err)
 				k.must(d.Close())
 				return
 			}
 			k.wantError(err, errors.ErrUnsupported, "devlink dev eswitch set pci/"+k.address+" mode legacy")
+			if errors.Is(c.answer, unix.EPROTONOSUPPORT) {
+				_, err = mlx5.Open(k.rt, k.address, mlx5.ClassEth)
+				k.wantError(err, errors.ErrUnsupported, "Linux 5.14")
+			}
 			if leaks := k.host.Leaks(); leaks != nil {
 				t.Errorf("the refusal left %q", leaks)
 			}

@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -29,6 +30,10 @@ type devx struct {
 	sysfs    sysfsPort
 	// rawPackets is whether firmware was told that this context may use Ethernet.
 	rawPackets bool
+	bond       bond
+	bonded     bool // in hardware, so that the bond is the port
+	// switchPort is set in switchdev mode, once the function is open for Ethernet.
+	switchPort *switchPort
 
 	stop    eventfd.FD
 	watcher sync.WaitGroup
@@ -42,16 +47,20 @@ type devx struct {
 
 func openUverbs(f *function) (_ backend, err error) {
 	h := f.rt.Config().Host
-	device, err := uverbs.Find(h, f.info.Address.String())
+	device, err := uverbs.Find(h, cmp.Or(f.name.Subfunction, f.info.Address.String()))
 	switch {
 	case errors.Is(err, uverbs.ErrNotFound):
-		return nil, f.named(errors.New("mlx5_core holds it, but it has no RDMA device: run modprobe -a ib_uverbs mlx5_ib, or bind it to vfio-pci"))
+		return nil, f.named(f.explainNoRDMA())
 	case err != nil:
 		return nil, f.named(err)
 	case device.ABI != mlx5abi.Version:
 		return nil, f.named(fmt.Errorf("mlx5_ib has ABI version %d, and only %d is supported: bind it to vfio-pci", device.ABI, mlx5abi.Version))
 	}
 	b := &devx{function: f, holds: map[*devxHold]struct{}{}, sysfs: sysfsPort{h, device}, rawPackets: hasNetRaw()}
+	b.bond = f.findBond()
+	if b.bonded = b.bond.inHardware(h, device) && f.name.Representor == ""; b.bonded {
+		b.sysfs.device.Netdev = b.bond.name
+	}
 	b.netdev = b.sysfs
 	if b.firmware, err = host.ReadText(h, path.Join(uverbs.DeviceClass, device.Name, "fw_ver")); err != nil {
 		return nil, f.named(err)

@@ -258,10 +258,18 @@ func (b *devx) subscribe(object Object, event prm.EventType, fd eventfd.FD) (io.
 	return b.hold(channel.Close, fd.Signal), nil
 }
 
-// addRootRule makes a matcher and a flow. The kernel puts rules with equal masks
-// in one group, and tries those for multicast addresses after all others.
-func (b *devx) addRootRule(rule Rule) (_ io.Closer, err error) {
-	matcher, err := b.verbs.Call(mlx5abi.CreateMatcher).In(mlx5abi.MatcherMask, rule.Mask).
+func (b *devx) addRootRule(rule Rule) (io.Closer, error) {
+	if b.switchPort != nil {
+		b.switchPort.matchSource(rule)
+	}
+	return b.addFlow(mlx5abi.TableReceive, rule)
+}
+
+// addFlow makes a matcher and a flow, which without a destination leaves packets to the
+// kernel. The kernel puts rules with equal masks in one group, and tries those for
+// multicast addresses after all others.
+func (b *devx) addFlow(table uint64, rule Rule) (_ io.Closer, err error) {
+	matcher, err := b.verbs.Call(mlx5abi.CreateMatcher).Uint64(mlx5abi.MatcherTable, table).In(mlx5abi.MatcherMask, rule.Mask).
 		Choice(mlx5abi.MatcherType, mlx5abi.FlowNormal, uverbs.Encode(uint16(rule.Priority))).
 		In(mlx5abi.MatcherCriteria, []byte{rule.criteria()}).Create(mlx5abi.Self)
 	if err != nil {
@@ -270,12 +278,15 @@ func (b *devx) addRootRule(rule Rule) (_ io.Closer, err error) {
 	parts := &Closers{b.resource(0, matcher, b.destroyer("a flow matcher", mlx5abi.DestroyMatcher))}
 	defer parts.CloseIfFailed(&err)
 	var flow uverbs.Handle
-	_, to := rule.destination()
-	err = b.withObject(to, func(to uverbs.Handle) (err error) {
-		flow, err = b.verbs.Call(mlx5abi.CreateFlow).In(mlx5abi.FlowValue, rule.Value).
-			Object(mlx5abi.FlowMatcher, matcher).Object(mlx5abi.FlowDest, to).Create(mlx5abi.Self)
-		return err
-	})
+	call := b.verbs.Call(mlx5abi.CreateFlow).In(mlx5abi.FlowValue, rule.Value).Object(mlx5abi.FlowMatcher, matcher)
+	if _, to := rule.destination(); to == nil {
+		flow, err = call.Uint32(mlx5abi.FlowFlags, mlx5abi.FlowToKernel).Create(mlx5abi.Self)
+	} else {
+		err = b.withObject(to, func(to uverbs.Handle) (err error) {
+			flow, err = call.Object(mlx5abi.FlowDest, to).Create(mlx5abi.Self)
+			return err
+		})
+	}
 	if errors.Is(err, unix.EPERM) {
 		err = fmt.Errorf("%w; %s", err, netRawRemedy)
 	}

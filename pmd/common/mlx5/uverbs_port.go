@@ -1,6 +1,7 @@
 package mlx5
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -11,6 +12,8 @@ import (
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/packet"
 )
+
+const netClass = "/sys/class/net"
 
 // Netdev controls a port through the kernel's network interface.
 type Netdev interface {
@@ -59,6 +62,28 @@ func (d *Device) ControlNetdev(open func(name string, sysfs Port) (Netdev, error
 	return d.named(err)
 }
 
+// findEthernet finds the e-switch's port and the interface, where the mode changes those.
+func (b *devx) findEthernet(list PortLister) error {
+	port, netdev, err := b.findSwitchPort(list)
+	if err != nil || port == nil {
+		return err
+	}
+	if b.function.name.Representor == "" && !b.bonded {
+		for _, name := range b.function.info.Interfaces {
+			if uplinkName.MatchString(portName(b.sysfs.host, name)) {
+				netdev = name
+			}
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.switchPort == nil {
+		b.switchPort, b.sysfs.device.Netdev = port, cmp.Or(netdev, b.sysfs.device.Netdev)
+		b.netdev = b.sysfs
+	}
+	return nil
+}
+
 func (b *devx) port() Port {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -80,7 +105,7 @@ func (p sysfsPort) read(attribute string) (string, error) {
 	if p.device.Netdev == "" {
 		return "", errNoNetdev
 	}
-	return host.ReadText(p.host, path.Join("/sys/class/net", p.device.Netdev, attribute))
+	return host.ReadText(p.host, path.Join(netClass, p.device.Netdev, attribute))
 }
 
 func (p sysfsPort) number(attribute string) (int, error) {

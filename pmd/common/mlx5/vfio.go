@@ -65,7 +65,7 @@ func openVFIO(f *function) (backend, error) {
 	for _, step := range []func() error{
 		v.findFirmware, v.watchMemory, v.startCommands, v.enable, v.setISSI,
 		func() error { return v.giveStartPages(prm.PagesBoot) },
-		v.setEndianness, v.setCapabilities, v.setAtomicOrder,
+		v.setEndianness, v.setCapabilities, v.setAtomicOrder, v.setSourcePorts,
 		func() error { return v.giveStartPages(prm.PagesInit) },
 		v.initialise, v.startEvents, v.enableRoCE, v.startHealth,
 	} {
@@ -190,9 +190,13 @@ func (v *vfioBackend) setCapabilities() (err error) {
 	}
 	prm.CapCmdifChecksum.Set(v.general, 0)
 	prm.CapLogUARPageSize.Set(v.general, 0) // 4 KiB, whatever the host's pages are
+	return v.setPage(prm.CapTypeGeneral, v.general)
+}
+
+func (v *vfioBackend) setPage(t prm.CapType, page []byte) error {
 	in := prm.In.Command(prm.OpSetHCACap, prm.CapPageSize)
-	prm.InOpMod.Set(in, prm.CapTypeGeneral.Maximum())
-	copy(in[prm.In.Size:], v.general)
+	prm.InOpMod.Set(in, t.Maximum())
+	copy(in[prm.In.Size:], page)
 	return v.run(in)
 }
 
@@ -283,6 +287,8 @@ func (v *vfioBackend) diagnose(misses int) error {
 		symptom = "firmware asks for a reset"
 	case v.read(prm.InitNICInterface) == prm.NICDisabled:
 		symptom = "firmware has disabled the function"
+	case v.read(prm.InitNICInterface) == prm.NICReset:
+		symptom = "the function is being reset"
 	case misses >= healthMisses:
 		symptom = "firmware's health counter has stopped"
 	default:

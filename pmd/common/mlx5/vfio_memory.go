@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"math/bits"
-	"os"
 	"slices"
 	"sync"
 
@@ -140,7 +139,7 @@ func (v *vfioBackend) registerUmem(memory []byte, access Access) (_ Resource, er
 		return nil, err
 	}
 	defer undo.CloseIfFailed(&err)
-	addr, shift := AddressOf(memory), log2(os.Getpagesize())
+	addr, shift := AddressOf(memory), log2(v.tuning.PageSize)
 	pages := pagesSpanned(addr, uint64(len(memory)), shift)
 	in := prm.CreateUmemIn.Command(prm.OpCreateUmem, pages*8)
 	umem := in[prm.CreateUmemContext.Offset:]

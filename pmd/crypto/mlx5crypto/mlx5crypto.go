@@ -74,7 +74,7 @@ func init() {
 // Open opens the crypto engine of a PCI function, which other classes may have
 // open too. If there is no such engine, the error wraps [errors.ErrUnsupported].
 func Open(rt *eal.Runtime, o Options, config cryptodev.Config) (*cryptodev.Device, error) {
-	address, err := pci.ParseAddress(o.Address)
+	address, err := pci.ParseName(o.Address)
 	if err != nil {
 		return nil, err
 	}

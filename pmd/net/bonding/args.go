@@ -36,7 +36,7 @@ func memberDevices(rt *eal.Runtime, args *eal.DeviceArgs) (devices []string, err
 	}
 	for _, name := range names {
 		device, listed := ethdev.Listed(rt, name)
-		_, notPCI := pci.ParseAddress(name)
+		_, notPCI := pci.ParseName(name)
 		switch _, notNumber := strconv.Atoi(name); {
 		case notNumber == nil:
 			return nil, fmt.Errorf("member=%s: give the member's name or PCI address, not its number", name)

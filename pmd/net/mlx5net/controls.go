@@ -16,12 +16,17 @@ func (d *device) Counters() map[string]uint64 {
 		d.setup.Log.Debug().Err(err).Msg("cannot read the adapter's counters")
 		return nil
 	}
-	all["rx_out_of_buffer"] = d.readOutOfBuffer()
+	if d.counters != nil {
+		all["rx_out_of_buffer"] = d.readOutOfBuffer()
+	}
 	return all
 }
 
 // readOutOfBuffer widens the adapter's 32-bit count of frames that found no buffer.
 func (d *device) readOutOfBuffer() uint64 {
+	if d.counters == nil {
+		return 0
+	}
 	in, out := prm.QueryQCounterIn.Command(prm.OpQueryQCounter, 0), prm.QueryQCounterOut.New()
 	prm.QueryQCounterID.Set(in, d.counters.Number())
 	if err := d.counters.Query(in, out); err != nil {

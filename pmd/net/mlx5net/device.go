@@ -32,17 +32,19 @@ type device struct {
 	kit.LinkState
 	watcher io.Closer
 
-	mu          sync.Mutex // between the Port's calls and the watcher
-	info        ethdev.Info
-	port        portSettings
-	domain, tis mlx5.Object
-	counters    mlx5.Object
-	receivers   []*receiver
-	senders     []*sender
-	steering    steering
-	rules       flowRules
-	restore     mlx5.Closers // the port's settings, by Stop
-	parts       mlx5.Closers // what outlives the queues
+	mu        sync.Mutex // between the Port's calls and the watcher
+	info      ethdev.Info
+	port      portSettings
+	domain    mlx5.Object
+	tises     []uint32
+	counters  mlx5.Object // nil if firmware had none to give
+	hostRules mlx5.Closers
+	receivers []*receiver
+	senders   []*sender
+	steering  steering
+	rules     flowRules
+	restore   mlx5.Closers // the port's settings, by Stop
+	parts     mlx5.Closers // what outlives the queues
 
 	outOfBuffer kit.Counter32
 	missed      uint64 // in rings that no queue came to
@@ -79,6 +81,9 @@ func (d *device) open() (err error) {
 		}
 	}
 	if err := d.setPortMTU(d.info.MTU); err != nil {
+		return err
+	}
+	if err := d.joinHost(); err != nil {
 		return err
 	}
 	if err := d.startSteering(); err != nil {
@@ -138,12 +143,14 @@ func (d *device) makeShared() (err error) {
 		return err
 	}
 	d.parts.Push(d.domain)
-	in := prm.CreateTISIn.Command(prm.OpCreateTIS, 0)
-	prm.TiscTransportDomain.Set(prm.CreateTISContext.In(in), d.domain.Number())
-	if d.tis, err = d.create(&d.parts, in); err != nil {
+	if err := d.makeTISes(); err != nil {
 		return err
 	}
-	d.counters, err = d.create(&d.parts, prm.In.Command(prm.OpAllocQCounter, 0))
+	// An adapter has few of these, and may give a virtual function none.
+	if d.counters, err = d.create(&d.parts, prm.In.Command(prm.OpAllocQCounter, 0)); err != nil && !errors.Is(err, mlx5.ErrTimeout) {
+		d.setup.Log.Warn().Err(err).Msg("frames that find no buffer will not be counted")
+		return d.adapter.Err()
+	}
 	return err
 }
 
@@ -261,7 +268,7 @@ func (d *device) Stop() error {
 		errs = append(errs, d.watcher.Close())
 	}
 	d.awaitSends()
-	errs = append(errs, d.stopSteering())
+	errs = append(errs, d.stopSteering(), d.hostRules.Close())
 	for _, r := range d.receivers {
 		errs = append(errs, r.newest.queue.Close())
 	}

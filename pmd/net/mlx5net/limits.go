@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"os"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -62,7 +63,11 @@ func readLimits(rt *eal.Runtime, args *eal.DeviceArgs, limits *ethdev.Limits) er
 	}
 	l, err := findLimits(adapter, Options{}, ethdev.Config{Depth: minDescriptors})
 	// Each transmit queue takes a page of doorbells. Most are left to firmware and other classes.
-	pages := (1 << 20 / prm.UARSize) << min(prm.CapUARSize.Get(adapter.Caps().Page(prm.CapTypeGeneral)), 10)
+	size := prm.UARSize
+	if adapter.SharesPort() { // the kernel gives out its own pages
+		size = os.Getpagesize()
+	}
+	pages := (1 << 20 / size) << min(prm.CapUARSize.Get(adapter.Caps().Page(prm.CapTypeGeneral)), 10)
 	limits.MaxQueues, limits.MinDepth, limits.MaxDepth = min(l.tableSize, pages/4), minDescriptors, l.maxDepth
 	return errors.Join(err, adapter.Close())
 }

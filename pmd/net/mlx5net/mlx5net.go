@@ -19,6 +19,7 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/netdev"
 	"github.com/gopmd/gopmd/pmd/kit"
 )
 
@@ -29,7 +30,8 @@ const (
 
 // Options describes a port. Only Address is required.
 type Options struct {
-	// Address, such as "0000:03:00.0", is also the port's name.
+	// Address, such as "0000:03:00.0", is also the port's name. It may name a
+	// sub-function or a representor, as for [pci.ParseName].
 	Address string
 	// StripVLAN (vlan_strip) moves a received frame's 802.1Q tag to [mbuf.Buf.VLAN].
 	StripVLAN bool
@@ -58,8 +60,11 @@ func init() {
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
 	o := Options{Address: args.Name()}
-	if _, err := pci.ParseAddress(o.Address); err != nil {
+	if _, err := pci.ParseName(o.Address); err != nil {
 		return nil, fmt.Errorf("%s: %s takes a PCI address, as in -a 03:00.0", o.Address, driverName)
+	}
+	if args.Strings("representor") != nil { // the runtime has expanded those of its own devices
+		return nil, fmt.Errorf("%s: representor= names several ports; open one of them as in %[1]s_representor_vf0", o.Address)
 	}
 	args.AllowOctal()
 	// A key's zero means none, where an option's means the default. Like DPDK, the
@@ -107,7 +112,7 @@ func Open(rt *eal.Runtime, o Options, config ethdev.Config) (*ethdev.Port, error
 		if err := o.check(); err != nil {
 			return nil, err
 		}
-		adapter, err := mlx5.Open(rt, o.Address, mlx5.ClassEth)
+		adapter, err := mlx5.OpenEthernet(rt, o.Address, netdev.ListPorts)
 		if err != nil {
 			return nil, err
 		}

@@ -137,7 +137,7 @@ func (r *flowRule) prepare(rule flow.Rule, entry *mlx5.Rule) (err error) {
 func (r *flowRule) openGate() (err error) {
 	if d := r.device; d.Isolated() {
 		gate := matching(r.match)
-		gate.Table = d.steering.chain.vlans
+		gate.Priority, gate.Table = 1, d.steering.chain.vlans // after the rule that leaves LACP to Linux
 		r.gate, err = d.adapter.AddRule(gate)
 	}
 	return err

@@ -45,7 +45,9 @@ func (d *device) newRxRing(uar *mlx5.UAR, stride int) (_ *rxRing, err error) {
 	prm.RqcFlushInError.Set(rqc, true)
 	prm.RqcTSFormat.Set(rqc, timestampFormat(d.adapter, prm.CapRQTSFormat))
 	prm.RqcCQN.Set(rqc, r.cq.Number())
-	prm.RqcCounterSet.Set(rqc, d.counters.Number())
+	if d.counters != nil {
+		prm.RqcCounterSet.Set(rqc, d.counters.Number())
+	}
 	memory.DescribeWQ(prm.RqcWQ.In(rqc), stride*prm.SegmentSize, nil)
 	r.parts.Push(&r.queue)
 	if err := r.queue.create(d.adapter, in, prm.OpQueryRQ, prm.OpModifyRQ); err != nil {

@@ -80,7 +80,7 @@ func (d *device) addSender() (err error) {
 	prm.SqcTSFormat.Set(sqc, timestampFormat(d.adapter, prm.CapSQTSFormat))
 	prm.SqcCQN.Set(sqc, s.cq.Number())
 	prm.SqcTISCount.Set(sqc, 1)
-	prm.SqcTIS.Set(sqc, d.tis.Number())
+	prm.SqcTIS.Set(sqc, d.tises[len(d.senders)%len(d.tises)])
 	memory.DescribeWQ(prm.SqcWQ.In(sqc), prm.BlockSize, uar)
 	s.parts.Push(&s.queue)
 	if err := s.queue.create(d.adapter, in, prm.OpQuerySQ, prm.OpModifySQ); err != nil {

@@ -48,7 +48,7 @@ func init() {
 // Open opens a PCI function, which other classes may have open too. Over VFIO,
 // config.Addr is the IPv4 address that it takes: by default a link-local one.
 func Open(rt *eal.Runtime, o Options, config rdma.Config) (*rdma.Device, error) {
-	address, err := pci.ParseAddress(o.Address)
+	address, err := pci.ParseName(o.Address)
 	if err != nil {
 		return nil, err
 	}

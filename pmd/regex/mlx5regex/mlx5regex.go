@@ -46,7 +46,7 @@ func init() {
 // Open opens the regex engines of a PCI function, which other classes may have
 // open too. If there are none, the error wraps [errors.ErrUnsupported].
 func Open(rt *eal.Runtime, o Options, config regexdev.Config) (*regexdev.Device, error) {
-	address, err := pci.ParseAddress(o.Address)
+	address, err := pci.ParseName(o.Address)
 	if err != nil {
 		return nil, err
 	}

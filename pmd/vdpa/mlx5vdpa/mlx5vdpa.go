@@ -45,7 +45,7 @@ func openNamed(rt *eal.Runtime, args *eal.DeviceArgs, config vdpa.Config) (*vdpa
 // Open starts serving with a PCI function. If that cannot emulate virtio, the
 // error wraps [errors.ErrUnsupported].
 func Open(rt *eal.Runtime, o Options, config vdpa.Config) (*vdpa.Device, error) {
-	address, err := pci.ParseAddress(o.Address)
+	address, err := pci.ParseName(o.Address)
 	if err != nil {
 		return nil, err
 	}

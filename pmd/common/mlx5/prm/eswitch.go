@@ -55,7 +55,8 @@ var (
 	OtherVport  = TableIn.flag("other_vport", 0x40)
 	VportNumber = TableIn.field("vport_number", 0x50, 16)
 
-	FlowModifyHeader = Flow.field("modify_header_id", 0xe0, 32)
+	FlowPropMaxChanges = FlowProp.field("max_modify_header_actions", 0x30, 8)
+	FlowModifyHeader   = Flow.field("modify_header_id", 0xe0, 32)
 
 	ModifyHeaderIn    = layout("alloc_modify_header_context_in", 0x80)
 	ModifyHeaderCount = ModifyHeaderIn.field("num_of_actions", 0x78, 8)
@@ -86,11 +87,8 @@ var (
 	TiscAffinity = Tisc.field("lag_tx_port_affinity", 0x4, 4)
 )
 
-// More RoCE capabilities.
-var (
-	RoCECapOwnSourcePort = RoCECap.flag("sw_r_roce_src_udp_port", 0x4)
-	RoCECapTSFormat      = RoCECap.field("qp_ts_format", 0x1e, 2)
-)
+// RoCECapOwnSourcePort lets a queue pair choose its UDP source port.
+var RoCECapOwnSourcePort = RoCECap.flag("sw_r_roce_src_udp_port", 0x4)
 
 // NICReset is the InitNICInterface of a function that is being reset.
 const NICReset = 7

@@ -41,8 +41,11 @@ const (
 	OpCreateSRQ              Opcode = 0x700
 	OpDestroySRQ             Opcode = 0x701
 	OpQuerySRQ               Opcode = 0x702
+	OpQueryESWFunctions      Opcode = 0x740
 	OpQueryVportState        Opcode = 0x750
 	OpModifyVportState       Opcode = 0x751
+	OpQueryESWVportContext   Opcode = 0x752
+	OpModifyESWVportContext  Opcode = 0x753
 	OpQueryNICVportContext   Opcode = 0x754
 	OpModifyNICVportContext  Opcode = 0x755
 	OpQueryRoCEAddress       Opcode = 0x760
@@ -71,6 +74,12 @@ const (
 	OpSetL2TableEntry        Opcode = 0x829
 	OpQueryL2TableEntry      Opcode = 0x82a
 	OpDeleteL2TableEntry     Opcode = 0x82b
+	OpCreateLAG              Opcode = 0x840
+	OpModifyLAG              Opcode = 0x841
+	OpQueryLAG               Opcode = 0x842
+	OpDestroyLAG             Opcode = 0x843
+	OpCreateVportLAG         Opcode = 0x844
+	OpDestroyVportLAG        Opcode = 0x845
 	OpCreateTIR              Opcode = 0x900
 	OpModifyTIR              Opcode = 0x901
 	OpDestroyTIR             Opcode = 0x902
@@ -109,6 +118,8 @@ const (
 	OpDeallocFlowCounter     Opcode = 0x93a
 	OpQueryFlowCounter       Opcode = 0x93b
 	OpModifyFlowTable        Opcode = 0x93c
+	OpAllocModifyHeader      Opcode = 0x940
+	OpDeallocModifyHeader    Opcode = 0x941
 	OpCreateGeneralObject    Opcode = 0xa00
 	OpModifyGeneralObject    Opcode = 0xa01
 	OpQueryGeneralObject     Opcode = 0xa02
@@ -156,8 +167,11 @@ var opcodeNames = map[Opcode]string{
 	OpCreateSRQ:              "CREATE_SRQ",
 	OpDestroySRQ:             "DESTROY_SRQ",
 	OpQuerySRQ:               "QUERY_SRQ",
+	OpQueryESWFunctions:      "QUERY_ESW_FUNCTIONS",
 	OpQueryVportState:        "QUERY_VPORT_STATE",
 	OpModifyVportState:       "MODIFY_VPORT_STATE",
+	OpQueryESWVportContext:   "QUERY_ESW_VPORT_CONTEXT",
+	OpModifyESWVportContext:  "MODIFY_ESW_VPORT_CONTEXT",
 	OpQueryNICVportContext:   "QUERY_NIC_VPORT_CONTEXT",
 	OpModifyNICVportContext:  "MODIFY_NIC_VPORT_CONTEXT",
 	OpQueryRoCEAddress:       "QUERY_ROCE_ADDRESS",
@@ -186,6 +200,12 @@ var opcodeNames = map[Opcode]string{
 	OpSetL2TableEntry:        "SET_L2_TABLE_ENTRY",
 	OpQueryL2TableEntry:      "QUERY_L2_TABLE_ENTRY",
 	OpDeleteL2TableEntry:     "DELETE_L2_TABLE_ENTRY",
+	OpCreateLAG:              "CREATE_LAG",
+	OpModifyLAG:              "MODIFY_LAG",
+	OpQueryLAG:               "QUERY_LAG",
+	OpDestroyLAG:             "DESTROY_LAG",
+	OpCreateVportLAG:         "CREATE_VPORT_LAG",
+	OpDestroyVportLAG:        "DESTROY_VPORT_LAG",
 	OpCreateTIR:              "CREATE_TIR",
 	OpModifyTIR:              "MODIFY_TIR",
 	OpDestroyTIR:             "DESTROY_TIR",
@@ -224,6 +244,8 @@ var opcodeNames = map[Opcode]string{
 	OpDeallocFlowCounter:     "DEALLOC_FLOW_COUNTER",
 	OpQueryFlowCounter:       "QUERY_FLOW_COUNTER",
 	OpModifyFlowTable:        "MODIFY_FLOW_TABLE",
+	OpAllocModifyHeader:      "ALLOC_MODIFY_HEADER_CONTEXT",
+	OpDeallocModifyHeader:    "DEALLOC_MODIFY_HEADER_CONTEXT",
 	OpCreateGeneralObject:    "CREATE_GENERAL_OBJECT",
 	OpModifyGeneralObject:    "MODIFY_GENERAL_OBJECT",
 	OpQueryGeneralObject:     "QUERY_GENERAL_OBJECT",
