@@ -22,7 +22,7 @@ const (
 
 var (
 	representorsSyntax = regexp.MustCompile(`^(?:c` + numberList + `)?(?:pf` + numberList + `)?(?:(vf|sf|)` + numberList + `|(hpf))$`)
-	onlyFunctions      = regexp.MustCompile(`pf` + numberList + `$`)
+	onlyFunctions      = regexp.MustCompile(`(c|pf)` + numberList + `$`)
 
 	errRepresentors = fmt.Errorf("name up to %d, as in vf0, vf[0-3,7], pf1sf8 or hpf", maxRepresentors)
 )

@@ -8,17 +8,15 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
-	"github.com/gopmd/gopmd/sim"
 )
 
 func devicesOf(t *testing.T, devices ...string) ([]string, error) {
-	h := sim.New(sim.Config{})
-	rt, err := eal.Init(eal.Config{Host: h, Devices: devices})
+	rt, err := eal.Init(eal.Config{NoPCI: true, Devices: devices})
 	if err != nil {
-		return nil, errors.Join(err, h.Close())
+		return nil, err
 	}
 	t.Cleanup(func() {
-		if err := errors.Join(rt.Close(), h.Close()); err != nil {
+		if err := rt.Close(); err != nil {
 			t.Error(err)
 		}
 	})
@@ -30,8 +28,8 @@ func TestRepresentorLists(t *testing.T) {
 	for list, names := range map[string]string{
 		"vf0": "vf0", "3": "vf3", "[0,2-3]": "vf0 vf2 vf3", " VF[ 1, 01 ,2 ] ": "vf1 vf2", "sf[88-89]": "sf88 sf89",
 		"pf[0,1]vf[4-5]": "pf0vf4 pf1vf4 pf0vf5 pf1vf5", "pf0-1vf0": "pf0vf0 pf1vf0", "c1pf0sf2": "c1pf0sf2",
-		"[0,65535]": "vf0 hpf", "hpf": "hpf", "pf1hpf": "pf1hpf", "pf1[3]": "",
-		"": "", "pf1": "", "pf10": "", "vf": "", "vf[3-1]": "", "vf[1,]": "", "vf[0-4096]": "", "pf[0-99]vf[0-99]": "", "vf99999999999": "",
+		"[0,65535]": "vf0 hpf", "hpf": "hpf", "pf1hpf": "pf1hpf", "pf1[3]": "pf1vf3",
+		"": "", "pf1": "", "pf10": "", "c12": "", "vf": "", "vf[3-1]": "", "vf[1,]": "", "vf[0-4096]": "", "pf[0-99]vf[0-99]": "", "vf99999999999": "",
 	} {
 		got, err := devicesOf(t, "03:00.0,class=eth:crypto,representor="+list+",k=v")
 		want := []string{function + ",class=eth:crypto,k=v"}

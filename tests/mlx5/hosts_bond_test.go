@@ -16,6 +16,8 @@ import (
 	"github.com/gopmd/gopmd/internal/testing/pciproxy"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/common/mlx5"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
 // TestBondedPorts puts both ports of an adapter in a Linux bond. Each wire returns
@@ -47,13 +49,19 @@ func TestBondedPorts(t *testing.T) {
 	if err := errors.Join(netlink.LinkAdd(bond), netlink.LinkSetMaster(members[0], bond), netlink.LinkSetMaster(members[1], bond), netlink.LinkSetUp(bond)); err != nil {
 		t.Fatal(err)
 	}
-	testenv.Eventually(t, "Linux to bond the ports in hardware", func() bool {
+	testenv.Eventually(t, "Linux has bonded the ports in hardware", func() bool {
 		nodes, _ := os.ReadDir("/sys/class/infiniband/mlx5_bond_0/device/infiniband_verbs") // absent until then
 		return len(nodes) > 0
 	})
 	within(t, "traffic", first, eal.Config{}, func(g *uverbsGuest) {
 		_, err := ethdev.Open(g.rt, second, ethdev.Config{})
 		g.wantRefusal(err, "is in bond0", "open "+first)
+		adapter := g.open(mlx5.ClassNone)
+		testenv.Eventually(g, "both members are in use", func() bool {
+			out := prm.Out.New()
+			g.must(adapter.Exec(prm.In.Command(prm.OpQueryLAG, 0), out))
+			return prm.LAGFirstPort.Get(out[8:]) == 1 && prm.LAGSecondPort.Get(out[8:]) == 2
+		})
 		p := g.openPort()
 		other, err := p.port.LeaseTx(1, p.cache)
 		g.must(err, p.port.SetPromiscuous(true), p.port.SetMTU(4000), p.waitLink())
@@ -68,10 +76,7 @@ func TestBondedPorts(t *testing.T) {
 			p.exchange(p.port.Info().MAC, size, size, size, 4014)
 			lacp := p.frame(packet.MAC{1, 0x80, 0xc2, 0, 0, 2}, 124)
 			packet.Ethernet(lacp).SetType(0x8809)
-			before := kernelReceived(t, members[i])
-			p.send(lacp)
-			testenv.Eventually(g, "LACP to reach its member's interface", func() bool { return kernelReceived(t, members[i]) > before })
-			p.wantNothing()
+			p.sendToKernel(lacp, members[i])
 		}
 	})
 	checkSelftest(t, eal.Config{Devices: []string{first + ",class=eth"}}, "bonded")

@@ -114,9 +114,6 @@ func checkSwitchPorts(wire, host *uverbsPort) {
 
 	// Linux has the frames that no port wants.
 	host.must(host.port.SetPromiscuous(false))
-	host.send(host.frame(packet.MAC{2, 9, 9, 9, 9, 9}, toHost))
-	testenv.Eventually(host, "the kernel's representor to get a frame", func() bool {
-		return kernelReceived(host.T, linkAt(host.T, "phys_port_name", "c1pf0")) > 0
-	})
+	host.sendToKernel(host.frame(packet.MAC{2, 9, 9, 9, 9, 9}, toHost), linkAt(host.T, "phys_port_name", "c1pf0"))
 	wire.wantNothing()
 }

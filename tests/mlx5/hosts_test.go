@@ -1,6 +1,8 @@
 package mlx5_test
 
 import (
+	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -8,13 +10,16 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/pciproxy"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/internal/tool/selftest"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/sim"
@@ -31,14 +36,14 @@ func hostModel(t *testing.T, config mlx5model.Config) *mlx5model.Model {
 // bootHost runs the calling test in a guest whose mlx5_core has the models. Linux is
 // right, so no model may refuse it anything, and it may not complain.
 func bootHost(t *testing.T, kernel string, models ...*mlx5model.Model) {
-	config := guest.Config{Kernel: kernel, Modules: []string{mlx5Core, "ib_uverbs", "mlx5_ib", "bonding max_bonds=0"}, Hugepages: 96}
+	config := guest.Config{Kernel: kernel, Modules: []string{mlx5Core, "ib_uverbs", "mlx5_ib", "bonding max_bonds=0"}, Hugepages: 96, Timeout: 10 * time.Minute}
 	var plugged []sim.Model
 	for _, m := range models {
 		plugged = append(plugged, m)
 	}
 	pciproxy.Attach(t, &config, plugged...)
 	// With IPv6, Linux would send frames of its own.
-	g := guest.StartTest(t, config, "for c in all default; do echo 1 >/proc/sys/net/ipv6/conf/$c/disable_ipv6; done; trap 'dmesg | grep -A12 -E \"mlx5|WARNING\"' EXIT")
+	g := guest.StartTest(t, config, "for c in all default; do echo 1 >/proc/sys/net/ipv6/conf/$c/disable_ipv6; done; trap 'dmesg | grep -E \"mlx5|WARNING|Call Trace\" | grep -v \" mode$\"' EXIT")
 	t.Cleanup(func() {
 		for _, m := range models {
 			for _, c := range m.Trace() {
@@ -123,11 +128,19 @@ func checkSelftest(t *testing.T, config eal.Config, modes ...string) {
 	}
 }
 
-// kernelReceived returns how many frames Linux's own queues have had for an interface.
-func kernelReceived(t *testing.T, link netlink.Link) uint64 {
-	link, err := netlink.LinkByIndex(link.Attrs().Index)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return link.Attrs().Statistics.RxPackets
+// sendToKernel wants a frame to come back to one of Linux's interfaces, and not to the port.
+func (p *uverbsPort) sendToKernel(frame []byte, link netlink.Link) {
+	p.Helper()
+	socket, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK, 0)
+	p.must(err)
+	defer unix.Close(socket)
+	all := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ALL))
+	p.must(unix.Bind(socket, &unix.SockaddrLinklayer{Protocol: all, Ifindex: link.Attrs().Index}))
+	p.send(frame)
+	got := make([]byte, len(frame))
+	testenv.Eventually(p, link.Attrs().Name+" has the frame", func() bool {
+		_, err := unix.Read(socket, got)
+		return err == nil && bytes.Equal(got, frame)
+	})
+	p.wantNothing()
 }

@@ -100,6 +100,9 @@ func (c *call) laterTable(t *flowTable, id uint32) *flowTable {
 }
 
 func (c *call) missTable(t *flowTable) *flowTable {
+	if id := prm.CreateTableLAGNext.Get(c.in); t.demultiplexes && id != 0 {
+		return c.laterTable(t, id)
+	}
 	action := prm.CreateTableMissAction.Get(c.in)
 	require(action <= 1, "table_miss_action %d is not offered", action)
 	if action == 0 {

@@ -39,7 +39,7 @@ func (m *Model) readWord(offset int) uint32 {
 	case prm.InitQueueHigh.Offset():
 		return uint32(m.queueAddress >> 32)
 	case prm.InitQueueLow.Offset():
-		word := prm.InitNICInterface.With(uint32(m.queueAddress), m.nicInterface)
+		word := prm.InitNICState.With(uint32(m.queueAddress), m.nicInterface)
 		return prm.InitLogQueueStride.With(prm.InitLogQueueSize.With(word, logCommandSlots), logCommandStride)
 	case prm.InitHealth.Offset + prm.HealthSyndrome.Offset():
 		return prm.HealthSyndrome.With(0, uint32(m.health.syndrome))

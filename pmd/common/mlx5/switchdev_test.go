@@ -2,6 +2,7 @@ package mlx5_test
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -50,6 +51,30 @@ func TestSwitchdevModeRefusesVDPAAndOldKernels(t *testing.T) {
 			k.must(err)
 			k.must(d.Close())
 		})
+	}
+}
+
+// TestFindingRepresentors has two bonded functions on BlueField, of which ours has id 0.
+func TestFindingRepresentors(t *testing.T) {
+	k := newScriptedIB(t)
+	netdevs := map[uint32]string{}
+	for i, name := range []string{"c1pf0", "c1pf0vf0", "pf0sf8", "c1pf0sf8", "p0", "c1pf1", "c1pf1vf0", "c1pf1vf1"} {
+		port := abi.PortInfo{Flags: abi.PortHasVport | abi.PortHasOwner, Vport: uint16(i), Owner: uint16(i / 5)}
+		k.switchPorts, netdevs[uint32(i+1)] = append(k.switchPorts, port), "of-"+name
+		k.host.SetFile("/sys/class/net/of-"+name+"/phys_port_name", name+"\n")
+	}
+	for name, want := range map[string]string{
+		"hpf": "of-c1pf0", "pf1hpf": "of-c1pf1", "vf0": "of-c1pf0vf0", "pf1vf0": "of-c1pf1vf0", "c0sf8": "of-pf0sf8", "c1pf0sf8": "of-c1pf0sf8",
+		"sf8": "choose among [c0pf0sf8 c1pf0sf8]", "vf1": "no such representor", "c2vf0": "no such representor",
+	} {
+		d, err := mlx5.OpenEthernet(k.rt, k.address+"_representor_"+name, func(string) (map[uint32]string, error) { return netdevs, nil })
+		if err == nil {
+			if k.must(d.Close()); d.Interface() != want {
+				t.Errorf("%s is %s, want %s", name, d.Interface(), want)
+			}
+		} else if !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", name, err, want)
+		}
 	}
 }
 

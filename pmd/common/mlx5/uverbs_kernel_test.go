@@ -36,12 +36,13 @@ type scriptedIB struct {
 	events  *uverbsmock.Events
 
 	// refuse, unless nil, may fail a call first.
-	refuse    func(*uverbs.Request) error
-	live      map[uverbs.Handle]scriptedObject
-	abandoned int // objects that were left when a context ended
-	inputs    map[uverbs.Method]map[uverbs.AttrID][]byte
-	mr        uverbs.RegMR
-	portFlags uint64
+	refuse      func(*uverbs.Request) error
+	live        map[uverbs.Handle]scriptedObject
+	abandoned   int // objects that were left when a context ended
+	inputs      map[uverbs.Method]map[uverbs.AttrID][]byte
+	mr          uverbs.RegMR
+	portFlags   uint64
+	switchPorts []abi.PortInfo // from port 1, in place of portFlags
 }
 
 type scriptedObject struct {
@@ -176,7 +177,14 @@ func (k *scriptedIB) serve(r *uverbs.Request) error {
 		}
 		copy(r.Out(abi.GeneralOut)[prm.Out.Size:], k.general)
 	case abi.QueryPort:
-		copy(r.Out(abi.PortResult), uverbs.Encode(abi.PortInfo{Flags: k.portFlags}))
+		ports, n := k.switchPorts, uverbs.Decode[uint32](r.In(abi.PortNumber))
+		if ports == nil {
+			ports = []abi.PortInfo{{Flags: k.portFlags}}
+		}
+		if int(n) > len(ports) {
+			return unix.EINVAL
+		}
+		copy(r.Out(abi.PortResult), uverbs.Encode(ports[n-1]))
 	case abi.QueryEQN:
 		reply(abi.EQNNumber, scriptedEQN)
 	case abi.CreateObject:

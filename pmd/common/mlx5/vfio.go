@@ -287,7 +287,7 @@ func (v *vfioBackend) diagnose(misses int) error {
 		symptom = "firmware asks for a reset"
 	case v.read(prm.InitNICInterface) == prm.NICDisabled:
 		symptom = "firmware has disabled the function"
-	case v.read(prm.InitNICInterface) == prm.NICReset:
+	case v.read(prm.InitNICState) == prm.NICReset:
 		symptom = "the function is being reset"
 	case misses >= healthMisses:
 		symptom = "firmware's health counter has stopped"

@@ -83,6 +83,9 @@ var (
 	LAGSecondPort = LAG.field("tx_remap_affinity_2", 0x34, 4)
 	LAGFirstPort  = LAG.field("tx_remap_affinity_1", 0x3c, 4)
 
+	// CreateTableLAGNext takes the first port's frames, in the table that sorts a LAG's by port.
+	CreateTableLAGNext = CreateTableIn.field("flow_table_context.lag_master_next_table_id", 0x108, 24)
+
 	TiscOwnPort  = Tisc.flag("strict_lag_tx_port_affinity", 0x0)
 	TiscAffinity = Tisc.field("lag_tx_port_affinity", 0x4, 4)
 )
@@ -90,5 +93,8 @@ var (
 // RoCECapOwnSourcePort lets a queue pair choose its UDP source port.
 var RoCECapOwnSourcePort = RoCECap.flag("sw_r_roce_src_udp_port", 0x4)
 
-// NICReset is the InitNICInterface of a function that is being reset.
+// InitNICState is InitNICInterface with the third bit that Linux and rdma-core read.
+var InitNICState = Field{InitNICInterface.at, InitNICInterface.shift, 7}
+
+// NICReset is the InitNICState of a function that is being reset.
 const NICReset = 7
