@@ -262,7 +262,9 @@ func (p *outgoing) spanned(from, to int) (n int) {
 }
 
 func (m *Model) emit(p *outgoing, frame []byte) {
-	insert := func(tci uint16) { frame = slices.Insert(frame, 12, binary.BigEndian.AppendUint16([]byte{0x81, 0}, tci)...) }
+	insert := func(tci uint16) {
+		frame = slices.Insert(frame, 12, binary.BigEndian.AppendUint16([]byte{0x81, 0}, tci)...)
+	}
 	if p.first&withTag != 0 {
 		insert(uint16(p.first >> 48))
 	}

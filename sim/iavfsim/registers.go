@@ -32,7 +32,9 @@ const (
 // adminRing is the registers of one of the mailbox's rings.
 type adminRing struct{ low, high, length, head, tail uint32 }
 
-func (r *adminRing) ready() bool { return r.length>>31 != 0 && r.size() > max(r.head, r.tail) && r.head != r.tail }
+func (r *adminRing) ready() bool {
+	return r.length>>31 != 0 && r.size() > max(r.head, r.tail) && r.head != r.tail
+}
 func (r *adminRing) size() uint32 { return r.length & 0x3ff }
 func (r *adminRing) at() uint64   { return uint64(r.high)<<32 + uint64(r.low) + 32*uint64(r.head) }
 
