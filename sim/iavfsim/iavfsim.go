@@ -16,7 +16,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
@@ -97,8 +96,8 @@ func attach(h *sim.Host, args *eal.DeviceArgs) (string, error) {
 	args.Bool("loopback", &c.Loopback)
 	args.Bool("trust", &trusted)
 	args.Bool("spoofchk", &c.SpoofCheck)
-	args.String("pf", &pf)
-	c.Untrusted, c.PF = !trusted, PF(strings.ToLower(pf))
+	args.Choice("pf", &pf, string(Ice), string(IceSingleVLAN), string(I40e))
+	c.Untrusted, c.PF = !trusted, PF(pf)
 	m, err := New(c)
 	if err != nil {
 		return "", err

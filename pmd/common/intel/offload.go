@@ -69,7 +69,7 @@ func (t *TxQueue) plan(q *ethdev.Queue, b *mbuf.Buf, o *Offloads) kit.Verdict {
 	}
 	tag, tagged := b.VLAN()
 	longest, mss, ok := q.MaxFrame(), b.SegmentSize(), true
-	if tagged && tag.TPID != customerTPID {
+	if tagged && (tag.TPID != customerTPID || t.format.CanTag != nil && !t.format.CanTag()) {
 		if *b, ok = q.Cache().MakeWritable(*b); ok {
 			*b, ok = packet.InsertVLAN(q.Cache(), *b)
 		}

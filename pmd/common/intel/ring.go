@@ -9,6 +9,7 @@ package intel
 import (
 	"encoding/binary"
 	"math/bits"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -60,6 +61,7 @@ type Ring struct {
 	tailAt      int
 
 	halted  atomic.Bool
+	ringing atomic.Bool
 	mu      sync.Mutex
 	start   func() bool
 	rewound bool
@@ -72,7 +74,13 @@ func (r *Ring) open(bar *vfio.BAR, tail int, memory *kit.Rings, nth, count int) 
 	return err
 }
 
-func (r *Ring) ring(slot int) { r.doorbell.Write32(r.tailAt, uint32(slot)) }
+func (r *Ring) ring(slot int) {
+	r.ringing.Store(true) // either Halt sees this, or we see halted
+	if !r.halted.Load() {
+		r.doorbell.Write32(r.tailAt, uint32(slot))
+	}
+	r.ringing.Store(false)
+}
 
 // Place tells a disabled queue, whose registers start at block, that it has this ring, empty.
 func (r *Ring) Place(regs vfio.Registers, block int) {
@@ -84,12 +92,14 @@ func (r *Ring) Place(regs vfio.Registers, block int) {
 }
 
 // Halt idles the queue from its next burst on. Call it before resetting a device whose
-// queues may be in use. A burst that is under way may still write the tail register.
+// queues may be in use. Once it returns, not even a burst that is under way writes the tail register.
 func (r *Ring) Halt() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.start, r.rewound = nil, false
-	r.halted.Store(true)
+	for r.halted.Store(true); r.ringing.Load(); {
+		runtime.Gosched()
+	}
 }
 
 // Resume follows Halt, once the device has let go of the ring. The queue's own goroutine

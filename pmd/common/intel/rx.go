@@ -57,7 +57,7 @@ func (r *RxQueue) Start() {
 
 // Receive implements [ethdev.Receiver].
 func (r *RxQueue) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
-	if r.halted.Load() && !r.resumed(r.empty) {
+	if r.halted.Load() && !r.resumed(func() { r.rewind(q) }) {
 		return 0, 0
 	}
 	s := &r.slots
@@ -118,6 +118,16 @@ func (r *RxQueue) take(q *ethdev.Queue, b mbuf.Buf, first, status uint64) mbuf.B
 // offer points descriptors at fresh buffers. That also clears their RxDone.
 func (r *RxQueue) offer(slot int, fresh []mbuf.Buf) {
 	offer(r.descriptors[slot*r.width:], fresh, r.width)
+}
+
+// rewind empties a ring that the device has forgotten, and counts the frames that were in it.
+func (r *RxQueue) rewind(q *ethdev.Queue) {
+	for at := r.slots.Tail; at != r.slots.Next; at++ {
+		if r.descriptors[r.slots.Slot(at)*r.width].Status()&(RxDone|RxEnd) == RxDone|RxEnd {
+			q.Count(ethdev.RxMissed, 1)
+		}
+	}
+	r.empty()
 }
 
 func (r *RxQueue) empty() {

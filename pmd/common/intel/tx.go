@@ -29,6 +29,8 @@ type TxFormat struct {
 	MinMSS         int
 	// CanCut, if not nil, has the last word on whether the device cuts a packet.
 	CanCut func(b mbuf.Buf, o Offloads) bool
+	// CanTag, if not nil, says whether the device inserts 802.1Q tags at present.
+	CanTag func() bool
 
 	// Describe returns the context descriptor that a packet needs, or a zero one, and
 	// the bits for all its data descriptors, with any total length. It gets every packet

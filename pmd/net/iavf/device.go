@@ -193,19 +193,23 @@ func (d *device) halt(cause error) {
 	d.Record(ethdev.Link{Reason: cause.Error()}, d.setup.Changed)
 }
 
-// control changes a setting. After a request that got no answer, only a reset can tell what is in force.
+// control changes a setting, after any reset that is under way.
 func control[T any](d *device, setting *T, value T, apply func() error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if err := d.awaitRunning(); err != nil {
+		return err
+	}
 	return kit.Change(setting, value, func() error {
-		err := d.awaitRunning()
-		if err != nil {
-			return err
+		if d.trouble != nil && !errors.Is(d.trouble, errResetting) {
+			return nil // the next reset brings back the old value
 		}
-		if err = apply(); errors.Is(err, errSilent) {
-			d.halt(err)
-		} else if errors.Is(err, errResetting) {
-			return d.awaitRunning() // which applies every setting
+		err := apply()
+		if errors.Is(err, errResetting) && d.awaitRunning() == nil {
+			err = apply()
+		}
+		if errors.Is(err, errSilent) {
+			d.halt(errSilent) // only a reset can tell what is in force
 		}
 		return err
 	})

@@ -14,6 +14,9 @@ import (
 // also honour promiscuous mode, which it would otherwise accept and ignore.
 const maxAddresses = 32
 
+// broadcast always passes, and i40e refuses to add it.
+var broadcast = packet.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+
 const trustRemedy = `allow it on the host, with "ip link set PF vf N trust on"`
 
 func (d *device) changeAddress(op operation, mac packet.MAC, kind uint8) error {
@@ -43,9 +46,9 @@ func (d *device) addOwnAddress(mac packet.MAC) error {
 }
 
 func (d *device) SetMAC(mac packet.MAC) error {
-	old := d.Info().MAC
-	return control(d, &old, mac, func() error {
-		if err := d.addOwnAddress(old); err != nil {
+	wanted := d.Info().MAC // info changes only once the PF has agreed
+	return control(d, &wanted, mac, func() error {
+		if err := d.addOwnAddress(wanted); err != nil {
 			return err
 		}
 		return d.applyFilter() // which drops the address before
@@ -71,7 +74,7 @@ func (d *device) restoreFilter() error {
 
 func (d *device) applyFilter() error {
 	f, mode := d.filter, uint16(0)
-	listed := slices.DeleteFunc(slices.Concat(f.Unicast, f.Multicast), packet.MAC.IsBroadcast)
+	listed := slices.DeleteFunc(slices.Concat(f.Unicast, f.Multicast), func(mac packet.MAC) bool { return mac == broadcast })
 	if f.Promiscuous || len(f.Unicast) > maxAddresses {
 		mode |= allUnicast
 	}

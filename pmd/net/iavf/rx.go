@@ -40,8 +40,8 @@ func (d *device) rxFormat() intel.RxFormat {
 	f := intel.RxFormat{Wide: true, Length: lengthOf, Annotate: annotate, Harvest: harvest}
 	if d.stripVLAN {
 		f.Annotate = func(b mbuf.Buf, first, status uint64) bool {
-			if status&rxTagged == 0 && b.Len() >= packet.EthernetLen+packet.VLANLen && binary.BigEndian.Uint16(b.Bytes()[12:]) == customerTPID {
-				packet.StripVLAN(b)
+			if status&rxTagged == 0 {
+				strip(b)
 			}
 			return annotate(b, first, status)
 		}
@@ -53,6 +53,16 @@ func (d *device) rxFormat() intel.RxFormat {
 		}
 	}
 	return f
+}
+
+// strip does what the device would.
+func strip(b mbuf.Buf) {
+	const addressesLen = 12
+	if frame := b.Bytes(); len(frame) >= packet.EthernetLen+packet.VLANLen && binary.BigEndian.Uint16(frame[addressesLen:]) == customerTPID {
+		b.SetVLAN(mbuf.VLAN{TPID: customerTPID, TCI: packet.VLAN(frame[packet.EthernetLen:]).TCI()})
+		copy(frame[packet.VLANLen:], frame[:addressesLen])
+		b.TrimFront(packet.VLANLen)
+	}
 }
 
 func lengthOf(status uint64) int { return int(status >> rxLengthShift & rxLengthMask) }

@@ -1,0 +1,62 @@
+package nics
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/gopmd/gopmd/internal/testing/guest"
+	"github.com/gopmd/gopmd/internal/testing/pciproxy"
+	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/sim/iavfsim"
+)
+
+type iavfFunction struct {
+	nic
+	*iavfsim.Model
+	pf iavfsim.PF
+}
+
+// bootIAVF starts a guest with a function of each series.
+func bootIAVF(t *testing.T, config guest.Config) (_ *machine, functions []iavfFunction) {
+	for i, pf := range []iavfsim.PF{iavfsim.Ice, iavfsim.I40e} {
+		mac := packet.MAC{2, 0, 0, 0, 0, byte(1 + i)}
+		model, err := iavfsim.New(iavfsim.Config{PF: pf, MAC: mac})
+		testenv.Must(t, err)
+		t.Cleanup(func() { testenv.Must(t, model.Err()) })
+		functions = append(functions, iavfFunction{nic{model, pciproxy.Address(i), mac, 9000}, model, pf})
+	}
+	config.IOMMU, config.Programs = guest.DMAOnlyIOMMU, []string{"./cmd/gopmd"}
+	return boot(t, config, functions[0].Model, functions[1].Model), functions
+}
+
+func TestLinuxOnIAVF(t *testing.T) {
+	m, functions := bootIAVF(t, guest.Config{Modules: []string{"iavf"}})
+	var theirs, ours []string
+	for _, f := range functions {
+		name := m.checkLinux(t, f.nic)
+		testenv.WantText(t, m.run(t, "ethtool %s", name), map[iavfsim.PF]string{iavfsim.Ice: "100000Mb/s", iavfsim.I40e: "10000Mb/s"}[f.pf])
+		theirs = append(theirs, f.Commands()...)
+		f.ResetByPF(true)
+		testenv.Eventually(t, "Linux to recover from a reset", func() bool { return strings.Contains(strings.Join(f.Commands(), " "), "ENABLE_QUEUES") })
+		m.bind(t, f.nic, "vfio-pci")
+		f.Commands()
+		m.checkLinuxThroughGopmd(t, f.nic, "")
+		ours = append(ours, f.Commands()...)
+	}
+	compareTraces(t, "Linux", theirs, ours, map[string]string{})
+}
+
+func TestDPDKOnIAVF(t *testing.T) {
+	m, functions := bootIAVF(t, guest.Config{})
+	var theirs, ours []string
+	for i, f := range functions {
+		m.bind(t, f.nic, "vfio-pci")
+		queues := []int{2, 6}[i] // the second takes a request to the PF
+		m.checkDPDK(t, f.nic, []string{"22.11", "24.11"}[i], "", queues, "--rss-udp")
+		theirs = append(theirs, f.Commands()...)
+		m.checkGopmd(t, f.nic, "", queues+2)
+		ours = append(ours, f.Commands()...)
+	}
+	compareTraces(t, "DPDK", theirs, ours, map[string]string{})
+}
