@@ -58,6 +58,9 @@ func (r *RxQueue) Start() {
 // Receive implements [ethdev.Receiver].
 func (r *RxQueue) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	if r.halted.Load() && !r.resumed(func() { r.rewind(q) }) {
+		if r.link.Fault() != nil {
+			q.End(r.link.Fault())
+		}
 		return 0, 0
 	}
 	s := &r.slots

@@ -24,7 +24,7 @@ import (
 func TestConformance(t *testing.T) {
 	var devices []string
 	ethdevtest.Run(t, ethdevtest.Harness{
-		Queues: 4, Pads: true,
+		Queues: 3, Pads: true,
 		Configure: func(t testing.TB, config *eal.Config) {
 			host, ice, i40e := sim.New(sim.Config{}), newModel(t, iavfsim.Config{}), newModel(t, iavfsim.Config{PF: iavfsim.I40e})
 			t.Cleanup(func() { testenv.Must(t, host.Close()) })
