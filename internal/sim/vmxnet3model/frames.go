@@ -75,7 +75,7 @@ func (m *Model) Poll() (worked bool) {
 
 // take returns a ring's next descriptor, if the doorbell has announced it.
 func (m *Model) take(r *ring, doorbell, generationBit int) (d descriptor, slot uint32, ok bool) {
-	doorbells, _ := barrier.NewRegion(m.bus.Doorbells(0), le) // they are aligned
+	doorbells, _ := barrier.NewRegion(m.doorbells, le) // they are aligned
 	if slot = r.slot(); doorbells.Read32(doorbell) == slot {
 		return d, slot, false
 	}

@@ -30,8 +30,9 @@ type Model struct {
 	// Missed counts as frames that found no buffer.
 	Missed uint64
 
-	bus      sim.Bus
-	commands []string
+	bus       sim.Bus
+	commands  []string
+	doorbells []byte
 	state
 }
 
@@ -98,8 +99,13 @@ func (m *Model) Describe() sim.Description {
 	}
 }
 
-func (m *Model) Connect(bus sim.Bus) { m.bus = bus }
-func (m *Model) Reset()              { m.state = state{station: m.MAC} }
+func (m *Model) Connect(bus sim.Bus) {
+	if m.bus, m.doorbells = bus, bus.Doorbells(0); m.doorbells == nil {
+		m.doorbells = make([]byte, 4096) // this bus calls WriteRegister instead
+	}
+}
+
+func (m *Model) Reset() { m.state = state{station: m.MAC} }
 
 func (m *Model) require(ok bool, format string, args ...any) bool {
 	if !ok {
@@ -128,7 +134,7 @@ func (m *Model) ReadRegister(bar, offset int, p []byte) {
 
 func (m *Model) WriteRegister(bar, offset int, p []byte) {
 	if bar == 0 {
-		copy(m.bus.Doorbells(0)[offset:], p)
+		copy(m.doorbells[offset:], p)
 	}
 	if bar != 1 || !m.require(len(p) == 4, "a write of %d bytes", len(p)) {
 		return
@@ -263,7 +269,7 @@ func (m *Model) activate() bool {
 		}
 	}
 	m.tx, m.rx, m.linked = queues[:tx], queues[tx:], m.Up()
-	clear(m.bus.Doorbells(0))
+	clear(m.doorbells)
 	if s.Features&2 != 0 && m.require(s.RSSVersion == 1 && int(s.RSSLen) == binary.Size(m.rss), "RSS settings of %d bytes", s.RSSLen) {
 		m.load(s.RSS, &m.rss)
 		m.setHasher()
