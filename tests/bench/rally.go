@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"testing"
@@ -51,14 +50,7 @@ func newRally(t testing.TB, config *guest.Config, device string, burst int) *ral
 }
 
 // rallyFrame returns a numbered frame. The programs make their ports promiscuous.
-func rallyFrame(serial uint16) []byte {
-	frame, from := make([]byte, countedFrame), netip.MustParseAddr("192.0.2.1")
-	ip := packet.Ethernet(frame).Encode(packet.EthernetFields{Destination: packet.MAC{2, 0, 0, 0, 0, 1}, Source: packet.MAC{2, 0, 0, 0, 0, 2}, Type: packet.EtherTypeIPv4})
-	udp := packet.UDP(packet.IPv4(ip).Encode(packet.IPv4Fields{Source: from, Destination: from.Next(), Protocol: packet.ProtocolUDP, TTL: 64}))
-	udp.Encode(packet.UDPFields{SourcePort: serial, DestinationPort: 9})
-	udp.FillChecksum(from, from.Next())
-	return frame
-}
+func rallyFrame(serial uint16) []byte { return countedDatagram(packet.MAC{2, 0, 0, 0, 0, 1}, serial) }
 
 // serve puts in play the frames with serials from first to last.
 func (r *rally) serve(first, last int) error {

@@ -42,12 +42,18 @@ type treadmill struct {
 	faults  int // changed frames, and bursts that were not full
 }
 
-func newTreadmill(model wiredModel, burst int) *treadmill {
+// countedDatagram returns a frame of the kind that is counted.
+func countedDatagram(to packet.MAC, sourcePort uint16) []byte {
 	frame, from := make([]byte, countedFrame), netip.MustParseAddr("192.0.2.1")
-	ip := packet.Ethernet(frame).Encode(packet.EthernetFields{Destination: model.mac, Source: packet.MAC{2, 0, 0, 0, 0, 0xfe}, Type: packet.EtherTypeIPv4})
+	ip := packet.Ethernet(frame).Encode(packet.EthernetFields{Destination: to, Source: packet.MAC{2, 0, 0, 0, 0, 0xfe}, Type: packet.EtherTypeIPv4})
 	udp := packet.UDP(packet.IPv4(ip).Encode(packet.IPv4Fields{Source: from, Destination: from.Next(), Protocol: packet.ProtocolUDP, TTL: 64}))
-	udp.Encode(packet.UDPFields{SourcePort: 9, DestinationPort: 9})
+	udp.Encode(packet.UDPFields{SourcePort: sourcePort, DestinationPort: 9})
 	udp.FillChecksum(from, from.Next())
+	return frame
+}
+
+func newTreadmill(model wiredModel, burst int) *treadmill {
+	frame := countedDatagram(model.mac, 9)
 	reply := slices.Clone(frame)
 	packet.Ethernet(reply).SwapAddresses()
 	return &treadmill{wiredModel: model, burst: burst, frame: frame, reply: reply}
