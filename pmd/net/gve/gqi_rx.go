@@ -3,8 +3,8 @@ package gve
 import (
 	"fmt"
 	"math/bits"
+	"sort"
 
-	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
@@ -15,6 +15,7 @@ import (
 // bytes that are not used here, the sum, the length, and the flags with the sequence number.
 const (
 	gqiRxLen, gqiHashAt, gqiStatusAt = 64, 48, 56
+	gqiSumAt, gqiFlagsAt             = 58, 62
 
 	gqiSequence                   = 7 // counts from 1 to 7
 	gqiFragment, gqiIPv4, gqiIPv6 = 1 << 6, 1 << 7, 1 << 8
@@ -48,22 +49,23 @@ func (d *device) registerPages(id, pages int) ([]byte, error) {
 type gqiReceiver struct {
 	queue
 	descriptors [][gqiRxLen]byte
-	pages       []byte
+	pages       [][pageSize]byte
 	next        uint32 // counts the descriptors taken
 	sequence    uint64 // that the next will have
 	port        uint16
 	partial     kit.Partial
 }
 
-func (d *device) newGQIReceiver(id int) (_ ethdev.Receiver, err error) {
+func (d *device) newGQIReceiver(id int) (ethdev.Receiver, error) {
 	r, size, pageList := &gqiReceiver{sequence: 1, port: d.setup.Port}, d.described.rxRing, d.maxTx+id
 	if err := d.allocQueue(&r.queue, 8*size, gqiRxLen*size); err != nil {
 		return nil, err
 	}
-	if r.pages, err = d.registerPages(pageList, size); err != nil {
+	pages, err := d.registerPages(pageList, size)
+	if err != nil {
 		return nil, err
 	}
-	r.descriptors = entries[[gqiRxLen]byte](r.results.bytes)
+	r.descriptors, r.pages = entries[[gqiRxLen]byte](r.results.bytes), entries[[pageSize]byte](pages)
 	for slot := range size {
 		be.PutUint64(r.requests.bytes[8*slot:], uint64(slot)*pageSize)
 	}
@@ -87,17 +89,22 @@ func following(sequence uint64) uint64 {
 	return sequence + 1
 }
 
-func (r *gqiReceiver) pending() bool {
-	return gqiStatus(&r.descriptors[r.slot(r.next)])&gqiSequence == r.sequence
+func (r *gqiReceiver) sequenceAt(ahead int) uint64 {
+	return (r.sequence+uint64(ahead)-1)%gqiSequence + 1
+}
+
+// written reports whether the device has written a descriptor, so many after the next.
+func (r *gqiReceiver) written(ahead int) bool {
+	return gqiStatus(&r.descriptors[r.slot(r.next+uint32(ahead))])&gqiSequence == r.sequenceAt(ahead)
 }
 
 func (r *gqiReceiver) advance(n int) {
-	r.next, r.sequence = r.next+uint32(n), (r.sequence+uint64(n)-1)%gqiSequence+1
+	r.next, r.sequence = r.next+uint32(n), r.sequenceAt(n)
 }
 
 func (r *gqiReceiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	start := r.next
-	for n < len(bufs) && int(r.next-start) < len(r.descriptors) && r.pending() {
+	for n < len(bufs) && int(r.next-start) < len(r.descriptors) && r.written(0) {
 		if taken, length := r.takeRun(q, bufs[n:]); taken > 0 {
 			n, bytes = n+taken, bytes+length
 		} else if b, ok := r.takeAny(q); !ok {
@@ -108,7 +115,7 @@ func (r *gqiReceiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 		}
 	}
 	if r.next != start {
-		barrier.FromDevice() // the copies end before the device has the pages again
+		kit.AfterCompletion() // the copies end before the device has the pages again
 		r.ring(r.next + uint32(len(r.descriptors)))
 	}
 	return n, bytes
@@ -116,34 +123,36 @@ func (r *gqiReceiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 
 // takeRun takes good frames that fill one page and one buffer each, up to the ring's end.
 func (r *gqiReceiver) takeRun(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
-	slot, sequence := r.slot(r.next), r.sequence
+	slot := r.slot(r.next)
 	run := r.descriptors[slot:min(slot+len(bufs), len(r.descriptors))]
-	for n < len(run) && gqiStatus(&run[n])&(gqiSequence|gqiError|gqiContinues) == sequence {
-		n, sequence = n+1, following(sequence)
+	// This count is a guess, as the device may write its descriptors in any order.
+	if n = len(run); !r.written(n - 1) {
+		n = sort.Search(n, func(i int) bool { return !r.written(i) })
 	}
 	bufs = bufs[:q.Cache().AllocPackets(bufs[:n], r.port, 0)]
-	longest := min(q.MaxFrame(), q.Cache().Pool().DataRoom(), gqiBufferSize-gqiPad)
-	n, bytes = copyFrames(bufs, run, r.pages[slot*pageSize:], longest)
-	if n < len(bufs) {
+	n, bytes = copyFrames(bufs, run, r.pages[slot:], r.sequence, min(q.MaxFrame(), q.Cache().Pool().DataRoom(), gqiBufferSize-gqiPad))
+	if gqiDecode(bufs[:n], run); n < len(bufs) {
 		q.Cache().Free(bufs[n:]...)
 	}
 	r.advance(n)
 	return n, bytes
 }
 
-// copyFrames fills bufs, until it meets a frame that is too short or too long.
-func copyFrames(bufs []mbuf.Buf, run [][gqiRxLen]byte, pages []byte, longest int) (n, bytes int) {
-	run = run[:len(bufs)]
+// copyFrames fills bufs, until it meets a descriptor that is not that of a good, whole frame.
+func copyFrames(bufs []mbuf.Buf, run [][gqiRxLen]byte, pages [][pageSize]byte, sequence uint64, longest int) (n, bytes int) {
+	run, pages = run[:len(bufs)], pages[:len(bufs)]
 	for i, b := range bufs {
-		status := be.Uint64(run[i][gqiStatusAt:])
+		status := gqiStatus(&run[i])
 		length := int(uint16(status>>16)) - gqiPad
-		if length < packet.EthernetLen || length > longest {
+		if status&(gqiSequence|gqiError|gqiContinues) != sequence || length < packet.EthernetLen || length > longest {
 			return i, bytes
 		}
-		frame := b.SetLen(length)
-		copy(frame, pages[i*pageSize+gqiPad:][:length])
-		gqiDecode(b, frame, status, be.Uint32(run[i][gqiHashAt:]))
-		bytes += length
+		if to, from := b.SetLen(length), pages[i][gqiPad:]; isSmall(length) {
+			copySmall(&to[0], from[:length])
+		} else {
+			copy(to, from)
+		}
+		sequence, bytes = following(sequence), bytes+length
 	}
 	return len(bufs), bytes
 }
@@ -151,69 +160,70 @@ func copyFrames(bufs []mbuf.Buf, run [][gqiRxLen]byte, pages []byte, longest int
 // takeAny takes or drops the next frame, whatever it is like. It reports false if
 // the frame must wait, for the rest of its descriptors or for buffers.
 func (r *gqiReceiver) takeAny(q *ethdev.Queue) (b mbuf.Buf, ok bool) {
-	var first uint64
-	n, good := 0, true
-	for sequence, pad, more := r.sequence, gqiPad, true; more; sequence, pad = following(sequence), 0 {
+	n, good, first := 0, true, r.descriptors[r.slot(r.next):]
+	for pad, more := gqiPad, true; more; pad = 0 {
 		slot := r.slot(r.next + uint32(n))
 		status := gqiStatus(&r.descriptors[slot])
-		if status&gqiSequence != sequence {
+		if status&gqiSequence != r.sequenceAt(n) {
 			r.partial.Discard()
 			return b, false
 		}
-		if n++; n == 1 {
-			first = status
-		}
+		n++
 		length := int(uint16(status >> 16))
 		good = good && status&gqiError == 0 && length >= pad && length <= gqiBufferSize && n < gqiMostBuffers
-		if good && !r.partial.AddCopy(q, r.port, r.pages[slot*pageSize:][pad:length]) {
+		if good && !r.partial.AddCopy(q, r.port, r.pages[slot][pad:length]) {
 			r.partial.Discard()
 			q.Count(ethdev.RxNoBuffer, 1)
 			return b, false
 		}
 		more = status&gqiContinues != 0 && n < gqiMostBuffers
 	}
-	hash := be.Uint32(r.descriptors[r.slot(r.next)][gqiHashAt:])
 	if r.advance(n); !good {
 		r.partial.Discard()
 		q.Count(ethdev.RxError, 1)
 		return b, true
 	}
 	return r.partial.Finish(q, func(b mbuf.Buf) bool {
-		gqiDecode(b, b.Bytes(), first, hash)
+		gqiDecode([]mbuf.Buf{b}, first)
 		return true
 	}), true
 }
 
-// gqiDecode gives a packet its hash and the state of its checksum. The device does not
-// check that: it sums all that follows the Ethernet header (gve_rx in gve_rx.c).
-func gqiDecode(b mbuf.Buf, frame []byte, status uint64, hash uint32) {
-	if status&gqiFragment != 0 || status&(gqiIPv4|gqiIPv6) == 0 {
-		return
-	}
-	if hash != 0 {
-		b.SetRSSHash(hash)
-	}
+// gqiDecode gives packets their hashes and the state of their checksums. The device does not
+// check those: it sums all that follows the Ethernet header (gve_rx in gve_rx.c).
+func gqiDecode(bufs []mbuf.Buf, run [][gqiRxLen]byte) {
 	const ip = packet.EthernetLen
-	sum := uint64(uint16(status >> 32))
-	if status&(gqiTCP|gqiUDP) == 0 || sum == 0 || len(frame) < ip+packet.IPv4Len+packet.UDPLen {
-		return
-	}
-	// Make it the sum of the pseudo-header and the segment. A tag, an option or padding leaves it unknown.
-	switch start, length := be.Uint32(frame[ip-2:]), b.Len()-ip; {
-	case start>>8 == 0x0800_45 && int(be.Uint16(frame[ip+2:])) == length: // a sound header adds nothing
-		sum += uint64(be.Uint32(frame[ip+12:])) + uint64(be.Uint32(frame[ip+16:])) + uint64(frame[ip+9]) + uint64(length-packet.IPv4Len)
-	case start>>12 == 0x86dd_6 && int(be.Uint16(frame[ip+4:])) == length-packet.IPv6Len &&
-		(frame[ip+6] == byte(packet.ProtocolTCP) || frame[ip+6] == byte(packet.ProtocolUDP)): // the addresses and the length are in it
-		sum += uint64(^be.Uint32(frame[ip:])) + uint64(^be.Uint16(frame[ip+6:])) + uint64(frame[ip+6])
-	default:
-		return
-	}
-	if sum%0xffff == 0 {
-		b.SetChecksum(mbuf.ChecksumGood)
+	run = run[:len(bufs)]
+	for i, b := range bufs {
+		descriptor := &run[i]
+		flags, sum := be.Uint16(descriptor[gqiFlagsAt:]), uint64(be.Uint16(descriptor[gqiSumAt:]))
+		if flags&gqiFragment != 0 || flags&(gqiIPv4|gqiIPv6) == 0 {
+			continue
+		}
+		if hash := be.Uint32(descriptor[gqiHashAt:]); hash != 0 {
+			b.SetRSSHash(hash)
+		}
+		frame := b.Bytes()
+		if flags&(gqiTCP|gqiUDP) == 0 || sum == 0 || len(frame) < ip+packet.IPv4Len+packet.UDPLen {
+			continue
+		}
+		// Make it the sum of the pseudo-header and the segment. A tag, an option or padding leaves it unknown.
+		switch start, length := be.Uint32(frame[ip-2:]), b.Len()-ip; {
+		case start>>8 == 0x0800_45 && int(be.Uint16(frame[ip+2:])) == length: // a sound header adds nothing
+			sum += uint64(be.Uint32(frame[ip+12:])) + uint64(be.Uint32(frame[ip+16:])) + uint64(frame[ip+9]) + uint64(length-packet.IPv4Len)
+		case start>>12 == 0x86dd_6 && int(be.Uint16(frame[ip+4:])) == length-packet.IPv6Len &&
+			(frame[ip+6] == byte(packet.ProtocolTCP) || frame[ip+6] == byte(packet.ProtocolUDP)): // the addresses and the length are in it
+			sum += uint64(^be.Uint32(frame[ip:])) + uint64(^be.Uint16(frame[ip+6:])) + uint64(frame[ip+6])
+		default:
+			continue
+		}
+		if sum%0xffff == 0 {
+			b.SetChecksum(mbuf.ChecksumGood)
+		}
 	}
 }
 
 func (r *gqiReceiver) Arm(*ethdev.Queue) (fd int, ready bool) {
 	fd = r.unmask()
-	return fd, r.pending()
+	return fd, r.written(0)
 }

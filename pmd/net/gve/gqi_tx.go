@@ -31,8 +31,7 @@ type gqiSender struct {
 	queue
 	offloader
 	descriptors [][txLen]byte
-	starts      []int32 // of each descriptor's packet in fifo
-	next, done  uint32  // count descriptors
+	next, done  uint32 // count descriptors
 	counters    barrier.Region
 	counter     int // the offset in counters at which the device counts done
 	fifo        []byte
@@ -40,7 +39,7 @@ type gqiSender struct {
 }
 
 func (d *device) newGQISender(id int) (_ ethdev.Sender, err error) {
-	s := &gqiSender{starts: make([]int32, d.described.txRing)}
+	s := new(gqiSender)
 	s.link, s.post = &d.LinkState, s.postAny
 	if err := d.allocQueue(&s.queue, txLen*d.described.txRing, 0); err != nil {
 		return nil, err
@@ -95,14 +94,14 @@ func (s *gqiSender) reserve(need int) (end int) {
 		s.head = 0
 		return len(s.fifo)
 	}
-	oldest := int(s.starts[s.slot(s.done)])
+	oldest := int(min(be.Uint64(s.descriptors[s.slot(s.done)][8:]), uint64(len(s.fifo))))
 	if s.head > oldest {
 		if s.head+need <= len(s.fifo) || need > oldest-cacheLine {
 			return len(s.fifo)
 		}
 		s.head = 0
 	}
-	return oldest - cacheLine
+	return max(oldest-cacheLine, 0)
 }
 
 func lineUp(offset int) int { return (offset + cacheLine - 1) &^ (cacheLine - 1) }
@@ -111,20 +110,29 @@ func lineUp(offset int) int { return (offset + cacheLine - 1) &^ (cacheLine - 1)
 func (s *gqiSender) postRun(bufs []mbuf.Buf) (n int) {
 	slot, end := s.slot(s.next), s.reserve(bufs[0].Len())
 	bufs = bufs[:min(len(bufs), s.room(), len(s.descriptors)-slot)]
-	run, starts, fifo, head := s.descriptors[slot:][:len(bufs)], s.starts[slot:][:len(bufs)], s.fifo[:end], s.head
-	for ; n < len(bufs); n++ {
-		b := bufs[n]
-		frame, at := b.Bytes(), head
-		if b.Offloads() != 0 || b.Chained() || at+len(frame) > len(fifo) {
-			break
-		}
-		be.PutUint64(run[n][:], 1<<gqiCountShift|uint64(len(frame))*(1<<gqiLengthShift|1))
-		be.PutUint64(run[n][8:], uint64(at))
-		starts[n], head = int32(at), lineUp(at+len(frame))
-		copy(fifo[at:at+len(frame)], frame)
-	}
-	s.next, s.head = s.next+uint32(n), head
+	n, s.head = copyPackets(bufs, s.descriptors[slot:], s.fifo[:end], s.head)
+	s.next += uint32(n)
 	return n
+}
+
+func copyPackets(bufs []mbuf.Buf, run [][txLen]byte, fifo []byte, at int) (n, head int) {
+	run = run[:len(bufs)]
+	for i, b := range bufs {
+		frame := b.Bytes()
+		end := at + len(frame)
+		if b.Offloads() != 0 || b.Chained() || end > len(fifo) {
+			return i, at
+		}
+		be.PutUint64(run[i][:], 1<<gqiCountShift|uint64(len(frame))*(1<<gqiLengthShift|1))
+		be.PutUint64(run[i][8:], uint64(at))
+		if isSmall(len(frame)) {
+			copySmall(&fifo[at], frame)
+		} else {
+			copy(fifo[at:], frame)
+		}
+		at = lineUp(end)
+	}
+	return len(bufs), at
 }
 
 // postAny follows gve_tx_add_skb_copy: a large packet has one descriptor for its headers,
@@ -167,6 +175,5 @@ func (s *gqiSender) push(word uint64, offset int) {
 	slot := s.slot(s.next)
 	be.PutUint64(s.descriptors[slot][:], word)
 	be.PutUint64(s.descriptors[slot][8:], uint64(offset))
-	s.starts[slot] = int32(s.head)
 	s.next++
 }
