@@ -41,16 +41,16 @@ func (a arrival) broadcast() bool { return a.to() == packet.MAC{0xff, 0xff, 0xff
 // groupHash is bits 47 to 36 of the destination.
 func (a arrival) groupHash() int { return int(le.Uint16(a.frame[4:]) >> 4) }
 
-func (m *Model) bit(table, n int) bool { return m.get(table+n/32*4)>>(n%32)&1 != 0 }
+func (m *Model) listed(table, n int) bool { return m.get(table+n/32*4)>>(n%32)&1 != 0 }
 
 // passes is the physical function's filter.
 func (m *Model) passes(a arrival) bool {
 	const mpe, upe, bam, vfe, mfe = 1 << 8, 1 << 9, 1 << 10, 1 << 30, 1 << 2
 	switch f := m.get(fctrl); {
-	case m.get(rxctrl)&1 == 0, a.tagged && m.get(vlnctrl)&vfe != 0 && !m.bit(vfta, int(a.tci&0xfff)):
+	case m.get(rxctrl)&1 == 0, a.tagged && m.get(vlnctrl)&vfe != 0 && !m.listed(vfta, int(a.tci&0xfff)):
 		return false
 	case a.broadcast() && f&bam != 0, !a.to().IsMulticast() && f&upe != 0,
-		a.to().IsMulticast() && (f&mpe != 0 || m.get(mcstctrl)&mfe != 0 && m.bit(mta, a.groupHash())):
+		a.to().IsMulticast() && (f&mpe != 0 || m.get(mcstctrl)&mfe != 0 && m.listed(mta, a.groupHash())):
 		return true
 	}
 	for at := ral; at < ral+128*8; at += 8 {

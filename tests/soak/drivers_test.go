@@ -56,6 +56,8 @@ func openLanes(t *testing.T, seed uint64) (lanes []*lane) {
 	}
 	add(openMLX5)
 	add(openVmxnet3)
+	add(openIxgbe("ixgbe", false))
+	add(openIxgbe("ixgbe VF", true))
 	add(openGVNIC("gVNIC GQI", false))
 	add(openGVNIC("gVNIC DQO", true))
 	if available(t, "namespaces", func(t *testing.T) { netlab.ForTest(t) }) {

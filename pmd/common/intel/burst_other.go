@@ -1,3 +1,5 @@
+//go:build !amd64 || gopmd_debug
+
 package intel
 
 import "github.com/gopmd/gopmd/mbuf"

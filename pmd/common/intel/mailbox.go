@@ -44,7 +44,7 @@ const (
 // MaxGroups is how many multicast hashes a message holds.
 const MaxGroups = 30
 
-const mailTimeout = 3 * time.Second
+const mailTimeout, resetTimeout = 3 * time.Second, 100 * time.Millisecond
 
 var (
 	// ErrRefused means that the PF answered a request with no.
@@ -146,9 +146,8 @@ func (m *Mailbox) Reset() (packet.MAC, error) {
 		return packet.MAC{}, ErrGone
 	}
 	m.Regs.Write32(control, reset)
-	m.stale = false
-	if err := m.await(func() bool { return m.status()&mailResetting == 0 }); err != nil {
-		return packet.MAC{}, err
+	if m.stale = !kit.Await(resetTimeout, func() bool { return m.status()&mailResetting == 0 }); m.stale {
+		return packet.MAC{}, errNoPF
 	}
 	m.seen = 0
 	answer, err := m.Call(messageReset)

@@ -14,7 +14,7 @@ import (
 // The descriptors of a ring.
 const (
 	MinDepth     = 64
-	DefaultDepth = 1024
+	DefaultDepth = 512
 	MaxDepth     = 4096
 )
 
