@@ -34,6 +34,9 @@ type Layout struct {
 	// BufferLen is what the device is told that a receive buffer holds, at most the
 	// pool's DataRoom. Zero means as many whole KiB as fit, up to 16.
 	BufferLen int
+	// Lenient says that a write to the tail of a disabled queue does no harm, or that the driver
+	// never calls Halt. It saves two locked instructions at each doorbell.
+	Lenient bool
 }
 
 // Queues has a port's rings. Embedded in a Backend, it provides Receiver and Sender.
@@ -66,7 +69,7 @@ func (qs *Queues) Open(rt *eal.Runtime, setup ethdev.Setup, bar *vfio.BAR, link 
 	for i := range setup.RxQueues {
 		r := &RxQueue{format: layout.Rx, link: link, width: width, bufferLen: qs.BufferLen, batch: min(refillBatch, depth/4)}
 		r.slots = kit.NewRxSlots(setup, depth, 1, r.offer)
-		qs.Rx = append(qs.Rx, r)
+		qs.Rx, r.lenient = append(qs.Rx, r), layout.Lenient
 		if err := r.open(bar, layout.RxTail(i), qs.memory, i, depth*width); err != nil {
 			return err
 		}
@@ -76,7 +79,7 @@ func (qs *Queues) Open(rt *eal.Runtime, setup ethdev.Setup, bar *vfio.BAR, link 
 	}
 	for i := range setup.TxQueues {
 		t := &TxQueue{format: layout.Tx, link: link, pool: setup.Pool, slots: kit.NewSlots(depth), reports: make([]report, depth)}
-		qs.Tx = append(qs.Tx, t)
+		qs.Tx, t.lenient = append(qs.Tx, t), layout.Lenient
 		if err := t.open(bar, layout.TxTail(i), qs.memory, setup.RxQueues+i, depth); err != nil {
 			return err
 		}

@@ -59,6 +59,7 @@ type Ring struct {
 	descriptors []Descriptor
 	doorbell    barrier.Region
 	tailAt      int
+	lenient     bool
 
 	halted  atomic.Bool
 	ringing atomic.Bool
@@ -75,6 +76,10 @@ func (r *Ring) open(bar *vfio.BAR, tail int, memory *kit.Rings, nth, count int) 
 }
 
 func (r *Ring) ring(slot int) {
+	if r.lenient {
+		r.doorbell.Write32(r.tailAt, uint32(slot))
+		return
+	}
 	r.ringing.Store(true) // either Halt sees this, or we see halted
 	if !r.halted.Load() {
 		r.doorbell.Write32(r.tailAt, uint32(slot))
@@ -92,7 +97,8 @@ func (r *Ring) Place(regs vfio.Registers, block int) {
 }
 
 // Halt idles the queue from its next burst on. Call it before resetting a device whose
-// queues may be in use. Once it returns, not even a burst that is under way writes the tail register.
+// queues may be in use. Once it returns, not even a burst that is under way writes the tail
+// register, unless the Layout is Lenient.
 func (r *Ring) Halt() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -60,14 +60,14 @@ type adapter struct {
 func rxBlock(queue int) int { return rxBlocks + queue*blockLen }
 
 // openQueues finds the registers, and makes the rings.
-func (a *adapter) openQueues(rt *eal.Runtime, txBlock func(queue int) int, format intel.TxFormat) error {
+func (a *adapter) openQueues(rt *eal.Runtime, txBlock func(queue int) int, virtual bool) error {
 	bar, err := a.function.BAR(0)
 	if err != nil {
 		return err
 	}
 	a.regs = bar.Registers(binary.LittleEndian)
 	a.info = ethdev.Info{MTU: defaultMTU, MaxMTU: longestFrame - fcsLen - ethdev.FrameOverhead, Offloads: intel.AllOffloads}
-	return a.Queues.Open(rt, a.setup, bar, &a.LinkState, intel.Layout{Rx: rxFormat, Tx: format,
+	return a.Queues.Open(rt, a.setup, bar, &a.LinkState, intel.Layout{Rx: rxFormat, Tx: intel.AdvancedTx(virtual), Lenient: !virtual, // only a virtual function is halted
 		RxTail: func(queue int) int { return rxBlock(queue) + intel.RingTail },
 		TxTail: func(queue int) int { return txBlock(queue) + intel.RingTail }})
 }

@@ -84,7 +84,7 @@ func txBlock(queue int) int { return txBlocks + queue*blockLen }
 
 // open follows section 4.6.3. The link (4.6.4) is left to the watcher, as a module may come at any time.
 func (d *device) open(rt *eal.Runtime) error {
-	if err := d.openQueues(rt, txBlock, intel.AdvancedTx(false)); err != nil {
+	if err := d.openQueues(rt, txBlock, false); err != nil {
 		return err
 	}
 	if err := d.reset(); err != nil {

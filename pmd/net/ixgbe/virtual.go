@@ -118,7 +118,7 @@ func greet(m *intel.Mailbox) (g grant, err error) {
 }
 
 func (v *virtual) open(rt *eal.Runtime) error {
-	if err := v.openQueues(rt, vfTxBlock, intel.AdvancedTx(true)); err != nil {
+	if err := v.openQueues(rt, vfTxBlock, true); err != nil {
 		return err
 	}
 	// The PF's limit on frames allows for one tag.
