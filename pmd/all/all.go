@@ -12,6 +12,7 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/afxdp"
 	_ "github.com/gopmd/gopmd/pmd/net/bonding"
 	_ "github.com/gopmd/gopmd/pmd/net/gve"
+	_ "github.com/gopmd/gopmd/pmd/net/iavf"
 	_ "github.com/gopmd/gopmd/pmd/net/memif"
 	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"
 	_ "github.com/gopmd/gopmd/pmd/net/null"

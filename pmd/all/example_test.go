@@ -16,6 +16,7 @@ func Example() {
 	// net_af_xdp
 	// net_bonding
 	// net_gve
+	// net_iavf
 	// net_memif
 	// net_mlx5
 	// net_null

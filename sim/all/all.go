@@ -7,6 +7,7 @@ import (
 	_ "github.com/gopmd/gopmd/sim" // the option itself
 	_ "github.com/gopmd/gopmd/sim/gvnicsim"
 	_ "github.com/gopmd/gopmd/sim/hnssim"
+	_ "github.com/gopmd/gopmd/sim/iavfsim"
 	_ "github.com/gopmd/gopmd/sim/mlx5sim"
 	_ "github.com/gopmd/gopmd/sim/virtionet"
 )
