@@ -60,6 +60,7 @@ func openLanes(t *testing.T, seed uint64) (lanes []*lane) {
 	add(openIxgbe("ixgbe VF", true))
 	add(openGVNIC("gVNIC GQI", false))
 	add(openGVNIC("gVNIC DQO", true))
+	add(openIAVF)
 	if available(t, "namespaces", func(t *testing.T) { netlab.ForTest(t) }) {
 		add(openXDP)
 	}
