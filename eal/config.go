@@ -2,6 +2,7 @@ package eal
 
 import (
 	"log/slog"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -33,6 +34,10 @@ type Config struct {
 	// to a mock Host, which has no other device, and adds them to Devices with
 	// the keys that the model does not know. It needs package sim/all imported.
 	Sim []string
+
+	// Clock, if set, replaces the time that [Runtime.Now] and [Worker.Now] tell. It is
+	// for tests, and any goroutine may call it.
+	Clock func() time.Duration
 
 	// FilePrefix tells this program's sockets from those of others.
 	FilePrefix string

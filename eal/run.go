@@ -53,7 +53,7 @@ func (rt *Runtime) Run(ctx context.Context, work func(*Worker) error) error {
 
 	var workers sync.WaitGroup
 	for index, cpuID := range rt.config.CPUs {
-		w := &Worker{state: rt.crew.Worker(index), run: r, index: index, cpu: cpuID}
+		w := &Worker{state: rt.crew.Worker(index), run: r, index: index, cpu: cpuID, fakeTime: rt.config.Clock}
 		workers.Add(1)
 		goPinned(cpuID, func(pinErr error) {
 			if pinErr != nil {

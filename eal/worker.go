@@ -2,7 +2,9 @@ package eal
 
 import (
 	"context"
+	"time"
 
+	"github.com/gopmd/gopmd/internal/sys/clock"
 	"github.com/gopmd/gopmd/internal/workers"
 	"github.com/gopmd/gopmd/mbuf"
 )
@@ -16,6 +18,8 @@ type Worker struct {
 	cpu      int
 	caches   map[*mbuf.Pool]*mbuf.Cache
 	deferred []func()
+	clock    clock.Clock
+	fakeTime func() time.Duration // Config.Clock
 }
 
 // Index returns the worker's number, from 0 to Runtime.Workers()-1.
@@ -28,6 +32,22 @@ func (w *Worker) CPU() int { return w.cpu }
 // on every turn of the polling loop. It is also the worker's quiescent point:
 // see [Runtime.Synchronize].
 func (w *Worker) Running() bool { return w.state.Requests.Load() == 0 || w.state.Attend() }
+
+// Now is [Runtime.Now], less than a millisecond late and cheap enough for every turn.
+func (w *Worker) Now() time.Duration {
+	if w.fakeTime != nil {
+		return w.fakeTime()
+	}
+	return w.clock.Now()
+}
+
+// Now returns the time since the program started, or that of Config.Clock.
+func (rt *Runtime) Now() time.Duration {
+	if rt.config.Clock != nil {
+		return rt.config.Clock()
+	}
+	return clock.Exact()
+}
 
 // MarkBusy counts this turn of the loop towards the worker's busy share. Queues
 // of ethdev do so whenever they move packets; call it for other work, such as

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,6 +40,9 @@ type Sleeper struct {
 	fds        []unix.PollFd
 	ctx        context.Context
 	unhook     func() bool
+	limit      time.Duration // of this turn's sleep
+
+	asleep, woken atomic.Bool // for Wake
 
 	mu    sync.Mutex // keeps wake from writing to a closed descriptor
 	event eventfd.FD
@@ -54,7 +58,7 @@ func NewSleeper(ctx context.Context, queues ...*RxQueue) (*Sleeper, error) {
 	if err != nil {
 		return nil, fmt.Errorf("ethdev: %w", err)
 	}
-	s := &Sleeper{ctx: ctx, event: event, fds: make([]unix.PollFd, 0, len(queues)+1)}
+	s := &Sleeper{ctx: ctx, event: event, limit: longestSleep, fds: make([]unix.PollFd, 0, len(queues)+1)}
 	s.unhook = context.AfterFunc(ctx, s.wake)
 	for _, rx := range queues {
 		if q := rx.q; q != nil {
@@ -72,9 +76,22 @@ func NewSleeper(ctx context.Context, queues ...*RxQueue) (*Sleeper, error) {
 func (s *Sleeper) Polled(n int) {
 	if n > 0 {
 		s.emptyPolls = 0
-		return
+	} else {
+		s.empty()
 	}
-	s.empty()
+	s.limit = longestSleep
+}
+
+// WakeWithin keeps this turn's sleep from lasting longer than d, as for a timer that is
+// due. Call it before Polled, on each turn. The shortest wins.
+func (s *Sleeper) WakeWithin(d time.Duration) { s.limit = min(s.limit, d) }
+
+// Wake ends a sleep, or prevents the next. Any goroutine may call it, after it has left
+// work for the worker. It makes a system call only if the worker is asleep.
+func (s *Sleeper) Wake() {
+	if !s.woken.Swap(true) && s.asleep.Load() {
+		s.wake()
+	}
 }
 
 func (s *Sleeper) empty() {
@@ -91,10 +108,16 @@ func (s *Sleeper) empty() {
 		s.emptyPolls = 0
 		return
 	}
+	s.asleep.Store(true)
+	defer s.asleep.Store(false)
+	if s.woken.Swap(false) || s.limit <= 0 { // pairs with Wake
+		s.emptyPolls = 0
+		return
+	}
 	s.emptyPolls = asleep
 	s.worker.Offline(func() {
-		if !s.wait(settle) {
-			s.wait(longestSleep)
+		if !s.wait(min(settle, s.limit)) && s.limit > settle {
+			s.wait(s.limit - settle)
 		}
 	})
 	for _, rx := range s.queues {
@@ -147,7 +170,8 @@ func (s *Sleeper) wait(limit time.Duration) bool {
 	if s.ctx.Err() != nil {
 		return true
 	}
-	n, _ := unix.Poll(s.fds, int(limit.Milliseconds())) // a signal is just an early wake-up
+	timeout := unix.NsecToTimespec(int64(limit))
+	n, _ := unix.Ppoll(s.fds, &timeout, nil) // a signal is just an early wake-up
 	if s.fds[0].Revents != 0 {
 		s.event.Clear()
 	}
