@@ -11,40 +11,28 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/gopmd/gopmd/ip/host"
 )
 
-const maxAddresses, maxGateways, maxRoutes = 4096, 1 << 16, 1 << 22
-
-// config is a file whose lines are each valid. newFIB checks that they agree.
+// config is a file whose lines are each well formed. The host checks what they say.
 type config struct {
 	file      string
-	addresses []address
-	routes    []route
-	gateways  map[netip.Addr]bool // a zone is a port's number
+	addresses []host.Address
+	routes    []host.Route
 }
 
-type address struct {
-	line, port int
-	prefix     netip.Prefix
-}
-
-type route struct {
-	line   int
-	prefix netip.Prefix
-	via    netip.Addr
-}
-
-func readConfig(file string, ports int) (*config, error) {
+func readConfig(file string) (*config, error) {
 	f, err := os.Open(file)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	c := &config{file: file, gateways: map[netip.Addr]bool{}}
+	c := &config{file: file}
 	lines := bufio.NewScanner(transform.NewReader(f, unicode.BOMOverride(transform.Nop)))
 	line := 1
 	for ; lines.Scan(); line++ {
-		if err := c.parse(line, lines.Text(), ports); err != nil {
+		if err := c.parse(line, lines.Text()); err != nil {
 			return nil, c.errorf(line, "%w", err)
 		}
 	}
@@ -63,7 +51,7 @@ func (c *config) errorf(line int, format string, args ...any) error {
 	return fmt.Errorf("%s:%d: %w", c.file, line, fmt.Errorf(format, args...))
 }
 
-func (c *config) parse(line int, text string, ports int) error {
+func (c *config) parse(line int, text string) error {
 	if strings.ContainsAny(strings.TrimSpace(text), "\x00\r") {
 		return errors.New("this is not a line of text: save the file as UTF-8, with LF or CRLF line ends")
 	}
@@ -71,10 +59,12 @@ func (c *config) parse(line int, text string, ports int) error {
 	switch words := strings.Fields(strings.ToLower(text)); {
 	case len(words) == 0:
 		return nil
+	case len(c.addresses) > host.MaxAddresses || len(c.routes) > host.MaxRoutes:
+		return fmt.Errorf("more than %d addresses or %d routes: remove some", host.MaxAddresses, host.MaxRoutes)
 	case words[0] == "address" && len(words) == 3:
-		return c.addAddress(line, words[1], words[2], ports)
+		return c.addAddress(line, words[1], words[2])
 	case words[0] == "route" && len(words) == 4 && words[2] == "via":
-		return c.addRoute(line, words[1], words[3], ports)
+		return c.addRoute(line, words[1], words[3])
 	case words[0] == "address":
 		return errors.New(`write "address PORT PREFIX", as in "address 0 192.0.2.1/24"`)
 	case words[0] == "route":
@@ -84,58 +74,37 @@ func (c *config) parse(line int, text string, ports int) error {
 	}
 }
 
-func (c *config) addAddress(line int, portText, prefixText string, ports int) error {
-	port, err := parsePort(portText, ports)
+func (c *config) addAddress(line int, portText, prefixText string) error {
+	port, err := strconv.Atoi(portText)
 	if err != nil {
-		return err
+		return fmt.Errorf("there is no port %.40q: write its number, from 0 in the order that the devices are named", portText)
 	}
 	prefix, err := parsePrefix(prefixText)
-	switch a := prefix.Addr(); {
-	case err != nil:
-		return err
-	case martian(a) || a == broadcast(prefix):
-		return fmt.Errorf("%v cannot be a host's address: write the router's own, with its network's length", a)
-	case a == prefix.Masked().Addr() && prefix.Bits() < a.BitLen()-1:
-		return fmt.Errorf("%v is a network: write the router's own address in it, such as %v/%d", prefix, a.Next(), prefix.Bits())
-	case len(c.addresses) == maxAddresses:
-		return fmt.Errorf("more than %d addresses: remove some", maxAddresses)
-	}
-	c.addresses = append(c.addresses, address{line, port, prefix})
-	return nil
+	c.addresses = append(c.addresses, host.Address{Link: port, Prefix: prefix, Line: line})
+	return err
 }
 
-func (c *config) addRoute(line int, prefixText, viaText string, ports int) error {
-	prefix, err := parsePrefix(prefixText)
-	if err != nil {
-		return err
-	}
+func (c *config) addRoute(line int, prefixText, viaText string) error {
 	via, err := netip.ParseAddr(viaText)
-	switch {
-	case prefix != prefix.Masked():
-		return fmt.Errorf("%v has host bits set: write %v", prefix, prefix.Masked())
-	case err != nil || martian(via):
+	if err != nil {
 		return fmt.Errorf("%.60q is not a gateway's address: write one such as 192.0.2.254 or 2001:db8::fe", viaText)
-	case via.Is4() != prefix.Addr().Is4():
-		return fmt.Errorf("gateway %.60q is of the other IP version: give %v one of its own", viaText, prefix)
-	case (via.Zone() != "") != linkLocal6(via):
-		return fmt.Errorf("gateway %.60q: a link-local one, and no other, names its port, as in fe80::1%%0", viaText)
-	case len(c.routes) == maxRoutes || len(c.gateways) == maxGateways && !c.gateways[via]:
-		return fmt.Errorf("more than %d routes or %d gateways: remove some", maxRoutes, maxGateways)
-	case via.Zone() != "":
-		if _, err := parsePort(via.Zone(), ports); err != nil {
-			return err
-		}
 	}
-	c.routes, c.gateways[via] = append(c.routes, route{line, prefix, via}), true
-	return nil
+	prefix, err := parsePrefix(prefixText)
+	c.routes = append(c.routes, host.Route{Prefix: prefix, Via: via, Line: line})
+	return err
 }
 
-func parsePort(text string, ports int) (int, error) {
-	port, err := strconv.Atoi(text)
-	if err != nil || port < 0 || port >= ports {
-		return 0, fmt.Errorf("there is no port %.40q: write a number from 0 to %d, in the order that the devices are named", text, ports-1)
+// load gives a host the addresses and routes of a file.
+func load(h *host.Host, file string) (*config, error) {
+	c, err := readConfig(file)
+	if err != nil {
+		return nil, err
 	}
-	return port, nil
+	err = h.Configure(c.addresses, c.routes)
+	if fault, ok := errors.AsType[*host.ConfigError](err); ok {
+		err = c.errorf(fault.Line, "%w", err)
+	}
+	return c, err
 }
 
 func parsePrefix(text string) (netip.Prefix, error) {

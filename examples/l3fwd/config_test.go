@@ -1,14 +1,51 @@
 package main
 
 import (
+	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/testing/porttest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/ip/host"
+	"github.com/gopmd/gopmd/pmd/net/ringnet"
 )
+
+const rigConfig = `address 0 192.0.2.1/24
+address 0 2001:db8::1/64
+address 1 198.51.100.1/24
+address 1 2001:db8:1::1/64
+route 203.0.113.0/24 via 198.51.100.2
+`
+
+// rig is a router with two ports, and its file.
+type rig struct {
+	t    testing.TB
+	host *host.Host
+	file string
+}
+
+func newRig(t testing.TB) *rig {
+	rt := porttest.Runtime(t)
+	a, b, err := ringnet.OpenPair(rt, ringnet.Options{}, ringnet.Options{}, ethdev.Config{})
+	testenv.Must(t, err)
+	r := &rig{t: t, file: filepath.Join(t.TempDir(), "l3fwd.conf")}
+	r.host, err = host.New(rt, []*ethdev.Port{a, b}, host.Config{Router: true})
+	testenv.Must(t, err, r.loadText(rigConfig))
+	t.Cleanup(func() { testenv.Must(t, r.host.Close()) })
+	return r
+}
+
+func (r *rig) loadText(text string) error {
+	testenv.Must(r.t, os.WriteFile(r.file, []byte(text), 0o600))
+	_, err := load(r.host, r.file)
+	return err
+}
 
 func TestConfigErrors(t *testing.T) {
 	r := newRig(t)
@@ -49,7 +86,7 @@ func TestConfigErrors(t *testing.T) {
 
 func TestConfigAsPeopleSaveIt(t *testing.T) {
 	r := newRig(t)
-	want, err := readConfig(r.file, 2)
+	want, err := readConfig(r.file)
 	wide, wideErr := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(rigConfig)
 	testenv.Must(t, err, wideErr)
 	for _, text := range []string{
@@ -57,7 +94,7 @@ func TestConfigAsPeopleSaveIt(t *testing.T) {
 		strings.NewReplacer(" ", " \t", "\n", "# caf\xe9\r\n").Replace(rigConfig),
 	} {
 		testenv.Must(t, r.loadText(text))
-		if got, err := readConfig(r.file, 2); !reflect.DeepEqual(got, want) {
+		if got, err := readConfig(r.file); !reflect.DeepEqual(got, want) {
 			t.Errorf("%q reads as %+v, %v", text, got, err)
 		}
 	}

@@ -7,16 +7,18 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/spf13/pflag"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/ip/host"
 	_ "github.com/gopmd/gopmd/pmd/all" // links the drivers
 	_ "github.com/gopmd/gopmd/sim/all" // links the device models
 	"github.com/gopmd/gopmd/telemetry"
@@ -24,16 +26,6 @@ import (
 )
 
 const synopsis = "l3fwd [EAL options] -- --config FILE [--fix-checksums]"
-
-// router is what the workers share.
-type router struct {
-	file         string
-	fixChecksums bool
-	ports        []*ethdev.Port
-	current      atomic.Pointer[fib]
-	neighbours   neighbours
-	totals       totals
-}
 
 func main() {
 	log.SetFlags(0)
@@ -44,11 +36,10 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, rt *eal.Runtime, args []string) (err error) {
-	var r router
+func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	flags := pflag.NewFlagSet("l3fwd", pflag.ContinueOnError)
-	flags.StringVar(&r.file, "config", "", "read addresses and routes from `FILE`, and again at SIGHUP")
-	flags.BoolVar(&r.fixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, to replay a capture taken on a sending host")
+	file := flags.String("config", "", "read addresses and routes from `FILE`, and again at SIGHUP")
+	fixChecksums := flags.Bool("fix-checksums", false, "recompute TCP and UDP checksums, to replay a capture taken on a sending host")
 	flags.Usage = func() {
 		fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage())
 		os.Exit(0)
@@ -56,90 +47,95 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) (err error) {
 	if err := flags.Parse(args); err != nil {
 		return fmt.Errorf("%w\n%w: %s", err, eal.ErrUsage, synopsis)
 	}
-	if r.file == "" || flags.NArg() > 0 {
+	if *file == "" || flags.NArg() > 0 {
 		return fmt.Errorf("%w: %s", eal.ErrUsage, synopsis)
 	}
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 
-	if r.ports, err = openPorts(rt); err != nil {
+	ports, err := host.OpenPorts(rt, ethdev.Config{})
+	if err != nil {
 		return err
 	}
-	if err := r.serve(rt); err != nil {
+	h, err := host.New(rt, ports, host.Config{Router: true, FixChecksums: *fixChecksums})
+	if err != nil {
+		return err
+	}
+	if err := serve(rt); err != nil {
 		log.Print("running without telemetry or capture: ", err)
 	}
-	if err := r.load(rt); err != nil {
-		return err
+	if err := announce(load(h, *file)); err != nil {
+		return errors.Join(err, h.Close())
 	}
 	ctx, stop := context.WithCancel(ctx)
 	var reloads sync.WaitGroup
-	reloads.Go(func() { r.reload(ctx, rt, hangups) })
+	reloads.Go(func() { reload(ctx, h, *file, hangups) })
 
-	err = rt.Run(ctx, r.work)
+	err = h.Run(ctx, func(w *host.Worker) error {
+		for w.Running() {
+			for link := range ports {
+				local, transit := w.Receive(link)
+				w.Forward(transit)
+				w.Refuse(local)
+			}
+		}
+		return nil
+	})
 	stop()
 	reloads.Wait()
-	r.totals.take(&drops{dropUnsentAtExit: r.neighbours.close()})
-	r.report()
-	return errors.Join(err, r.current.Load().close())
+	defer report(rt, ports)
+	return errors.Join(err, h.Close())
 }
 
 // serve lets gopmd top, gopmd capture and dpdk-telemetry.py watch.
-func (r *router) serve(rt *eal.Runtime) error {
+func serve(rt *eal.Runtime) error {
 	server, err := telemetry.Serve(rt, telemetry.Config{})
 	if err == nil {
 		err = telemetry.Handle(server, "/l3fwd/drops", "Returns the router's own drops by reason. Takes no parameters",
-			func(string) (map[string]uint64, error) { return r.totals.byName(), nil })
+			func(string) (map[string]uint64, error) {
+				drops := map[string]uint64{}
+				for _, reason := range rt.Counters() {
+					drops[reason.Name()] = reason.Total()
+				}
+				return drops, nil
+			})
 	}
 	_, captureErr := capture.Serve(rt, capture.Config{})
 	return errors.Join(err, captureErr)
 }
 
-// openPorts gives each worker a queue of every port, or else only the first worker.
-func openPorts(rt *eal.Runtime) ([]*ethdev.Port, error) {
-	ports, err := ethdev.OpenAll(rt, ethdev.Config{ExtraBuffers: maxHeld, Queues: rt.Workers()})
-	if refusal := err; err != nil && rt.Workers() > 1 {
-		if ports, err = ethdev.OpenAll(rt, ethdev.Config{ExtraBuffers: maxHeld}); err == nil {
-			log.Printf("using one worker, not %d: %v", rt.Workers(), refusal)
-		}
+func announce(c *config, err error) error {
+	if err == nil {
+		fmt.Printf("loaded %s: %d addresses, %d routes\n", c.file, len(c.addresses), len(c.routes))
 	}
-	for _, port := range ports {
-		// Neighbour solicitations come to multicast addresses.
-		if err := port.SetPromiscuous(true); err != nil && !errors.Is(err, errors.ErrUnsupported) {
-			return nil, err
-		}
-	}
-	return ports, err
+	return err
 }
 
-// load builds new tables beside those in use, and then swaps them in.
-func (r *router) load(rt *eal.Runtime) error {
-	c, err := readConfig(r.file, len(r.ports))
-	if err != nil {
-		return err
-	}
-	f, err := newFIB(c, r.ports)
-	if err != nil {
-		return err
-	}
-	if old := r.current.Swap(f); old != nil {
-		rt.Synchronize()
-		if err := old.close(); err != nil {
-			log.Print(err)
-		}
-	}
-	fmt.Printf("loaded %s: %d addresses, %d routes\n", r.file, len(c.addresses), len(c.routes))
-	return nil
-}
-
-func (r *router) reload(ctx context.Context, rt *eal.Runtime, hangups <-chan os.Signal) {
+func reload(ctx context.Context, h *host.Host, file string, hangups <-chan os.Signal) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-hangups:
-			if err := r.load(rt); err != nil {
+			if err := announce(load(h, file)); err != nil {
 				log.Printf("%v; the old configuration stays in force", err)
 			}
+		}
+	}
+}
+
+// report prints the counters of the ports, and the router's own.
+func report(rt *eal.Runtime, ports []*ethdev.Port) {
+	for i, port := range ports {
+		stats := port.Stats()
+		fmt.Printf("port %d (%s): received %d, sent %d\n", i, port.Name(), stats.RxPackets, stats.TxPackets)
+		for _, why := range slices.Sorted(maps.Keys(stats.Drops)) {
+			fmt.Printf("port %d dropped %d: %v\n", i, stats.Drops[why], why)
+		}
+	}
+	for _, reason := range rt.Counters() {
+		if n := reason.Total(); n > 0 {
+			fmt.Printf("dropped %d: %s\n", n, reason.Name())
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package main
+package host
 
 import (
 	"encoding/binary"
@@ -16,10 +16,20 @@ import (
 type plainHeaders = [packet.EthernetLen + packet.IPv4Len]byte
 
 // classifyBurst is classify for each packet.
-func (w *worker) classifyBurst(port int, burst []mbuf.Buf) {
+func (w *Worker) classifyBurst(port int, burst []mbuf.Buf) {
 	const typeAndVersion = uint32(packet.EtherTypeIPv4)<<8 | 0x45
 	f := w.fib
 	own := f.links[port].mac
+	if !w.host.config.Router {
+		for _, b := range burst {
+			w.classify(port, b)
+		}
+		return
+	}
+	var fragmentBits uint16
+	if w.host.config.Defragment {
+		fragmentBits = 0x3fff
+	}
 	toUs := uint64(binary.LittleEndian.Uint32(own[:])) | uint64(binary.LittleEndian.Uint16(own[4:]))<<32
 	for _, b := range burst {
 		frame := b.Bytes()
@@ -33,9 +43,9 @@ func (w *worker) classifyBurst(port int, burst []mbuf.Buf) {
 			// The bit after the Ethernet destination would make the source a group.
 			if binary.LittleEndian.Uint64(h[:])&(1<<49-1) == toUs && binary.BigEndian.Uint32(h[12:])>>8 == typeAndVersion &&
 				sum%0xffff == 0 && length >= packet.IPv4Len && packet.EthernetLen+length <= len(frame) &&
-				!f.doubtful(source) && !f.doubtful(destination) {
+				binary.BigEndian.Uint16(ip[6:])&fragmentBits == 0 && !f.doubtful(source) && !f.doubtful(destination) {
 				b.SetPort(uint16(port))
-				w.batch4.add(b, [4]byte(ip[16:]))
+				w.transit.add(b)
 				if packet.EthernetLen+length < len(frame) {
 					w.cache.Truncate(b, packet.EthernetLen+length) // padding
 				}
@@ -47,18 +57,18 @@ func (w *worker) classifyBurst(port int, burst []mbuf.Buf) {
 }
 
 // routeIPv4 is route for each packet of the IPv4 batch.
-func (w *worker) routeIPv4() {
-	q, gateways := &w.batch4, w.gateways
+func (w *Worker) routeIPv4() {
+	q, gateways, fixChecksums := &w.batch4, w.gateways, w.host.config.FixChecksums
 	for i, b := range q.bufs[:q.n] {
 		var n *neighbour
 		if to := q.hops[i]; uint(to) < uint(len(gateways)) {
 			n = gateways[to].Load()
 		}
-		if n != nil && n.used.Load() && !w.fixChecksums && b.SegmentSize() == 0 {
-			h, l, mac := (*plainHeaders)(b.Bytes()), &w.links[n.host.port], n.mac.Load()
+		if n != nil && n.used.Load() && !fixChecksums && b.SegmentSize() == 0 {
+			h, l, mac := (*plainHeaders)(b.Bytes()), &w.links[n.peer.port], n.mac.Load()
 			if mac != nil && b.Len() <= packet.EthernetLen+l.mtu && packet.IPv4(h[packet.EthernetLen:]).DecrementTTL() {
 				*(*packet.MAC)(h[:]), *(*packet.MAC)(h[len(mac):]) = *mac, l.mac
-				w.tx[n.host.port].Buffer(b)
+				w.tx[n.peer.port].Buffer(b)
 				continue
 			}
 		}

@@ -1,52 +1,56 @@
-package main
+package host
 
 import (
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/testing/pooltest"
+	"github.com/gopmd/gopmd/internal/testing/porttest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/net/ringnet"
 )
 
-const rigConfig = `address 0 192.0.2.1/24
-address 0 2001:db8::1/64
-address 1 198.51.100.1/24
-address 1 2001:db8:1::1/64
-route 203.0.113.0/24 via 198.51.100.2
-`
+var rigConfig = Config{Router: true, Addresses: []Address{
+	{Link: 0, Prefix: netip.MustParsePrefix("192.0.2.1/24")}, {Link: 0, Prefix: netip.MustParsePrefix("2001:db8::1/64")},
+	{Link: 1, Prefix: netip.MustParsePrefix("198.51.100.1/24")}, {Link: 1, Prefix: netip.MustParsePrefix("2001:db8:1::1/64")},
+}, Routes: []Route{{Prefix: netip.MustParsePrefix("203.0.113.0/24"), Via: netip.MustParseAddr("198.51.100.2")}}}
 
 var hostMAC = packet.MAC{2, 0, 0, 0, 0, 9}
 
 // rig turns one worker by hand, on its own clock, and plays the hosts behind two ports.
 type rig struct {
-	*worker
+	*Worker
 	t      testing.TB
 	rt     *eal.Runtime
 	hostRx [2]*ethdev.RxQueue
 	hostTx [2]*ethdev.TxQueue
+	zero   drops
+	kept   *[][]byte // if set, gets the local packets
 }
 
-func newRig(t testing.TB) *rig {
-	config, _, err := eal.ParseArgs([]string{"--no-huge", "--log-level=error"})
+type drops [dropReasons]uint64
+
+func newRig(t testing.TB) *rig { return newRigOf(t, rigConfig) }
+
+func newRigOf(t testing.TB, config Config) *rig {
+	r := &rig{t: t, rt: porttest.Runtime(t)}
+	pool, err := mbuf.NewPool(r.rt.Memory(), mbuf.PoolConfig{})
 	testenv.Must(t, err)
-	rt, err := eal.Init(config)
+	var ports, far [2]*ethdev.Port
+	for i := range ports {
+		ports[i], far[i], err = ringnet.OpenPair(r.rt, ringnet.Options{}, ringnet.Options{}, ethdev.Config{Pool: pool})
+		testenv.Must(t, err)
+	}
+	h, err := New(r.rt, ports[:], config)
 	testenv.Must(t, err)
-	pool, err := mbuf.NewPool(rt.Memory(), mbuf.PoolConfig{})
-	testenv.Must(t, err)
-	r := &rig{t: t, rt: rt, worker: &worker{router: new(router), cache: pool.NewCache(), known: map[host]*neighbour{}, now: time.Now()}}
-	t.Cleanup(func() {
-		r.neighbours.close()
-		r.cache.Close()
-		testenv.Must(t, r.current.Load().close(), rt.Close()) // which reports leaked buffers
-	})
+	t.Cleanup(func() { testenv.Must(t, h.Close()) }) // the runtime then reports leaked buffers
+	r.Worker = h.newWorker(pooltest.Cache(t, pool), time.Hour)
 	lease := func(port *ethdev.Port) (*ethdev.RxQueue, *ethdev.TxQueue) {
 		rx, rxErr := port.LeaseRx(0, r.cache)
 		tx, txErr := port.LeaseTx(0, r.cache)
@@ -54,22 +58,47 @@ func newRig(t testing.TB) *rig {
 		t.Cleanup(func() { rx.Release(); tx.Release() })
 		return rx, tx
 	}
-	for i := range 2 {
-		ours, theirs, err := ringnet.OpenPair(rt, ringnet.Options{}, ringnet.Options{}, ethdev.Config{Pool: pool})
-		testenv.Must(t, err)
-		rx, tx := lease(ours)
-		r.ports, r.rx, r.tx = append(r.ports, ours), append(r.rx, rx), append(r.tx, tx)
-		r.hostRx[i], r.hostTx[i] = lease(theirs)
+	for i, port := range ports {
+		rx, tx := lease(port)
+		r.rx, r.tx = append(r.rx, rx), append(r.tx, tx)
+		r.hostRx[i], r.hostTx[i] = lease(far[i])
 	}
-	r.file = filepath.Join(t.TempDir(), "l3fwd.conf")
-	testenv.Must(t, r.loadText(rigConfig))
 	r.turn(r.now)
 	return r
 }
 
-func (r *rig) loadText(text string) error {
-	testenv.Must(r.t, os.WriteFile(r.file, []byte(text), 0o600))
-	return r.load(r.rt)
+func (r *rig) turn(now time.Duration) {
+	r.beginTurn(now)
+	for link := range r.rx {
+		r.serve(r.Receive(link))
+	}
+	r.flush()
+}
+
+func (r *rig) serve(local, transit []mbuf.Buf) {
+	if r.Forward(transit); r.kept == nil {
+		r.Refuse(local)
+		return
+	}
+	for _, b := range local {
+		*r.kept = append(*r.kept, pooltest.Bytes(b))
+	}
+	r.cache.Free(local...)
+}
+
+func (r *rig) serveClassified() { r.serve(r.local.bufs[:r.local.n], r.transit.bufs[:r.transit.n]) }
+
+// drops returns those since zeroDrops.
+func (r *rig) drops() (d drops) {
+	for why := keep + 1; why < dropReasons; why++ {
+		d[why] = r.host.reasons[why].Total() - r.zero[why]
+	}
+	return d
+}
+
+func (r *rig) zeroDrops() {
+	r.zero = drops{}
+	r.zero = r.drops()
 }
 
 // datagram returns a frame for port 0.
@@ -110,12 +139,12 @@ func (r *rig) expect(port, n int, what string) []packet.Ethernet {
 	r.t.Helper()
 	frames := r.sent(port)
 	if len(frames) != n {
-		r.t.Fatalf("%s: got %d frames on port %d, want %d; drops %v", what, len(frames), port, n, r.drops)
+		r.t.Fatalf("%s: got %d frames on port %d, want %d; drops %v", what, len(frames), port, n, r.drops())
 	}
 	return frames
 }
 
-func (r *rig) pass(d time.Duration) { r.turn(r.now.Add(d)) }
+func (r *rig) pass(d time.Duration) { r.turn(r.now + d) }
 
 func TestSilentDrops(t *testing.T) {
 	r := newRig(t)
@@ -142,9 +171,9 @@ func TestSilentDrops(t *testing.T) {
 		dropNoService:          {r.datagram("2001:db8::2", "ff02::1")},
 	} {
 		for _, frame := range frames {
-			r.drops = drops{}
-			if r.inject(0, frame); r.drops[why] != 1 {
-				t.Errorf("%x was not dropped as %s: %v", frame, reasonNames[why], r.drops)
+			r.zeroDrops()
+			if r.inject(0, frame); r.drops()[why] != 1 {
+				t.Errorf("%x was not dropped as %s: %v", frame, why, r.drops())
 			}
 		}
 	}
@@ -174,28 +203,44 @@ func TestOtherErrorsLeaveRoomForTooBig(t *testing.T) {
 	r.expect(0, 1, "too big")
 }
 
-func TestDropsAreTotalledAsItRuns(t *testing.T) {
-	r := newRig(t)
-	for want := uint64(1); want <= 2; want++ {
-		r.inject(0, r.datagram("192.0.2.2", "10.0.0.1"))
-		if r.pass(2 * ageingInterval); r.totals.byName()["no_route"] != want {
-			t.Errorf("got %v, want %d without a route", r.totals.byName(), want)
+// manyRoutes has too many of each IP version to search one by one.
+func manyRoutes() Config {
+	config := rigConfig
+	for i := range byte(2 * fewRoutes) {
+		config.Routes = append(slices.Clip(config.Routes),
+			Route{Prefix: netip.PrefixFrom(netip.AddrFrom4([4]byte{100, i}), 16), Via: netip.MustParseAddr("192.0.2.2")},
+			Route{Prefix: netip.PrefixFrom(netip.AddrFrom16([16]byte{0x3f, i}), 16), Via: netip.MustParseAddr("2001:db8::2")})
+	}
+	return config
+}
+
+func TestTheLongestRouteWinsAmongFewOrMany(t *testing.T) {
+	for _, config := range []Config{rigConfig, manyRoutes()} {
+		config.Routes = append(slices.Clip(config.Routes), DefaultRoute(netip.MustParseAddr("192.0.2.9")), DefaultRoute(netip.MustParseAddr("fe80::9%1")))
+		r := newRigOf(t, config)
+		for to, want := range map[string]string{
+			"203.0.113.7": "198.51.100.1", "8.8.8.8": "192.0.2.1", "198.51.100.7": "198.51.100.1", "2001:db8::7": "2001:db8::1", "2600::1": "2001:db8:1::1",
+			"192.0.2.1": "invalid IP", "224.0.0.1": "invalid IP",
+		} {
+			if got := r.host.Source(netip.MustParseAddr(to)); got.String() != want {
+				t.Errorf("%d routes: %s is reached from %v, want %s", len(config.Routes), to, got, want)
+			}
 		}
 	}
 }
 
-func TestReloadWaitsForAWorkerInTheOldTables(t *testing.T) {
-	r, loaded := newRig(t), make(chan error, 1)
+func TestConfigureWaitsForAWorkerInTheOldTables(t *testing.T) {
+	r, loaded := newRigOf(t, manyRoutes()), make(chan error, 1)
 	testenv.Must(t, r.rt.Run(t.Context(), func(w *eal.Worker) error {
 		if w.Index() > 0 {
 			return nil
 		}
-		old := r.current.Load()
-		go func() { loaded <- r.load(r.rt) }()
-		for r.current.Load() == old && len(loaded) == 0 {
+		old := r.host.current.Load()
+		go func() { loaded <- r.host.Configure(rigConfig.Addresses, nil) }()
+		for r.host.current.Load() == old && len(loaded) == 0 {
 			time.Sleep(time.Millisecond)
 		}
-		time.Sleep(20 * time.Millisecond) // for a hasty reload to close them
+		time.Sleep(20 * time.Millisecond) // for a hasty Configure to close them
 		if old.v4.Len() == 0 {
 			t.Error("the tables were closed in the middle of a turn")
 		}
@@ -231,7 +276,7 @@ func TestNeighbourLife(t *testing.T) {
 		crosses(moved)
 
 		r.answer(to, moved)
-		if r.pass(reachableTime); len(r.neighbours.all)+len(r.known) != 0 {
+		if r.pass(reachableTime); len(r.host.neighbours.all)+len(r.known) != 0 {
 			t.Error("an idle neighbour stays")
 		}
 		r.inject(0, r.datagram(from, to))
@@ -257,7 +302,7 @@ func TestScanLeavesRoomForGateways(t *testing.T) {
 
 // steady returns a function that routes a burst to a known neighbour.
 func (r *rig) steady(from, to string) func() {
-	frame, burst := r.datagram(from, to), make([]mbuf.Buf, burstSize)
+	frame, burst := r.datagram(from, to), make([]mbuf.Buf, BurstSize)
 	r.inject(0, frame)
 	r.answer(to, hostMAC)
 	r.expect(1, 2, "a request and the packet")
@@ -266,7 +311,7 @@ func (r *rig) steady(from, to string) func() {
 			copy(b.Bytes(), frame)
 		}
 		r.hostTx[0].SendOrDrop(burst)
-		if r.turn(r.now); r.hostRx[1].Receive(burst) != burstSize {
+		if r.turn(r.now); r.hostRx[1].Receive(burst) != BurstSize {
 			r.t.Fatal("packets were lost")
 		}
 		r.cache.Free(burst...)
@@ -278,8 +323,8 @@ func TestFastPathNeitherLocksNorAllocates(t *testing.T) {
 	v4, v6 := r.steady("192.0.2.2", "198.51.100.2"), r.steady("2001:db8::2", "2001:db8:1::2")
 	v4()
 	v6()
-	r.neighbours.Lock()
-	defer r.neighbours.Unlock()
+	r.host.neighbours.Lock()
+	defer r.host.neighbours.Unlock()
 	if n := testing.AllocsPerRun(100, func() { v4(); v6() }); n != 0 {
 		t.Errorf("%v allocations a burst", n)
 	}

@@ -1,4 +1,4 @@
-package main
+package host
 
 import (
 	"maps"
@@ -30,19 +30,20 @@ const (
 // them. Only discovery and a worker's first packet to a neighbour take the lock.
 type neighbours struct {
 	sync.Mutex
-	all              map[host]*neighbour
+	all              map[peer]*neighbour
 	unresolved, held int
-	nextSweep        time.Time
+	nextSweep        time.Duration
 	removals         atomic.Uint64
+	asking           atomic.Bool // some request may have to be repeated soon
 }
 
 type neighbour struct {
-	host host
+	peer peer
 	mac  atomic.Pointer[packet.MAC] // nil until it answers, and once it is removed
 	used atomic.Bool                // since it last answered
 
 	// The cache's lock guards these.
-	due      time.Time
+	due      time.Duration
 	requests int // unanswered
 	waiting  []mbuf.Buf
 	held     int // buffers in waiting
@@ -64,14 +65,14 @@ func (n *neighbour) use() (packet.MAC, bool) {
 }
 
 // add makes an unresolved entry, or returns nil if there is no room.
-func (c *neighbours) add(h host, gateway bool) *neighbour {
+func (c *neighbours) add(h peer, gateway bool) *neighbour {
 	if !gateway && len(c.all) >= maxNeighbours {
 		return nil
 	}
 	if c.all == nil {
-		c.all = map[host]*neighbour{}
+		c.all = map[peer]*neighbour{}
 	}
-	c.all[h] = &neighbour{host: h}
+	c.all[h] = &neighbour{peer: h}
 	c.unresolved++
 	return c.all[h]
 }
@@ -84,42 +85,37 @@ func (c *neighbours) release(n *neighbour) (waiting []mbuf.Buf) {
 }
 
 // close frees the packets that still wait once the workers are gone, and counts them.
-func (c *neighbours) close() (packets uint64) {
+func (c *neighbours) close() (packets int) {
 	for _, n := range c.all {
 		mbuf.Free(n.waiting...)
-		packets += uint64(len(n.waiting))
+		packets += len(n.waiting)
 	}
+	c.all, c.unresolved, c.held = nil, 0, 0
 	return packets
 }
 
 // find returns a neighbour that this worker has used, or nil. A run of packets
 // to one neighbour costs one map lookup.
-func (w *worker) find(h host) *neighbour {
-	if n := w.latest; n == nil || n.host != h || n.mac.Load() == nil {
+func (w *Worker) find(h peer) *neighbour {
+	if n := w.latest; n == nil || n.peer != h || n.mac.Load() == nil {
 		w.latest = w.known[h]
 	}
 	return w.latest
 }
 
 // resolve takes a packet for a neighbour whose address this worker does not have.
-func (w *worker) resolve(b mbuf.Buf, h host, gateway bool) {
-	c := &w.neighbours
+func (w *Worker) resolve(b mbuf.Buf, h peer, gateway bool) {
+	c := &w.host.neighbours
 	c.Lock()
 	defer c.Unlock()
-	n := c.all[h]
-	if n == nil && (gateway || c.unresolved < maxUnresolved) {
-		if n = c.add(h, gateway); n != nil {
-			w.ask(h, n)
-		}
-	}
+	n := w.findOrAsk(h, gateway)
 	buffers := 0
 	for range b.Segments() {
 		buffers++
 	}
 	switch mac, ok := n.use(); {
 	case ok:
-		w.known[h] = n
-		w.forward(b, h.port, mac)
+		w.transmitTo(b, h.port, mac)
 	case n == nil:
 		w.drop(b, dropNeighboursFull)
 	case n.held+buffers > maxHeldEach || c.held+buffers > maxHeld:
@@ -129,16 +125,31 @@ func (w *worker) resolve(b mbuf.Buf, h host, gateway bool) {
 	}
 }
 
+// findOrAsk needs the lock. It returns nil if there is no room for another neighbour.
+func (w *Worker) findOrAsk(h peer, gateway bool) *neighbour {
+	c := &w.host.neighbours
+	n := c.all[h]
+	if n == nil && (gateway || c.unresolved < maxUnresolved) {
+		if n = c.add(h, gateway); n != nil {
+			w.ask(h, n)
+		}
+	} else if n != nil && n.mac.Load() != nil {
+		w.known[h] = n
+	}
+	return n
+}
+
 // ask sends a request. Only the first that checks a known neighbour is unicast,
 // so that the next finds one whose address has changed.
-func (w *worker) ask(h host, n *neighbour) {
+func (w *Worker) ask(h peer, n *neighbour) {
 	l := &w.links[h.port]
 	request := packet.NeighbourMessage{SenderAddr: l.neighbourOf(h.addr), SenderMAC: l.mac, TargetAddr: h.addr}
 	if mac := n.mac.Load(); mac != nil && n.requests == 0 {
 		request.TargetMAC = *mac
 	}
-	w.send(h.port, request.AppendFrame(w.scratch[:0]))
-	n.requests, n.due = n.requests+1, w.now.Add(retryTime)
+	w.transmitCopy(h.port, request.AppendFrame(w.scratch[:0]))
+	w.host.neighbours.asking.Store(true)
+	n.requests, n.due = n.requests+1, w.now+retryTime
 }
 
 // isDiscovery picks out neighbour solicitations and advertisements.
@@ -148,7 +159,7 @@ func isDiscovery(ip packet.IPv6) bool {
 }
 
 // discover takes an ARP or neighbour discovery message.
-func (w *worker) discover(port int, b mbuf.Buf) {
+func (w *Worker) discover(port int, b mbuf.Buf) {
 	packet.FinishChecksum(b)
 	m, ok := packet.ParseNeighbourMessage(b.Bytes())
 	if !ok {
@@ -163,17 +174,17 @@ func (w *worker) discover(port int, b mbuf.Buf) {
 	asked := !m.Reply && l.owns(m.TargetAddr)
 	if asked {
 		reply := m.Answer(l.mac)
-		reply.Router = true
-		w.send(port, reply.AppendFrame(w.scratch[:0]))
+		reply.Router = w.host.config.Router
+		w.transmitCopy(port, reply.AppendFrame(w.scratch[:0]))
 	}
 	if l.neighbourOf(m.SenderAddr).IsValid() && (asked || m.Reply || m.SenderAddr.Is4()) {
-		w.learn(host{port, m.SenderAddr}, m, asked)
+		w.learn(peer{port, m.SenderAddr}, m, asked)
 	}
 }
 
-// learn updates a neighbour, and adds one that asked for the router.
-func (w *worker) learn(h host, m packet.NeighbourMessage, add bool) {
-	c, mac := &w.neighbours, m.SenderMAC
+// learn updates a neighbour, and adds one that asked for the host.
+func (w *Worker) learn(h peer, m packet.NeighbourMessage, add bool) {
+	c, mac := &w.host.neighbours, m.SenderMAC
 	c.Lock()
 	defer c.Unlock()
 	n := c.all[h]
@@ -187,7 +198,7 @@ func (w *worker) learn(h host, m packet.NeighbourMessage, add bool) {
 	case old == nil:
 		// These leave before other workers can see the address and overtake them.
 		for _, b := range c.release(n) {
-			w.forward(b, h.port, mac)
+			w.transmitTo(b, h.port, mac)
 		}
 		w.tx[h.port].Flush()
 	case *old != mac && m.NoOverride:
@@ -195,15 +206,14 @@ func (w *worker) learn(h host, m packet.NeighbourMessage, add bool) {
 	}
 	n.mac.Store(new(mac))
 	n.used.Store(false)
-	n.requests, n.due = 0, w.now.Add(reachableTime)
+	n.requests, n.due = 0, w.now+reachableTime
 }
 
 // age forgets the neighbours that any worker has removed, after a sweep if one is due.
-func (w *worker) age() {
-	w.nextAgeing = w.now.Add(ageingInterval)
-	c := &w.neighbours
+func (w *Worker) age() {
+	c := &w.host.neighbours
 	if c.TryLock() { // no packet waits for this
-		if !w.now.Before(c.nextSweep) {
+		if w.now >= c.nextSweep {
 			c.nextSweep = w.nextAgeing
 			w.sweep()
 		}
@@ -211,16 +221,18 @@ func (w *worker) age() {
 	}
 	if removals := c.removals.Load(); removals != w.removalsSeen {
 		w.removalsSeen = removals
-		maps.DeleteFunc(w.known, func(_ host, n *neighbour) bool { return n.mac.Load() == nil })
+		maps.DeleteFunc(w.known, func(_ peer, n *neighbour) bool { return n.mac.Load() == nil })
 	}
 }
 
 // sweep removes idle and silent neighbours. Packets flow while one in use is asked again.
-func (w *worker) sweep() {
-	c := &w.neighbours
+func (w *Worker) sweep() {
+	c := &w.host.neighbours
+	asking := false
+	defer func() { c.asking.Store(asking) }()
 	for h, n := range c.all {
 		switch {
-		case w.now.Before(n.due):
+		case w.now < n.due:
 		case n.requests < maxRequests && (n.requests > 0 || n.used.Load()):
 			w.ask(h, n)
 		default:
@@ -232,5 +244,6 @@ func (w *worker) sweep() {
 			delete(c.all, h)
 			c.removals.Add(1)
 		}
+		asking = asking || n.requests > 0
 	}
 }

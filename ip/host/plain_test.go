@@ -1,4 +1,4 @@
-package main
+package host
 
 import (
 	"reflect"
@@ -16,7 +16,8 @@ func TestPlainPacketsFareAsOthersDo(t *testing.T) {
 	r := newRig(t)
 	r.steady("192.0.2.2", "198.51.100.2")()
 	outcome := func(frame []byte, change func(mbuf.Buf), plain bool) (sent [2][]packet.Ethernet, _ drops) {
-		r.drops, r.errors, r.tooBigErrors = drops{}, budget{}, budget{}
+		r.zeroDrops()
+		r.errors, r.tooBigErrors, r.local.n, r.transit.n = budget{}, budget{}, 0, 0
 		b := pooltest.Packet(t, r.cache, frame)
 		if change(b); plain {
 			r.classifyBurst(0, []mbuf.Buf{b})
@@ -24,7 +25,7 @@ func TestPlainPacketsFareAsOthersDo(t *testing.T) {
 			clear(r.gateways)
 			r.classify(0, b)
 		}
-		r.routeBatches()
+		r.serveClassified()
 		r.turn(r.now)
 		for port := range sent {
 			sent[port] = r.sent(port)
@@ -35,7 +36,7 @@ func TestPlainPacketsFareAsOthersDo(t *testing.T) {
 				}
 			}
 		}
-		return sent, r.drops
+		return sent, r.drops()
 	}
 	compare := func(frame []byte, change func(mbuf.Buf)) {
 		t.Helper()

@@ -1,13 +1,8 @@
-package main
+package host
 
-import (
-	"fmt"
-	"maps"
-	"slices"
-	"sync/atomic"
-)
+import "github.com/gopmd/gopmd/reassembly"
 
-// reason says why the router dropped a packet.
+// reason says why the host dropped a packet.
 type reason uint8
 
 const (
@@ -32,9 +27,12 @@ const (
 	dropHoldFull
 	dropNoBuffer
 	dropUnsentAtExit
+	dropFragment // and one more for each reassembly.Reason after the first
+
+	dropReasons = dropFragment + reason(reassembly.NoRoom) + 1
 )
 
-var reasonNames = [...]string{
+var reasonNames = [dropReasons]string{
 	dropOtherHost:          "other_host",
 	dropVLAN:               "vlan",
 	dropNotIP:              "not_ip",
@@ -57,38 +55,9 @@ var reasonNames = [...]string{
 	dropUnsentAtExit:       "unsent_at_exit",
 }
 
-// drops are one worker's, since it last added them to the totals.
-type drops [len(reasonNames)]uint64
-
-type totals [len(reasonNames)]atomic.Uint64
-
-func (t *totals) take(d *drops) {
-	for why, n := range d {
-		t[why].Add(n)
+func (why reason) String() string {
+	if why >= dropFragment {
+		return "fragment_" + reassembly.Reason(why-dropFragment).String()
 	}
-	*d = drops{}
-}
-
-func (t *totals) byName() map[string]uint64 {
-	counts := map[string]uint64{}
-	for why := keep + 1; int(why) < len(t); why++ {
-		counts[reasonNames[why]] = t[why].Load()
-	}
-	return counts
-}
-
-// report prints the counters of the ports, and the router's own.
-func (r *router) report() {
-	for i, port := range r.ports {
-		stats := port.Stats()
-		fmt.Printf("port %d (%s): received %d, sent %d\n", i, port.Name(), stats.RxPackets, stats.TxPackets)
-		for _, why := range slices.Sorted(maps.Keys(stats.Drops)) {
-			fmt.Printf("port %d dropped %d: %v\n", i, stats.Drops[why], why)
-		}
-	}
-	for why, name := range reasonNames {
-		if n := r.totals[why].Load(); n > 0 {
-			fmt.Printf("dropped %d: %s\n", n, name)
-		}
-	}
+	return reasonNames[why]
 }

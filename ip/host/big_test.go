@@ -1,4 +1,4 @@
-package main
+package host
 
 import (
 	"testing"
@@ -27,8 +27,7 @@ func TestBigTCP(t *testing.T) {
 			r.cache.Write(b, frame)
 			b.SetUnfinishedChecksum(start, 16)
 			b.SetSegmentSize(size)
-			r.classify(0, b) // a port would split it on the way
-			r.routeBatches()
+			r.serve(r.Input(0, []mbuf.Buf{b})) // a port would split it on the way
 			r.turn(r.now)
 		}
 
@@ -39,15 +38,15 @@ func TestBigTCP(t *testing.T) {
 			r.cache.Free(b)
 		}
 		if arrived != payload {
-			t.Errorf("%d bytes reached %s; drops %v", arrived, to, r.drops)
+			t.Errorf("%d bytes reached %s; drops %v", arrived, to, r.drops())
 		}
 
 		r.links[1].mtu = size
 		send()
 		r.expect(0, 1, "too big")
 
-		if r.inject(0, frame[:size]); r.drops[dropBadHeader] != 1 {
-			t.Errorf("a single frame without a length: drops %v", r.drops)
+		if r.inject(0, frame[:size]); r.drops()[dropBadHeader] != 1 {
+			t.Errorf("a single frame without a length: drops %v", r.drops())
 		}
 	}
 }
