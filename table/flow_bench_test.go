@@ -85,8 +85,9 @@ func BenchmarkClock(b *testing.B) {
 		}
 	})
 	b.Run("time.Since", func(b *testing.B) {
+		start := time.Now()
 		for b.Loop() {
-			_ = time.Since(clockEpoch)
+			_ = time.Since(start)
 		}
 	})
 }
