@@ -48,7 +48,9 @@ func (d *device) addOwnAddress(mac packet.MAC) error {
 func (d *device) SetMAC(mac packet.MAC) error {
 	wanted := d.Info().MAC // info changes only once the PF has agreed
 	return control(d, &wanted, mac, func() error {
-		if err := d.addOwnAddress(wanted); err != nil {
+		if err := d.addOwnAddress(wanted); errors.Is(err, errRefused) {
+			return fmt.Errorf("%w: %w", errors.ErrUnsupported, err) // the host has fixed the address
+		} else if err != nil {
 			return err
 		}
 		return d.applyFilter() // which drops the address before

@@ -151,3 +151,27 @@ func FuzzDescriptors(f *testing.F) {
 		}
 	})
 }
+
+// unresettable is a function whose host does not pass on a reset through PCI.
+type unresettable struct{ *iavfsim.Model }
+
+func (u unresettable) Describe() sim.Description {
+	d := u.Model.Describe()
+	d.NoReset = true
+	return d
+}
+
+func TestRingsOfTheLastDriverGetNoDMA(t *testing.T) {
+	testenv.Root(t)
+	testenv.Hugepages(t, 8)
+	model := newModel(t, iavfsim.Config{PF: iavfsim.I40e})
+	rt, device := sim.StartBy(t, sim.UIOGeneric, unresettable{model})
+	for _, heard := range []bool{true, false} {
+		port, err := ethdev.Open(rt, device.Address(), ethdev.Config{Depth: 64})
+		testenv.Must(t, err)
+		model.SetSilent(!heard)
+		testenv.Must(t, port.Close())
+	}
+	_, err := ethdev.Open(rt, device.Address(), ethdev.Config{Depth: 64})
+	testenv.WantError(t, err, "rings of its last driver")
+}
