@@ -215,7 +215,7 @@ func (m *Model) offload(data []byte, control uint32, meta []byte, pushed int) (f
 			field, length = 16, packet.TCP(transport).HeaderLen()
 		}
 		switch mss := int(le.Uint32(meta[8:])>>22 | le.Uint32(meta)>>16&0xf<<10); {
-		case m.config.NoOffloads && (!h.V4 || control&tso != 0), pushed != 0 && h.Transport+length > pushed:
+		case m.config.NoOffloads && (!h.V4 || control&tso != 0), pushed != 0 && h.Transport+min(length, packet.TCPLen) > pushed: // Linux may leave options out
 		case h.V4 && packet.IPv4(data[h.IP:]).DontFragment() != (control&dontFragment != 0):
 		case control&(tso|sumL3|sumL4|partialSum) == sumL4|partialSum:
 			cable.Sum(transport, field)
@@ -243,6 +243,7 @@ func (m *Model) receive(frame []byte) bool {
 		sq = m.sqs[i]
 	}
 	if sq == nil || sq.direction != directionRx || len(frame) < packet.EthernetLen || len(frame) > m.longestFrame() {
+		m.locked(func() { m.losses.RxDrops++ })
 		return true
 	}
 	count, offset := 0, 0

@@ -1,0 +1,89 @@
+package ena
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/kit"
+)
+
+func (d *device) SetMTU(mtu int) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	err := kit.Change(&d.mtu, mtu, d.applyMTU)
+	d.info.MTU = d.mtu
+	return err
+}
+
+func (d *device) applyMTU() error { return d.set(featureMTU, nil, words(uint32(max(d.mtu, minMTU)))) }
+
+// RSS needs no lock: only SetRSS changes the settings.
+func (d *device) RSS() ethdev.RSS { return d.rss }
+
+func (d *device) SetRSS(rss ethdev.RSS) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return kit.Change(&d.rss, rss, d.applyRSS)
+}
+
+// applyRSS follows DPDK's ena_rss.c. A device may keep its key or its fields to itself.
+func (d *device) applyRSS() error {
+	const tableLog, toeplitz, addresses, ports = 7, 1 << 1, 0x0c, 0x30
+	var table []byte
+	for _, queue := range d.rss.Table[:1<<tableLog] {
+		table = append(table, words(uint32(d.rx[queue].index))...)
+	}
+	if err := optional(d.set(featureTable, table, words(0, tableLog, math.MaxUint32))); err != nil {
+		return err
+	}
+	key := slices.Clone(d.rss.Key)
+	slices.Reverse(key)
+	err := d.set(featureHashFunction, append(words(uint32(len(key)/4), 0), key...), words(0, toeplitz))
+	if d.ownKey = err == nil; optional(err) != nil {
+		return err
+	}
+	input := func(network, transport packet.HashFields) uint32 {
+		if d.rss.Fields&transport != 0 {
+			return addresses | ports
+		} else if d.rss.Fields&network != 0 {
+			return addresses
+		}
+		return 0
+	}
+	v4, v6 := packet.HashIPv4, packet.HashIPv6
+	control := make([]byte, 256) // struct ena_admin_feature_rss_hash_control
+	copy(control[64:], words(input(v4, packet.HashTCPv4), input(v4, packet.HashUDPv4), input(v6, packet.HashTCPv6), input(v6, packet.HashUDPv6),
+		input(v4, 0), input(v6, 0), input(v4, 0)))
+	if err = d.set(featureHashInput, control, nil); errors.Is(err, errors.ErrUnsupported) && d.rss.Fields != packet.HashAll {
+		return fmt.Errorf("this device always hashes addresses and ports: %w", errors.ErrUnsupported)
+	}
+	return optional(err)
+}
+
+func (d *device) Drops() map[ethdev.DropReason]uint64 {
+	return map[ethdev.DropReason]uint64{ethdev.RxMissed: d.rxMissed.Load(), ethdev.TxLinkDown: d.txLost.Load()}
+}
+
+// Counters has the names that ethtool shows for the allowances.
+func (d *device) Counters() map[string]uint64 {
+	const basic, eni, ofTraffic, mine = 0, 2, 1 << 8, 0xffff << 16
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	counters := map[string]uint64{"resets": d.resets.Load()}
+	read := func(kind uint32, names ...string) {
+		if reply, err := d.run(opGetStats, 0, words(0, 0, 0, kind|ofTraffic, mine)); err == nil {
+			for i, name := range names {
+				counters[name] = reply.u64(8 * i)
+			}
+		}
+	}
+	if read(basic, "tx_bytes", "tx_packets", "rx_bytes", "rx_packets", "rx_drops", "tx_drops", "rx_overruns"); d.can.allowances {
+		read(eni, "bw_in_allowance_exceeded", "bw_out_allowance_exceeded", "pps_allowance_exceeded",
+			"conntrack_allowance_exceeded", "linklocal_allowance_exceeded")
+	}
+	return counters
+}
