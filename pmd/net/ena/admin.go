@@ -48,6 +48,8 @@ const (
 	featureQueues, featureHashFunction, featureOffloads           = 7, 10, 11
 	featureTable, featureMTU, featureHashInput                    = 12, 14, 18
 	featureEvents, featureLink, featureHost                       = 26, 27, 28
+
+	statsBasic, statsAllowances = 0, 2
 )
 
 const (
@@ -223,6 +225,11 @@ func (a *admin) get(id, version byte) (message, error) {
 func (a *admin) set(id byte, buffer, body []byte) error {
 	_, err := a.feature(opSetFeature, id, 0, buffer, body)
 	return err
+}
+
+// statistics returns struct ena_admin_basic_stats or ena_admin_eni_stats.
+func (a *admin) statistics(kind uint32) (message, error) {
+	return a.run(opGetStats, 0, words(0, 0, 0, kind))
 }
 
 // optional forgives a device that lacks a feature.

@@ -70,19 +70,18 @@ func (d *device) Drops() map[ethdev.DropReason]uint64 {
 
 // Counters has the names that ethtool shows for the allowances.
 func (d *device) Counters() map[string]uint64 {
-	const basic, eni, ofTraffic, mine = 0, 2, 1 << 8, 0xffff << 16
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	counters := map[string]uint64{"resets": d.resets.Load()}
 	read := func(kind uint32, names ...string) {
-		if reply, err := d.run(opGetStats, 0, words(0, 0, 0, kind|ofTraffic, mine)); err == nil {
+		if reply, err := d.statistics(kind); err == nil {
 			for i, name := range names {
 				counters[name] = reply.u64(8 * i)
 			}
 		}
 	}
-	if read(basic, "tx_bytes", "tx_packets", "rx_bytes", "rx_packets", "rx_drops", "tx_drops", "rx_overruns"); d.can.allowances {
-		read(eni, "bw_in_allowance_exceeded", "bw_out_allowance_exceeded", "pps_allowance_exceeded",
+	if read(statsBasic, "tx_bytes", "tx_packets", "rx_bytes", "rx_packets", "rx_drops", "tx_drops", "rx_overruns"); d.can.allowances {
+		read(statsAllowances, "bw_in_allowance_exceeded", "bw_out_allowance_exceeded", "pps_allowance_exceeded",
 			"conntrack_allowance_exceeded", "linklocal_allowance_exceeded")
 	}
 	return counters

@@ -80,9 +80,8 @@ func (d *device) readEvents() {
 			}
 			d.Record(link, d.setup.Changed)
 		case groupKeepAlive:
-			dropped := max(d.dropped, body.u64(0)+body.u64(16)) // devices use one counter or the other
-			d.rxMissed.Add(dropped - d.dropped)
-			d.silence, d.dropped = 0, dropped
+			d.silence = 0
+			d.countDrops(body)
 		case groupNotification:
 			if event.u16(2) == updateHints {
 				d.takeHints(body)
@@ -97,6 +96,14 @@ func (d *device) readEvents() {
 	}
 }
 
+// countDrops takes the totals of receive drops, send drops and overruns. A device
+// counts a frame that found no buffer as the first or as the last.
+func (d *device) countDrops(totals message) {
+	dropped := max(d.dropped, totals.u64(0)+totals.u64(16))
+	d.rxMissed.Add(dropped - d.dropped)
+	d.dropped = dropped
+}
+
 // awaitLink gives a device that has just started a moment to tell the link's state.
 func (d *device) awaitLink() {
 	kit.Await(time.Second, func() bool { d.readEvents(); return d.heardLink })
@@ -108,6 +115,11 @@ func (d *device) examine() *failure {
 	defer d.mu.Unlock()
 	d.silence += tick
 	d.readEvents()
+	keepsAlive := d.can.events>>groupKeepAlive&1 != 0
+	if !keepsAlive && d.silence%time.Second == 0 {
+		totals, _ := d.statistics(statsBasic) // zeros change nothing
+		d.countDrops(totals[32:])
+	}
 	for i, s := range d.tx {
 		stalled := &d.stalled[i]
 		if sent, due := s.count.Completed(s.unreaped); !due || sent != stalled.at || !d.Up() {
@@ -120,7 +132,7 @@ func (d *device) examine() *failure {
 	case d.failed != nil:
 	case d.stuck != nil:
 		return &failure{resetAdmin, d.stuck.Error()}
-	case d.can.events>>groupKeepAlive&1 != 0 && d.keepAliveTimeout > 0 && d.silence > d.keepAliveTimeout:
+	case keepsAlive && d.keepAliveTimeout > 0 && d.silence > d.keepAliveTimeout:
 		return &failure{resetKeepAlive, fmt.Sprintf("the device has sent no keep-alive event for %v", d.keepAliveTimeout)}
 	case d.silence > time.Second && d.regs.Read32(regStatus)&statusFatal != 0: // as it does once the device is gone
 		return &failure{resetGeneric, "the device has failed"}
