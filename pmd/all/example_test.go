@@ -15,6 +15,7 @@ func Example() {
 	// net_af_packet
 	// net_af_xdp
 	// net_bonding
+	// net_ena
 	// net_gve
 	// net_iavf
 	// net_memif

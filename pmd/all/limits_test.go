@@ -27,6 +27,7 @@ import (
 	"github.com/gopmd/gopmd/pmd/net/vhost"
 	"github.com/gopmd/gopmd/pmd/net/virtio"
 	"github.com/gopmd/gopmd/sim"
+	_ "github.com/gopmd/gopmd/sim/enasim"
 	_ "github.com/gopmd/gopmd/sim/gvnicsim"
 	_ "github.com/gopmd/gopmd/sim/iavfsim"
 	_ "github.com/gopmd/gopmd/sim/mlx5sim"
@@ -45,6 +46,7 @@ var limited = []struct {
 	{driver: "net_gve", model: "gvnic,pairs=3", queues: 3, maxDepth: 4096},
 	{driver: "net_gve", model: "gvnic,format=dqo", queues: 8, maxDepth: 4096},
 	{driver: "net_iavf", model: "iavf", queues: 16, maxDepth: 4096},
+	{driver: "net_ena", model: "ena,pairs=3", queues: 3, maxDepth: 8192},
 	{driver: "net_memif", device: "net_memif0,role=server,socket=PATH", queues: 256, maxDepth: 16384},
 	{driver: "net_mlx5", model: "mlx5", queues: 256, maxDepth: 32768},
 	{driver: "net_null", device: "net_null0", queues: 1024, maxDepth: 32768},

@@ -5,6 +5,7 @@ package all
 
 import (
 	_ "github.com/gopmd/gopmd/sim" // the option itself
+	_ "github.com/gopmd/gopmd/sim/enasim"
 	_ "github.com/gopmd/gopmd/sim/gvnicsim"
 	_ "github.com/gopmd/gopmd/sim/hnssim"
 	_ "github.com/gopmd/gopmd/sim/iavfsim"

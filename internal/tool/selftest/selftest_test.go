@@ -95,6 +95,7 @@ func TestSoundDevicesPass(t *testing.T) {
 		{"--sim mlx5,loopback=1,profile=cx6dx", "eth crypto rdma vdpa", "crypto.4 crypto.5 rdma.8 vdpa.5"},
 		{"--sim mlx5,loopback=1,profile=ro-only", "eth crypto regex rdma vdpa calc", "rdma.8 vdpa.5"},
 		{"--sim mlx5,profile=bf3,wrapped_keys=1,class=crypto:regex", "crypto regex", "crypto.3"},
+		{"--sim ena", "eth", "eth.6"},
 		{"--sim virtio", "eth", ""},
 		{"--sim virtio,offer_control=0,offer_offloads=0,packed_vq=1", "eth", "eth.6 eth.7 eth.8 loopback.9"},
 		{"--sim gvnic", "eth", "eth.6"},
