@@ -209,7 +209,7 @@ func (m *Model) store(n int, a arrival, hash, kind uint32) bool {
 	for left := data; len(left) > 0; left = left[min(room, len(left)):] {
 		var d [descriptorSize]byte
 		at, part, flags := m.descriptor(queue, m.get(queue+head)), left[:min(room, len(left))], uint32(statDD)
-		if m.bus.Read(at, d[:]) != nil || d[8]&statDD != 0 || m.bus.Write(le.Uint64(d[:]), part) != nil {
+		if m.bus.Read(at, d[:]) != nil || m.bus.Write(le.Uint64(d[:]), part) != nil {
 			m.object("receive queue %d cannot use the descriptor %x", n, d)
 			return false
 		}

@@ -171,7 +171,7 @@ func (d *device) setUpReceiving() {
 		d.regs.Write32(rxBlock(i)+rxSplit, split)
 		d.update(rxBlock(i)+rxDCA, dcaMustBeZero, 0)
 	}
-	// A reset leaves these tables as they were.
+	// Like Linux, do not trust a reset to clear the tables.
 	for i := range tupleFilters {
 		d.regs.Write32(regFTQF+4*i, 0)
 	}

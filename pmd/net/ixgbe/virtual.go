@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"time"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/vfio"
@@ -50,6 +51,7 @@ type virtual struct {
 	filter ethdev.Filter // that is wanted
 	vlans  []uint16      // that the PF has been asked for
 	lost   bool          // the queues are halted until the PF is back
+	retry  time.Time
 	warned bool
 }
 
@@ -174,7 +176,11 @@ func (v *virtual) followLink() ethdev.Link {
 		return ethdev.Link{Reason: "the physical function has reset this one"}
 	}
 	if v.lost {
+		if time.Now().Before(v.retry) {
+			return v.Link()
+		}
 		if err := v.join(); err != nil {
+			v.retry = time.Now().Add(time.Second) // the PF logs each try
 			return ethdev.Link{Reason: err.Error()}
 		}
 		v.lost = false
