@@ -143,7 +143,10 @@ func (m *Model) read(at int) uint32 {
 	case eims:
 		return m.otherMask | uint32(uint16(m.mask))
 	case eec:
-		return 1<<8 | 1<<9 | 1<<10 | 6<<11 // present, loaded, with wide addresses, of 4096 words
+		// A request for the NVM's pins is granted. They read as zeros, which is right for
+		// word 0, the only one that DPDK reads in this way.
+		const request = 1 << 6
+		return value&(request|7) | (value&request)<<1 | 1<<8 | 1<<9 | 1<<10 | 6<<11 // present, loaded, with wide addresses, of 4096 words
 	case rdrxctl, fdirctrl:
 		return value | 1<<3 // ready
 	case sectxstat, secrxstat:
