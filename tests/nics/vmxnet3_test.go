@@ -95,12 +95,13 @@ func checkVmxnet3SelfTest(t *testing.T, output string) {
 		for _, step := range device.Steps {
 			if step.Result == "pass" {
 				passed = append(passed, step.Name)
-			} else if step.Result == "fail" && step.ID != "loopback.9" { // QEMU has no RSS
+			}
+			if (step.Result == "fail") != (step.ID == "loopback.9") && step.Result != "skipped" { // QEMU has no RSS
 				t.Errorf("%+v", step)
 			}
 		}
 	}
-	for _, name := range []string{"frames", "chained", "checksum", "vlan", "segmentation", "jumbo"} {
+	for _, name := range []string{"rss", "frames", "chained", "checksum", "vlan", "segmentation", "jumbo"} {
 		if !slices.Contains(passed, name) {
 			t.Errorf("the self-test's step %q did not pass", name)
 		}
