@@ -84,6 +84,13 @@ func FlowKeyFrom(protocol packet.Protocol, source, destination netip.AddrPort) F
 	return FlowKey{flowAddrOf(from[:]), flowAddrOf(to[:]), rest}
 }
 
+// FlowKeyFromIPv4 is FlowKeyFrom for two IPv4 addresses and two ports, as they lie in a packet without options.
+func FlowKeyFromIPv4(protocol packet.Protocol, wire *[12]byte) FlowKey {
+	both := binary.BigEndian.Uint64(wire[:])
+	rest := flowIPv4 | uint64(protocol)<<flowProtocolShift | uint64(binary.BigEndian.Uint32(wire[8:]))
+	return FlowKey{flowAddr{low: flowMappedPrefix | both>>32}, flowAddr{low: flowMappedPrefix | uint64(uint32(both))}, rest}
+}
+
 // Protocol returns the transport protocol.
 func (k FlowKey) Protocol() packet.Protocol { return packet.Protocol(k.rest >> flowProtocolShift) }
 

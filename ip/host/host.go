@@ -170,6 +170,9 @@ func (h *Host) Addresses(link int) []netip.Prefix {
 	return slices.Clone(h.current.Load().links[link].addresses)
 }
 
+// Defragments reports whether the host forwards IPv4, and reassembles it first.
+func (h *Host) Defragments() bool { return h.config.Router && h.config.Defragment }
+
 // Workers returns how many workers [Host.Run] uses.
 func (h *Host) Workers() int { return len(h.workers) }
 

@@ -146,6 +146,20 @@ func (f *fib) sourceFor(destination netip.Addr) netip.Addr {
 	return f.source(next.port, next.addr)
 }
 
+// LinkTo returns the link that a destination's packets leave by, if a route leads there.
+func (w *Worker) LinkTo(destination netip.Addr) (link int, routed bool) {
+	next, _, routed := w.nextHop(netip.Addr{}, destination)
+	return next.port, routed
+}
+
+// LinkTo is [Worker.LinkTo] for any goroutine. It is slower.
+func (h *Host) LinkTo(destination netip.Addr) (link int, routed bool) {
+	h.reading.RLock()
+	defer h.reading.RUnlock()
+	next, _, routed := h.current.Load().nextHop(netip.Addr{}, destination)
+	return next.port, routed
+}
+
 // PathMTU returns the length of the longest IP packet that is known to reach a destination whole,
 // or 0 if no route leads there.
 func (w *Worker) PathMTU(source, destination netip.Addr) int {
