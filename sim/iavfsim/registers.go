@@ -135,7 +135,10 @@ func (m *Model) WriteRegister(bar, offset int, p []byte) {
 		m.controlVector(1+(offset-dynCtlN1)/4, value)
 	default:
 		if register := m.adminRegister(offset); register != nil {
-			*register = value
+			// Drivers shut a ring down by clearing its head and then its tail, while it is enabled.
+			if *register = value; offset == atqH1 || offset == arqH1 {
+				*m.adminRegister(map[int]int{atqH1: atqT1, arqH1: arqT1}[offset]) = value
+			}
 			m.serveMailbox()
 		}
 	}

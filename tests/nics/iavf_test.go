@@ -17,6 +17,12 @@ type iavfFunction struct {
 	pf iavfsim.PF
 }
 
+func (f iavfFunction) commands(t *testing.T) []string {
+	lines := f.Commands()
+	t.Logf("%s was sent %q", f.pf, lines)
+	return lines
+}
+
 // bootIAVF starts a guest with a function of each series.
 func bootIAVF(t *testing.T, config guest.Config) (_ *machine, functions []iavfFunction) {
 	for i, pf := range []iavfsim.PF{iavfsim.Ice, iavfsim.I40e} {
@@ -36,13 +42,17 @@ func TestLinuxOnIAVF(t *testing.T) {
 	for _, f := range functions {
 		name := m.checkLinux(t, f.nic)
 		testenv.WantText(t, m.run(t, "ethtool %s", name), map[iavfsim.PF]string{iavfsim.Ice: "100000Mb/s", iavfsim.I40e: "10000Mb/s"}[f.pf])
-		theirs = append(theirs, f.Commands()...)
+		theirs = append(theirs, f.commands(t)...)
 		f.ResetByPF(true)
 		testenv.Eventually(t, "Linux to recover from a reset", func() bool { return strings.Contains(strings.Join(f.Commands(), " "), "ENABLE_QUEUES") })
 		m.bind(t, f.nic, "vfio-pci")
 		f.Commands()
-		m.checkLinuxThroughGopmd(t, f.nic, "")
-		ours = append(ours, f.Commands()...)
+		if f.pf == iavfsim.Ice {
+			m.checkLinuxThroughGopmd(t, f.nic, "")
+		} else {
+			m.checkGopmd(t, f.nic, "", 1)
+		}
+		ours = append(ours, f.commands(t)...)
 	}
 	compareTraces(t, "Linux", theirs, ours, map[string]string{})
 }
@@ -54,9 +64,9 @@ func TestDPDKOnIAVF(t *testing.T) {
 		m.bind(t, f.nic, "vfio-pci")
 		queues := []int{2, 6}[i] // the second takes a request to the PF
 		m.checkDPDK(t, f.nic, []string{"22.11", "24.11"}[i], "", queues, "--rss-udp")
-		theirs = append(theirs, f.Commands()...)
+		theirs = append(theirs, f.commands(t)...)
 		m.checkGopmd(t, f.nic, "", queues+2)
-		ours = append(ours, f.Commands()...)
+		ours = append(ours, f.commands(t)...)
 	}
 	compareTraces(t, "DPDK", theirs, ours, map[string]string{})
 }
