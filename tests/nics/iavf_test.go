@@ -63,7 +63,7 @@ func TestDPDKOnIAVF(t *testing.T) {
 	for i, f := range functions {
 		m.bind(t, f.nic, "vfio-pci")
 		queues := []int{2, 6}[i] // the second takes a request to the PF
-		m.checkDPDK(t, f.nic, []string{"22.11", "24.11"}[i], "", queues, "--rss-udp")
+		m.checkDPDK(t, f.nic, "24.11", "", queues, "--rss-udp")
 		theirs = append(theirs, f.commands(t)...)
 		m.checkGopmd(t, f.nic, "", queues+2)
 		ours = append(ours, f.commands(t)...)
