@@ -15,6 +15,7 @@ import (
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/pciproxy"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/tool/selftest"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
@@ -79,5 +80,5 @@ func TestBondedPorts(t *testing.T) {
 			p.sendToKernel(lacp, members[i])
 		}
 	})
-	checkSelftest(t, eal.Config{Devices: []string{first + ",class=eth"}}, "bonded")
+	checkSelftest(t, selftest.Config{EAL: eal.Config{Devices: []string{first + ",class=eth"}}}, "bonded")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/internal/sim/mlx5model"
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/pciproxy"
+	"github.com/gopmd/gopmd/internal/tool/selftest"
 	"github.com/gopmd/gopmd/pmd/vdpa"
 )
 
@@ -68,5 +69,5 @@ func TestSubfunction(t *testing.T) {
 		g.keep(vdpa.Open(g.rt, name+",class=vdpa", vdpa.Config{Socket: path.Join(g.TempDir(), "socket")}))
 	})
 	config.Devices = []string{name + ",class=eth"}
-	checkSelftest(t, config, "sub-function")
+	checkSelftest(t, selftest.Config{EAL: config}, "sub-function")
 }

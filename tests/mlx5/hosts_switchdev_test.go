@@ -14,14 +14,15 @@ import (
 	"github.com/gopmd/gopmd/internal/testing/guest"
 	"github.com/gopmd/gopmd/internal/testing/pciproxy"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/internal/tool/selftest"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 )
 
 // A frame's size says where it is meant to go.
-const toWire, toHost = 100, 200
+const toWire, toHost, toVF = 101, 203, 305
 
-// TestSwitchdev is BlueField's Arm side, where the wire and the host's function both
+// TestSwitchdev is BlueField's Arm side, where the wire and the host's functions all
 // return what they get. Linux marks a frame's source on one firmware, and not on the other.
 func TestSwitchdev(t *testing.T) {
 	for kernel, metadata := range map[string]bool{"6.1": false, "6.12": true} {
@@ -39,14 +40,19 @@ func TestSwitchdev(t *testing.T) {
 				return frame
 			}
 			m := hostModel(t, mlx5model.Config{Profile: "bf3", EmbeddedCPU: true, Switch: &mlx5model.Switch{
-				Metadata: metadata, Host: func(frame []byte) []byte { return see(toHost, frame) },
+				Metadata: metadata, HostVFs: 2,
+				Host: func(vport uint32, frame []byte) []byte { return see([]int{toHost, 0, toVF}[vport], frame) },
 			}})
 			m.SetPeer(func(frame []byte) { m.Inject(see(toWire, frame)) })
 			bootHost(t, kernel, m)
 			mu.Lock()
 			defer mu.Unlock()
-			if seen[[2]int{toWire, toWire}] == 0 || seen[[2]int{toHost, toHost}] == 0 || seen[[2]int{toWire, toHost}]+seen[[2]int{toHost, toWire}] > 0 {
-				t.Errorf("frames by place and size: %v", seen)
+			for _, place := range []int{toWire, toHost, toVF, 0} {
+				for _, size := range []int{toWire, toHost, toVF} {
+					if n := seen[[2]int{place, size}]; (n > 0) != (place == size) {
+						t.Errorf("%d frames for place %d went to place %d", n, size, place)
+					}
+				}
 			}
 		})
 	}
@@ -66,7 +72,9 @@ func checkSwitchdev(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	within(t, "ports", address, eal.Config{}, func(g *uverbsGuest) { checkSwitchPorts(g.openPort(), g.portAt(host)) })
+	within(t, "ports", address, eal.Config{}, func(g *uverbsGuest) {
+		checkSwitchPorts(g.openPort(), g.portAt(host), g.portAt(address+"_representor_vf1"))
+	})
 	within(t, "crypto", address, eal.Config{}, (*uverbsGuest).checkCrypto)
 	within(t, "regex", address, eal.Config{}, (*uverbsGuest).checkRegex)
 	within(t, "refusals", address, eal.Config{}, func(g *uverbsGuest) {
@@ -78,23 +86,26 @@ func checkSwitchdev(t *testing.T) {
 			g.Errorf("vDPA: %v", err)
 		}
 	})
-	checkSelftest(t, eal.Config{Devices: []string{address + ",class=eth,representor=[65535]"}}, "switchdev", "representor switchdev")
+	checkSelftest(t, selftest.Config{EAL: eal.Config{Devices: []string{address + ",class=eth,representor=[65535]"}}}, "switchdev", "representor switchdev")
+	checkSelftest(t, selftest.Config{EAL: eal.Config{Devices: []string{host}}, Loopback: true}, "representor switchdev")
 }
 
-func checkSwitchPorts(wire, host *uverbsPort) {
+func checkSwitchPorts(wire, host, vf *uverbsPort) {
 	if mac := linkAt(host.T, "phys_port_name", "c1pf0").Attrs().HardwareAddr; host.port.Info().MAC != packet.MAC(mac) {
 		host.Errorf("the representor has address %v, and its interface %v", host.port.Info().MAC, mac)
 	}
-	both := func() {
+	each := func() {
 		for _, to := range []packet.MAC{{2, 9, 9, 9, 9, 9}, {1, 0, 0x5e, 0, 0, 9}} {
 			wire.exchange(to, toWire, toWire, toWire)
 			host.exchange(to, toHost, toHost, toHost)
+			vf.exchange(to, toVF, toVF, toVF)
+			vf.wantNothing()
 			wire.wantNothing()
 			host.wantNothing()
 		}
 	}
-	wire.must(wire.port.SetPromiscuous(true), host.port.SetPromiscuous(true))
-	both()
+	wire.must(wire.port.SetPromiscuous(true), host.port.SetPromiscuous(true), vf.port.SetPromiscuous(true))
+	each()
 
 	// A rule that drops everything drops only its own port's frames.
 	rule, err := host.port.AddRule(flow.Rule{Drop: true})
@@ -103,14 +114,14 @@ func checkSwitchPorts(wire, host *uverbsPort) {
 	host.send(host.frame(host.port.Info().MAC, toHost))
 	testenv.Eventually(host, "the rule's drop", func() bool { return host.port.Stats().Drops[ethdev.RxRuleDrop] == 1 })
 	host.must(host.port.RemoveRule(rule))
-	both()
+	each()
 
 	// Each transmit queue has its own rule in the e-switch.
 	second, err := wire.port.LeaseTx(1, wire.cache)
 	wire.must(err)
 	defer second.Release()
 	wire.tx = second
-	both()
+	each()
 
 	// Linux has the frames that no port wants.
 	host.must(host.port.SetPromiscuous(false))

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -110,16 +111,20 @@ func linkAt(t *testing.T, file, text string) netlink.Link {
 }
 
 // checkSelftest wants each device reported with its modes, and its Ethernet steps to run.
-func checkSelftest(t *testing.T, config eal.Config, modes ...string) {
-	report, err := selftest.Run(t.Context(), selftest.Config{EAL: config, Timeout: selftest.DefaultTimeout})
+func checkSelftest(t *testing.T, config selftest.Config, modes ...string) {
+	config.Timeout = selftest.DefaultTimeout
+	report, err := selftest.Run(t.Context(), config)
 	if err != nil {
 		t.Fatal(err)
 	}
 	var got []string
 	for _, d := range report.Devices {
 		got = append(got, strings.Join(d.Modes, " "))
-		if slices.ContainsFunc(d.Steps, func(s selftest.Step) bool { return strings.EqualFold(s.Result, "fail") }) ||
-			!slices.ContainsFunc(d.Steps, func(s selftest.Step) bool { return s.Name == "queues" && s.Result == "pass" }) {
+		results := map[string]string{}
+		for _, s := range d.Steps {
+			results[s.ID] = s.Result
+		}
+		if slices.Contains(slices.Collect(maps.Values(results)), "fail") || results["eth.6"] != "pass" || config.Loopback && results["loopback.3"] != "pass" {
 			t.Errorf("the self-test of %s: %+v", d.Name, d.Steps)
 		}
 	}

@@ -16,9 +16,11 @@ const actionModify = 0x40 // of prm.FlowAction
 type Switch struct {
 	// Metadata lets a driver mark packets with their source, in register C0.
 	Metadata bool
-	// Host gets the frames for vport 0, which with Config.EmbeddedCPU is the host's
-	// function. Unless it is nil, what it returns is sent from there.
-	Host func(frame []byte) (reply []byte)
+	// HostVFs is how many virtual functions the host of a Config.EmbeddedCPU has.
+	HostVFs uint32
+	// Host gets the frames for the host's function, which is vport 0, and for its virtual
+	// functions, which follow. Unless it is nil, what it returns is sent from there.
+	Host func(vport uint32, frame []byte) (reply []byte)
 }
 
 // eswitch is the part of a function's state that its Switch adds.
@@ -44,10 +46,9 @@ func init() {
 			run(c)
 		}}
 	}
-	accept := ofManager(0, func(*call) {})
 	addCommands(map[prm.Opcode]command{
-		prm.OpQueryESWFunctions:     accept, // the host has no virtual functions
-		prm.OpModifyVportState:      accept,
+		prm.OpQueryESWFunctions:     ofManager(0, (*call).queryHost),
+		prm.OpModifyVportState:      ofManager(0, func(*call) {}),
 		prm.OpQueryESWVportContext:  ofManager(0, func(c *call) { copy(c.out[prm.Out.Size:], c.eswitch.context) }),
 		prm.OpModifyESWVportContext: ofManager(prm.In.Size+4, (*call).modifySwitchVport),
 		prm.OpAllocModifyHeader:     ofManager(prm.In.Size+prm.SetAction.Size, (*call).allocModifyHeader),
@@ -107,6 +108,11 @@ func (c *call) vport() *port {
 // forHost is whether an ENABLE_HCA or DISABLE_HCA from the Arm cores is for the host's function.
 func (c *call) forHost() bool {
 	return c.config.EmbeddedCPU && c.config.Switch != nil && c.in[8]>>7 == 0 // embedded_cpu_function
+}
+
+func (c *call) queryHost() {
+	vfs := c.config.Switch.HostVFs
+	setFields(c.out[prm.Out.Size:], map[prm.Field]uint32{prm.HostActiveVFs: vfs, prm.HostTotalVFs: vfs})
 }
 
 func (c *call) modifySwitchVport() {
@@ -175,9 +181,9 @@ func (m *Model) switchFrame(bytes []byte, from source) (switched bool) {
 			m.steer(f)
 		case to == prm.VportUplink:
 			m.putOnWire(bytes)
-		case to == 0 && host != nil:
-			if reply := host(bytes); reply != nil {
-				m.switchFrame(reply, source{vport: 0})
+		case to <= m.config.Switch.HostVFs && host != nil:
+			if reply := host(to, bytes); reply != nil {
+				m.switchFrame(reply, source{vport: to})
 			}
 		}
 	}

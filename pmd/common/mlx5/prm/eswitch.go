@@ -55,6 +55,10 @@ var (
 	OtherVport  = TableIn.flag("other_vport", 0x40)
 	VportNumber = TableIn.field("vport_number", 0x50, 16)
 
+	hostParameters = layout("host_params_context", 0x200) // follows the header of QUERY_ESW_FUNCTIONS's output
+	HostActiveVFs  = hostParameters.field("host_num_of_vfs", 0x10, 16)
+	HostTotalVFs   = hostParameters.field("host_total_vfs", 0x20, 16)
+
 	FlowPropMaxChanges = FlowProp.field("max_modify_header_actions", 0x30, 8)
 	FlowModifyHeader   = Flow.field("modify_header_id", 0xe0, 32)
 
