@@ -14,6 +14,7 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/ena"
 	_ "github.com/gopmd/gopmd/pmd/net/gve"
 	_ "github.com/gopmd/gopmd/pmd/net/iavf"
+	_ "github.com/gopmd/gopmd/pmd/net/ixgbe"
 	_ "github.com/gopmd/gopmd/pmd/net/memif"
 	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"
 	_ "github.com/gopmd/gopmd/pmd/net/null"

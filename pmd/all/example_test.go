@@ -18,6 +18,8 @@ func Example() {
 	// net_ena
 	// net_gve
 	// net_iavf
+	// net_ixgbe
+	// net_ixgbe_vf
 	// net_memif
 	// net_mlx5
 	// net_null

@@ -30,6 +30,7 @@ import (
 	_ "github.com/gopmd/gopmd/sim/enasim"
 	_ "github.com/gopmd/gopmd/sim/gvnicsim"
 	_ "github.com/gopmd/gopmd/sim/iavfsim"
+	_ "github.com/gopmd/gopmd/sim/ixgbesim"
 	_ "github.com/gopmd/gopmd/sim/mlx5sim"
 	_ "github.com/gopmd/gopmd/sim/virtionet"
 )
@@ -47,6 +48,8 @@ var limited = []struct {
 	{driver: "net_gve", model: "gvnic,format=dqo", queues: 8, maxDepth: 4096},
 	{driver: "net_iavf", model: "iavf", queues: 16, maxDepth: 4096},
 	{driver: "net_ena", model: "ena,pairs=3", queues: 3, maxDepth: 8192},
+	{driver: "net_ixgbe", model: "ixgbe", queues: 16, maxDepth: 4096},
+	{driver: "net_ixgbe_vf", model: "ixgbe_vf", queues: 4, maxDepth: 4096},
 	{driver: "net_memif", device: "net_memif0,role=server,socket=PATH", queues: 256, maxDepth: 16384},
 	{driver: "net_mlx5", model: "mlx5", queues: 256, maxDepth: 32768},
 	{driver: "net_null", device: "net_null0", queues: 1024, maxDepth: 32768},

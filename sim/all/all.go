@@ -9,6 +9,7 @@ import (
 	_ "github.com/gopmd/gopmd/sim/gvnicsim"
 	_ "github.com/gopmd/gopmd/sim/hnssim"
 	_ "github.com/gopmd/gopmd/sim/iavfsim"
+	_ "github.com/gopmd/gopmd/sim/ixgbesim"
 	_ "github.com/gopmd/gopmd/sim/mlx5sim"
 	_ "github.com/gopmd/gopmd/sim/virtionet"
 )

@@ -10,5 +10,5 @@ import (
 // These are the names that --sim takes.
 func Example() {
 	fmt.Println(sim.Models())
-	// Output: [ena gvnic hns iavf mlx5 virtio]
+	// Output: [ena gvnic hns iavf ixgbe ixgbe_vf mlx5 virtio]
 }

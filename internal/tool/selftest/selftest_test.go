@@ -100,6 +100,8 @@ func TestSoundDevicesPass(t *testing.T) {
 		{"--sim virtio,offer_control=0,offer_offloads=0,packed_vq=1", "eth", "eth.6 eth.7 eth.8 loopback.9"},
 		{"--sim gvnic", "eth", "eth.6"},
 		{"--sim gvnic,format=dqo", "eth", "eth.6"},
+		{"--sim ixgbe", "eth", ""},
+		{"--sim ixgbe_vf", "eth", "eth.8 loopback.9"},
 		{"--sim hns", "rdma", ""},
 		{"--sim hns,chip=hip08", "rdma", "rdma.8"},
 		{"--vdev net_ring0", "eth", "eth.8 loopback.9"},
