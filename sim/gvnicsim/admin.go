@@ -14,7 +14,7 @@ const (
 	passed, invalidArgument, unimplemented = 1, 0xfffffff7, 0xfffffffe
 
 	defaultRing, leastRing, greatestRing = 1024, 256, 4096
-	txPages, registeredPages             = 64, 1 << 17
+	txPages, registeredPages             = 256, 1 << 17
 	counters, firstCounter               = 2 * maxPairs, 7
 	keySize, tableSize                   = 40, 128
 	rawAddressing                        = 0xffffffff
