@@ -132,7 +132,7 @@ func (m *Model) createSQ(c command) ([]byte, byte) {
 	if index < 0 || cq >= maxQueues || m.cqs[cq] == nil || m.cqs[cq].used {
 		return nil, statusIllegal
 	}
-	placed := c[6] == inHost && sq.base != 0 && sq.base%4096 == 0
+	placed := c[6] == inHost && sq.base != 0 && sq.base%64 == 0 // the header asks for a page, but DPDK gives less
 	if c[6] == inDevice && sq.direction == directionTx && m.entryLen != 0 {
 		placed, most, sq.llq = sq.base == 0, llqSpan/m.entryLen, m.llq[index*llqSpan:][:llqSpan]
 		clear(sq.llq)
