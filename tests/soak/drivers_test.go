@@ -55,6 +55,7 @@ func openLanes(t *testing.T, seed uint64) (lanes []*lane) {
 		add(s.open)
 	}
 	add(openMLX5)
+	add(openENA)
 	add(openVmxnet3)
 	add(openIxgbe("ixgbe", false))
 	add(openIxgbe("ixgbe VF", true))
