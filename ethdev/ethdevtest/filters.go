@@ -60,7 +60,7 @@ func checkFilters(r *rig) {
 				burst = append(burst, r.packet(frames[name]))
 			}
 			var got []byte
-			r.through(p, burst, func(b mbuf.Buf) {
+			r.through(p, burst, len(c.passes), func(b mbuf.Buf) {
 				frame := pooltest.Bytes(b)
 				if tag, stripped := b.VLAN(); stripped {
 					frame = slices.Insert(frame, 12, words(int(tag.TPID), int(tag.TCI))...)
@@ -72,28 +72,32 @@ func checkFilters(r *rig) {
 					}
 				}
 			})
-			if string(got) != c.passes {
+			if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values([]byte(c.passes)))) {
 				r.Fatalf("%v: a filter that should pass the frames %q passed %q, with %+v in software", p, c.passes, got, p.to.InSoftware())
 			}
 		}
 	}
 }
 
-// through sends a burst with a broadcast behind it, and calls each for what arrives before that.
-func (r *rig) through(p path, burst []mbuf.Buf, each func(mbuf.Buf)) {
+// through sends a burst with a broadcast behind it, and calls each for what arrives, until the broadcast
+// and so many others have. On a bond, frames for different addresses may overtake each other.
+func (r *rig) through(p path, burst []mbuf.Buf, want int, each func(mbuf.Buf)) {
 	r.Helper()
-	marker := append(p.addressed(broadcast), 1)
+	marker, marked := append(p.addressed(broadcast), 1), false
 	burst = append(burst, r.packet(marker))
-	if !r.eventually(func() (done bool) {
+	if !r.eventually(func() bool {
 		burst = burst[p.from.tx[0].Send(burst):]
 		for _, b := range r.poll(p.to, 0, make([]mbuf.Buf, 1)) {
-			if done = bytes.Equal(pooltest.Bytes(b), marker); !done {
+			if bytes.Equal(pooltest.Bytes(b), marker) {
+				marked = true
+			} else {
 				each(b)
+				want--
 			}
 			p.to.rxCache[0].Free(b)
 		}
-		return done
-	}) {
+		return marked && want <= 0
+	}) && !marked {
 		r.Fatalf("%v: a broadcast does not arrive\n%s", p, r.state())
 	}
 }
@@ -125,7 +129,7 @@ func checkMetadata(r *rig) {
 			{fragment, mbuf.TypeIPv4 | mbuf.TypeFragment},
 		} {
 			sent, arrivals := time.Now(), 0
-			r.through(p, []mbuf.Buf{r.packet(c.frame)}, func(b mbuf.Buf) {
+			r.through(p, []mbuf.Buf{r.packet(c.frame)}, 1, func(b mbuf.Buf) {
 				if arrivals++; b.PacketType() != c.want {
 					r.Errorf("%v: a packet of type %v has type %v: %.64x", p, c.want, b.PacketType(), c.frame)
 				}

@@ -50,8 +50,14 @@ func TestConformance(t *testing.T) {
 				own := ethdev.Config{Isolated: config.Isolated} // an isolated member would pass nothing on
 				config.Isolated = false
 				near, far := c.links(t, rt, config)
-				a, errA := bonding.Open(rt, bonding.Options{Mode: c.mode, Members: near}, own)
-				b, errB := bonding.Open(rt, bonding.Options{Mode: c.mode, Members: far}, own)
+				options := func(members []*ethdev.Port) bonding.Options {
+					if c.mode == bonding.ActiveBackup { // with no switch between them, both must use the same cable
+						return bonding.Options{Mode: c.mode, Members: members, Primary: members[0]}
+					}
+					return bonding.Options{Mode: c.mode, Members: members}
+				}
+				a, errA := bonding.Open(rt, options(near), own)
+				b, errB := bonding.Open(rt, options(far), own)
 				testenv.Must(t, errA, errB)
 				awaitActive(t, rt, a, c.active)
 				awaitActive(t, rt, b, c.active)
