@@ -68,5 +68,13 @@ func TestDPDKOnIAVF(t *testing.T) {
 		m.checkGopmd(t, f.nic, "", queues+2)
 		ours = append(ours, f.commands(t)...)
 	}
-	compareTraces(t, "DPDK", theirs, ours, map[string]string{})
+	compareTraces(t, "DPDK", theirs, ours, map[string]string{
+		`only DPDK: DISABLE_QUEUES`:                  "our reset at closing stops them",
+		`only \w+: (EN|DIS)ABLE_VLAN_INSERTION_V2`:   "any packet of ours may hold a tag",
+		`only DPDK: capability 17`:                   "i40e refuses RX_POLLING on a partitioned adapter, and neither PF acts on it",
+		`only \w+: frames of`:                        "we take the longest frames, so that a change of MTU needs no reset",
+		`only DPDK: hash mask 0x0$`:                  "DPDK clears the mask before it sets it",
+		`only \w+: hash mask 0x(7f9f|6f9b)e0000000$`: "an E810 can hash SCTP by its addresses, as ethdev defines",
+		`only \w+: promiscuous mode`:                 "our ports take all multicast from the start",
+	})
 }
