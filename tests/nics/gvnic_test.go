@@ -20,8 +20,7 @@ const (
 
 var gvnicMAC = packet.MAC{2, 0, 0, 0, 0, 1}
 
-// gvnic is a device whose format can be changed. QEMU 7.2 often
-// crashes while it boots with two models.
+// gvnic is a device whose format can be changed, so that one boot serves both.
 type gvnic struct {
 	*gvnicsim.Model
 	bus sim.Bus
