@@ -54,7 +54,14 @@ func TestLinuxOnIAVF(t *testing.T) {
 		}
 		ours = append(ours, f.commands(t)...)
 	}
-	compareTraces(t, "Linux", theirs, ours, map[string]string{})
+	compareTraces(t, "Linux", theirs, ours, map[string]string{
+		`only Linux: (ADD_VLAN|DEL_VLAN|DEL_ETH_ADDR)`:            "Linux's VLANs and groups come and go, and the forwarder's filter does not change",
+		`only \w+: (EN|DIS)ABLE_VLAN_STRIPPING`:                   "we leave tags in frames unless vlan_strip is set",
+		`only \w+: buffers of`:                                    "ours are the pool's",
+		`only Linux: frames of 1536`:                              "we take the longest frames, so that a change of MTU needs no reset",
+		`only gopmd: (CONFIG_PROMISCUOUS_MODE|promiscuous mode)`:  "the forwarder is promiscuous",
+		`only gopmd: (GET_RSS_HENA_CAPS|SET_RSS_HENA|hash mask )`: "Linux keeps the PF's choice of what to hash, and we set the port's fields",
+	})
 }
 
 func TestDPDKOnIAVF(t *testing.T) {
