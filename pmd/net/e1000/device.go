@@ -117,9 +117,14 @@ func (d *device) stop(quiesce func()) error {
 	if d.unwatch != nil {
 		d.unwatch()
 	}
-	if d.bar != nil && d.health() == nil {
-		quiesce()
+	if d.bar == nil {
+		return nil
 	}
+	if d.health() != nil {
+		_ = d.function.SetBusMaster(false) // which fails if it is gone for good
+		return nil
+	}
+	quiesce()
 	return d.function.SetBusMaster(false)
 }
 

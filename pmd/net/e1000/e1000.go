@@ -2,14 +2,16 @@
 // drivers: net_e1000_igb for the 82576, I350, I210 and I211, net_e1000_igb_vf for the
 // virtual functions of the first two, and net_e1000_em for the 82574.
 //
-// A device is named by its PCI address, and takes no keys. docs/e1000.md says what each
-// chip can do, and what has been tested.
+// A device is named by its PCI address. The key vlan=ID, which may be repeated, adds to the
+// VLANs of the port's filter. docs/e1000.md says what each chip can do, and what has been tested.
 package e1000
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
@@ -91,6 +93,15 @@ type Options struct {
 }
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
+	// A virtual function gets tagged frames only from the VLANs that its filter lists.
+	for _, text := range args.Strings("vlan") {
+		id, err := strconv.ParseUint(text, 10, 12)
+		if err != nil {
+			return nil, fmt.Errorf("%s: vlan=%.20q: give one id from 0 to 4095, and repeat the key for more", args.Name(), text)
+		}
+		f := *cmp.Or(config.Filter, &ethdev.Filter{AllMulticast: true})
+		f.VLANs, config.Filter = append(slices.Clip(f.VLANs), uint16(id)), &f
+	}
 	if err := args.Err(); err != nil {
 		return nil, err
 	}
