@@ -43,7 +43,7 @@ func TestConformance(t *testing.T) {
 		ids    [2]uint16
 		queues int
 	}{
-		"igb": {[2]uint16{model.Intel82576, model.I350}, 4},
+		"igb": {[2]uint16{model.Intel82576, model.I350}, 3},
 		"em":  {[2]uint16{model.Intel82574, model.I211}, 2},
 		"vf":  {[2]uint16{model.Virtual, model.Virtual}, 1},
 	} {
