@@ -32,17 +32,18 @@ const (
 	serialAt                    = packet.EthernetLen + packet.IPv4Len // the source port
 )
 
-var rallyAddresses = []string{"0000:00:04.0", "0000:00:05.0"}
+// The gap is for igb, whose virtual functions take two slots.
+var rallyAddresses = []string{"0000:00:04.0", "0000:00:06.0"}
 
 // bindRally is the setUp of a nic with QEMU's devices, whose guest needs the module uio_pci_generic.
-const bindRally = "gopmd devices bind --driver uio_pci_generic 00:04.0 00:05.0"
+const bindRally = "gopmd devices bind --driver uio_pci_generic 00:04.0 00:06.0"
 
 func newRally(t testing.TB, config *guest.Config, device string, burst int) *rally {
 	dir := t.TempDir()
 	r := &rally{capture: filepath.Join(dir, "capture"), socket: filepath.Join(dir, "hub"), frames: min(4*burst, treadmillFrames/2)}
 	for i := range rallyAddresses {
 		config.Args = append(config.Args, "-netdev", fmt.Sprintf("hubport,id=port%d,hubid=0", i),
-			"-device", fmt.Sprintf("%s,netdev=port%d,addr=%d,romfile=", device, i, 4+i))
+			"-device", fmt.Sprintf("%s,netdev=port%d,addr=%d,romfile=", device, i, 4+2*i))
 	}
 	config.Args = append(config.Args, "-object", "filter-dump,id=capture,netdev=port0,file="+r.capture,
 		"-netdev", "stream,id=server,server=on,addr.type=unix,addr.path="+r.socket, "-netdev", "hubport,id=third,hubid=0,netdev=server")

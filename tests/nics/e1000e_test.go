@@ -16,11 +16,12 @@ func TestE1000eOnQEMU(t *testing.T) {
 	t.Run("vfio-pci", func(t *testing.T) {
 		config := guest.Config{IOMMU: guest.FullIOMMU, NewQEMU: true} // QEMU 7.2 cuts TCP into IP fragments
 		n := plug(t, &config)
-		e1000Pair(&config, "e1000e")
+		plugPair(&config, "e1000e", "e1000e")
 		m := boot(t, config)
 		m.bind(t, n, "vfio-pci")
 		m.checkLinuxThroughGopmd(t, n, "")
-		m.e1000SelfTest(t, "vfio-pci")
+		m.run(t, "gopmd devices bind 00:06.0 00:08.0")
+		m.checkSelfTest(t)
 	})
 	t.Run("uio_pci_generic", func(t *testing.T) {
 		config := guest.Config{Modules: []string{"e1000e"}}

@@ -1,9 +1,6 @@
 package nics
 
 import (
-	"encoding/json"
-	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -26,9 +23,9 @@ func TestVmxnet3OnQEMU(t *testing.T) {
 		n := plugVmxnet3(t, &config)
 		plugPair(&config, "vmxnet3", "vmxnet3")
 		m := boot(t, config)
-		m.run(t, "gopmd devices bind 00:10.0 00:11.0 00:12.0")
+		m.run(t, "gopmd devices bind 00:10.0 00:06.0 00:08.0")
 		m.checkGopmd(t, n, "", 3)
-		checkVmxnet3SelfTest(t, m.run(t, "gopmd selftest -a 00:11.0 -a 00:12.0 --loopback --json 2>/dev/null || true"))
+		m.checkSelfTest(t, "loopback.9") // QEMU has no RSS
 		m.checkLinuxThroughGopmd(t, n, "")
 		if log := m.run(t, "dmesg"); strings.Contains(log, "fault reason") {
 			t.Errorf("the IOMMU refused the device:\n%s", log)
@@ -39,8 +36,8 @@ func TestVmxnet3OnQEMU(t *testing.T) {
 		n := plugVmxnet3(t, &config)
 		plugPair(&config, "vmxnet3", "virtio-net-pci")
 		m := boot(t, config)
-		m.followCloudGuide(t, "00:11.0", "00:12.0")
-		m.followCloudGuide(t, "00:12.0", "00:11.0")
+		m.followCloudGuide(t, "00:06.0", "00:08.0")
+		m.followCloudGuide(t, "00:08.0", "00:06.0")
 		m.bind(t, n, "uio_pci_generic")
 		stop := m.start(t, "gopmd fwd -a 00:10.0 -- --forward-mode=macswap --max-pkt-len=9018")
 		m.checkMACSwap(t, n)
@@ -48,13 +45,6 @@ func TestVmxnet3OnQEMU(t *testing.T) {
 		stop()
 		m.checkGopmd(t, n, "", 1)
 	})
-}
-
-// plugPair cables two of QEMU's adapters together, at 00:11.0 and 00:12.0.
-func plugPair(config *guest.Config, first, second string) {
-	for i, device := range []string{first, second} {
-		config.Args = append(config.Args, "-netdev", fmt.Sprint("hubport,hubid=0,id=pair", i), "-device", fmt.Sprintf("%s,romfile=,netdev=pair%d,addr=%#x", device, i, 0x11+i))
-	}
 }
 
 // followCloudGuide takes the steps of docs/cloud.md. Linux plays the other machine, on the peer.
@@ -80,32 +70,6 @@ timeout 100 sh -c 'until busybox ping -c 1 -W 1 192.0.2.10; do sleep 0.1; done'
 busybox ping -A -c 10 -W 30 192.0.2.10 | grep ' 0%% packet loss'; ip address flush %[1]s`, theirs)
 	wantCleanExit(t, stop())
 	m.run(t, "ip netns delete demo; gopmd devices bind --driver kernel %s", address)
-}
-
-func checkVmxnet3SelfTest(t *testing.T, output string) {
-	t.Helper()
-	var report struct {
-		Devices []struct {
-			Steps []struct{ ID, Name, Result, Reason string }
-		}
-	}
-	testenv.Must(t, json.Unmarshal([]byte(output), &report))
-	var passed []string
-	for _, device := range report.Devices {
-		for _, step := range device.Steps {
-			if step.Result == "pass" {
-				passed = append(passed, step.Name)
-			}
-			if (step.Result == "fail") != (step.ID == "loopback.9") && step.Result != "skipped" { // QEMU has no RSS
-				t.Errorf("%+v", step)
-			}
-		}
-	}
-	for _, name := range []string{"rss", "frames", "chained", "checksum", "vlan", "segmentation", "jumbo"} {
-		if !slices.Contains(passed, name) {
-			t.Errorf("the self-test's step %q did not pass", name)
-		}
-	}
 }
 
 // QEMU has only revision 1, so the driver's other tests use a model. Linux must accept that.
