@@ -88,8 +88,9 @@ func (p *physical) reset() error {
 
 // takeOver waits for the reset to load the NVM, applies the errata, and tells firmware that there is a driver.
 func (p *physical) takeOver() (err error) {
-	flashless := p.family == familyI210 && p.Read32(regEECD)&eecdHasFlash == 0
-	if !p.await(regEECD, eecdLoaded, eecdLoaded) && !flashless {
+	// Linux waits 10 ms. Its igb then goes on, as an adapter without an EEPROM never says so, nor does QEMU's.
+	loaded := kit.Await(100*time.Millisecond, func() bool { return p.Read32(regEECD)&eecdLoaded != 0 })
+	if !loaded && p.family == family82574 {
 		return errors.New("the adapter did not load its NVM after a reset")
 	}
 	p.Write32(regIMC, ^uint32(0))
@@ -102,7 +103,7 @@ func (p *physical) takeOver() (err error) {
 		err = p.mend82574()
 	case p.family == family82576:
 		err = p.lengthenCompletionTimeout()
-	case flashless:
+	case p.family == familyI210 && p.Read32(regEECD)&eecdHasFlash == 0:
 		err = p.restartPLL()
 	}
 	if err != nil {
