@@ -34,7 +34,9 @@ address near %[1]s 1
 address far far0 2
 far ip neighbour flush all
 busybox ping -c 1 -w 100 198.51.100.2 >/dev/null || timeout 100 sh -c 'until busybox ping -c 1 -W 1 198.51.100.2; do sleep 0.1; done'
-for size in 1 1472 $((%[2]d - 28)); do busybox ping -A -c 10 -W 30 -s $size 198.51.100.2 | grep ' 0%% packet loss'; done
+for size in 1 1472 $((%[2]d - 28)); do
+	for _ in 1 2 3; do busybox ping -c 1 -W 60 -s $size 198.51.100.2; done # a series gives its last reply only a second
+done
 head -c 300000 /dev/urandom >sent
 ip netns exec far busybox nc -ll -p 9000 -e busybox cat & echoing=$!
 until far grep -q :2328 /proc/net/tcp6; do sleep 0.1; done

@@ -18,10 +18,10 @@ func TestE1000eOnQEMU(t *testing.T) {
 		n := plug(t, &config)
 		plugPair(&config, "e1000e", "e1000e")
 		m := boot(t, config)
-		m.bind(t, n, "vfio-pci")
-		m.checkLinuxThroughGopmd(t, n, "")
 		m.run(t, "gopmd devices bind 00:06.0 00:08.0")
 		m.checkSelfTest(t)
+		m.bind(t, n, "vfio-pci")
+		m.checkLinuxThroughGopmd(t, n, "")
 	})
 	t.Run("uio_pci_generic", func(t *testing.T) {
 		config := guest.Config{Modules: []string{"e1000e"}}

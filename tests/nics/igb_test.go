@@ -21,6 +21,8 @@ func TestIgbOnQEMU(t *testing.T) {
 		m.bind(t, pf, "vfio-pci")
 		m.checkGopmd(t, pf, "", 16)
 		m.checkLinuxThroughGopmd(t, pf, "")
+	})
+	t.Run("SelfTest", func(t *testing.T) {
 		m.run(t, "gopmd devices bind 00:06.0 00:08.0")
 		m.checkSelfTest(t)
 	})
