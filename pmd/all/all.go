@@ -11,6 +11,7 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/afpacket"
 	_ "github.com/gopmd/gopmd/pmd/net/afxdp"
 	_ "github.com/gopmd/gopmd/pmd/net/bonding"
+	_ "github.com/gopmd/gopmd/pmd/net/e1000"
 	_ "github.com/gopmd/gopmd/pmd/net/ena"
 	_ "github.com/gopmd/gopmd/pmd/net/gve"
 	_ "github.com/gopmd/gopmd/pmd/net/iavf"

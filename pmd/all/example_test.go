@@ -15,6 +15,9 @@ func Example() {
 	// net_af_packet
 	// net_af_xdp
 	// net_bonding
+	// net_e1000_em
+	// net_e1000_igb
+	// net_e1000_igb_vf
 	// net_ena
 	// net_gve
 	// net_iavf

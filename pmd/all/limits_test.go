@@ -11,6 +11,7 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
+	_ "github.com/gopmd/gopmd/internal/sim/e1000model"
 	_ "github.com/gopmd/gopmd/internal/sim/vmxnet3model"
 	"github.com/gopmd/gopmd/internal/testing/netlab"
 	"github.com/gopmd/gopmd/internal/testing/porttest"
@@ -44,6 +45,9 @@ var limited = []struct {
 	{driver: "net_af_packet", device: "net_af_packet0,iface=a,qpairs=3,framesz=128", queues: 3, maxDepth: 32768},
 	{driver: "net_af_xdp", device: "net_af_xdp0,iface=a,start_queue=1", queues: 2, maxDepth: 32768},
 	{driver: "net_bonding", device: "net_bonding0,mode=1,member=net_af_packet0", member: "net_af_packet0,iface=a,qpairs=3,framesz=128", queues: 3, maxDepth: 32768},
+	{driver: "net_e1000_em", model: "e1000e", queues: 2, maxDepth: 4096},
+	{driver: "net_e1000_igb", model: "igb", queues: 16, maxDepth: 4096},
+	{driver: "net_e1000_igb_vf", model: "igbvf", queues: 1, maxDepth: 4096},
 	{driver: "net_gve", model: "gvnic,pairs=3", queues: 3, maxDepth: 4096},
 	{driver: "net_gve", model: "gvnic,format=dqo", queues: 8, maxDepth: 4096},
 	{driver: "net_iavf", model: "iavf", queues: 16, maxDepth: 4096},

@@ -28,10 +28,12 @@ func TestE1000eOnQEMU(t *testing.T) {
 		n := plug(t, &config)
 		m := boot(t, config)
 		m.bind(t, n, "uio_pci_generic")
-		stop := m.start(t, "gopmd fwd -a 00:04.0 -- "+macswapOptions(n, 1))
-		m.checkMACSwap(t, n)
-		m.run(t, "kill -9 $(cat pid); until [ -s status ]; do sleep 0.1; done") // the device keeps its rings
-		stop()
+		func() {
+			stop := m.start(t, "gopmd fwd -l 0 -a 00:04.0 -- --stats-period=0 "+macswapOptions(n, 1))
+			defer func() { t.Log(stop()) }()
+			m.checkMACSwap(t, n)
+			m.run(t, "kill -9 $(cat pid); until [ -s status ]; do sleep 0.1; done") // the device keeps its rings
+		}()
 		m.checkGopmd(t, n, "", 2)
 		m.bind(t, n, "e1000e")
 		n.mtu = 1500

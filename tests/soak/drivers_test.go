@@ -57,6 +57,7 @@ func openLanes(t *testing.T, seed uint64) (lanes []*lane) {
 	add(openMLX5)
 	add(openENA)
 	add(openVmxnet3)
+	add(openE1000)
 	add(openIxgbe("ixgbe", false))
 	add(openIxgbe("ixgbe VF", true))
 	add(openGVNIC("gVNIC GQI", false))

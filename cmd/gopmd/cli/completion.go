@@ -157,7 +157,7 @@ func choices(flag *pflag.Flag) []string {
 }
 
 // addressedDrivers take a PCI address, and no name.
-var addressedDrivers = []string{"net_ena", "net_gve", "net_iavf", "net_ixgbe", "net_ixgbe_vf", "net_mlx5", "net_virtio", "net_vmxnet3"}
+var addressedDrivers = []string{"net_e1000_em", "net_e1000_igb", "net_e1000_igb_vf", "net_ena", "net_gve", "net_iavf", "net_ixgbe", "net_ixgbe_vf", "net_mlx5", "net_virtio", "net_vmxnet3"}
 
 // unusedDevice returns the driver's first device name that args do not have.
 func unusedDevice(driver string, args []string) string {
