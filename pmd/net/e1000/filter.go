@@ -75,16 +75,17 @@ func (p *physical) SetRSS(rss ethdev.RSS) error {
 }
 
 func (p *physical) writeRSS() {
-	const enable, enable82574, tcpIPv6On82574 = 2, 1, 1 << 18
+	const enable, enable82574, tcpIPv6Ex = 2, 1, 1 << 18
 	rss, mode := p.rss, uint32(enable)
 	if p.family == family82574 { // an entry's top bit is the queue
 		rss.Table = slices.Clone(rss.Table)
 		for i := range rss.Table {
 			rss.Table[i] <<= 7
 		}
-		if mode = enable82574; rss.Fields&packet.HashTCPv6 != 0 {
-			mode |= tcpIPv6On82574
-		}
+		mode = enable82574
+	}
+	if rss.Fields&packet.HashTCPv6 != 0 {
+		mode |= tcpIPv6Ex // Linux sets it too, and QEMU heeds no other
 	}
 	p.Write32(regMRQC, mode|intel.WriteRSS(p.Registers, regRSSRK, regRETA, rss))
 }
