@@ -16,6 +16,9 @@ type Info struct {
 	// Offloads are the steps that the device does when sending. The others are
 	// done in software, so a program may ask for any of them on any port.
 	Offloads mbuf.Offload
+	// CutsTunnels says that the driver also takes tunnelled packets to segment, if
+	// packet.FindTunnel can describe them.
+	CutsTunnels bool
 	// RSSFields are those that the device can hash; zero if it has no RSS.
 	RSSFields packet.HashFields
 	// Recorded says that received packets come from a store, such as a file,

@@ -62,7 +62,7 @@ func (p *Port) LeaseTx(index int, cache *mbuf.Cache) (*TxQueue, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: transmit queue %d: %w", p.name, index, err)
 	}
-	tx := &TxQueue{q: q, inSoftware: ^info.Offloads, minFrame: headerLen}
+	tx := &TxQueue{q: q, inSoftware: ^info.Offloads, cutsTunnels: info.CutsTunnels, minFrame: headerLen}
 	if tx.plain, _ = tx.q.sender.(PlainSender); info.Runts {
 		tx.minFrame = 0
 	}

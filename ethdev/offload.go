@@ -92,7 +92,14 @@ func (tx *TxQueue) prepare(b *mbuf.Buf) verdict {
 
 // deviceCuts reports whether the device can cut b, if b is short enough.
 func (tx *TxQueue) deviceCuts(b mbuf.Buf) bool {
-	return tx.inSoftware&(mbuf.OffloadChecksum|mbuf.OffloadSegmentation) == 0 && packet.Offloadable(b)
+	if tx.inSoftware&(mbuf.OffloadChecksum|mbuf.OffloadSegmentation) != 0 {
+		return false
+	}
+	if ok := packet.Offloadable(b); ok || !tx.cutsTunnels {
+		return ok
+	}
+	_, ok := packet.FindTunnel(b)
+	return ok && packet.SegmentCount(b) > 0
 }
 
 // sendCut sends a large packet as frames, or as pieces that the device can cut,

@@ -9,6 +9,7 @@ type TxQueue struct {
 	q            *Queue      // nil once released
 	plain        PlainSender // nil if the driver is none
 	inSoftware   mbuf.Offload
+	cutsTunnels  bool
 	minFrame     int
 	frames       [64]mbuf.Buf // cut from one large packet
 	buffered     int

@@ -36,7 +36,7 @@ const (
 )
 
 // Tunnelled reports whether [Segment] would cut b inside a tunnel or MPLS.
-// Package ethdev cuts those itself, so a driver is never given one; a driver asks
+// Package ethdev cuts those itself, unless the driver asks for them; a driver asks
 // when its peer hands it a packet that is still to be cut.
 func Tunnelled(b mbuf.Buf) bool {
 	var plan cut

@@ -79,14 +79,14 @@ func (n nic) suite() suite {
 }
 
 // programs returns the commands of gopmd, and of DPDK 22.11 and 24.11.
-func (n nic) programs(l *lab) []string {
+func (n nic) programs(burst int) []string {
 	const libraries = "/trixie/usr/lib/x86_64-linux-gnu"
 	addresses, buffers := []string{pciproxy.Address(0)}, 4096
 	if n.qemu != "" {
 		addresses, buffers = rallyAddresses, 8192
 	}
 	devices := func(keys string) string { return " -a " + strings.Join(addresses, keys+" -a ") + keys }
-	options := fmt.Sprintf(" -- --forward-mode=macswap --port-topology=loop --total-num-mbufs=%d --rxd=512 --txd=512 --burst=%d", buffers, l.burst)
+	options := fmt.Sprintf(" -- --forward-mode=macswap --port-topology=loop --total-num-mbufs=%d --rxd=512 --txd=512 --burst=%d", buffers, burst)
 	dpdk := " --lcores=0@0,1@0 --in-memory --no-telemetry -m 64" + devices(n.dpdkKeys) + options + " --mbcache=512 " + n.dpdkOptions
 	return []string{
 		"gopmd fwd -l 0" + devices(n.ourKeys) + options + " --stats-period=0",
@@ -97,6 +97,16 @@ func (n nic) programs(l *lab) []string {
 
 // count boots a guest, and returns each program's instructions a packet in each round.
 func (n nic) count(t testing.TB, l *lab) (counts [][]float64) {
+	n.run(t, l, slices.Delete(n.programs(l.burst), 1, 1+n.unable), func(_ int, mill rig, machine *monitor) error {
+		rounds, err := mill.measure(machine)
+		counts = append(counts, rounds)
+		return err
+	})
+	return counts
+}
+
+// run boots a guest, and calls measure while each of the programs is running in it.
+func (n nic) run(t testing.TB, l *lab, programs []string, measure func(program int, _ rig, _ *monitor) error) {
 	tree := filepath.Join(guest.Dir(), "dpdk-24.11")
 	if _, err := os.Stat(tree); err != nil {
 		t.Fatal("needs DPDK 24.11: run .ci/fetch-dpdk")
@@ -107,7 +117,7 @@ func (n nic) count(t testing.TB, l *lab) (counts [][]float64) {
 	}
 	socket := filepath.Join(t.TempDir(), "qmp")
 	config := n.guest
-	config.HostUsr, config.Hugepages, config.Timeout, config.Data = true, 48, 10*time.Minute, map[string][]byte{"/bin/gopmd": tool}
+	config.HostUsr, config.Hugepages, config.Timeout, config.Data = true, 48, 30*time.Minute, map[string][]byte{"/bin/gopmd": tool}
 	config.KernelArgs = []string{"ipv6.disable=1"} // or Linux sends frames of its own
 	// QEMU counts each turn of a REP instruction, which libraries avoid on a CPU without ERMS.
 	config.Args = []string{
@@ -123,29 +133,26 @@ func (n nic) count(t testing.TB, l *lab) (counts [][]float64) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		treadmill := newTreadmill(model, l.burst)
+		treadmill := &treadmill{wiredModel: model}
+		treadmill.load(countedFrame, l.burst)
 		pciproxy.Attach(t, &config, treadmill)
 		mill, objection = treadmill, model.objection
 	}
 	script := []string{"chmod 755 /; mkdir /trixie; mkfifo silence", "mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 trixie /trixie", n.setUp}
-	programs := slices.Delete(n.programs(l), 1, 1+n.unable)
 	for _, program := range programs {
 		script = append(script, program+" <>silence &", "echo it started; read _; kill $!; wait")
 	}
 	g := guest.Start(t, config, strings.Join(script, "\n"))
 	var machine *monitor
-	for _, program := range programs {
+	for i, program := range programs {
 		if g.Expect("it started"); machine == nil {
 			machine = dialMonitor(t, socket)
 		}
-		rounds, err := mill.measure(machine)
-		if err = errors.Join(err, objection()); err != nil {
+		if err := errors.Join(measure(i, mill, machine), objection()); err != nil {
 			t.Fatalf("%s: %v\n%s", program, err, g.Output())
 		}
-		counts = append(counts, rounds)
 		g.Send("")
 	}
-	return counts
 }
 
 // monitor speaks QEMU's machine protocol, QMP.

@@ -18,12 +18,14 @@ echo vfio-pci >driver_override
 basename $PWD >/sys/bus/pci/drivers_probe
 cd /tmp`
 
+var mlx5 = nic{
+	name: "mlx5", title: "net_mlx5 on a ConnectX-6 Dx model", order: 58, wanted: "0.37x", model: wiredMLX5,
+	guest: guest.Config{Modules: []string{"mlx5_core prof_sel=0", "mlx5_ib", "ib_uverbs"}},
+}
+
 // Every hardware driver has an entry here.
 func init() {
-	register(nic{
-		name: "mlx5", title: "net_mlx5 on a ConnectX-6 Dx model", order: 58, wanted: "0.37x", model: wiredMLX5,
-		guest: guest.Config{Modules: []string{"mlx5_core prof_sel=0", "mlx5_ib", "ib_uverbs"}},
-	}.suite(), nic{
+	register(mlx5.suite(), nic{
 		name: "virtio", title: "net_virtio on a PCI model that uses buffers out of order", order: 59, model: wiredVirtio,
 		guest: guest.Config{IOMMU: guest.DMAOnlyIOMMU}, setUp: bindVFIO, dpdkKeys: ",vectorized=1",
 	}.suite())

@@ -51,7 +51,9 @@ func newRally(t testing.TB, config *guest.Config, device string, burst int) *ral
 }
 
 // rallyFrame returns a numbered frame. The programs make their ports promiscuous.
-func rallyFrame(serial uint16) []byte { return countedDatagram(packet.MAC{2, 0, 0, 0, 0, 1}, serial) }
+func rallyFrame(serial uint16) []byte {
+	return countedDatagram(packet.MAC{2, 0, 0, 0, 0, 1}, serial, countedFrame)
+}
 
 // serve puts in play the frames with serials from first to last.
 func (r *rally) serve(first, last int) error {

@@ -38,13 +38,14 @@ type treadmill struct {
 
 	bus     sim.Bus // whose lock guards the rest
 	turning bool
-	packets int // that came back
-	faults  int // changed frames, and bursts that were not full
+	packets int    // that came back
+	faults  int    // changed frames, and bursts that were not full
+	step    func() // unless nil, follows each doorbell
 }
 
 // countedDatagram returns a frame of the kind that is counted.
-func countedDatagram(to packet.MAC, sourcePort uint16) []byte {
-	frame, from := make([]byte, countedFrame), netip.MustParseAddr("192.0.2.1")
+func countedDatagram(to packet.MAC, sourcePort uint16, size int) []byte {
+	frame, from := make([]byte, size), netip.MustParseAddr("192.0.2.1")
 	ip := packet.Ethernet(frame).Encode(packet.EthernetFields{Destination: to, Source: packet.MAC{2, 0, 0, 0, 0, 0xfe}, Type: packet.EtherTypeIPv4})
 	udp := packet.UDP(packet.IPv4(ip).Encode(packet.IPv4Fields{Source: from, Destination: from.Next(), Protocol: packet.ProtocolUDP, TTL: 64}))
 	udp.Encode(packet.UDPFields{SourcePort: sourcePort, DestinationPort: 9})
@@ -52,11 +53,12 @@ func countedDatagram(to packet.MAC, sourcePort uint16) []byte {
 	return frame
 }
 
-func newTreadmill(model wiredModel, burst int) *treadmill {
-	frame := countedDatagram(model.mac, 9)
+// load chooses the frames, while the treadmill stands still.
+func (m *treadmill) load(size, burst int) {
+	frame := countedDatagram(m.mac, 9, size)
 	reply := slices.Clone(frame)
 	packet.Ethernet(reply).SwapAddresses()
-	return &treadmill{wiredModel: model, burst: burst, frame: frame, reply: reply}
+	m.burst, m.frame, m.reply = burst, frame, reply
 }
 
 func (m *treadmill) Connect(bus sim.Bus) {
@@ -77,7 +79,9 @@ func (m *treadmill) WriteRegister(bar, offset int, p []byte) {
 		m.faults++
 	}
 	m.packets += len(frames)
-	m.receive(len(frames))
+	if m.receive(len(frames)); m.step != nil {
+		m.step()
+	}
 }
 
 // receive has n frames arrive, and the model do all that it can.
@@ -98,19 +102,29 @@ func (m *treadmill) await(pause time.Duration, done func() bool) (ok bool) {
 	return ok
 }
 
-// measure waits for a program to forward, and returns its instructions a packet in each round.
-func (m *treadmill) measure(machine *monitor) (rounds []float64, _ error) {
+func (m *treadmill) awaitForwarding() error {
 	m.bus.Do(func() { m.sent() })
 	if !m.await(500*time.Millisecond, func() bool { return len(m.sent()) > 0 || !m.inject(m.frame) }) {
-		return nil, errors.New("no frame came back")
+		return errors.New("no frame came back")
+	}
+	return nil
+}
+
+// start needs the lock.
+func (m *treadmill) start() {
+	m.sent()
+	m.turning, m.packets, m.faults = true, 0, 0
+	m.receive(treadmillFrames)
+}
+
+// measure waits for a program to forward, and returns its instructions a packet in each round.
+func (m *treadmill) measure(machine *monitor) (rounds []float64, _ error) {
+	if err := m.awaitForwarding(); err != nil {
+		return nil, err
 	}
 	defer m.bus.Do(func() { m.turning = false })
 	stopped := func(f func()) uint64 { return machine.instructions(func() { m.bus.Do(f) }) }
-	before := stopped(func() {
-		m.sent()
-		m.turning, m.packets, m.faults = true, 0, 0
-		m.receive(treadmillFrames)
-	})
+	before := stopped(m.start)
 	for round := range 1 + countedRounds { // the first is for warming up
 		if !m.await(10*time.Millisecond, func() bool { return m.packets >= countedPackets }) {
 			return nil, errors.New("frames stopped coming back")

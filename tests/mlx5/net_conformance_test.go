@@ -18,7 +18,8 @@ func TestNetConformance(t *testing.T) {
 		options mlx5net.Options
 	}
 	for name, ends := range map[string][]end{
-		"Loopback": {{model: mlx5model.Config{Profile: "ro-only", Loopback: true}}},
+		"Loopback":    {{model: mlx5model.Config{Profile: "ro-only", Loopback: true}}},
+		"MultiPacket": {{mlx5model.Config{Loopback: true}, mlx5net.Options{MultiPacketReceive: true, MultiPacketQueues: 1}}},
 		"Joined": {
 			{mlx5model.Config{Profile: "cx6dx"}, mlx5net.Options{InlineQueues: 1, StripVLAN: true}},
 			{model: mlx5model.Config{Profile: "cx5", Adjust: likeConnectX4}},

@@ -163,7 +163,8 @@ func TestNetRefusals(t *testing.T) {
 		config ethdev.Config
 		want   string
 	}{
-		{keys: ",mprq_en=1", want: "txq_inline_mpw"},
+		{keys: ",tx_pp=500", want: "txq_inline_mpw"},
+		{keys: ",lro=1,mprq_log_stride_num=3,mprq_log_stride_size=6", want: "choose from 8 to 13"},
 		{keys: ",txq_inline_max=-1", want: "whole number"},
 		{keys: ",multicast=02:00:00:00:00:01", want: "not a multicast group"},
 		{keys: ",multicast=all", want: "multicast"},

@@ -145,7 +145,7 @@ func (r *netRig) packet(frame []byte) mbuf.Buf { return pooltest.Packet(r, r.cac
 func (r *netRig) expectFrames(got [][]byte, want ...[]byte) {
 	r.Helper()
 	if len(got) != len(want) {
-		r.Fatalf("%d frames, want %d; counters %+v", len(got), len(want), r.port.Stats())
+		r.Fatalf("%d frames, want %d", len(got), len(want))
 	}
 	for i, frame := range want {
 		if frame = append(slices.Clip(frame), make([]byte, max(60-len(frame), 0))...); !bytes.Equal(got[i], frame) {

@@ -23,18 +23,23 @@ var wireMAC, wireAddr = packet.MAC{2, 0, 0, 0, 0, 0xfe}, netip.MustParseAddr("19
 // refuses a command or objects to a request, for that driver is right.
 func peerModel(t *testing.T, profile string) *mlx5model.Model {
 	t.Helper()
-	m, err := mlx5model.New(mlx5model.Config{Profile: profile})
+	return peerModelOf(t, mlx5model.Config{Profile: profile})
+}
+
+func peerModelOf(t *testing.T, config mlx5model.Config) *mlx5model.Model {
+	t.Helper()
+	m, err := mlx5model.New(config)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
 		for _, c := range m.Trace() {
 			if c.Failed() {
-				t.Errorf("%s refused %v", profile, c)
+				t.Errorf("%s refused %v", config.Profile, c)
 			}
 		}
 		if errs := m.Errors(); len(errs) > 0 {
-			t.Errorf("%s objects: %q", profile, errs[:min(len(errs), 10)])
+			t.Errorf("%s objects: %q", config.Profile, errs[:min(len(errs), 10)])
 		}
 	})
 	return m

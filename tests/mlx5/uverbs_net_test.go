@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -18,7 +19,18 @@ import (
 	_ "github.com/gopmd/gopmd/pmd/net/mlx5net"
 )
 
-func init() { overUverbs("packets", (*uverbsGuest).checkPackets) }
+func init() {
+	overUverbs("packets", (*uverbsGuest).checkPackets)
+	overUverbs("strides and timestamps", (*uverbsGuest).checkStrides)
+}
+
+func (g *uverbsGuest) checkStrides() {
+	p := g.openPortWith(",lro=1", true)
+	if p.port.InSoftware().Timestamps {
+		g.Error("the kernel does not let the adapter's clock be read")
+	}
+	p.exchange(p.port.Info().MAC, 60, 61, 1514, 128)
+}
 
 // uverbsPort is a port whose frames come back, with all its queues.
 type uverbsPort struct {
@@ -81,11 +93,13 @@ func (g *uverbsGuest) checkPackets() {
 	testenv.Eventually(g, "the old MTU", func() bool { return p.port.Info().MTU == 1500 })
 }
 
-func (g *uverbsGuest) openPort() *uverbsPort {
+func (g *uverbsGuest) openPort() *uverbsPort { return g.openPortWith("", false) }
+
+func (g *uverbsGuest) openPortWith(keys string, timestamps bool) *uverbsPort {
 	pool, err := mbuf.NewPool(g.rt.Memory(), mbuf.PoolConfig{Size: 4096})
 	g.keep(pool, err)
 	p := &uverbsPort{uverbsGuest: g}
-	p.port, err = ethdev.Open(g.rt, g.address, ethdev.Config{Pool: pool, Queues: 2, Depth: 64})
+	p.port, err = ethdev.Open(g.rt, g.address+keys, ethdev.Config{Pool: pool, Queues: 2, Depth: 64, Timestamps: timestamps})
 	g.keep(p.port, err)
 	p.cache = pool.NewCache()
 	g.must(p.waitLink())
@@ -154,6 +168,7 @@ func (p *uverbsPort) exchange(to packet.MAC, sizes ...int) {
 		queue := rss.Table[hash%uint32(len(rss.Table))]
 		frames, due[queue] = append(frames, frame), append(due[queue], frame)
 	}
+	start := time.Now()
 	p.send(frames...)
 	left, burst := len(frames), make([]mbuf.Buf, 32)
 	testenv.Eventually(p, "the frames", func() bool {
@@ -161,6 +176,9 @@ func (p *uverbsPort) exchange(to packet.MAC, sizes ...int) {
 			for _, b := range burst[:rx.Receive(burst)] {
 				got := make([]byte, b.Len())
 				b.CopyTo(got, 0)
+				if nanos, ok := b.Timestamp(); ok && time.Unix(0, nanos).Sub(start).Abs() > time.Since(start)+time.Second {
+					p.Errorf("a frame that was sent at %v is stamped %v", start, time.Unix(0, nanos))
+				}
 				p.cache.Free(b)
 				if len(due[queue]) == 0 || !bytes.Equal(got, due[queue][0]) {
 					p.Fatalf("of %v bytes to %v, queue %d got %d that were not due: %.64x", sizes, to, queue, len(got), got)

@@ -86,6 +86,7 @@ const (
 	Lib4KUAR         = 1 << 0 // ContextRequest.LibCaps
 	LibDynamicUAR    = 1 << 1
 	HasDumpFillMkey  = 1 << 1 // ContextResponse.Mask
+	CoreClockPage    = 5 << 8 // to map, in pages
 	EventOmitData    = 1 << 0 // EventFDFlags
 	FlowNormal       = 0      // MatcherType, whose data is a 16-bit priority
 	UARWriteCombined = 0      // UARType

@@ -9,9 +9,10 @@ const armSolicited = 1 << 24
 type cq struct {
 	object
 	entryRing
-	record pages
-	uar    *uar
-	eq     *eq
+	record  pages
+	uar     *uar
+	eq      *eq
+	session session
 
 	armed, everArmed bool
 	armWord          uint32
@@ -29,7 +30,7 @@ func init() {
 func (c *call) createCQ() {
 	cqc := prm.CreateCQContext.In(c.in)
 	require(prm.CqcCQESize.Get(cqc) <= 1, "cqe_sz is neither 64 nor 128 bytes")
-	// Compression is allowed, but hardware may always do without, and the model does.
+	c.checkCompression(cqc)
 	q := &cq{
 		entryRing: entryRing{logSize: prm.CqcLogSize.Get(cqc), stride: prm.CQESize << prm.CqcCQESize.Get(cqc), collapsed: prm.CqcCollapsed.Get(cqc)},
 		uar:       use[*uar](c, UAR, prm.CqcUARPage.Get(cqc)),
@@ -67,25 +68,43 @@ func (c *call) queryCQ() {
 	prm.CqcConsumerCounter.Set(cqc, q.consumer)
 }
 
-// complete writes a completion, whose owner bit and time it fills in.
+// complete writes a completion, whose owner bit it fills in, and its time if it has none.
 func (m *Model) complete(q *cq, kind prm.CQEOpcode, cqe *prm.CQE) {
-	if prm.CqcStatus.Get(q.context) != 0 {
+	if m.endSession(q); !m.hasRoom(q, 1) {
 		return
 	}
-	if q.full() && !prm.CqcIgnoreOverrun.Get(q.context) {
-		if q.consumer = m.readRecord(&q.record, prm.RecordCQConsumer); q.full() {
-			m.overflow(q)
-			return
-		}
-	}
 	cqe.OpOwn = uint8(kind) << 4
-	if !cqe.Failed() {
+	if !cqe.Failed() && cqe.Timestamp.Get() == 0 {
 		cqe.Timestamp.Set(m.clock())
 	}
-	*prm.View[prm.CQE](m.scratch.cqe[:]) = *cqe
-	if err := m.produce(&q.entryRing, m.scratch.cqe[:]); err != nil {
+	m.writeCompletion(q, cqe)
+}
+
+// hasRoom reports whether n more entries fit. If not, the queue has overflowed.
+func (m *Model) hasRoom(q *cq, n int) bool {
+	fits := func() bool { return q.unread()+uint32(n) <= 1<<q.logSize }
+	if prm.CqcStatus.Get(q.context) != 0 {
+		return false
+	}
+	if !fits() && !prm.CqcIgnoreOverrun.Get(q.context) {
+		if q.consumer = m.readRecord(&q.record, prm.RecordCQConsumer); !fits() {
+			m.overflow(q)
+			return false
+		}
+	}
+	return true
+}
+
+func (m *Model) noteFault(q *cq, err error) {
+	if err != nil {
 		m.complain("CQ %#x: %v", q.id, err)
 	}
+}
+
+func (m *Model) writeCompletion(q *cq, cqe *prm.CQE) {
+	*prm.View[prm.CQE](m.scratch.cqe[:]) = *cqe
+	m.usage.PCIe.write(prm.CQESize)
+	m.noteFault(q, m.produce(&q.entryRing, m.scratch.cqe[:]))
 	if q.armed && (q.armWord&armSolicited == 0 || cqe.Failed()) {
 		m.notify(q)
 	}

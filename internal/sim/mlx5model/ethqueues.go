@@ -20,6 +20,7 @@ type rq struct {
 	queue  *receiveQueue
 	shared bool
 	cq     *cq
+	merger merger
 }
 
 // rmp is a ring of buffers that several queues share.
@@ -68,15 +69,20 @@ var ethContext = prm.CreateSQContext
 var queryTISContext = prm.Part{Offset: prm.Out.Size}
 
 func advertiseEthernet(_ *Model, c Capabilities) {
-	setFlags(c.general(), prm.CapEthNetOffloads, prm.CapBasicCyclicReceive, prm.CapModifyRQCounterSet)
+	setFlags(c.general(), prm.CapEthNetOffloads, prm.CapBasicCyclicReceive, prm.CapModifyRQCounterSet,
+		prm.CapCompression, prm.CapStridingRQ, prm.CapFewStrides)
 	setFields(c.general(), map[prm.Field]uint32{
 		prm.CapLogMaxTransportDomain: 12, prm.CapLogMaxTIS: 12, prm.CapLogMaxSQ: 12, prm.CapLogMaxRQ: 12,
 		prm.CapLogMaxRMP: 12, prm.CapLogMaxTIR: 12, prm.CapLogMaxRQT: 12, prm.CapLogMaxRQTSize: logMaxRQTSize,
-		prm.CapMaxQueueCounters: 192, prm.CapLogMaxVLANList: logMaxAddresses,
+		prm.CapCompressionMax: maxSession, prm.CapMaxQueueCounters: 192, prm.CapLogMaxVLANList: logMaxAddresses,
 		prm.CapLogMaxCurrentUCList: logMaxAddresses, prm.CapLogMaxCurrentMcList: logMaxAddresses,
 	})
 	page := c.Page(prm.CapTypeEthernet)
 	setFlags(page, prm.EthCapChecksum, prm.EthCapVLAN, prm.EthCapWQEVLANInsert, prm.EthCapSelfLbEnModifiable, prm.EthCapEnhancedMultiPktSendWQE)
+	setFlags(page, prm.EthCapLRO, prm.EthCapVXLAN, prm.EthCapGRE, prm.EthCapOffsets, prm.EthCapOffsetChecksum, prm.EthCapOffsetTSO)
+	for i, microseconds := range []uint32{8, 16, 32, 1024} {
+		be.PutUint32(prm.EthCapLROPeriods.In(page)[4*i:], microseconds)
+	}
 	prm.EthCapMultiPktSendWQE.Set(page, 1) // without which DPDK uses no enhanced ones either
 	setFields(page, map[prm.Field]uint32{prm.EthCapMaxLSO: logMaxTSO, prm.EthCapWQEInlineMode: prm.CapInlineNotRequired, prm.EthCapRSSTable: logMaxRQTSize})
 }
@@ -159,7 +165,11 @@ func (c *call) newReceiveQueue(headed bool) *receiveQueue {
 	q := &receiveQueue{logSize: prm.WQLogSize.Get(wq), logStride: prm.WQLogStride.Get(wq), pd: prm.WQPD.Get(wq)}
 	q.linked = prm.WQType.Get(wq) == wqLinkedList
 	q.headed = headed || q.linked
-	require(q.linked || prm.WQType.Get(wq) == prm.WQCyclic, "striding queues are not offered")
+	if prm.WQType.Get(wq) == prm.WQCyclicStriding {
+		q.strides = c.newStrides(wq)
+	} else {
+		require(q.linked || prm.WQType.Get(wq) == prm.WQCyclic, "linked striding queues are not offered")
+	}
 	require(1<<q.logStride >= prm.SegmentSize && 1<<q.logStride <= maxReceiveStride, "log_wq_stride %d is out of range", q.logStride)
 	q.memory, q.record = c.ring(wq)
 	return q
@@ -175,6 +185,7 @@ func (c *call) createRQ() {
 	require(prm.RqcState.Get(rqc) == prm.QueueReset, "an RQ starts in the reset state")
 	require(prm.RqcMemoryType.Get(rqc) <= 1 && !prm.RqcScatterFCS.Get(rqc), "mem_rq_type or scatter_fcs is not offered")
 	c.checkCounterSet(rqc)
+	c.checkTimestampFormat(prm.RqcTSFormat.Get(rqc))
 	q := &rq{cq: use[*cq](c, CQ, prm.RqcCQN.Get(rqc)), shared: prm.RqcMemoryType.Get(rqc) == 1}
 	if q.shared {
 		q.queue = use[*rmp](c, RMP, prm.RqcRMP.Get(rqc)).queue

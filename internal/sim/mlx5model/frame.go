@@ -19,7 +19,8 @@ type frame struct {
 	bytes     []byte
 	etherType uint16 // after any tags
 
-	version             int    // of IP, or 0
+	version             int // of IP, or 0
+	networkAt           int
 	network             []byte // the whole IP packet, without padding
 	source, destination []byte
 	protocol            packet.Protocol
@@ -31,8 +32,9 @@ type frame struct {
 	fromPartner bool // it arrived on the other port of a LAG
 
 	// What steering has found.
-	tag, hash uint32
-	hashType  uint8
+	tag, hash  uint32
+	hashType   uint8
+	mergeLimit int
 }
 
 // parse takes a frame that has an Ethernet header.
@@ -42,6 +44,12 @@ func (f *frame) parse(bytes []byte) {
 	for ; (f.etherType == typeVLAN || f.etherType == typeServiceVLAN) && at < ethernetSize+2*vlanSize && at+vlanSize <= len(bytes); at += vlanSize {
 		f.etherType = be.Uint16(bytes[at+2:])
 	}
+	f.parseNetwork(bytes, at)
+}
+
+// parseNetwork takes the packet of f's etherType that starts at an offset.
+func (f *frame) parseNetwork(bytes []byte, at int) {
+	f.networkAt = at
 	var payload []byte
 	switch v4, v6 := packet.IPv4(bytes[at:]), packet.IPv6(bytes[at:]); {
 	case f.etherType == typeIPv4 && v4.Valid() && v4.TotalLen() <= len(v4):

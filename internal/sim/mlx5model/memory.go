@@ -46,6 +46,7 @@ func (m *Model) dma(address uint64, b []byte, access sim.Access) error {
 
 // readRecord returns a counter of a doorbell record.
 func (m *Model) readRecord(record *pages, offset uint64) uint32 {
+	m.usage.PCIe.read(counterSize)
 	// Go's copy may move a word in parts, so read until two readings agree.
 	for last, first := uint32(0), true; ; first = false {
 		if err := m.copyPages(record, offset, m.scratch.word[:], sim.Read); err != nil {

@@ -49,6 +49,7 @@ type Model struct {
 	faults  faults
 	record  record
 	scratch scratch
+	usage   Usage
 }
 
 // function is the state that a reset clears.
@@ -170,6 +171,8 @@ func (m *Model) Poll() (worked bool) {
 	m.eswitch.sending = nil
 	worked = m.receiveInjected() || worked
 	for _, q := range m.receivers {
+		worked = m.endMerge(q) || worked
+		worked = m.endSession(q.cq) || worked
 		worked = m.flushRQ(q) || worked
 	}
 	for _, e := range engines {
@@ -186,9 +189,6 @@ func (m *Model) do(f func()) {
 	}
 	m.bus.Do(f)
 }
-
-// clock is the free-running timer, which counts nanoseconds.
-func (m *Model) clock() uint64 { return uint64(time.Since(m.epoch)) }
 
 func without[T comparable](list []T, gone T) []T {
 	return slices.DeleteFunc(list, func(v T) bool { return v == gone })

@@ -9,8 +9,6 @@ import (
 const (
 	headerIPv6, headerIPv4 = 1 << 2, 2 << 2
 	headerTCP, headerUDP   = 1 << 4, 2 << 4
-	headerACK              = 3 << 4
-	headerACKWithData      = 4 << 4
 	headerFragment         = 1 << 7
 )
 
@@ -35,12 +33,6 @@ func (q *rq) deliver(m *Model, f *frame) {
 	if prm.RqcState.Get(q.context) != prm.QueueReady {
 		return
 	}
-	if !m.hasBuffer(q.queue) {
-		if counter := lookUp[*queueCounter](m, QueueCounter, prm.RqcCounterSet.Get(q.context)); counter != nil {
-			counter.outOfBuffer++
-		}
-		return
-	}
 	var cqe prm.CQE
 	data := f.bytes
 	if !prm.RqcKeepVLAN.Get(q.context) && be.Uint16(data[etherTypeAt:]) == typeVLAN {
@@ -48,24 +40,44 @@ func (q *rq) deliver(m *Model, f *frame) {
 		m.scratch.bare = append(append(m.scratch.bare[:0], data[:etherTypeAt]...), data[etherTypeAt+vlanSize:]...)
 		data = m.scratch.bare
 	}
-	counter, err := m.fill(q.queue, data)
+	cqe.UserIndex.Set(prm.RqcUserIndex.Get(q.context))
+	cqe.Timestamp.Set(m.timestamp(prm.RqcTSFormat.Get(q.context)))
+	if f.report(&cqe); !m.merge(q, f, data, &cqe) {
+		m.store(q, data, &cqe, 1)
+	}
+}
+
+// store puts a packet that stands for so many frames in a queue's buffers, and completes it.
+func (m *Model) store(q *rq, data []byte, cqe *prm.CQE, frames int) {
+	if m.skipShortRow(q, len(data)); !m.hasBuffer(q.queue) {
+		if counter := lookUp[*queueCounter](m, QueueCounter, prm.RqcCounterSet.Get(q.context)); counter != nil {
+			counter.outOfBuffer += uint32(frames)
+		}
+		return
+	}
+	var err error
+	counter, taken := q.queue.consumer, 1
+	if q.queue.strides.count > 0 {
+		taken, err = m.fillStrides(q.queue, data, cqe)
+	} else {
+		counter, err = m.fill(q.queue, data)
+		cqe.WQECounter.Set(counter)
+		cqe.ByteCount.Set(uint32(len(data)))
+	}
 	if m.faults.receive != 0 {
 		err, m.faults.receive = failure{syndrome: m.faults.receive}, 0
 	}
-	cqe.UserIndex.Set(prm.RqcUserIndex.Get(q.context))
-	cqe.WQECounter.Set(counter)
-	if err != nil {
-		syndrome := m.blame(&q.object, counter, err)
-		if syndrome != prm.SyndromeLocalLength {
-			prm.RqcState.Set(q.context, prm.QueueError)
-		}
-		cqe.OpcodeQPN.Set(q.id)
-		m.completeInError(q.cq, prm.CQEResponseError, &cqe, syndrome)
+	if err == nil {
+		m.completeReceive(q.cq, cqe, taken)
 		return
 	}
-	cqe.ByteCount.Set(uint32(len(data)))
-	f.report(&cqe)
-	m.complete(q.cq, prm.CQEResponseSend, &cqe)
+	syndrome := m.blame(&q.object, counter, err)
+	if syndrome != prm.SyndromeLocalLength {
+		prm.RqcState.Set(q.context, prm.QueueError)
+	}
+	failed := prm.CQE{UserIndex: cqe.UserIndex, WQECounter: cqe.WQECounter}
+	failed.OpcodeQPN.Set(q.id)
+	m.completeInError(q.cq, prm.CQEResponseError, &failed, syndrome)
 }
 
 // report puts what the parser and steering found in a completion.
@@ -96,8 +108,8 @@ func (f *frame) report(cqe *prm.CQE) {
 	case tcp.Flags()&ack == 0:
 		cqe.HeaderTypes |= headerTCP
 	case tcp.HeaderLen() >= len(tcp):
-		cqe.HeaderTypes |= headerACK
+		cqe.HeaderTypes |= prm.CQEBareACK
 	default:
-		cqe.HeaderTypes |= headerACKWithData
+		cqe.HeaderTypes |= prm.CQEDataACK
 	}
 }

@@ -22,9 +22,10 @@ type receiveQueue struct {
 
 	producer, consumer uint16
 	next               uint16 // the head of a linked queue
+	strides            strides
 }
 
-func (q *receiveQueue) reset() { q.producer, q.consumer, q.next = 0, 0, 0 }
+func (q *receiveQueue) reset() { q.producer, q.consumer, q.next, q.strides.used = 0, 0, 0, 0 }
 
 // hasBuffer reports whether the driver has posted an entry that is still unused.
 func (m *Model) hasBuffer(q *receiveQueue) bool {
@@ -41,20 +42,32 @@ func (m *Model) fill(q *receiveQueue, data []byte) (counter uint16, err error) {
 	if counter = q.consumer; q.linked {
 		counter = q.next
 	}
-	posted := q.producer - q.consumer
-	q.consumer++
-	if uint32(posted) > 1<<q.logSize {
-		q.consumer = q.producer
-		return counter, fail(prm.SyndromeLocalOperation, "the doorbell record is %d entries ahead, in a ring of %d", posted, 1<<q.logSize)
-	}
-	entry := m.scratch.scatter[:1<<q.logStride]
-	if err := m.copyPages(&q.memory, uint64(counter)&(1<<q.logSize-1)<<q.logStride, entry, sim.Read); err != nil {
+	entry, err := m.fetchEntry(q, counter)
+	if err != nil {
 		return counter, err
 	}
+	q.consumer++
 	if q.headed {
 		q.next, entry = be.Uint16(entry[nextIndexAt:]), entry[prm.SegmentSize:]
 	}
 	return counter, m.scatter(entry, data, q.pd)
+}
+
+// fetchEntry reads the entry at the head. If that fails, it is used up.
+func (m *Model) fetchEntry(q *receiveQueue, counter uint16) ([]byte, error) {
+	if posted := q.producer - q.consumer; uint32(posted) > 1<<q.logSize {
+		q.consumer = q.producer
+		return nil, fail(prm.SyndromeLocalOperation, "the doorbell record is %d entries ahead, in a ring of %d", posted, 1<<q.logSize)
+	}
+	entry, at := m.scratch.scatter[:1<<q.logStride], uint64(counter)&(1<<q.logSize-1)<<q.logStride
+	if at%descriptorLine == 0 {
+		m.usage.PCIe.read(max(len(entry), descriptorLine))
+	}
+	err := m.copyPages(&q.memory, at, entry, sim.Read)
+	if err != nil {
+		q.consumer++
+	}
+	return entry, err
 }
 
 // scatter writes data to the buffers of a list of prm.DataSeg.
@@ -68,6 +81,7 @@ func (m *Model) scatter(segments, data []byte, pd uint32) error {
 		if room := int(seg.ByteCount.Get() &^ startPadding); room != 0 { // 0 means 2 GiB
 			n = min(n, room)
 		}
+		m.usage.PCIe.write(n)
 		if err := m.copyKey(seg.Key.Get(), seg.Addr.Get(), data[:n], localWrite(pd)); err != nil {
 			return err
 		}

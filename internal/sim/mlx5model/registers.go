@@ -5,9 +5,6 @@ import "github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 // The command queue has 32 slots of 64 bytes.
 const logCommandSlots, logCommandStride = 5, 6
 
-// timerOffset is where the initialization segment has the 64-bit clock.
-const timerOffset = 0x1000
-
 // health is firmware's condition.
 type health struct {
 	failed   bool
@@ -48,10 +45,14 @@ func (m *Model) readWord(offset int) uint32 {
 			m.heartbeat++
 		}
 		return prm.InitHealthCounter.With(0, m.heartbeat)
-	case timerOffset:
+	case prm.ClockPage + prm.FreeRunningAt:
 		return uint32(m.clock() >> 32)
-	case timerOffset + 4:
+	case prm.ClockPage + prm.FreeRunningAt + 4:
 		return uint32(m.clock())
+	case prm.ClockPage + prm.RealTimeAt:
+		return uint32(m.realTime() >> 32)
+	case prm.ClockPage + prm.RealTimeAt + 4:
+		return uint32(m.realTime())
 	}
 	return 0
 }

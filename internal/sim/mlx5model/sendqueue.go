@@ -197,6 +197,7 @@ func (m *Model) fetch(q *sendQueue, r *request) (blocks uint16, err error) {
 	if r.ctrl.QPN() != q.owner.id || r.ctrl.Index() != q.consumer {
 		return blocks, fail(prm.SyndromeLocalOperation, "it says that it is request %d of queue %#x", r.ctrl.Index(), r.ctrl.QPN())
 	}
+	m.usage.PCIe.read(int(blocks) * prm.BlockSize)
 	r.body = wqe[prm.SegmentSize : r.ctrl.Segments()*prm.SegmentSize]
 	if m.record.watcher != nil {
 		m.record.watcher(wqe[:prm.SegmentSize+len(r.body)])
@@ -234,6 +235,7 @@ func (m *Model) gatherOne(to, segments []byte, pd uint32, limit int) (_, rest []
 		}
 		return append(to, segments[4:4+n]...), segments[alignUp(4+n, prm.SegmentSize):], nil
 	}
+	m.usage.PCIe.read(n)
 	to = slices.Grow(to, n)[:len(to)+n]
 	return to, segments[prm.SegmentSize:], m.copyKey(seg.Key.Get(), seg.Addr.Get(), to[len(to)-n:], localRead(pd))
 }

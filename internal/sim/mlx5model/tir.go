@@ -107,7 +107,7 @@ func (c *call) modifyTIR() {
 }
 
 func (t *tir) deliver(m *Model, f *frame) {
-	if f.hash, f.hashType = 0, 0; t.direct != nil {
+	if f.hash, f.hashType, f.mergeLimit = 0, 0, t.mergeLimit(f); t.direct != nil {
 		t.direct.deliver(m, f)
 		return
 	}

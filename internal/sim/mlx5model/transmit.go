@@ -28,7 +28,11 @@ func ethernetSegment(r *request) (*prm.EthSeg, error) {
 	if prm.SqcTISCount.Get(r.queue.owner.context) == 0 {
 		return nil, fail(prm.SyndromeLocalOperation, "the SQ has no TIS")
 	}
-	return prm.View[prm.EthSeg](r.body), nil
+	eth := prm.View[prm.EthSeg](r.body)
+	if eth.Offsets != (prm.HeaderOffsets{}) && !prm.SqcAllowOffsets.Get(r.queue.owner.context) {
+		return nil, fail(prm.SyndromeLocalOperation, "the SQ does not allow header offsets")
+	}
+	return eth, nil
 }
 
 // sendOne sends the inline header and all the segments as one frame, or by TSO.
@@ -91,6 +95,11 @@ func (m *Model) send(eth *prm.EthSeg, bytes []byte) error {
 	}
 	out = pad(append(out, bytes[etherTypeAt:]...), 0)
 	m.scratch.sent = out
+	if eth.Checksums&innerChecksums != 0 {
+		if err := m.fillInnerChecksums(eth, out); err != nil {
+			return err
+		}
+	}
 	if eth.Checksums != 0 {
 		var f frame
 		f.parse(out)
@@ -109,25 +118,20 @@ func pad(b []byte, start int) []byte {
 // sendSegments cuts a TCP payload into frames. The headers must all be inline.
 func (m *Model) sendSegments(eth *prm.EthSeg, headers, payload []byte) error {
 	const fin, push, cwr = 0x01, 0x08, 0x80
-	mss, ip := int(eth.MSS.Get()), ethernetSize
-	for ip < len(headers) && (be.Uint16(headers[ip-2:]) == typeVLAN || be.Uint16(headers[ip-2:]) == typeServiceVLAN) {
-		ip += vlanSize
+	mss := int(eth.MSS.Get())
+	p, err := locate(eth, headers)
+	if err != nil {
+		return err
 	}
-	if mss == 0 || len(payload) == 0 || ip+40 > len(headers) {
+	if mss == 0 || len(payload) == 0 || max(p.ip, p.inner)+40 > len(headers) {
 		return fail(prm.SyndromeLocalOperation, "TSO needs an MSS, inline headers and a payload")
 	}
 	var sent, count int
 	for piece := range slices.Chunk(payload, mss) {
 		bytes := append(append(m.scratch.cut[:0], headers...), piece...)
-		if v4 := packet.IPv4(bytes[ip:]); v4[0]>>4 == 4 {
-			v4.SetTotalLen(uint16(len(v4)))
-			v4.SetID(v4.ID() + uint16(count))
-		} else {
-			packet.IPv6(v4).SetPayloadLen(uint16(len(v4) - 40))
-		}
+		p.setLengths(bytes, count)
 		m.scratch.cut = pad(bytes, 0)
-		var f frame
-		f.parse(m.scratch.cut)
+		f := p.innermost(m.scratch.cut)
 		tcp := packet.TCP(f.transport)
 		if f.protocol != protocolTCP || tcp == nil || len(tcp)-tcp.HeaderLen() != len(piece) {
 			return fail(prm.SyndromeLocalOperation, "the %d inline bytes are not exactly a TCP packet's headers", len(headers))

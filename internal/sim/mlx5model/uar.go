@@ -54,8 +54,13 @@ func (m *Model) writeUAR(page uint32, offset int, word uint32) {
 	case offset == prm.UARArmEQ || offset == prm.UARUpdateEQ:
 		m.updateEQ(u, word, offset == prm.UARArmEQ)
 	case offset >= prm.UARSendDoorbell && offset%blueFlameSize == 4:
-		u.rings++
+		m.ringSend(u)
 	}
+}
+
+func (m *Model) ringSend(u *uar) {
+	u.rings++
+	m.usage.PCIe.write(doorbellSize)
 }
 
 // takeDoorbell returns and clears the big-endian word that a driver has stored
@@ -78,7 +83,7 @@ func (m *Model) pollUAR(u *uar) (worked bool) {
 	page := int(u.id) * prm.UARSize
 	for at := prm.UARSendDoorbell; at < prm.UARSize; at += blueFlameSize {
 		if m.takeDoorbell(page+at+4) != 0 {
-			u.rings++
+			m.ringSend(u)
 		}
 	}
 	if named := m.takeDoorbell(page + prm.UARArmCQ + 4); named != 0 {

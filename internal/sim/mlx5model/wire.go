@@ -37,6 +37,16 @@ func (m *Model) Inject(frame []byte) bool {
 	return true
 }
 
+// InjectTogether is Inject for frames that are to arrive in one Poll. It must not be
+// called from a peer function.
+func (m *Model) InjectTogether(frames ...[]byte) {
+	m.do(func() {
+		for _, frame := range frames {
+			m.Inject(frame)
+		}
+	})
+}
+
 // take empties the inbox. Its result is valid until the next call.
 func (w *wire) take() []byte {
 	w.mu.Lock()

@@ -161,9 +161,9 @@ func TestEachFaultFailsItsStep(t *testing.T) {
 		{"queue", false, "eth.7"},
 		{"link", true, "eth.4 loopback.1"},
 		{"none", true, "loopback.9"},
-		{"offloads", true, "loopback.5 loopback.6 loopback.7 loopback.9"},
-		{"twice", true, frames + " loopback.10"},
-		{"counters", true, frames}, // rules in software count the bytes afresh
+		{"offloads", true, "loopback.5 loopback.6 loopback.7 loopback.9 loopback.14"},
+		{"twice", true, frames + " loopback.10 loopback.14"},
+		{"counters", true, frames + " loopback.14"}, // rules in software count the bytes afresh
 	} {
 		t.Run(c.fault, func(t *testing.T) {
 			f, config := newFaulty(t, c.fault)

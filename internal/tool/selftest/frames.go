@@ -29,8 +29,33 @@ type probe struct {
 	checksum bool // left to the sender
 	vlan     uint16
 	mss      int
+	tunnel   tunnel // whose headers the size leaves out
 
 	dropped bool // by a rule of the receiver's
+}
+
+// tunnel is VXLAN on a port or, without one, GRE. The zero value is none.
+type tunnel struct {
+	name string
+	port uint16
+}
+
+// wrap puts a frame in the tunnel, over IPv4 with that id.
+func (t tunnel) wrap(inner []byte, id int) []byte {
+	if t == (tunnel{}) {
+		return inner
+	}
+	protocol, header := packet.ProtocolGRE, []byte{0, 0, 0x65, 0x58}
+	if t.port != 0 {
+		protocol, header = packet.ProtocolUDP, append(make([]byte, packet.UDPLen), 8, 0, 0, 0, 0, 0, 1, 0)
+	}
+	frame, link := slices.Concat(make([]byte, packet.EthernetLen+packet.IPv4Len), header, inner), packet.Ethernet(inner)
+	ip := packet.Ethernet(frame).Encode(packet.EthernetFields{Destination: link.Destination(), Source: link.Source(), Type: packet.EtherTypeIPv4})
+	rest := packet.IPv4(ip).Encode(packet.IPv4Fields{Source: source4, Destination: destination4, Protocol: protocol, TTL: 1, ID: uint16(id)})
+	if t.port != 0 {
+		packet.UDP(rest).Encode(packet.UDPFields{SourcePort: 49152, DestinationPort: t.port})
+	}
+	return frame
 }
 
 func (p probe) addresses() (source, destination netip.Addr) {
@@ -89,7 +114,7 @@ func (p probe) build(cache *mbuf.Cache, from, to packet.MAC) (b mbuf.Buf, want [
 	}
 	tag := mbuf.VLAN{TPID: uint16(packet.EtherTypeVLAN), TCI: p.vlan}
 	for part := range slices.Chunk(payload, cut) {
-		frame := p.frame(from, to, len(want), part)
+		frame := p.tunnel.wrap(p.frame(from, to, len(want), part), len(want))
 		if p.vlan != 0 {
 			frame = tagged(frame, tag)
 		}
@@ -100,11 +125,12 @@ func (p probe) build(cache *mbuf.Cache, from, to packet.MAC) (b mbuf.Buf, want [
 		source, destination := p.addresses()
 		binary.BigEndian.PutUint16(whole[checksum:], packet.PseudoHeaderSum(source, destination, protocol, len(whole)-transport))
 	}
+	whole = p.tunnel.wrap(whole, 0)
 	if b, err = newPacket(cache, whole, p.pieces); err != nil {
 		return b, nil, err
 	}
 	if p.checksum {
-		b.SetUnfinishedChecksum(transport, checksum-transport)
+		b.SetUnfinishedChecksum(len(whole)-p.size+transport, checksum-transport)
 		b.SetSegmentSize(uint16(p.mss))
 	}
 	if p.vlan != 0 {

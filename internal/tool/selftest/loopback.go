@@ -20,6 +20,11 @@ var loopbackSuite = suite[*cable]{"loopback", openCable, []check[*cable]{
 	{"jumbo", checkJumbo},
 	{"rss", checkSpread},
 	{"rules", checkVerdicts},
+	{"compression", checkCompression},
+	{"multi-packet", checkStrides},
+	{"lro", checkMerging},
+	{"tunnels", checkTunnels},
+	{"timestamps", checkTimestamps},
 }}
 
 // cable joins the port under test to the one that gets its frames, which may be itself.

@@ -114,6 +114,9 @@ func TestSoundDevicesPass(t *testing.T) {
 			report := run(t, config)
 			d := report.Devices[0]
 			expect(t, d, resultFail, "")
+			if c.classes == "eth" {
+				c.skipped += " loopback.11 loopback.12 loopback.13 loopback.15" // only a ConnectX has these
+			}
 			expect(t, d, resultSkipped, "device.1 "+c.skipped)
 			if got := strings.Join(d.Classes, " "); got != c.classes || report.Err() != nil {
 				t.Errorf("classes %s, error %v", got, report.Err())
@@ -206,7 +209,7 @@ func TestWrongDataFailsEachClass(t *testing.T) {
 	config.Loopback = true
 	report := run(t, config)
 	expect(t, report.Devices[0], resultFail, `loopback.3 loopback.4 loopback.5 loopback.6 loopback.7 loopback.8 loopback.9 loopback.10
-		crypto.3 crypto.4 crypto.5 regex.3 regex.4 rdma.3 rdma.4 rdma.5 rdma.6 rdma.7 calc.3 calc.4`)
+		loopback.11 loopback.12 loopback.13 loopback.14 crypto.3 crypto.4 crypto.5 regex.3 regex.4 rdma.3 rdma.4 rdma.5 rdma.6 rdma.7 calc.3 calc.4`)
 	if report.Result != resultFail || report.Err() == nil {
 		t.Errorf("result %s", report.Result)
 	}

@@ -42,6 +42,8 @@ type backend interface {
 	port() Port
 	// subscribePort is subscribe for changes of the port.
 	subscribePort(fd eventfd.FD) (io.Closer, error)
+	// clockPage returns a reader of the registers in prm.ClockPage, good until close.
+	clockPage() (func(offset int) uint32, error)
 	// firmwareVersion is as in "22.39.1002".
 	firmwareVersion() string
 	// failure is nil until the function has stopped for good. It must be cheap.

@@ -142,6 +142,26 @@ func (q *CQ) Ring() (entries []prm.CQE, consumed uint32) { return q.entries, q.c
 // Skip takes n completions.
 func (q *CQ) Skip(n int) { q.consumed += uint32(n) }
 
+// SkipUnwritten takes n entries that need not be completions, as those of a compressed
+// session. It gives each this lap's owner bit, or the next lap might find it written.
+func (q *CQ) SkipUnwritten(n int) {
+	for size := uint32(len(q.entries)); n > 0; {
+		run, taken := q.entries[q.consumed&(size-1):], prm.CQEUnused
+		if q.consumed&size == 0 {
+			taken &^= 1
+		}
+		run = run[:min(n, len(run))]
+		q.consumed, n = q.consumed+uint32(len(run)), n-len(run)
+		for ; len(run) >= 8; run = run[8:] {
+			run[0].OpOwn, run[1].OpOwn, run[2].OpOwn, run[3].OpOwn = taken, taken, taken, taken
+			run[4].OpOwn, run[5].OpOwn, run[6].OpOwn, run[7].OpOwn = taken, taken, taken, taken
+		}
+		for i := range run {
+			run[i].OpOwn = taken
+		}
+	}
+}
+
 // Release gives the entries that have been taken back to the adapter. Call it
 // once for a burst.
 func (q *CQ) Release() {

@@ -61,6 +61,24 @@ func harvestGo(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, 
 	return n, bytes
 }
 
+// harvestMinisGo is harvestGo for a compressed session, but leaves out its tag.
+func harvestMinisGo(out, posted []mbuf.Buf, minis []prm.MiniCQE, title *prm.CQE, longest uint32) (n, bytes int) {
+	state := checksumState(title.Checks, title.HeaderTypes)
+	minis = minis[:len(out)]
+	for i, b := range posted[:len(out)] {
+		length := minis[i].ByteCount.Get()
+		if length-1 >= longest {
+			return i, bytes
+		}
+		b.SetLen(int(length))
+		if b.SetChecksum(state); title.RSSHashType != 0 {
+			b.SetRSSHash(minis[i].Result.Get())
+		}
+		out[i], bytes = b, bytes+int(length)
+	}
+	return len(out), bytes
+}
+
 // swapBigEndian converts a word from the adapter's byte order, or to it.
 func swapBigEndian(word uint32) uint32 {
 	if cpu.IsBigEndian {
@@ -71,12 +89,15 @@ func swapBigEndian(word uint32) uint32 {
 
 // annotate gives a new packet what the adapter found out about it.
 func annotate(b mbuf.Buf, c *prm.CQE) {
-	types := c.HeaderTypes
-	b.SetChecksum(checksumState(c.Checks, types))
+	b.SetChecksum(checksumState(c.Checks, c.HeaderTypes))
 	if c.RSSHashType != 0 {
 		b.SetRSSHash(c.RSSHash.Get())
 	}
-	if types&prm.CQEVLANStripped != 0 {
+	holdTag(b, c)
+}
+
+func holdTag(b mbuf.Buf, c *prm.CQE) {
+	if c.HeaderTypes&prm.CQEVLANStripped != 0 {
 		b.SetVLAN(mbuf.VLAN{TPID: customerTPID, TCI: c.VLAN.Get()})
 	}
 }

@@ -51,6 +51,20 @@ func harvest(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, by
 	return n + more, bytes + moreBytes
 }
 
+func harvestMinis(out, posted []mbuf.Buf, minis []prm.MiniCQE, title *prm.CQE, longest uint32) (n, bytes int) {
+	if whole := len(out) &^ (group - 1); whole > 0 && cpu.X86.HasAVX2 {
+		flags := uint32(checksumState(title.Checks, title.HeaderTypes))
+		if title.RSSHashType != 0 {
+			flags |= bufHashed
+		}
+		if n, bytes = harvestMinisAVX(&out[0], &posted[:whole][0], &minis[:whole][0], whole, flags, longest); n == len(out) {
+			return n, bytes
+		}
+	}
+	more, moreBytes := harvestMinisGo(out[n:], posted[n:], minis[n:], title, longest)
+	return n + more, bytes + moreBytes
+}
+
 func offer(scatter []prm.DataSeg, bufs []mbuf.Buf) {
 	n := 0
 	if len(bufs) >= group && cpu.X86.HasAVX2 {
@@ -76,6 +90,11 @@ func gather(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key,
 //
 //go:noescape
 func harvestAVX(out, posted *mbuf.Buf, entries *prm.CQE, n int, tail, tailMask, longest uint32) (done, bytes int)
+
+// harvestMinisAVX needs such buffers too, and gives them all the same flags.
+//
+//go:noescape
+func harvestMinisAVX(out, posted *mbuf.Buf, minis *prm.MiniCQE, n int, flags, longest uint32) (done, bytes int)
 
 // offerFours needs buffers with equal headroom.
 //

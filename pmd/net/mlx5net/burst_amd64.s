@@ -182,6 +182,78 @@ done:
 	VZEROUPPER
 	RET
 
+// From two hashes and lengths, to the lengths in the first or the second one's header.
+VECTOR(firstLengths, 0x0706050405048080, 0x8080808080808080)
+VECTOR(secondLengths, 0x0f0e0d0c0d0c8080, 0x8080808080808080)
+
+TEXT ·harvestMinisAVX(SB), NOSPLIT, $0-56
+	MOVQ out+0(FP), DI
+	MOVQ posted+8(FP), SI
+	MOVQ minis+16(FP), DX
+	MOVQ n+24(FP), CX
+	XORL AX, AX
+
+	// A new buffer's header, with the flags.
+	MOVQ        (SI), R8
+	MOVL        flags+32(FP), R9
+	VMOVDQU     (R8), X8
+	VPINSRW     $5, R9, X8, X8
+	VINSERTI128 $1, X8, Y8, Y8
+
+	// The most that a hash and a length may be, less one.
+	VPCMPEQD       Y12, Y12, Y12
+	VBROADCASTSS   longest+36(FP), Y13
+	VPADDD         Y12, Y13, Y13
+	VPBLENDD       $0x55, Y12, Y13, Y13
+	VBROADCASTI128 firstLengths<>(SB), Y9
+	VBROADCASTI128 secondLengths<>(SB), Y10
+	VBROADCASTI128 swapWords<>(SB), Y14
+	VPXOR          X7, X7, X7           // the odd words sum the lengths
+
+four:
+	VMOVDQU (DX)(AX*8), Y0
+	VPSHUFB Y14, Y0, Y0
+	VPADDD  Y12, Y0, Y1
+	VPMINUD Y13, Y1, Y2
+	VPXOR   Y1, Y2, Y2
+	VPTEST  Y2, Y2
+	JNZ     done
+	VPADDD  Y0, Y7, Y7
+
+	MOVQ         (SI)(AX*8), R8
+	MOVQ         8(SI)(AX*8), R9
+	MOVQ         16(SI)(AX*8), R10
+	MOVQ         24(SI)(AX*8), R11
+	VPSHUFB      Y9, Y0, Y1
+	VPSHUFB      Y10, Y0, Y2
+	VPOR         Y8, Y1, Y1
+	VPOR         Y8, Y2, Y2
+	VMOVDQU      X1, (R8)
+	VMOVDQU      X2, (R9)
+	VEXTRACTI128 $1, Y1, (R10)
+	VEXTRACTI128 $1, Y2, (R11)
+	VEXTRACTI128 $1, Y0, X1
+	VMOVD        X0, const_bufHash(R8)
+	VPEXTRD      $2, X0, const_bufHash(R9)
+	VMOVD        X1, const_bufHash(R10)
+	VPEXTRD      $2, X1, const_bufHash(R11)
+	VMOVDQU      (SI)(AX*8), Y0
+	VMOVDQU      Y0, (DI)(AX*8)
+	ADDQ         $4, AX
+	CMPQ         AX, CX
+	JB           four
+
+done:
+	MOVQ         AX, done+40(FP)
+	VEXTRACTI128 $1, Y7, X0
+	VPADDD       X0, X7, X7
+	VPSHUFD      $0x4e, X7, X0
+	VPADDD       X0, X7, X7
+	VPEXTRD      $1, X7, AX
+	MOVQ         AX, bytes+48(FP)
+	VZEROUPPER
+	RET
+
 #define OFFER(i) \
 	MOVQ   (i*8-32)(SI)(CX*1), AX \
 	MOVQ   const_bufRoom(AX), AX  \

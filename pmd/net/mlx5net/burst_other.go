@@ -11,6 +11,10 @@ func harvest(out, posted []mbuf.Buf, entries []prm.CQE, want expectation) (n, by
 	return harvestGo(out, posted, entries, want)
 }
 
+func harvestMinis(out, posted []mbuf.Buf, minis []prm.MiniCQE, title *prm.CQE, longest uint32) (n, bytes int) {
+	return harvestMinisGo(out, posted, minis, title, longest)
+}
+
 func offer(scatter []prm.DataSeg, bufs []mbuf.Buf) { offerGo(scatter, bufs) }
 
 func gather(segments []prm.DataSeg, held, bufs []mbuf.Buf, pool *mbuf.Pool, key, longest uint32) (n, bytes int) {

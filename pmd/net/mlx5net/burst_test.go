@@ -150,3 +150,36 @@ func TestGather(t *testing.T) {
 		mbuf.Free(bufs...)
 	}
 }
+
+func TestHarvestMinis(t *testing.T) {
+	const longest = 1522
+	r, cache := rand.New(rand.NewPCG(5, 6)), newCache(t)
+	for range rounds {
+		title := prm.CQE{Checks: uint8(r.Uint32()), HeaderTypes: uint8(r.Uint32()), RSSHashType: uint8(r.IntN(2))}
+		minis := make([]prm.MiniCQE, 1+r.IntN(longestBurst))
+		for i := range minis {
+			minis[i].Result.Set([]uint32{0, 1<<32 - 1, r.Uint32()}[r.IntN(3)])
+			minis[i].ByteCount.Set([]uint32{1, longest, 1 + r.Uint32N(longest)}[r.IntN(3)])
+		}
+		good := min(r.IntN(2*len(minis)), len(minis))
+		if good < len(minis) {
+			minis[good].ByteCount.Set([]uint32{0, longest + 1, 1<<16 + 64, 1 << 31}[r.IntN(4)])
+		}
+		var results [2][]state
+		for i, loop := range []func(out, posted []mbuf.Buf, minis []prm.MiniCQE, title *prm.CQE, longest uint32) (int, int){harvestMinis, harvestMinisGo} {
+			out, posted := make([]mbuf.Buf, len(minis)), make([]mbuf.Buf, len(minis))
+			cache.AllocPackets(posted, 7, 0)
+			n, bytes := loop(out, posted, minis, &title, longest)
+			if n != good || !slices.Equal(out[:n], posted[:n]) || bytes != mbuf.Summarize(posted).Bytes {
+				t.Fatalf("loop %d took %d of %d good minis, and %d bytes", i, n, good, bytes)
+			}
+			for _, b := range posted {
+				results[i] = append(results[i], stateOf(b))
+			}
+			cache.Free(posted...)
+		}
+		if !slices.Equal(results[0], results[1]) {
+			t.Fatalf("the loops differ:\n%v\n%v", results[0], results[1])
+		}
+	}
+}

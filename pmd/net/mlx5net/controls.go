@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 
+	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
@@ -18,6 +19,9 @@ func (d *device) Counters() map[string]uint64 {
 	}
 	if d.counters != nil {
 		all["rx_out_of_buffer"] = d.readOutOfBuffer()
+	}
+	for _, r := range d.receivers {
+		all["rx_compressed"] += barrier.LoadAcquire64(r.compressed)
 	}
 	return all
 }

@@ -28,6 +28,7 @@ type device struct {
 	setup   ethdev.Setup
 	limits  limits
 	poolKey uint32
+	clock   *mlx5.Clock // nil unless frames get the adapter's timestamps
 
 	kit.LinkState
 	watcher io.Closer
@@ -63,6 +64,10 @@ func (d *device) open() (err error) {
 	}
 	if err := d.describe(); err != nil {
 		return err
+	}
+	d.findClock()
+	if d.options.MultiPacketReceive && d.limits.rows.count == 0 {
+		d.setup.Log.Warn().Msg("the port has too few queues for mprq_en to apply: lower rxqs_min_mprq")
 	}
 	if d.poolKey, err = d.adapter.PoolKey(d.setup.Pool); err != nil {
 		return fmt.Errorf("registering the pool: %w", err)
@@ -117,7 +122,7 @@ func (d *device) describe() error {
 	d.restore.Push(mlx5.CloserFunc(func() error { return port.SetMTU(d.port.othersMTU) }))
 	d.info = ethdev.Info{
 		MAC: mac, RSSFields: packet.HashAll, Offloads: mbuf.OffloadVLAN, OneTag: d.secondTag() == 0,
-		MaxMTU: min(largest-d.secondTag(), d.limits.scatter*d.setup.Pool.DataRoom()-ethdev.FrameOverhead),
+		MaxMTU: min(largest-d.secondTag(), cmp.Or(d.limits.rows.bytes(), d.limits.scatter*d.setup.Pool.DataRoom())-ethdev.FrameOverhead),
 	}
 	if d.info.MaxMTU < 1 {
 		return fmt.Errorf("no frame fits buffers of %d bytes and a port MTU of %d: use a pool with more data room", d.setup.Pool.DataRoom(), largest)
@@ -133,8 +138,23 @@ func (d *device) describe() error {
 	}
 	if d.limits.tsoPayload > 0 {
 		d.info.Offloads |= mbuf.OffloadSegmentation
+		d.info.CutsTunnels = d.limits.tunnels.cut
 	}
 	return nil
+}
+
+// findClock leaves timestamps to software if the adapter's clock cannot be read.
+func (d *device) findClock() {
+	if !d.setup.Timestamps {
+		return
+	}
+	clock, err := d.adapter.NewClock()
+	if err != nil {
+		d.setup.Log.Warn().Err(err).Msg("timestamps will be taken in software")
+		return
+	}
+	// A compressed session has only one timestamp.
+	d.clock, d.info.Timestamps, d.limits.compress = &clock, true, false
 }
 
 // makeShared makes the objects that all queues name.
@@ -232,14 +252,14 @@ func (d *device) secondTag() int {
 // of buffers, since a ring's stride is fixed.
 func (d *device) fitRings(mtu int) (err error) {
 	stride := kit.StrideFor(d.setup.Pool, mtu)
-	if stride == d.receivers[0].newest.Stride {
+	if d.limits.rows.count > 0 || stride == d.receivers[0].newest.Stride {
 		return nil
 	}
 	var rings []*rxRing
 	var undo mlx5.Closers
 	defer undo.CloseIfFailed(&err)
 	for _, r := range d.receivers {
-		ring, err := d.newRxRing(r.uar, stride)
+		ring, err := d.newRxRing(r, stride)
 		if err != nil {
 			return fmt.Errorf("making receive rings for MTU %d: %w", mtu, err)
 		}

@@ -23,6 +23,8 @@ const (
 	defaultInlineMax    = 290
 	defaultInlineShared = 268
 	defaultInlineQueues = 8
+
+	defaultMultiPacketQueues = 12
 )
 
 const (
@@ -49,6 +51,11 @@ type limits struct {
 	tsoPayload                         int
 	inlineMode                         uint32
 	inlineMin, inlineMax, inlineShared int
+	inlineShort                        int // takes the place of inlineShared in a short burst
+	tunnels                            tunnels
+
+	compress bool
+	rows     rowShape // zero without multi-packet receive
 }
 
 // needs has a second receive ring, which a change of MTU fills before the first is emptied.
@@ -100,6 +107,15 @@ func findLimits(adapter *mlx5.Device, o Options, config ethdev.Config) (l limits
 	if log := prm.EthCapMaxLSO.Get(eth); log > 0 && l.checksum {
 		l.tsoPayload = 1 << min(log, 30)
 	}
+	l.tunnels, l.compress = findTunnels(eth), prm.CapCompression.Get(general) && !o.NoCompression && !o.LRO
+	if o.LRO && !prm.EthCapLRO.Get(eth) {
+		return l, fmt.Errorf("LRO is an %w on this adapter: drop lro", errors.ErrUnsupported)
+	}
+	if o.LRO || o.MultiPacketReceive && config.RxQueues >= cmp.Or(o.MultiPacketQueues, defaultMultiPacketQueues) {
+		if l.rows, err = chooseRows(general, o, l.descriptors, l.maxDepth); err != nil {
+			return l, err
+		}
+	}
 	if l.inlineMode, err = inlineMode(adapter); err != nil {
 		return l, err
 	}
@@ -107,6 +123,9 @@ func findLimits(adapter *mlx5.Device, o Options, config ethdev.Config) (l limits
 	l.multiPacket = prm.EthCapEnhancedMultiPktSendWQE.Get(eth) && !o.NoMultiPacket && l.inlineMin == 0
 	if l.multiPacket && l.inlineShared == 0 {
 		l.plainBurst = l.segments - headerSegments
+		if o.InlineMultiPacket >= 0 {
+			l.inlineShort = 2*prm.BlockSize - countLen
+		}
 	}
 	if l.sendBlocks = l.descriptors; l.inlineMax+l.inlineShared > 0 {
 		l.sendBlocks = min(4*l.descriptors, l.maxDepth)

@@ -3,16 +3,17 @@
 //
 // A port is named by its PCI address. It spreads packets over its queues by
 // RSS, checks and finishes TCP and UDP checksums, cuts large TCP packets, and
-// inserts and strips VLAN tags. It runs flow rules in the adapter. Frames longer than a buffer arrive chained.
+// inserts and strips VLAN tags, also for packets in tunnels. It runs flow rules in
+// the adapter, and takes timestamps there. Frames longer than a buffer arrive chained.
 //
-// The keys are txq_mpw_en, txq_inline_min, txq_inline_max, txq_inline_mpw,
-// txqs_min_inline, vlan_strip and multicast, as in [Options].
+// [Options] names the device's keys.
 package mlx5net
 
 import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
@@ -20,6 +21,7 @@ import (
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/netdev"
+	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 	"github.com/gopmd/gopmd/pmd/kit"
 )
 
@@ -38,6 +40,22 @@ type Options struct {
 	// Multicast (multicast, repeated) lists up to 64 groups to receive. If it is
 	// empty, all are received.
 	Multicast []packet.MAC
+
+	// NoCompression (rxq_cqe_comp_en=0) gives each received frame a whole completion.
+	NoCompression bool
+	// MultiPacketReceive (mprq_en) has the adapter put many frames in the memory of one
+	// descriptor, from which they are copied. It applies if the port has at least
+	// MultiPacketQueues (rxqs_min_mprq) receive queues: 12 by default.
+	MultiPacketReceive bool
+	MultiPacketQueues  int
+	// LogStrides (mprq_log_stride_num) and LogStrideSize (mprq_log_stride_size) divide
+	// that memory. By default it has 64 strides of 2048 bytes.
+	LogStrides, LogStrideSize int
+	// LRO (lro) merges received TCP segments. It implies MultiPacketReceive on any number of queues.
+	LRO bool
+	// LROTimeout (lro_timeout_usec) is how long a segment may wait for the next. It is
+	// rounded up to one that the adapter offers.
+	LROTimeout time.Duration
 
 	// NoMultiPacket (txq_mpw_en=0) gives each sent packet a request of its own.
 	NoMultiPacket bool
@@ -84,6 +102,17 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	limit("txq_inline_max", &o.InlineMax, maxInline)
 	limit("txq_inline_mpw", &o.InlineMultiPacket, maxInline)
 	limit("txqs_min_inline", &o.InlineQueues, math.MaxInt32)
+	// DPDK's other values choose formats that lack the hash, and we need no such hint.
+	compression, microseconds, copied := 1, 0, 0
+	args.Int("rxq_cqe_comp_en", &compression, 0, math.MaxUint8)
+	args.Bool("mprq_en", &o.MultiPacketReceive)
+	limit("rxqs_min_mprq", &o.MultiPacketQueues, math.MaxInt32)
+	args.Int("mprq_log_stride_num", &o.LogStrides, prm.MinLogStrides, maxLogStrides)
+	args.Int("mprq_log_stride_size", &o.LogStrideSize, prm.MinLogStrideSize, prm.MaxLogStrideSize)
+	args.Int("mprq_max_memcpy_len", &copied, 0, math.MaxInt32) // every frame is
+	args.Bool("lro", &o.LRO)
+	args.Int("lro_timeout_usec", &microseconds, 0, math.MaxUint16)
+	o.NoCompression, o.LROTimeout = compression == 0, time.Duration(microseconds)*time.Microsecond
 	args.Bool("vlan_strip", &o.StripVLAN)
 	for i, text := range args.Strings("multicast") {
 		var group packet.MAC

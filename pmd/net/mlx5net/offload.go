@@ -73,6 +73,11 @@ func (s *sender) planOffloads(q *ethdev.Queue, b *mbuf.Buf, p *plan) kit.Verdict
 		longest -= packet.VLANLen
 	}
 	protocol, headers := kit.FindTransport(*b, s.header[:maxTSOHeader])
+	transport, network := work{checksums: prm.EthL4Checksum}, uint8(prm.EthL3Checksum)
+	if protocol == 0 && b.Checksum() == mbuf.ChecksumUnfinished {
+		protocol, headers, transport = s.findTunnel(*b)
+		network |= prm.EthInnerL3Checksum
+	}
 	switch {
 	case mss != 0:
 		payload := b.Len() - headers
@@ -82,11 +87,12 @@ func (s *sender) planOffloads(q *ethdev.Queue, b *mbuf.Buf, p *plan) kit.Verdict
 		if headers+mss > longest {
 			return kit.Drop(ethdev.TxTooLong)
 		}
-		p.checksums, p.mss, p.inline = prm.EthL3Checksum|prm.EthL4Checksum, uint16(mss), headers
+		p.work, p.mss, p.inline = transport, uint16(mss), headers
+		p.checksums |= network
 	case b.Len() > longest:
 		return kit.Drop(ethdev.TxTooLong)
 	case protocol != 0:
-		p.checksums = prm.EthL4Checksum
+		p.work = transport
 	case b.Checksum() == mbuf.ChecksumUnfinished:
 		return kit.Finish(q, b)
 	}

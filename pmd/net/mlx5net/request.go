@@ -28,10 +28,10 @@ func segmentsFor(bytes int) int { return (bytes + prm.SegmentSize - 1) / prm.Seg
 func (s *sender) ethSegment() *prm.EthSeg { return prm.View[prm.EthSeg](s.ring.Segment(1)) }
 
 // share makes room for at least so many segments in a multi-packet request,
-// whose packets all have the same checksum flags. It returns how many fit, or 0
+// whose packets all have the same work to be done. It returns how many fit, or 0
 // if the ring is full.
-func (s *sender) share(segments int, checksums uint8) int {
-	if s.shared.checksums != checksums || s.shared.segments+segments > s.segments {
+func (s *sender) share(segments int, w work) int {
+	if s.shared.work != w || s.shared.segments+segments > s.segments {
 		s.endShared()
 	}
 	used := max(s.shared.segments, headerSegments)
@@ -39,14 +39,14 @@ func (s *sender) share(segments int, checksums uint8) int {
 	if room < segments {
 		return 0
 	}
-	s.shared.segments, s.shared.checksums = used, checksums
+	s.shared.segments, s.shared.work = used, w
 	return room
 }
 
 // endShared posts the multi-packet request, if it has any packets.
 func (s *sender) endShared() {
 	if s.shared.segments > headerSegments {
-		*s.ethSegment() = prm.EthSeg{Checksums: s.shared.checksums}
+		*s.ethSegment() = s.shared.work.segment()
 		s.post(prm.WQEEnhancedMPSW, s.shared.segments)
 	}
 	s.shared.segments = 0
@@ -55,7 +55,9 @@ func (s *sender) endShared() {
 // SendPlain takes a burst that fits one request, clear of the rings' ends.
 func (s *sender) SendPlain(q *ethdev.Queue, bufs []mbuf.Buf) int {
 	if !s.ended && (len(bufs) < busyBurst || s.Held() >= s.reapAt) {
-		s.reap(q)
+		if s.reap(q); s.worthInlining(bufs) {
+			return 0
+		}
 	}
 	counter, n := s.ring.Head(), len(bufs)
 	at, slot := int(counter)*segmentsPerBlock&(len(s.data)-1), s.Slot(s.Next)
@@ -80,7 +82,7 @@ func (s *sender) SendPlain(q *ethdev.Queue, bufs []mbuf.Buf) int {
 // postRun adds leading packets that need no work to a multi-packet request, and
 // returns their number.
 func (s *sender) postRun(bufs []mbuf.Buf, longest int) int {
-	room := s.share(1, 0)
+	room := s.share(1, work{})
 	at := (int(s.ring.Head())*segmentsPerBlock + s.shared.segments) & (len(s.data) - 1)
 	slot := s.Slot(s.Next)
 	n := min(len(bufs), room, s.Room(), len(s.data)-at, s.Size()-slot)
@@ -92,12 +94,22 @@ func (s *sender) postRun(bufs []mbuf.Buf, longest int) int {
 	return n
 }
 
+// work is which checksums the adapter is to finish, and where a tunnel's headers are.
+type work struct {
+	offsets                prm.HeaderOffsets
+	checksums, headerTypes uint8
+}
+
+func (w work) segment() prm.EthSeg {
+	return prm.EthSeg{Offsets: w.offsets, Checksums: w.checksums, HeaderTypes: w.headerTypes}
+}
+
 // plan is how one packet is to be sent.
 type plan struct {
-	checksums uint8
-	mss       uint16    // 0 unless the adapter is to cut it
-	inline    int       // bytes of the packet to copy into the request
-	worth     kit.Tally // what it counts as once sent
+	work
+	mss    uint16    // 0 unless the adapter is to cut it
+	inline int       // bytes of the packet to copy into the request
+	worth  kit.Tally // what it counts as once sent
 	// Set by layOut:
 	shared   bool
 	segments int // that it takes, in a request of its own or a shared one
@@ -107,7 +119,7 @@ type plan struct {
 func (s *sender) layOut(b mbuf.Buf, p *plan) error {
 	tag, tagged := b.VLAN()
 	if p.shared = s.multiPacket && p.mss == 0 && !tagged && !b.Chained(); p.shared {
-		if b.Len() <= s.inlineShared {
+		if b.Len() <= s.inlineUpTo {
 			p.inline, p.segments = b.Len(), segmentsFor(countLen+b.Len())
 			return nil
 		}
@@ -177,7 +189,7 @@ func (s *sender) write(b mbuf.Buf, p *plan) bool {
 }
 
 func (s *sender) writeShared(b mbuf.Buf, p *plan) bool {
-	if s.share(p.segments, p.checksums) == 0 {
+	if s.share(p.segments, p.work) == 0 {
 		return false
 	}
 	if at := s.shared.segments; p.inline > 0 {
@@ -201,7 +213,7 @@ func (s *sender) point(at int, part mbuf.Buf, n int) {
 // the next segment. The adapter inserts a tag only where there is no such header.
 func (s *sender) writeHeader(b mbuf.Buf, p *plan) int {
 	eth := s.ethSegment()
-	*eth = prm.EthSeg{Checksums: p.checksums}
+	*eth = p.segment()
 	eth.MSS.Set(p.mss)
 	tag, tagged := b.VLAN()
 	if p.inline == 0 {

@@ -20,11 +20,13 @@ const refillShare, busyRefillShare = 32, 8
 
 // receiver is a receive queue.
 type receiver struct {
-	_      cpu.CacheLinePad
-	ring   *rxRing
-	room   int // of a buffer
-	ended  bool
-	device *device
+	_          cpu.CacheLinePad
+	ring       *rxRing
+	room       int // of a buffer
+	ended      bool
+	compressed *uint64 // frames, in all its rings
+	clock      *mlx5.Clock
+	device     *device
 	// marking is set before the first rule with a mark is added.
 	marking atomic.Bool
 	// successor is a ring that traffic has been moved to. The queue adopts it
@@ -38,14 +40,17 @@ type receiver struct {
 }
 
 func (d *device) addReceiver() (err error) {
-	r := &receiver{device: d, room: d.setup.Pool.DataRoom()}
+	r := &receiver{device: d, compressed: new(uint64), room: d.setup.Pool.DataRoom()}
+	if d.clock != nil {
+		r.clock = new(*d.clock)
+	}
 	// Receive queues ring a doorbell only to sleep, so one page serves all.
 	if len(d.receivers) > 0 {
 		r.uar = d.receivers[0].uar
 	} else if r.uar, err = d.newUAR(); err != nil {
 		return err
 	}
-	if r.ring, err = d.newRxRing(r.uar, kit.StrideFor(d.setup.Pool, d.info.MTU)); err != nil {
+	if r.ring, err = d.newRxRing(r, kit.StrideFor(d.setup.Pool, d.info.MTU)); err != nil {
 		return err
 	}
 	r.newest = r.ring
@@ -61,7 +66,11 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	// The adapter cannot hold the caller here by completing bad frames forever:
 	// nothing is posted until the loop ends.
 	for n < len(bufs) {
-		c := ring.cq.Peek()
+		c, err := ring.peek()
+		if err != nil {
+			r.end(q, err)
+			return n, bytes
+		}
 		if c == nil {
 			if n == 0 && r.idle(q) {
 				return 0, 0
@@ -73,8 +82,10 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 			continue
 		}
 		b, ok := r.receiveOne(q, c)
-		if !ok {
+		if !ok && (r.ended || r.ring != ring) {
 			return n, bytes
+		} else if !ok {
+			break
 		}
 		if !b.IsZero() {
 			bufs[n] = b
@@ -91,20 +102,26 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 // receiveRun takes ordinary frames, up to the end of either ring.
 func (r *receiver) receiveRun(bufs []mbuf.Buf, maxFrame int) (n, bytes int) {
 	ring := r.ring
-	if ring.Stride > 1 {
+	if ring.Stride != 1 {
 		return 0, 0
 	}
+	at, longest := ring.Slot(ring.Tail), uint32(min(maxFrame, r.room))
+	bufs = bufs[:min(len(bufs), ring.Held(), ring.Size()-at)]
+	if len(ring.session.minis) > 0 {
+		n, bytes = ring.takeMinis(bufs, at, longest)
+		ring.Tail += uint16(n)
+		return n, bytes
+	}
 	entries, consumed := ring.cq.Ring()
-	at, first := ring.Slot(ring.Tail), int(consumed)&(len(entries)-1)
-	n = min(len(bufs), ring.Held(), ring.Size()-at, len(entries)-first)
-	want := expectation{slot: uint32(at), mask: uint32(ring.Size() - 1), longest: uint32(min(maxFrame, r.room))}
+	first := int(consumed) & (len(entries) - 1)
+	want := expectation{slot: uint32(at), mask: uint32(ring.Size() - 1), longest: longest}
 	if int(consumed)&len(entries) != 0 {
 		want.owner = 1
 	}
-	n, bytes = harvest(bufs[:n], ring.Bufs[at:], entries[first:], want)
-	if r.marking.Load() {
+	n, bytes = harvest(bufs[:min(len(bufs), len(entries)-first)], ring.Bufs[at:], entries[first:], want)
+	if r.marking.Load() || r.clock != nil {
 		for i, b := range bufs[:n] {
-			mark(b, &entries[first+i])
+			r.markAndStamp(b, &entries[first+i])
 		}
 	}
 	ring.cq.Skip(n)
@@ -112,30 +129,37 @@ func (r *receiver) receiveRun(bufs []mbuf.Buf, maxFrame int) (n, bytes int) {
 	return n, bytes
 }
 
+func (r *receiver) markAndStamp(b mbuf.Buf, c *prm.CQE) {
+	if mark(b, c); r.clock != nil {
+		b.SetTimestamp(r.clock.Time(c.Timestamp.Get()))
+	}
+}
+
 // receiveOne handles any completion. It returns a zero Buf for a dropped frame,
 // and false if the ring cannot go on as it was.
-func (r *receiver) receiveOne(q *ethdev.Queue, completion *prm.CQE) (mbuf.Buf, bool) {
-	ring, c := r.ring, *completion // read once
-	length := c.ByteCount.Get()
+func (r *receiver) receiveOne(q *ethdev.Queue, completion *prm.CQE) (b mbuf.Buf, ok bool) {
+	c := *completion // read once
+	var err error
 	switch {
 	case c.Failed():
 		r.recover(q, c)
+		return b, false
 	case c.OpOwn&^ignoredOpOwn&^1 != receivedOpOwn:
-		r.end(q, fmt.Errorf("the adapter wrote a receive completion of unknown kind %#x", c.OpOwn))
-	case ring.Held() == 0 || ring.Slot(c.WQECounter.Get()) != ring.Slot(ring.Tail):
-		r.end(q, fmt.Errorf("the adapter completed receive entry %d out of turn", c.WQECounter.Get()))
-	case length == 0 || length > uint32(ring.Capacity()):
-		r.end(q, fmt.Errorf("the adapter claims to have received %d bytes into %d", length, ring.Capacity()))
+		err = fmt.Errorf("the adapter wrote a receive completion of unknown kind %#x", c.OpOwn)
+	case r.ring.rows != nil:
+		b, err = r.ring.copyOut(q, &c)
 	default:
-		ring.cq.Skip(1)
-		b := ring.Take(q, length)
-		if !b.IsZero() {
-			annotate(b, &c)
-			mark(b, &c)
-		}
-		return b, true
+		b, err = r.ring.takeOne(q, &c)
 	}
-	return mbuf.Buf{}, false
+	switch {
+	case !b.IsZero():
+		r.markAndStamp(b, &c)
+	case errors.Is(err, errNoBuffer):
+		q.Count(ethdev.RxNoBuffer, 1)
+	case err != nil:
+		r.end(q, err)
+	}
+	return b, err == nil
 }
 
 // idle does what can wait for an empty poll, and reports whether the ring is gone.
@@ -145,7 +169,7 @@ func (r *receiver) idle(q *ethdev.Queue) bool {
 		return true
 	}
 	// A last frame may have come before the successor did.
-	return r.successor.Load() != nil && r.ring.cq.Peek() == nil && r.adopt()
+	return r.successor.Load() != nil && !r.ring.pending() && r.adopt()
 }
 
 func (r *receiver) end(q *ethdev.Queue, err error) {
@@ -213,7 +237,7 @@ func (r *receiver) Arm(*ethdev.Queue) (fd int, ready bool) {
 	}
 	cq.TakeEvent()
 	cq.Arm()
-	return cq.Fd(), cq.Peek() != nil || r.successor.Load() != nil
+	return cq.Fd(), r.ring.pending() || r.successor.Load() != nil
 }
 
 func (r *receiver) Disarm(*ethdev.Queue) { r.ring.cq.TakeEvent() }

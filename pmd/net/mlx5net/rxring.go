@@ -1,6 +1,8 @@
 package mlx5net
 
 import (
+	"fmt"
+
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/common/mlx5"
@@ -14,30 +16,36 @@ type rxRing struct {
 	cq      *mlx5.CQ
 	scatter []prm.DataSeg // parallels Bufs
 	record  *uint32       // big-endian
+	session session
+	rows    *rows // nil unless it is a multi-packet ring, whose slots hold no buffers
 
 	queue workQueue
 	parts mlx5.Closers
 }
 
-func (d *device) newRxRing(uar *mlx5.UAR, stride int) (_ *rxRing, err error) {
-	count, pool := d.limits.descriptors, d.setup.Pool
-	r := new(rxRing)
-	r.RxSlots = kit.NewRxSlots(d.setup, count, stride, func(at int, fresh []mbuf.Buf) { offer(r.scatter[at:], fresh) })
+func (d *device) newRxRing(owner *receiver, stride int) (_ *rxRing, err error) {
+	r, shape := new(rxRing), d.limits.rows
+	entrySize, completions := stride*prm.SegmentSize, d.limits.descriptors/stride
+	if shape.count > 0 {
+		r.Slots, entrySize, completions = kit.NewSlots(shape.count), 2*prm.SegmentSize, shape.count<<shape.logStrides
+	} else {
+		r.RxSlots = kit.NewRxSlots(d.setup, d.limits.descriptors, stride, func(at int, fresh []mbuf.Buf) { offer(r.scatter[at:], fresh) })
+	}
 	undo := mlx5.Closers{r}
 	defer undo.CloseIfFailed(&err)
-	if r.cq, err = d.adapter.NewCQ(mlx5.CQConfig{Entries: r.Size(), UAR: uar, Events: true}); err != nil {
+	compress := func(cqc []byte) { prm.CqcCompression.Set(cqc, d.limits.compress) }
+	if r.cq, err = d.adapter.NewCQ(mlx5.CQConfig{Entries: completions, UAR: owner.uar, Events: true, Edit: compress}); err != nil {
 		return nil, err
 	}
-	r.parts.Push(r.cq)
-	memory, err := d.adapter.NewQueueMemory(count * prm.SegmentSize)
+	if r.parts.Push(r.cq); d.limits.compress {
+		r.session = session{room: make([]prm.MiniCQE, completions+prm.MinisPerEntry), total: owner.compressed}
+	}
+	memory, err := d.adapter.NewQueueMemory(r.Size() * entrySize)
 	if err != nil {
 		return nil, err
 	}
 	r.parts.Push(memory)
 	r.scatter, r.record = prm.Array[prm.DataSeg](memory.Ring), prm.View[uint32](memory.Counter(prm.RecordReceive)[:])
-	for i := range r.scatter {
-		r.scatter[i].Set(uint32(pool.DataRoom()), d.poolKey, 0)
-	}
 
 	in := prm.CreateRQIn.Command(prm.OpCreateRQ, 0)
 	rqc := prm.CreateRQContext.In(in)
@@ -48,12 +56,22 @@ func (d *device) newRxRing(uar *mlx5.UAR, stride int) (_ *rxRing, err error) {
 	if d.counters != nil {
 		prm.RqcCounterSet.Set(rqc, d.counters.Number())
 	}
-	memory.DescribeWQ(prm.RqcWQ.In(rqc), stride*prm.SegmentSize, nil)
-	r.parts.Push(&r.queue)
-	if err := r.queue.create(d.adapter, in, prm.OpQueryRQ, prm.OpModifyRQ); err != nil {
+	if d.clock != nil {
+		prm.RqcTSFormat.Set(rqc, d.clock.Format())
+	}
+	if memory.DescribeWQ(prm.RqcWQ.In(rqc), entrySize, nil); shape.count > 0 {
+		err = d.addRows(r, prm.RqcWQ.In(rqc))
+	} else {
+		for i := range r.scatter {
+			r.scatter[i].Set(uint32(d.setup.Pool.DataRoom()), d.poolKey, 0)
+		}
+		err = r.Prime()
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err := r.Prime(); err != nil {
+	r.parts.Push(&r.queue)
+	if err := r.queue.create(d.adapter, in, prm.OpQueryRQ, prm.OpModifyRQ); err != nil {
 		return nil, err
 	}
 	r.publish()
@@ -63,16 +81,41 @@ func (d *device) newRxRing(uar *mlx5.UAR, stride int) (_ *rxRing, err error) {
 func (r *rxRing) publish() { kit.Publish32(r.record, swapBigEndian(uint32(r.Next))) }
 
 func (r *rxRing) refill(q *ethdev.Queue) {
-	r.Refill(q)
+	if r.rows != nil {
+		r.Next = r.Tail + uint16(r.Size())
+	} else {
+		r.Refill(q)
+	}
 	r.publish()
+}
+
+// takeOne returns the frame in the oldest slot, or a zero Buf if it is too long.
+func (r *rxRing) takeOne(q *ethdev.Queue, c *prm.CQE) (b mbuf.Buf, _ error) {
+	switch length := c.ByteCount.Get(); {
+	case r.Held() == 0 || r.Slot(c.WQECounter.Get()) != r.Slot(r.Tail):
+		return b, fmt.Errorf("the adapter completed receive entry %d out of turn", c.WQECounter.Get())
+	case length == 0 || length > uint32(r.Capacity()):
+		return b, fmt.Errorf("the adapter claims to have received %d bytes into %d", length, r.Capacity())
+	}
+	if b = r.Take(q, c.ByteCount.Get()); !b.IsZero() {
+		annotate(b, c)
+	}
+	r.skip(1)
+	return b, nil
 }
 
 // discard takes all completions, and returns how many were of frames.
 func (r *rxRing) discard() (frames int) {
-	for range r.Size() {
-		if c := r.cq.Next(); c != nil && (!c.Failed() || c.Syndrome() != prm.SyndromeFlushed) {
+	entries, _ := r.cq.Ring()
+	for range 2 * len(entries) { // those of a session have left the ring
+		c, err := r.peek()
+		if c == nil || err != nil {
+			break
+		}
+		if c.Failed() && c.Syndrome() != prm.SyndromeFlushed || !c.Failed() && c.ByteCount.Get()&prm.StrideFiller == 0 {
 			frames++
 		}
+		r.skip(1)
 	}
 	r.cq.Release()
 	return frames
@@ -82,7 +125,9 @@ func (r *rxRing) discard() (frames int) {
 func (r *rxRing) restart() (lost int, err error) {
 	err = r.queue.restart(func() {
 		lost = r.discard()
-		r.Empty()
+		if r.Empty(); r.rows != nil {
+			r.rows.used = 0
+		}
 		r.publish()
 	})
 	return lost, err

@@ -43,6 +43,12 @@ func (s *sender) unreaped(from uint32, sent kit.Totals) (kit.Totals, bool) {
 
 func (s *sender) Sent() (packets, bytes uint64) { return s.count.Report(s.unreaped) }
 
+// Unsent counts what the adapter had not completed when the queue was destroyed.
+func (s *sender) Unsent() int {
+	sent, _ := s.count.Completed(s.unreaped)
+	return int(sent.UpTo(s.count.Taken).Packets - sent.Packets)
+}
+
 // awaitSends gives the adapter a moment to finish what the queues have taken.
 func (d *device) awaitSends() {
 	busy := func(s *sender) bool {

@@ -77,6 +77,9 @@ func (d *device) newTIR(owner *mlx5.Closers, k kind, rqt mlx5.Object, key []byte
 	// The adapter's switch would hand the port its own frames.
 	prm.TircSelfLoopbackBlock.Set(tirc, prm.BlockUnicast|prm.BlockMulticast)
 	k.describeHash(tirc, key)
+	if d.options.LRO {
+		d.describeLRO(tirc)
+	}
 	return d.create(owner, in)
 }
 

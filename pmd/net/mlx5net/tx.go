@@ -37,11 +37,12 @@ type sender struct {
 
 	// shared is the multi-packet request that is being built, if it has segments.
 	shared struct {
-		segments  int
-		checksums uint8
+		segments int
+		work     work
 	}
-	ended  bool
-	device *device
+	inlineUpTo int // in this burst's multi-packet requests
+	ended      bool
+	device     *device
 
 	header [maxInline]byte // staged for inlining
 	cutter kit.Cutter
@@ -76,6 +77,7 @@ func (d *device) addSender() (err error) {
 	sqc := prm.CreateSQContext.In(in)
 	prm.SqcFlushInError.Set(sqc, true)
 	prm.SqcMultiPacket.Set(sqc, l.multiPacket)
+	prm.SqcAllowOffsets.Set(sqc, l.tunnels.byOffsets)
 	prm.SqcMinInline.Set(sqc, l.inlineMode)
 	prm.SqcTSFormat.Set(sqc, timestampFormat(d.adapter, prm.CapSQTSFormat))
 	prm.SqcCQN.Set(sqc, s.cq.Number())
@@ -101,8 +103,11 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		return 0
 	}
 	before, n := s.Next, 0
+	if s.inlineUpTo = s.inlineShared; s.worthInlining(bufs) {
+		s.inlineUpTo = s.inlineShort
+	}
 	for n < len(bufs) {
-		if s.plainBurst > 0 && bufs[n].Offloads() == 0 {
+		if s.plainBurst > 0 && s.inlineUpTo == 0 && bufs[n].Offloads() == 0 {
 			if run := s.postRun(bufs[n:], q.MaxFrame()); run > 0 {
 				n += run
 				continue
@@ -119,6 +124,12 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		s.ring.Ring()
 	}
 	return n
+}
+
+// worthInlining picks out short bursts of small packets. Their queue has time to spare,
+// and the reads that copying saves pay for the completion that each burst asks for.
+func (s *sender) worthInlining(bufs []mbuf.Buf) bool {
+	return len(bufs) < busyBurst && len(bufs) > 1 && bufs[0].Len() <= s.inlineShort && 2*s.ring.Free() > s.ring.Size()
 }
 
 // hold keeps a frame until its request completes, when it counts.

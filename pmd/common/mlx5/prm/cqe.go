@@ -5,8 +5,11 @@ import "fmt"
 // CQE is a completion.
 type CQE struct {
 	_           [2]byte
-	WQEID       BE16 `c:"wqe_id"`
-	_           [8]byte
+	WQEID       BE16  `c:"wqe_id"`
+	LROFlags    uint8 `linux:"lro.tcppsh_abort_dupack"`
+	LROMinTTL   uint8 `linux:"lro.min_ttl"`
+	LROWindow   BE16  `linux:"lro.tcp_win"`
+	LROAck      BE32  `linux:"lro.ack_seq_num"`
 	RSSHash     BE32  `linux:"rss_hash_result"`
 	RSSHashType uint8 `linux:"rss_hash_type"`
 	_           [3]byte

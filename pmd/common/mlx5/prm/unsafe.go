@@ -24,6 +24,9 @@ func Array[T any](b []byte) []T {
 // loading afresh. The completion must be aligned, as it is in a ring.
 func (c *CQE) Tail() *uint32 { return (*uint32)(unsafe.Pointer(&c.WQECounter)) }
 
+// Minis returns an entry that is an array of a compressed session.
+func (c *CQE) Minis() *[MinisPerEntry]MiniCQE { return (*[MinisPerEntry]MiniCQE)(unsafe.Pointer(c)) }
+
 // Publish stores an aligned counter that the adapter may read at any moment, in
 // one piece. The compiler may split Set when it knows that some bytes are zero.
 func (b *BE32) Publish(v uint32) {

@@ -74,10 +74,10 @@ func (c *CtrlSeg) Segments() int { return int(c.QPNSegments[3] & MaxSegments) }
 // EthSeg follows the control segment on an Ethernet queue. Inline bytes beyond
 // the first two continue in the next segments.
 type EthSeg struct {
-	_           [4]byte
-	Checksums   uint8 `c:"cs_flags"`
-	_           uint8
-	MSS         BE16 `c:"mss"`
+	Offsets     HeaderOffsets `c:"rsvd0"`
+	Checksums   uint8         `c:"cs_flags"`
+	HeaderTypes uint8         `c:"rsvd1"` // goes with Offsets
+	MSS         BE16          `c:"mss"`
 	_           [4]byte
 	InlineSize  BE16    `c:"inline_hdr_sz"`
 	InlineStart [2]byte `c:"inline_hdr_start"`
