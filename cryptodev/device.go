@@ -40,7 +40,7 @@ type Device struct {
 // If open fails it must leave nothing behind. Its error gains the device's name.
 func NewDevice(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Device, error) {
 	d := &Device{driver: driver, sessions: map[*Session]struct{}{}}
-	setup := accel.Setup{Driver: driver, Name: name, Queues: config.Queues, Depth: config.Depth}
+	setup := accel.Setup{Class: class, Driver: driver, Name: name, Queues: config.Queues, Depth: config.Depth}
 	err := d.life.Open(rt, setup, func(s accel.Setup) (_ accel.Driver, err error) {
 		config.Queues, config.Depth = s.Queues, s.Depth
 		if d.backend, err = open(Setup{Config: config, Name: s.Name, Log: s.Log}); err != nil {

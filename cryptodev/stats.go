@@ -25,6 +25,11 @@ const (
 	countAborted
 )
 
+var class = accel.Class{
+	Name: "cryptodev", FirstFailure: countAuthFailed,
+	Counters: []string{"enqueued", "dequeued", "bytes", "auth_failed", "invalid", "device_errors", "aborted"},
+}
+
 func statsOf(c accel.Counters) Stats {
 	return Stats{c[countEnqueued], c[countDequeued], c[countBytes], c[countAuthFailed], c[countInvalid], c[countDeviceErrors], c[countAborted]}
 }

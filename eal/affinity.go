@@ -37,14 +37,14 @@ func isolated(cpuID int) bool {
 	return slices.Contains(cpus, cpuID)
 }
 
-func chooseCPUs(wanted []int) ([]int, error) {
+func chooseCPUs(wanted []int, unpinned bool) ([]int, error) {
 	allowed, err := allowedCPUs()
 	if err != nil || len(wanted) == 0 {
 		return allowed, err
 	}
 	var cpus []int
 	for _, id := range wanted {
-		if !slices.Contains(allowed, id) && !isolated(id) {
+		if !unpinned && !slices.Contains(allowed, id) && !isolated(id) {
 			return nil, fmt.Errorf("CPU %d is not among those this process may use, %v: choose from them (-l), or widen the set with taskset or the container's cpuset", id, allowed)
 		}
 		if !slices.Contains(cpus, id) {
@@ -74,6 +74,14 @@ func goPinned(cpuID int, f func(pinErr error), done func()) {
 		}
 		// The goroutine ends locked, so the thread ends too, whether or not this works.
 		defer func() { _ = unix.SchedSetaffinityDynamic(0, before) }()
+		f(nil)
+	})
+}
+
+// goUnpinned is goPinned without the binding.
+func goUnpinned(_ int, f func(pinErr error), done func()) {
+	goLocked(func() {
+		defer done()
 		f(nil)
 	})
 }

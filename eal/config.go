@@ -15,6 +15,9 @@ import (
 type Config struct {
 	// CPUs has the CPU of each worker, in worker order. Repeats are dropped.
 	CPUs []int
+	// Unpinned binds no worker to its CPU, which then need not exist. It is for tests that
+	// want more workers than the machine has CPUs.
+	Unpinned bool
 	// Memory describes the allocator. Its Logger is ignored in favour of the one below.
 	Memory hugepage.Config
 

@@ -33,7 +33,7 @@ type run struct {
 // the program keeps the processors it had. A process that a worker starts
 // inherits its CPU; start those from another goroutine.
 func (rt *Runtime) Run(ctx context.Context, work func(*Worker) error) error {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(rt.crew.Mark(ctx))
 	defer cancel()
 	r := &run{crew: rt.crew, ctx: ctx, done: make(chan struct{})}
 	r.cancel = sync.OnceFunc(func() {
@@ -51,11 +51,15 @@ func (rt *Runtime) Run(ctx context.Context, work func(*Worker) error) error {
 	}
 	context.AfterFunc(ctx, r.cancel)
 
+	start := goPinned
+	if rt.config.Unpinned {
+		start = goUnpinned
+	}
 	var workers sync.WaitGroup
 	for index, cpuID := range rt.config.CPUs {
 		w := &Worker{state: rt.crew.Worker(index), run: r, index: index, cpu: cpuID, fakeTime: rt.config.Clock}
 		workers.Add(1)
-		goPinned(cpuID, func(pinErr error) {
+		start(cpuID, func(pinErr error) {
 			if pinErr != nil {
 				r.fail(w, pinErr)
 				return

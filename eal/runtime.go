@@ -51,7 +51,7 @@ func Init(config Config) (*Runtime, error) {
 		err = errors.Join(err, level.check())
 	}
 	if err == nil {
-		rt.config.CPUs, err = chooseCPUs(config.CPUs)
+		rt.config.CPUs, err = chooseCPUs(config.CPUs, config.Unpinned)
 	}
 	if err == nil {
 		rt.config.VFToken, err = parseVFToken(config.VFToken)

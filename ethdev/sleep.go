@@ -11,6 +11,7 @@ import (
 
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/internal/workers"
+	"github.com/gopmd/gopmd/ring"
 )
 
 const (
@@ -36,7 +37,9 @@ type Sleeper struct {
 	emptyPolls int
 	quietSince time.Time
 	queues     []*RxQueue
-	worker     *workers.Worker // nil without queues
+	rings      []Ring
+	worker     *workers.Worker // may be nil
+	byHand     bool            // a test turns the worker
 	fds        []unix.PollFd
 	ctx        context.Context
 	unhook     func() bool
@@ -52,13 +55,14 @@ type Sleeper struct {
 // one of their ports closes, or ctx ends, and after a second at most. Queues
 // whose driver cannot wake anybody are polled every two milliseconds.
 //
-// If the queues have a worker's cache, that worker is offline while it sleeps.
+// A worker is offline while it sleeps, if the queues have its cache, or it passes its own
+// Context and no queue.
 func NewSleeper(ctx context.Context, queues ...*RxQueue) (*Sleeper, error) {
 	event, err := eventfd.New()
 	if err != nil {
 		return nil, fmt.Errorf("ethdev: %w", err)
 	}
-	s := &Sleeper{ctx: ctx, event: event, limit: longestSleep, fds: make([]unix.PollFd, 0, len(queues)+1)}
+	s := &Sleeper{ctx: ctx, event: event, worker: workers.Caller(ctx), limit: longestSleep, fds: make([]unix.PollFd, 0, len(queues)+1)}
 	s.unhook = context.AfterFunc(ctx, s.wake)
 	for _, rx := range queues {
 		if q := rx.q; q != nil {
@@ -68,15 +72,29 @@ func NewSleeper(ctx context.Context, queues ...*RxQueue) (*Sleeper, error) {
 			q.port.mu.Unlock()
 		}
 	}
+	s.byHand = s.worker.ByHand()
 	return s, nil
 }
+
+// Ring is a [ring.Ring] of any element.
+type Ring interface {
+	Arm(ring.Waker) (ready bool)
+	Disarm(ring.Waker)
+}
+
+// Watch has a sleep also end when one of these rings holds something. Their producers
+// need do nothing. Several Sleepers may watch one ring, and are all woken.
+func (s *Sleeper) Watch(rings ...Ring) { s.rings = append(s.rings, rings...) }
 
 // Polled ends a turn of the polling loop that moved n packets in all. It sleeps
 // if turns have been empty for a while. Packets still to be sent count as moved.
 func (s *Sleeper) Polled(n int) {
-	if n > 0 {
+	switch {
+	case s.byHand:
+		s.worker.WouldSleep(s.woken.Swap(false) || n > 0, s.limit)
+	case n > 0:
 		s.emptyPolls = 0
-	} else {
+	default:
 		s.empty()
 	}
 	s.limit = longestSleep
@@ -120,6 +138,9 @@ func (s *Sleeper) empty() {
 			s.wait(s.limit - settle)
 		}
 	})
+	for _, r := range s.rings {
+		r.Disarm(s)
+	}
 	for _, rx := range s.queues {
 		if q := rx.q; q != nil {
 			q.sleeper.Store(nil)
@@ -143,6 +164,11 @@ func (s *Sleeper) sifted() (busy bool) {
 // wait arms the queues and reports whether something happened within limit.
 func (s *Sleeper) wait(limit time.Duration) bool {
 	s.fds = append(s.fds[:0], unix.PollFd{Fd: int32(s.event), Events: unix.POLLIN})
+	for _, r := range s.rings {
+		if r.Arm(s) {
+			return true
+		}
+	}
 	for _, rx := range s.queues {
 		q := rx.q
 		if q == nil || !q.begin() {

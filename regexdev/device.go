@@ -54,7 +54,7 @@ type Device struct {
 // If open fails it must leave nothing behind. Its error gains the device's name.
 func NewDevice(rt *eal.Runtime, driver, name string, config Config, open func(Setup) (Backend, error)) (*Device, error) {
 	d := &Device{driver: driver}
-	setup := accel.Setup{Driver: driver, Name: name, Queues: config.Queues, Depth: config.Depth}
+	setup := accel.Setup{Class: class, Driver: driver, Name: name, Queues: config.Queues, Depth: config.Depth}
 	err := d.life.Open(rt, setup, func(s accel.Setup) (_ accel.Driver, err error) {
 		matches := cmp.Or(config.MaxMatches, defaultMaxMatches)
 		if matches < 1 || matches > mostMatches {

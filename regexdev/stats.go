@@ -28,6 +28,11 @@ const (
 	countAborted
 )
 
+var class = accel.Class{
+	Name: "regexdev", FirstFailure: countInvalid,
+	Counters: []string{"enqueued", "dequeued", "bytes", "matches", "overflows", "invalid", "device_errors", "aborted"},
+}
+
 func statsOf(c accel.Counters) Stats {
 	return Stats{
 		c[countEnqueued], c[countDequeued], c[countBytes], c[countMatches], c[countOverflows],

@@ -4,7 +4,8 @@
 // A bulk call moves all of its elements or none; a burst call moves as many as
 // it can. Either way they stay adjacent and in order. No call waits for room or
 // for data. [Ring.ReserveEnqueue] and [Ring.ReserveDequeue] lend the ring's own
-// slots, which saves a copy.
+// slots, which saves a copy. A consumer can sleep on a ring with
+// ethdev.Sleeper.Watch, and the next enqueue wakes it.
 //
 // Elements may hold pointers. An enqueue happens before the dequeue that
 // returns its element, in a way that the race detector sees, and the ring keeps

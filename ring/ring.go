@@ -163,6 +163,7 @@ func (r *Ring[T]) transfer(s *side, buf []T, least int) (n int) {
 		s.awaitTurn(start)
 	}
 	s.moveTail(start + uint64(n))
+	s.wakeIfWatched()
 	return n
 }
 

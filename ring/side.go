@@ -32,6 +32,8 @@ type side struct {
 	opposite *uint64          // the other side's tail
 	stalled  atomic.Int32     // calls that wait behind a preempted one
 	single   bool             // head and limit belong to one goroutine
+	watched  atomic.Bool      // a consumer sleeps; only ever set on the producers' side
+	wakers   wakers
 	_        pad
 	_        [0]atomic.Uint64
 	tail     uint64 // every position before it is published
@@ -126,11 +128,18 @@ func (s *side) publish(start uint64, n int) {
 		s.awaitTurn(start)
 	}
 	s.moveTail(start + uint64(n))
+	s.wakeIfWatched()
 }
 
 func (s *side) moveTail(to uint64) {
 	// R4 pairs with A5 and with the other side's A4.
 	storeRelease(&s.tail, to)
+}
+
+func (s *side) wakeIfWatched() {
+	if s.watched.Load() {
+		s.wake()
+	}
 }
 
 func (s *side) isTurn(start uint64) bool {

@@ -1,6 +1,7 @@
 package workers
 
 import (
+	"context"
 	"runtime"
 	"sync"
 	"time"
@@ -13,6 +14,7 @@ import (
 // Crew is all the workers of a runtime. It is safe for concurrent use.
 type Crew struct {
 	workers []Worker
+	hand    *Hand // nil unless a test turns them
 
 	mu           sync.Mutex
 	owners       map[*mbuf.Cache]*Worker
@@ -39,10 +41,16 @@ func (c *Crew) request(set, withdraw uint32) {
 }
 
 // Stop has Attend return false until Resume.
-func (c *Crew) Stop() { c.request(stop, 0) }
+func (c *Crew) Stop() {
+	c.request(stop, 0)
+	c.hand.release(true)
+}
 
-// Resume undoes Stop.
-func (c *Crew) Resume() { c.request(0, stop) }
+// Resume undoes Stop, just before the workers start.
+func (c *Crew) Resume() {
+	c.request(0, stop)
+	c.hand.release(false)
+}
 
 // Own records which worker a cache belongs to, so that queues leased with it
 // find their worker. Call forget before closing the cache.
@@ -67,10 +75,24 @@ func (c *Crew) Owner(cache *mbuf.Cache) *Worker {
 // Synchronize waits until each worker has checked in or been offline. A worker
 // that calls it is offline meanwhile, so it waits neither for itself nor for
 // another that does the same.
-func (c *Crew) Synchronize() {
+func (c *Crew) Synchronize() { c.caller().Offline(c.awaitCheckIns) }
+
+type crewKey struct{}
+
+// Mark returns a context by which [Caller] finds the crew.
+func (c *Crew) Mark(ctx context.Context) context.Context { return context.WithValue(ctx, crewKey{}, c) }
+
+// Caller returns the worker that calls it, if ctx comes from that worker's, or else nil.
+func Caller(ctx context.Context) *Worker {
+	if c, ok := ctx.Value(crewKey{}).(*Crew); ok {
+		return c.caller()
+	}
+	return nil
+}
+
+func (c *Crew) caller() (caller *Worker) {
 	// Locked, this goroutine cannot lose its thread to a worker that is starting.
 	runtime.LockOSThread()
-	var caller *Worker
 	thread := int32(unix.Gettid())
 	for i := range c.workers {
 		if c.workers[i].thread.Load() == thread {
@@ -78,7 +100,7 @@ func (c *Crew) Synchronize() {
 		}
 	}
 	runtime.UnlockOSThread()
-	caller.Offline(c.awaitCheckIns)
+	return caller
 }
 
 func (c *Crew) awaitCheckIns() {

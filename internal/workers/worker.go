@@ -16,6 +16,7 @@ const (
 	stop uint32 = 1 << iota
 	checkIn
 	meter
+	waitTurn
 )
 
 // Worker is the state of one worker. Its exported methods are for the worker's
@@ -34,6 +35,7 @@ type Worker struct {
 	// saturated worker need not read the clock.
 	usage     atomic.Int64
 	turnStart time.Duration // of an idle worker's turn; 0 if not metered
+	seat      *seat         // nil unless a test turns it by hand
 	_         cpu.CacheLinePad
 }
 
@@ -44,6 +46,11 @@ func now() time.Duration { return time.Since(origin) }
 // Attend ends a turn of the polling loop, and reports whether to go on.
 func (w *Worker) Attend() bool {
 	requests := w.Requests.Load()
+	if requests&waitTurn != 0 {
+		w.seat.next.Moved = w.seat.next.Moved || w.Moved
+		w.Offline(w.seat.wait)
+		requests = w.Requests.Load()
+	}
 	if requests&checkIn != 0 {
 		w.Requests.And(^checkIn)
 		w.epoch.Add(2)
@@ -92,7 +99,10 @@ func (w *Worker) busy(at time.Duration) time.Duration {
 // locked to its thread until it calls release.
 func (w *Worker) TakeThread() (release func()) {
 	w.thread.Store(int32(unix.Gettid()))
-	return func() { w.thread.Store(0) }
+	return func() {
+		w.thread.Store(0)
+		w.seat.leave()
+	}
 }
 
 // Enter puts an offline worker online.

@@ -138,6 +138,9 @@ func (w *Worker) checkPorts() {
 	w.stranded = w.failure != nil && (inputs == 0 || outputs == 0)
 }
 
+// Err returns the first failure of a port, for a program that cannot do without any.
+func (w *Worker) Err() error { return w.failure }
+
 // EAL returns the runtime's worker, for its index and for counters.
 func (w *Worker) EAL() *eal.Worker { return w.eal }
 

@@ -38,6 +38,7 @@ type Driver interface {
 
 // Setup describes a device to open.
 type Setup struct {
+	Class  Class
 	Driver string // such as "crypto_soft"
 	Name   string // made from Driver if empty
 	Queues int    // 1 by default
@@ -55,6 +56,7 @@ type Device[Op any] struct {
 	mu     sync.Mutex
 	driver Driver
 	life   lease.Life
+	unlist func() // nil until it is open
 }
 
 // Open attaches d to the runtime and calls open with the defaults and the log
@@ -93,6 +95,7 @@ func (d *Device[Op]) open(rt *eal.Runtime, s Setup, open func(Setup) (Driver, er
 	for range s.Queues {
 		d.queues = append(d.queues, &Queue[Op]{ring: make([]*Op, s.Depth)})
 	}
+	d.unlist = d.list(rt, s)
 	return nil
 }
 
@@ -143,6 +146,9 @@ func (d *Device[Op]) named(err error) error { return registry.Named(d.name, err)
 func (d *Device[Op]) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if d.unlist != nil {
+		d.unlist()
+	}
 	return d.named(d.life.Close(func() error {
 		d.setState(stopping)
 		defer d.setState(stopped)
