@@ -14,16 +14,17 @@ type TB interface {
 	Fatal(args ...any)
 }
 
-// Start returns a runtime on a new machine that has one device, bound to
-// vfio-pci and named in the runtime's Devices. When the test ends both are
-// closed, and it fails if anything leaked or a DMA fault was not taken.
-func Start(t TB, model Model) (*eal.Runtime, *Device) {
+// Start returns a runtime on a new machine that has a device for each model, bound to
+// vfio-pci and named in the runtime's Devices. It also returns the first device, and
+// [Devices] returns them all. When the test ends everything is closed, and it fails if
+// anything leaked or a DMA fault was not taken.
+func Start(t TB, model Model, more ...Model) (*eal.Runtime, *Device) {
 	t.Helper()
-	return StartBy(t, VFIOGroup, model)
+	return StartBy(t, VFIOGroup, model, more...)
 }
 
-// StartBy is [Start] for a device that is reached in a given way.
-func StartBy(t TB, way Way, model Model) (*eal.Runtime, *Device) {
+// StartBy is [Start] for devices that are reached in a given way.
+func StartBy(t TB, way Way, model Model, more ...Model) (*eal.Runtime, *Device) {
 	t.Helper()
 	config, slot := way.Machine()
 	h := New(config)
@@ -33,20 +34,32 @@ func StartBy(t TB, way Way, model Model) (*eal.Runtime, *Device) {
 		}
 	}
 	t.Cleanup(func() { check(h.Close()) })
-	device, err := h.Attach(model, slot)
-	if err != nil {
-		t.Fatal(err)
+	var names []string
+	for _, model := range append([]Model{model}, more...) {
+		device, err := h.Attach(model, slot)
+		if err != nil {
+			t.Fatal(err)
+		}
+		names = append(names, device.Address())
 	}
 	memory := hugepage.Config{Policy: hugepage.Never}
 	if way.Physical() {
 		memory.Policy = hugepage.Prefer
 	}
-	rt, err := eal.Init(eal.Config{Host: h, Devices: []string{device.Address()}, Memory: memory})
+	rt, err := eal.Init(eal.Config{Host: h, Devices: names, Memory: memory})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { check(rt.Close()) })
-	return rt, device
+	return rt, h.Devices()[0]
+}
+
+// Devices returns a runtime's simulated devices, in order.
+func Devices(rt *eal.Runtime) []*Device {
+	if h, ok := rt.Config().Host.(*Host); ok {
+		return h.Devices()
+	}
+	return nil
 }
 
 // Way is a way in which Linux hands a device to a process.
