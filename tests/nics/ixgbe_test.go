@@ -93,6 +93,14 @@ func TestLinuxOnIxgbe(t *testing.T) {
 		m.checkGopmd(t, nics[i], "", 2)
 		compareTraces(t, "Linux", theirs, models[i].take(), explained)
 	}
+	t.Run("Virtual", func(t *testing.T) {
+		name := m.checkLinux(t, nics[1])
+		vf.SetPhysicalUp(false)
+		awaitSpeed(t, name, -1)
+		vf.SetPhysicalUp(true)
+		awaitSpeed(t, name, 10000)
+		compare(t, 1, ixgbeVFAgainstLinux)
+	})
 	t.Run("Physical", func(t *testing.T) {
 		name := strings.TrimSpace(m.run(t, "ls /sys/bus/pci/devices/%s/net", nics[0].address))
 		m.run(t, "ip link set %s up", name)
@@ -110,19 +118,12 @@ func TestLinuxOnIxgbe(t *testing.T) {
 		if m.run(t, "ip link set %s down", name); pf.Mbps() != 0 {
 			t.Error("Linux has turned the laser off, but the model has a link")
 		}
+		// Nothing checks the kernel's log after this, as Linux 6.1 warns while it removes the interface.
 		pf.Plug(ixgbesim.UnknownModule)
 		m.run(t, "ip link set %s up || true", name)
 		await(t, `dmesg | grep -q "unsupported SFP+ module"`)
 		pf.Plug(ixgbesim.DualRate)
 		compare(t, 0, ixgbeAgainstLinux)
-	})
-	t.Run("Virtual", func(t *testing.T) {
-		name := m.checkLinux(t, nics[1])
-		vf.SetPhysicalUp(false)
-		awaitSpeed(t, name, -1)
-		vf.SetPhysicalUp(true)
-		awaitSpeed(t, name, 10000)
-		compare(t, 1, ixgbeVFAgainstLinux)
 	})
 	t.Run("ThroughGopmd", func(t *testing.T) {
 		pf.Plug(ixgbesim.DualRate)

@@ -151,8 +151,8 @@ func (a *adapter) watch(check func() ethdev.Link) {
 		}
 		return err
 	}
+	err := look() // so that a link that is there already is up when the port opens
 	watcher.Go(func() {
-		err := look()
 		if err == nil {
 			err = kit.Watch(ctx, nil, tick, look)
 		}
