@@ -41,7 +41,8 @@ head -c 300000 /dev/urandom >sent
 ip netns exec far busybox nc -ll -p 9000 -e busybox cat & echoing=$!
 until far grep -q :2328 /proc/net/tcp6; do sleep 0.1; done
 for mtu in %[2]d 1500; do
-	ip link set %[1]s mtu $mtu 2>/dev/null; far ip link set far0 mtu $mtu
+	ip link set %[1]s mtu $mtu || grep -qx $mtu /sys/class/net/%[1]s/mtu # iavf may report an error and yet change it
+	far ip link set far0 mtu $mtu
 	timeout 100 sh -c 'until busybox ping -c 1 -W 1 198.51.100.2; do sleep 0.1; done' >/dev/null
 	for to in 198.51.100.2 203.0.113.2 2001:db8::2; do timeout 200 busybox nc $to 9000 <sent | cmp - sent; done
 done
