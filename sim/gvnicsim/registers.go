@@ -3,6 +3,7 @@ package gvnicsim
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/eal/pci"
@@ -107,7 +108,8 @@ func (m *Model) findDoorbells() {
 
 // Reset implements [sim.Model].
 func (m *Model) Reset() {
-	m.state = state{pageLists: map[uint32][]uint64{}, key: packet.SymmetricRSSKey(), hashTypes: allHashTypes}
+	m.state = state{pageLists: map[uint32][]uint64{}, key: packet.DefaultRSSKey(), hashTypes: allHashTypes}
+	slices.Reverse(m.key) // a driver cannot assume the usual key
 	m.rehash()
 }
 

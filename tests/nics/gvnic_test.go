@@ -76,3 +76,23 @@ func TestLinuxOnGVNIC(t *testing.T) {
 	m.bind(t, n, "gve")
 	check("GQI")
 }
+
+// Only GQI has DPDK as a witness: 22.11 has no DQO and registers a bad page list, and 24.11 crashes on
+// receiving with DQO. gopmd drives both formats through vfio-pci here, with interrupts.
+func TestDPDKOnGVNIC(t *testing.T) {
+	m, g, n := bootGVNIC(t, guest.Config{IOMMU: guest.DMAOnlyIOMMU}, false)
+	m.bind(t, n, "vfio-pci")
+	standard := n
+	standard.mtu = 1500 // DPDK's driver does not offer to scatter frames
+	m.checkDPDK(t, standard, "24.11", "", gvnicQueues, "")
+	theirs := g.Commands()
+	m.checkGopmd(t, n, "", gvnicQueues)
+	compareTraces(t, "DPDK", theirs, g.Commands(), map[string]string{
+		`only DPDK: ` + gvnicTeardown: gvnicResets,
+		`only DPDK: REGISTER_PAGE_LIST .* size=0$|only gopmd: REGISTER_PAGE_LIST .* size=4096`: "gopmd states the page size, as Linux 6.12 does",
+		`only gopmd: CONFIGURE_RSS`: "DPDK keeps the device's own key until a program gives another",
+	})
+	m.checkLinuxThroughGopmd(t, n, "")
+	g.use(t, true)
+	m.checkLinuxThroughGopmd(t, n, "")
+}
