@@ -26,6 +26,9 @@ const (
 	// statusMark ends the script's output, as QEMU's own status says nothing.
 	statusMark = "@@ the guest script ended with status "
 	maxOutput  = 16 << 20
+	// QEMU 7.2 sometimes uses a memory region after freeing it, while the guest sets up a proxied
+	// device. If it crashes before the script has written anything, it boots again.
+	maxBoots = 4
 )
 
 var statusLine = regexp.MustCompile(statusMark + `(\d+)\n`)
@@ -58,29 +61,30 @@ func Start(t testing.TB, config Config, script string) *Guest {
 	}
 	ctx, kill := context.WithCancelCause(context.Background())
 	g := &Guest{t: t, console: filepath.Join(dir, "console"), kill: kill, done: make(chan struct{}), status: -1}
-	cmd := exec.CommandContext(ctx, qemu, config.qemuArgs(filepath.Join(k.dir, "vmlinux"), initramfs, g.console)...)
-	var complaints strings.Builder
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = (*collector)(g), &complaints, config.Files
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	var err error
-	if g.input, err = cmd.StdinPipe(); err != nil {
+	stdin, input, err := os.Pipe()
+	if err != nil {
 		t.Fatal(err)
 	}
-	started := make(chan error)
+	g.input = input
 	go func() {
 		defer close(g.done)
+		defer input.Close()
+		defer stdin.Close()
 		runtime.LockOSThread() // Pdeathsig follows the thread
 		defer runtime.UnlockOSThread()
 		defer time.AfterFunc(config.Timeout, func() { kill(fmt.Errorf("it ran for more than %v", config.Timeout)) }).Stop()
-		err := cmd.Start()
-		if started <- err; err == nil {
-			err = cmd.Wait()
+		for range maxBoots {
+			cmd := exec.CommandContext(ctx, qemu, config.qemuArgs(filepath.Join(k.dir, "vmlinux"), initramfs, g.console)...)
+			var complaints strings.Builder
+			cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = stdin, (*collector)(g), &complaints, config.Files
+			cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+			err := cmd.Run()
+			g.err = errors.Join(context.Cause(ctx), err, fmt.Errorf("QEMU said %q", complaints.String()))
+			if exit, ended := errors.AsType[*exec.ExitError](err); !ended || exit.Sys().(syscall.WaitStatus).Signal() != syscall.SIGSEGV || g.Output() != "" {
+				return
+			}
 		}
-		g.err = errors.Join(context.Cause(ctx), err, fmt.Errorf("QEMU said %q", complaints.String()))
 	}()
-	if err := <-started; err != nil {
-		t.Fatal(err)
-	}
 	t.Cleanup(g.Kill)
 	return g
 }
