@@ -17,5 +17,16 @@ func init() {
 func wiredIAVF() (wiredModel, error) {
 	mac := packet.MAC{2, 0, 0, 0, 0, 1}
 	m, err := iavfsim.New(iavfsim.Config{PF: iavfsim.I40e, MAC: mac})
-	return wiredModel{m, mac, m.Inject, m.Err, m.Collect}, err
+	return wiredModel{resetAtShutdown{m}, mac, m.Inject, m.Err, m.Collect}, err
+}
+
+// resetAtShutdown stands in for vfio-pci's reset between programs, which does not reach a
+// model in a guest. DPDK 22.11 asks for none as it ends, and i40e serves one driver for each.
+type resetAtShutdown struct{ *iavfsim.Model }
+
+func (m resetAtShutdown) WriteRegister(bar, offset int, p []byte) {
+	const mailboxLength = 0x8000 // VF_ARQLEN1
+	if m.Model.WriteRegister(bar, offset, p); bar == 0 && offset == mailboxLength && string(p) == "\x00\x00\x00\x00" {
+		m.Reset()
+	}
 }
