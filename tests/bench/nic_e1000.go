@@ -6,8 +6,5 @@ func init() {
 	register(nic{
 		name: "igb", title: "net_e1000_igb on QEMU's 82576", order: 59, wanted: "0.8x", qemu: "igb",
 		guest: guest.Config{Modules: []string{"uio_pci_generic"}, NewQEMU: true}, setUp: bindRally,
-	}.suite(), nic{
-		name: "e1000e", title: "net_e1000_em on QEMU's 82574", order: 59, wanted: "0.8x", qemu: "e1000e",
-		guest: guest.Config{Modules: []string{"uio_pci_generic"}}, setUp: bindRally,
 	}.suite())
 }
