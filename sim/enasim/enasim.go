@@ -39,7 +39,7 @@ type Config struct {
 	// Burst is how many bytes of LLQ entries may come between two doorbells: 8192 by default.
 	Burst uint16
 	// Timeout, of at most a minute, is how long a driver is told to wait for a keep-alive
-	// event or for a send. Zero leaves that to the driver.
+	// event, a send or a reply. Zero leaves that to the driver.
 	Timeout time.Duration
 
 	// These withhold features. NoAcceleration is an older LLQ, which remembers metadata

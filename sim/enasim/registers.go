@@ -84,7 +84,7 @@ func (m *Model) Connect(bus sim.Bus) {
 
 // Reset implements [sim.Model].
 func (m *Model) Reset() {
-	m.state = state{mtu: 1500, key: packet.SymmetricRSSKey()}
+	m.state = state{mtu: 1500, key: []byte("this device's own key, of forty letters.")}
 	m.selected = [16]uint16{hashPorts, hashPorts, hashPorts, hashPorts, hashAddresses, hashAddresses, hashAddresses}
 	m.rehash()
 	m.locked(func() { m.failure, m.losses = 0, Losses{} })
@@ -223,7 +223,7 @@ func (m *Model) event(group, syndrome uint16, body []byte) bool {
 // hints is struct ena_admin_ena_hw_hints.
 func (m *Model) hints() []byte {
 	timeout := uint16(m.config.Timeout.Milliseconds())
-	return pack(0, timeout, timeout)
+	return pack(0, timeout, timeout, 0, timeout)
 }
 
 func (m *Model) sendEvents() {

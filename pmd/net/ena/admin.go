@@ -76,7 +76,8 @@ type admin struct {
 	regs           vfio.Registers
 	memory         *kit.Rings
 	caps, features uint32
-	issued, heard  uint16 // commands and events
+	issued, heard  uint16        // commands and events
+	patience       time.Duration // with a command
 	// stuck is why there can be no more commands until a reset.
 	stuck error
 }
@@ -128,6 +129,7 @@ func (a *admin) reset(reason resetReason) error {
 // startRings follows ena_com_admin_init. The rings are polled, as uio has no interrupts.
 func (a *admin) startRings() {
 	a.issued, a.heard, a.stuck, a.features = 0, 0, nil, 1<<featureAttributes|1<<featureHost
+	a.patience = cmp.Or(time.Duration(a.caps>>16&0xf)*100*time.Millisecond, 3*time.Second)
 	a.regs.Write32(regInterruptMask, 1)
 	for page, at := range [][2]int{pageCommands: {regAQBase, regAQCaps}, pageReplies: {regACQBase, regACQCaps}, pageEvents: {regAENQBase, regAENQCaps}} {
 		memory, address := a.memory.Area(page, 0)
@@ -186,9 +188,8 @@ func (a *admin) run(opcode, flags byte, body []byte) (message, error) {
 	copy(entry, append([]byte{byte(id), 0, opcode, flags | phase}, body...))
 	a.regs.Write32(regAQDoorbell, uint32(a.issued+1))
 	var reply message
-	timeout := cmp.Or(time.Duration(a.caps>>16&0xf)*100*time.Millisecond, 3*time.Second)
-	if !kit.Await(timeout, func() bool { reply = a.written(pageReplies, a.issued, 3); return reply != nil }) || reply.u16(0)&0xfff != int(id) {
-		a.stuck = fmt.Errorf("the device did not answer command %d within %v", opcode, timeout)
+	if !kit.Await(a.patience, func() bool { reply = a.written(pageReplies, a.issued, 3); return reply != nil }) || reply.u16(0)&0xfff != int(id) {
+		a.stuck = fmt.Errorf("the device did not answer command %d within %v", opcode, a.patience)
 		return none, a.stuck
 	}
 	switch a.issued++; reply[2] {
@@ -200,19 +201,20 @@ func (a *admin) run(opcode, flags byte, body []byte) (message, error) {
 	return none, fmt.Errorf("the device refused command %d with status %d", opcode, reply[2])
 }
 
-// feature gets or sets one. buffer, if any, is the command's control buffer.
+// feature gets or sets one. buffer, if any, is the command's control buffer, which the device may change.
 func (a *admin) feature(opcode, id, version byte, buffer, body []byte) (message, error) {
 	const indirect = 4 // Linux and DPDK say so of a plain buffer
 	if a.features>>id&1 == 0 {
 		return make(message, adminEntry-8), fmt.Errorf("feature %d: %w", id, errors.ErrUnsupported)
 	}
 	flags, where := byte(0), words(0, 0, 0)
-	if memory, address := a.memory.Area(pageBuffer, 0); buffer != nil {
+	memory, address := a.memory.Area(pageBuffer, 0)
+	if buffer != nil {
 		copy(memory, buffer)
 		flags, where = indirect, le.AppendUint64(words(uint32(len(buffer))), address)
 	}
 	reply, err := a.run(opcode, flags, slices.Concat(where, []byte{0, id, version, 0}, body))
-	if err != nil {
+	if copy(buffer, memory); err != nil {
 		err = fmt.Errorf("feature %d: %w", id, err)
 	}
 	return reply, err

@@ -142,10 +142,9 @@ func (d *device) start() error {
 
 // mapLLQ maps a queue's part of the device's memory.
 func (d *device) mapLLQ(offset, length int) (barrier.Region, error) {
-	const memoryBAR = 2
 	bar, err := d.function.BAR(memoryBAR)
 	if err != nil {
-		return barrier.Region{}, fmt.Errorf("%w; to do without the LLQ, add llq_policy=0", err)
+		return barrier.Region{}, err
 	}
 	region, combined, err := bar.MapCombined(offset, length, le)
 	if err == nil && !combined && d.resets.Load() == 0 && d.tx[0].llq.Len() == 0 {

@@ -23,6 +23,7 @@ const (
 	maxDescriptors = 17
 	// An LLQ entry has room for two descriptors, and then the start of the frame.
 	narrowEntry, wideEntry, pushedAt = 128, 256, 2 * descLen
+	memoryBAR                        = 2 // holds the LLQ
 )
 
 // abilities are what a device says of itself.
@@ -44,6 +45,9 @@ type abilities struct {
 	alwaysMeta bool
 }
 
+// sendLimits are those of transmit submission queues, in host memory or in the LLQ.
+type sendLimits struct{ queues, depth int }
+
 func (c abilities) limit(limits *ethdev.Limits) {
 	limits.MaxQueues, limits.MinDepth, limits.MaxDepth = c.queues, minDepth, c.rxDepth
 }
@@ -60,14 +64,15 @@ func (a *admin) connect(llq LLQ) (c abilities, err error) {
 	}
 	a.features = attributes.u32(8)
 	c.allowances, c.mac, c.maxMTU = attributes.u32(12)&1 != 0, packet.MAC(attributes[24:]), attributes.count(32)
-	queuesErr := a.readQueues(&c)
+	sends, queuesErr := a.readQueues(&c)
 	events, eventsErr := a.get(featureEvents, 0)
 	offloads, offloadsErr := a.get(featureOffloads, 0)
 	c.events, c.offloads, c.hashes = events.u32(0), offloads.u32(0), offloads.u32(4)&canHash != 0
 	c.hints, err = a.get(featureHints, 0)
-	if err := cmp.Or(queuesErr, eventsErr, offloadsErr, optional(err), a.chooseLLQ(&c, llq)); err != nil {
+	if err := cmp.Or(queuesErr, eventsErr, offloadsErr, optional(err), a.chooseLLQ(&c, &sends, llq)); err != nil {
 		return c, err
 	}
+	c.queues, c.txDepth = min(c.queues, sends.queues), min(c.txDepth, sends.depth)
 	if c.queues < 1 || min(c.rxDepth, c.txDepth) < minDepth || c.rxDescriptors < 1 || c.txDescriptors < 2 || c.maxMTU < defaultMTU {
 		return c, fmt.Errorf("the device's limits are unusable: %d queues of %d and %d entries, %d and %d descriptors a packet, and an MTU of %d",
 			c.queues, c.rxDepth, c.txDepth, c.rxDescriptors, c.txDescriptors, c.maxMTU)
@@ -87,22 +92,24 @@ func (a *admin) introduce() error {
 }
 
 // readQueues reads struct ena_admin_queue_ext_feature_desc, or the older ena_admin_queue_feature_desc.
-func (a *admin) readQueues(c *abilities) error {
+func (a *admin) readQueues(c *abilities) (sendLimits, error) {
 	m, err := a.get(featureQueues, 1)
-	c.queues = min(m.count(4), m.count(8), m.count(12), m.count(16))
-	c.txDepth, c.rxDepth = min(m.count(20), m.count(24)), min(m.count(28), m.count(32))
+	inHost := sendLimits{m.count(4), m.count(20)}
+	c.queues = min(m.count(8), m.count(12), m.count(16))
+	c.txDepth, c.rxDepth = m.count(24), min(m.count(28), m.count(32))
 	c.txDescriptors, c.rxDescriptors = m.u16(40), m.u16(42)
 	if errors.Is(err, errors.ErrUnsupported) {
 		m, err = a.get(featureOldQueues, 0)
 		c.queues, c.rxDepth = min(m.count(0), m.count(8)), min(m.count(4), m.count(12))
-		c.txDepth, c.txDescriptors, c.rxDescriptors = c.rxDepth, m.u16(28), m.u16(30)
+		c.txDepth, c.txDescriptors, c.rxDescriptors = m.count(12), m.u16(28), m.u16(30)
+		inHost = sendLimits{m.count(0), m.count(4)}
 	}
 	c.txDescriptors, c.rxDescriptors, c.burst = min(c.txDescriptors, maxDescriptors), min(c.rxDescriptors, maxDescriptors), c.txDepth
-	return err
+	return inHost, err
 }
 
 // chooseLLQ follows ena_com_config_llq_info, for the one layout that Linux and DPDK prefer.
-func (a *admin) chooseLLQ(c *abilities, llq LLQ) error {
+func (a *admin) chooseLLQ(c *abilities, sends *sendLimits, llq LLQ) error {
 	const inlineHeader, narrow, wide, twoBeforeHeader, packed, noMetaCaching, limitBurst = 1, 1, 4, 2, 2, 1, 2
 	if llq == LLQOff {
 		return nil
@@ -115,13 +122,14 @@ func (a *admin) chooseLLQ(c *abilities, llq LLQ) error {
 	if llq == LLQWide || llq == LLQRecommended && m.u16(12)&wide != 0 && (m[25] == wide || m.u16(12)&narrow == 0) {
 		size, entryLen, depth = wide, wideEntry, cmp.Or(m.u16(26), depth/2)
 	}
-	if m.count(0) == 0 || m.u16(8)&inlineHeader == 0 || m.u16(12)&size == 0 || m.u16(16)&twoBeforeHeader == 0 || m.u16(20)&packed == 0 {
+	_, noMemory := a.function.BAR(memoryBAR) // a device may advertise an LLQ without it
+	if noMemory != nil || m.count(0) == 0 || m.u16(8)&inlineHeader == 0 || m.u16(12)&size == 0 || m.u16(16)&twoBeforeHeader == 0 || m.u16(20)&packed == 0 {
 		if llq != LLQRecommended {
-			return errors.New("the device has no LLQ of that size: remove llq_policy")
+			return errors.Join(errors.New("the device has no LLQ of that size: remove llq_policy"), noMemory)
 		}
 		return nil
 	}
-	c.entryLen, c.queues, c.txDepth, c.alwaysMeta = entryLen, min(c.queues, m.count(0)), min(c.txDepth, depth), m.u16(28)&noMetaCaching != 0
+	c.entryLen, *sends, c.alwaysMeta = entryLen, sendLimits{m.count(0), depth}, m.u16(28)&noMetaCaching != 0
 	if m.u16(28)&limitBurst != 0 {
 		c.burst = cmp.Or(m.u16(30)/entryLen, c.burst)
 	}

@@ -32,7 +32,7 @@ func (d *device) SetRSS(rss ethdev.RSS) error {
 
 // applyRSS follows DPDK's ena_rss.c. A device may keep its key or its fields to itself.
 func (d *device) applyRSS() error {
-	const tableLog, toeplitz, addresses, ports = 7, 1 << 1, 0x0c, 0x30
+	const tableLog = 7
 	var table []byte
 	for _, queue := range d.rss.Table[:1<<tableLog] {
 		table = append(table, words(uint32(d.rx[queue].index))...)
@@ -40,28 +40,51 @@ func (d *device) applyRSS() error {
 	if err := optional(d.set(featureTable, table, words(0, tableLog, math.MaxUint32))); err != nil {
 		return err
 	}
-	key := slices.Clone(d.rss.Key)
-	slices.Reverse(key)
-	err := d.set(featureHashFunction, append(words(uint32(len(key)/4), 0), key...), words(0, toeplitz))
+	err := d.applyKey()
 	if d.ownKey = err == nil; optional(err) != nil {
 		return err
 	}
-	input := func(network, transport packet.HashFields) uint32 {
-		if d.rss.Fields&transport != 0 {
-			return addresses | ports
-		} else if d.rss.Fields&network != 0 {
-			return addresses
-		}
-		return 0
-	}
-	v4, v6 := packet.HashIPv4, packet.HashIPv6
-	control := make([]byte, 256) // struct ena_admin_feature_rss_hash_control
-	copy(control[64:], words(input(v4, packet.HashTCPv4), input(v4, packet.HashUDPv4), input(v6, packet.HashTCPv6), input(v6, packet.HashUDPv6),
-		input(v4, 0), input(v6, 0), input(v4, 0)))
-	if err = d.set(featureHashInput, control, nil); errors.Is(err, errors.ErrUnsupported) && d.rss.Fields != packet.HashAll {
-		return fmt.Errorf("this device always hashes addresses and ports: %w", errors.ErrUnsupported)
+	if err = d.applyFields(); errors.Is(err, errors.ErrUnsupported) && d.rss.Fields != packet.HashAll {
+		return fmt.Errorf("this device cannot hash those fields: %w", errors.ErrUnsupported)
 	}
 	return optional(err)
+}
+
+// applyKey asks first, as ena_com_fill_hash_function does, because a device may have only CRC32.
+func (d *device) applyKey() error {
+	const toeplitz = 1 << 1
+	key := slices.Clone(d.rss.Key)
+	slices.Reverse(key)
+	control := append(words(uint32(len(key)/4), 0), key...)
+	if functions, err := d.feature(opGetFeature, featureHashFunction, 0, slices.Clone(control), nil); err != nil {
+		return err
+	} else if functions.u32(0)&toeplitz == 0 {
+		return errors.ErrUnsupported
+	}
+	return d.set(featureHashFunction, control, words(0, toeplitz))
+}
+
+// applyFields selects only what the device supports, as ena_com_set_default_hash_ctrl does.
+func (d *device) applyFields() error {
+	const addresses, ports, selectedAt = 0x0c, 0x30, 64
+	control := make(message, 256) // struct ena_admin_feature_rss_hash_control
+	if _, err := d.feature(opGetFeature, featureHashInput, 0, control, nil); err != nil {
+		return err
+	}
+	clear(control[selectedAt:])
+	v4, v6 := packet.HashIPv4, packet.HashIPv6
+	for i, kind := range [][2]packet.HashFields{{v4, packet.HashTCPv4}, {v4, packet.HashUDPv4}, {v6, packet.HashTCPv6}, {v6, packet.HashUDPv6}, {v4}, {v6}, {v4}} {
+		fields := 0
+		if d.rss.Fields&kind[1] != 0 {
+			fields = addresses | ports
+		} else if d.rss.Fields&kind[0] != 0 {
+			fields = addresses
+		}
+		if control[selectedAt+4*i] = byte(fields); fields&^control.u16(4*i) != 0 {
+			return errors.ErrUnsupported
+		}
+	}
+	return d.set(featureHashInput, control, nil)
 }
 
 func (d *device) Drops() map[ethdev.DropReason]uint64 {

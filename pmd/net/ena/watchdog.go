@@ -49,6 +49,7 @@ func (d *device) takeHints(hints message) {
 		}
 		return cmp.Or(time.Duration(hints.u16(at))*time.Millisecond, old)
 	}
+	d.patience = cmp.Or(time.Duration(hints.u16(8))*time.Millisecond, d.patience)
 	d.keepAliveTimeout = timeout(2, cmp.Or(d.keepAliveTimeout, 6*time.Second))
 	d.sendTimeout = cmp.Or(d.options.SendTimeout, timeout(4, cmp.Or(d.sendTimeout, 5*time.Second)))
 }
