@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,6 +34,8 @@ type nic struct {
 	ourKeys, dpdkKeys, dpdkOptions string
 	// unable counts the dpdkVersions, from the oldest, that cannot drive it.
 	unable int
+	// packets make a round on a model that is too slow for countedPackets.
+	packets int
 }
 
 var dpdkVersions = []string{"DPDK 22.11", "DPDK 24.11"}
@@ -133,7 +136,7 @@ func (n nic) run(t testing.TB, l *lab, programs []string, measure func(program i
 		if err != nil {
 			t.Fatal(err)
 		}
-		treadmill := &treadmill{wiredModel: model}
+		treadmill := &treadmill{wiredModel: model, round: cmp.Or(n.packets, countedPackets)}
 		treadmill.load(countedFrame, l.burst)
 		pciproxy.Attach(t, &config, treadmill)
 		mill, objection = treadmill, model.objection

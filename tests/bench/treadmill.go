@@ -33,7 +33,7 @@ const treadmillFrames = 256
 // receives a frame for each that it sends. So a driver always finds a full burst.
 type treadmill struct {
 	wiredModel
-	burst        int
+	burst, round int // packets
 	frame, reply []byte
 
 	bus     sim.Bus // whose lock guards the rest
@@ -126,7 +126,7 @@ func (m *treadmill) measure(machine *monitor) (rounds []float64, _ error) {
 	stopped := func(f func()) uint64 { return machine.instructions(func() { m.bus.Do(f) }) }
 	before := stopped(m.start)
 	for round := range 1 + countedRounds { // the first is for warming up
-		if !m.await(10*time.Millisecond, func() bool { return m.packets >= countedPackets }) {
+		if !m.await(10*time.Millisecond, func() bool { return m.packets >= m.round }) {
 			return nil, errors.New("frames stopped coming back")
 		}
 		var packets, faults int
