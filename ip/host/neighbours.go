@@ -212,12 +212,16 @@ func (w *Worker) learn(h peer, m packet.NeighbourMessage, add bool) {
 // age forgets the neighbours that any worker has removed, after a sweep if one is due.
 func (w *Worker) age() {
 	c := &w.host.neighbours
+	var undelivered []mbuf.Buf
 	if c.TryLock() { // no packet waits for this
 		if w.now >= c.nextSweep {
 			c.nextSweep = w.nextAgeing
-			w.sweep()
+			undelivered = w.sweep()
 		}
 		c.Unlock()
+	}
+	for _, b := range undelivered { // without the lock, as an ErrorHook may send
+		w.reject(b, dropNoNeighbour, packet.ICMPError{Problem: packet.HostUnreachable})
 	}
 	if removals := c.removals.Load(); removals != w.removalsSeen {
 		w.removalsSeen = removals
@@ -226,7 +230,7 @@ func (w *Worker) age() {
 }
 
 // sweep removes idle and silent neighbours. Packets flow while one in use is asked again.
-func (w *Worker) sweep() {
+func (w *Worker) sweep() (undelivered []mbuf.Buf) {
 	c := &w.host.neighbours
 	asking := false
 	defer func() { c.asking.Store(asking) }()
@@ -237,13 +241,12 @@ func (w *Worker) sweep() {
 			w.ask(h, n)
 		default:
 			if n.mac.Swap(nil) == nil {
-				for _, b := range c.release(n) {
-					w.reject(b, dropNoNeighbour, packet.ICMPError{Problem: packet.HostUnreachable})
-				}
+				undelivered = append(undelivered, c.release(n)...)
 			}
 			delete(c.all, h)
 			c.removals.Add(1)
 		}
 		asking = asking || n.requests > 0
 	}
+	return undelivered
 }
