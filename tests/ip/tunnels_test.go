@@ -268,11 +268,15 @@ func TestTunnelsWithLinux(t *testing.T) {
 	l.configure(t, l.peer, peer)
 	endpoint, err := tunnel.New(l.rt, l.host, configs...)
 	testenv.Must(t, err)
+	var merged atomic.Bool
 	l.run(t, func(w *host.Worker) {
 		current := endpoint.Tunnel(int(l.current.Load()))
 		local, transit := w.Receive(outerLink)
 		w.Cache().Free(transit...)
 		w.Refuse(endpoint.Receive(w, local, func(from *tunnel.Tunnel, inner []mbuf.Buf) {
+			if mbuf.Summarize(inner).Offloads&mbuf.OffloadSegmentation != 0 {
+				merged.Store(true)
+			}
 			if !from.Ethernet() {
 				w.Forward(inner)
 				return
@@ -302,6 +306,9 @@ func TestTunnelsWithLinux(t *testing.T) {
 				l.check(t, fmt.Sprintf("fd00:%d::2", near), fmt.Sprintf("fd00:%d::1", i+1))
 			}
 		})
+	}
+	if !merged.Load() {
+		t.Error("no large segment came out of a tunnel")
 	}
 }
 
