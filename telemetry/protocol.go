@@ -136,6 +136,8 @@ func (s *Server) builtIn() map[string]command {
 		"/mempool/list": newCommand("Lists the names of the pools", s.poolList),
 		"/mempool/info": newCommand("Describes a pool and counts its free buffers. Parameters: pool name", s.poolInfo),
 
+		"/eal/counters": newCommand("Lists the program's own counters and drop reasons. Parameters: [first id]", s.programCounters),
+
 		"/eal/lcore/list":  newCommand("Lists the workers by their CPUs", s.workerList),
 		"/eal/lcore/info":  newCommand("Describes a worker. Parameters: its CPU", s.workerInfo),
 		"/eal/lcore/usage": newCommand("Gives each worker's watched and busy nanoseconds", s.workerUsage),

@@ -1,6 +1,6 @@
 // Package telemetry answers questions about a running program on a Unix socket,
 // in the protocol of DPDK's telemetry library, so that dpdk-telemetry.py and
-// "gopmd top" can read its ports, pools and workers.
+// "gopmd top" can read its ports, pools, workers, counters and accelerators.
 //
 // A program calls [Serve] once, and may add commands of its own with [Handle].
 // Only its own user and root can connect. The packet path does no extra work,
@@ -76,6 +76,8 @@ func serve(rt *eal.Runtime, config Config, waits patience) (*Server, error) {
 	s := &Server{rt: rt, log: rt.Logger("telemetry"), patience: waits, stopped: make(chan struct{}),
 		meter: workers.NewMeter(eal.Shared[workers.Crew](rt), workers.Hold)}
 	s.commands = s.builtIn()
+	s.addAccelerators("cryptodev")
+	s.addAccelerators("regexdev")
 	if rt.Config().NoTelemetry {
 		return s, nil
 	}

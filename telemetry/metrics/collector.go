@@ -1,5 +1,5 @@
 // Package metrics shows a runtime to Prometheus: its ports' packets, bytes, links
-// and drops by reason, its pools' use, and how busy each worker is.
+// and drops by reason, its pools' use, how busy each worker is, and the program's own counters.
 //
 // [Serve] is all that most programs need. One that has a registry of its own
 // registers [NewCollector] there. The packet path does no extra work, except
@@ -13,7 +13,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -84,7 +83,8 @@ func newCollector(rt *eal.Runtime) *collector {
 
 // Describe does not collect, as registering must not start to time the workers.
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, f := range []family{rxPackets, rxBytes, txPackets, txBytes, dropped, ofDevice, linkUp, linkSpeed, poolSize, poolUsed, watched, busy, busyShare, ruleCount, rulePackets, ruleBytes} {
+	for _, f := range []family{rxPackets, rxBytes, txPackets, txBytes, dropped, ofDevice, linkUp, linkSpeed, poolSize, poolUsed, watched, busy, busyShare, ruleCount, rulePackets, ruleBytes,
+		programEvents, programDrops, ofAccelerator} {
 		out <- f.desc
 	}
 }
@@ -97,6 +97,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		out <- poolSize.with(float64(pool.Size()), pool.Name())
 		out <- poolUsed.with(float64(pool.Size()-pool.Available()), pool.Name())
 	}
+	collectCounters(out, c.rt)
 	before, now := c.readUsage()
 	for i, cpu := range c.rt.Config().CPUs {
 		labels := []string{strconv.Itoa(i), strconv.Itoa(cpu)}
@@ -117,11 +118,8 @@ func (c *collector) readUsage() (before, now usage) {
 
 func (c *collector) collectPort(out chan<- prometheus.Metric, port *ethdev.Port) {
 	const bytesPerMegabit = 1e6 / 8
-	name, link := port.Name(), port.Link()
+	name, link := label(port.Name()), port.Link()
 	stats := port.Stats()
-	if !utf8.ValidString(name) {
-		name = strconv.Quote(name) // a label must be UTF-8, and distinct names must stay so
-	}
 	out <- rxPackets.with(float64(stats.RxPackets), name)
 	out <- rxBytes.with(float64(stats.RxBytes), name)
 	out <- txPackets.with(float64(stats.TxPackets), name)

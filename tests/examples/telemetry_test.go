@@ -61,7 +61,7 @@ func TestTelemetry(t *testing.T) {
 	var cpus []int
 	testenv.Must(t, json.Unmarshal(askDPDKScript(t, script, nil, "/eal/lcore/list")[0], &cpus))
 	patterns := map[string]string{
-		"/":                                     `^\["/", .*"/mempool/list"\]$`,
+		"/":                                     `^\["/", .*"/mempool/list", .*"/regexdev/stats"\]$`,
 		"/info":                                 fmt.Sprintf(`"gopmd.*"pid": %d,`, first.Cmd.Process.Pid),
 		"/ethdev/list":                          `^\[0, 1\]$`,
 		"/ethdev/stats,1":                       `"ipackets": \d+, "opackets": \d+`,

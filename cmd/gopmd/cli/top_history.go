@@ -18,8 +18,8 @@ type history struct {
 	readings int
 	last     reading
 
-	ports, drops, rules, pools, workers []topRow
-	graphs                              map[string][]float64 // by topRow.key
+	ports, drops, rules, counters, devices, pools, workers []topRow
+	graphs                                                 map[string][]float64 // by topRow.key
 }
 
 // topRow is a line of a table.
@@ -32,7 +32,7 @@ type topRow struct {
 }
 
 func (h *history) add(now reading) {
-	h.ports, h.drops, h.rules, h.pools, h.workers = nil, nil, nil, nil, nil
+	h.ports, h.drops, h.rules, h.counters, h.devices, h.pools, h.workers = nil, nil, nil, nil, nil, nil, nil
 	for _, port := range now.ports {
 		was := port // a new port has no rates yet
 		if i := slices.IndexFunc(h.last.ports, func(p portReading) bool { return p.id == port.id && p.name == port.name }); i >= 0 {
@@ -40,6 +40,7 @@ func (h *history) add(now reading) {
 		}
 		h.addPort(was, port)
 	}
+	h.addCounters(now)
 	for _, pool := range now.pools {
 		used := pool.Size - min(pool.Cached+*pool.Common, pool.Size)
 		share := float64(used) / float64(pool.Size)
@@ -56,7 +57,7 @@ func (h *history) add(now reading) {
 	}
 
 	graphs := map[string][]float64{} // without the rows that have gone
-	for _, row := range slices.Concat(h.ports, h.drops, h.pools, h.workers) {
+	for _, row := range slices.Concat(h.ports, h.drops, h.counters, h.devices, h.pools, h.workers) {
 		if old := h.graphs[row.key]; row.known {
 			graphs[row.key] = append(old[max(len(old)+1-historyLen, 0):], row.point)
 		}

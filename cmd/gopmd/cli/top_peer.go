@@ -91,6 +91,10 @@ type reading struct {
 	ports   []portReading
 	pools   []poolReading
 	workers []workerReading
+
+	at       time.Time // of the rest
+	counters []counterReading
+	devices  []deviceReading
 }
 
 type portReading struct {
@@ -144,5 +148,6 @@ func (p *peer) read() (r reading, err error) {
 			r.pools = append(r.pools, pool)
 		}
 	}
+	p.readCounters(&r)
 	return r, p.err
 }

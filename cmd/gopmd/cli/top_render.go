@@ -39,6 +39,8 @@ func (h *history) render(width int) []string {
 	}
 	table(h.drops, column{heading: "DROPS"}, column{heading: "REASON"}, column{"RATE", 11, true}, column{"TOTAL", 12, true})
 	table(h.rules, column{heading: "RULES"}, column{"ID", 2, true}, column{heading: "PLACE"}, column{"RATE", 11, true}, column{"TOTAL", 12, true}, column{})
+	table(h.counters, column{heading: "COUNTER"}, column{"RATE", 11, true}, column{"TOTAL", 12, true})
+	table(h.devices, column{heading: "DEVICE"}, column{heading: "CLASS"}, column{"RATE", 12, true}, column{"TOTAL", 12, true}, column{"FAILED", 8, true})
 	table(h.pools, column{heading: "POOL"}, column{"USED", 7, true}, column{"SIZE", 7, true}, column{"SHARE", 6, true})
 	table(h.workers, column{heading: "WORKER"}, column{"BUSY", 6, true})
 	for i, line := range lines {
