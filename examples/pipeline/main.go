@@ -90,19 +90,31 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 // poll steps stages in turn for as long as again, which is told whether the last
 // turn moved a packet, says so.
 func poll(w *eal.Worker, stages []stage, again func(moved bool) bool) error {
+	var in inputs
 	for _, s := range stages {
-		if err := s.start(w); err != nil {
+		if err := s.start(w, &in); err != nil {
 			return err
 		}
 	}
+	sleeper, err := ethdev.NewSleeper(w.Context(), in.queues...)
+	if err != nil {
+		return err
+	}
+	defer sleeper.Close()
+	sleeper.Watch(in.rings...)
 	for moved := true; again(moved); {
 		moved = false
+		work := 0
 		for _, s := range stages {
 			if s.step() > 0 {
 				moved = true
 				w.MarkBusy()
 			}
+			if moved || s.blocked() {
+				work++
+			}
 		}
+		sleeper.Polled(work)
 	}
 	return nil
 }

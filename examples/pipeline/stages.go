@@ -17,10 +17,18 @@ const (
 
 // A stage belongs to one CPU at a time.
 type stage interface {
-	// start leases the queues that the stage needs.
-	start(w *eal.Worker) error
+	// start leases the queues that the stage needs, and adds what it reads to in.
+	start(w *eal.Worker, in *inputs) error
 	// step moves a burst or so without waiting, and returns how many packets.
 	step() int
+	// blocked reports whether packets wait for room in a ring, which wakes nobody.
+	blocked() bool
+}
+
+// inputs are what wakes a CPU.
+type inputs struct {
+	queues []*ethdev.RxQueue
+	rings  []ethdev.Ring
 }
 
 type pipeline struct {
@@ -93,27 +101,44 @@ type receiver struct {
 	burst  [burstSize]mbuf.Buf
 }
 
-func (r *receiver) start(w *eal.Worker) error {
+func (r *receiver) start(w *eal.Worker, in *inputs) error {
 	r.queues = nil
 	for _, port := range r.ports {
 		rx, err := port.RxQueue(w, 0)
 		if err != nil {
 			return err
 		}
-		r.queues = append(r.queues, rx)
+		r.queues, in.queues = append(r.queues, rx), append(in.queues, rx)
 	}
 	return nil
 }
 
+func (r *receiver) blocked() bool {
+	for i := range r.outs {
+		if r.outs[i].waiting > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (r *receiver) step() (moved int) {
-	waiting := 0
 	for i := range r.outs {
 		moved += r.outs[i].push()
-		waiting += r.outs[i].waiting
 	}
-	if waiting > 0 || len(r.queues) == 0 {
+	if r.blocked() {
 		return moved
 	}
+	for range r.queues {
+		if n := r.receive(); n > 0 {
+			return moved + n
+		}
+	}
+	return moved
+}
+
+// receive takes a burst from the next queue.
+func (r *receiver) receive() int {
 	from, rx := r.next, r.queues[r.next]
 	r.next = (r.next + 1) % len(r.queues)
 	n := rx.Receive(r.burst[:])
@@ -127,7 +152,7 @@ func (r *receiver) step() (moved int) {
 		r.ended[from] = true
 		r.paths.end(from, rx.Err())
 	}
-	return moved + n
+	return n
 }
 
 // A worker sees every packet of its flows, in order, so their state needs no lock.
@@ -137,7 +162,12 @@ type worker struct {
 	packets, bytes uint64
 }
 
-func (*worker) start(*eal.Worker) error { return nil }
+func (w *worker) start(_ *eal.Worker, in *inputs) error {
+	in.rings = append(in.rings, w.in)
+	return nil
+}
+
+func (w *worker) blocked() bool { return w.out.waiting > 0 }
 
 func (w *worker) step() int {
 	if w.out.waiting == 0 {
@@ -165,7 +195,12 @@ type transmitter struct {
 	burst  [burstSize]mbuf.Buf
 }
 
-func (t *transmitter) start(w *eal.Worker) error {
+func (*transmitter) blocked() bool { return false }
+
+func (t *transmitter) start(w *eal.Worker, in *inputs) error {
+	for _, r := range t.ins {
+		in.rings = append(in.rings, r)
+	}
 	t.queues = nil
 	for from := range t.ports {
 		tx, err := t.ports[min(from^1, len(t.ports)-1)].TxQueue(w, 0)
