@@ -7,8 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math"
+	"net/netip"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -17,10 +21,10 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
-	"github.com/gopmd/gopmd/mbuf"
+	"github.com/gopmd/gopmd/ip/conntrack"
+	"github.com/gopmd/gopmd/ip/host"
 	"github.com/gopmd/gopmd/packet"
 	_ "github.com/gopmd/gopmd/pmd/all" // links the drivers
-	"github.com/gopmd/gopmd/ring"
 	_ "github.com/gopmd/gopmd/sim/all" // links the models, for --sim
 	"github.com/gopmd/gopmd/telemetry"
 	"github.com/gopmd/gopmd/telemetry/capture"
@@ -37,11 +41,16 @@ const (
 // balancer is what the workers share.
 type balancer struct {
 	config       atomic.Pointer[config]
-	ports        []*ethdev.Port
+	linkLocal    atomic.Bool // the service or a back end has had such an address
+	host         *host.Host
+	connections  *conntrack.Table[path]
 	macs         [2]packet.MAC
-	inboxes      []*ring.Ring[mbuf.Buf] // a worker's holds the packets of its connections
-	connections  int
+	mtus         [2]int
+	started      time.Duration
 	fixChecksums bool
+
+	openedBy                                                      []int // filled in as each worker ends
+	openedInAll, notOurs, noBackend, tableFull, tooBig, malformed *eal.Counter
 }
 
 func main() {
@@ -53,11 +62,10 @@ func main() {
 }
 
 func run(ctx context.Context, rt *eal.Runtime, args []string) error {
-	var lb balancer
 	flags := pflag.NewFlagSet("l4lb", pflag.ContinueOnError)
 	path := flags.String("config", "", "read the service and its back ends from `FILE`, and again at SIGHUP")
-	flags.IntVar(&lb.connections, "connections", 1<<18, "let each worker track `N` connections")
-	flags.BoolVar(&lb.fixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, to replay a capture taken on a sending host")
+	connections := flags.Int("connections", 1<<18, "track `N` connections for each worker")
+	fixChecksums := flags.Bool("fix-checksums", false, "recompute TCP and UDP checksums, to replay a capture taken on a sending host")
 	flags.Usage = func() {
 		fmt.Printf("usage: %s\n\n%s\nEAL options:\n%s", synopsis, flags.FlagUsages(), eal.Usage())
 		os.Exit(0)
@@ -65,7 +73,7 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	if err := flags.Parse(args); err != nil {
 		return fmt.Errorf("%w\n%w: %s", err, eal.ErrUsage, synopsis)
 	}
-	if *path == "" || flags.NArg() > 0 || lb.connections < 1 {
+	if *path == "" || flags.NArg() > 0 || *connections < 1 {
 		return fmt.Errorf("%w: %s, where N is 1 or more", eal.ErrUsage, synopsis)
 	}
 	hangups := make(chan os.Signal, 1)
@@ -75,13 +83,18 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	if err != nil {
 		return err
 	}
-	lb.config.Store(first)
-	if lb.ports, err = openPorts(rt); err != nil {
+	if n := len(ethdev.Devices(rt)); n != 2 {
+		return fmt.Errorf("%w: name two ports, not %d: one to the clients, then one to the back ends", eal.ErrUsage, n)
+	}
+	ports, err := host.OpenPorts(rt, ethdev.Config{})
+	if err != nil {
 		return err
 	}
-	if err := lb.setUp(); err != nil {
+	lb, err := newBalancer(rt, ports, first, *connections)
+	if err != nil {
 		return err
 	}
+	lb.fixChecksums = *fixChecksums
 	_, err = telemetry.Serve(rt, telemetry.Config{})
 	_, captureErr := capture.Serve(rt, capture.Config{})
 	if err = errors.Join(err, captureErr); err != nil {
@@ -89,62 +102,66 @@ func run(ctx context.Context, rt *eal.Runtime, args []string) error {
 	}
 
 	go lb.reloadOn(hangups, *path)
-	counts := make([]counts, len(lb.inboxes))
-	err = rt.Run(ctx, func(w *eal.Worker) (err error) {
-		if w.Index() < len(counts) {
-			counts[w.Index()], err = lb.work(w)
+	err = errors.Join(lb.host.Run(ctx, lb.work), lb.host.Close())
+	for i, n := range lb.openedBy {
+		fmt.Printf("worker %d: %d connections\n", i, n)
+	}
+	for _, c := range rt.Counters() {
+		if c.IsDropReason() && c.Total() > 0 {
+			fmt.Printf("packets dropped: %d %s\n", c.Total(), strings.ReplaceAll(c.Name(), "_", " "))
 		}
-		return err
-	})
-	for i, inbox := range lb.inboxes {
-		counts[i].atExit = discard(inbox)
-		fmt.Printf("worker %d: %v\n", i, counts[i])
 	}
 	return err
 }
 
-// openPorts gives each worker a queue of both ports, or else only the first worker.
-func openPorts(rt *eal.Runtime) ([]*ethdev.Port, error) {
-	if n := len(ethdev.Devices(rt)); n != 2 {
-		return nil, fmt.Errorf("%w: name two ports, not %d: one to the clients, then one to the back ends", eal.ErrUsage, n)
+func newBalancer(rt *eal.Runtime, ports []*ethdev.Port, first *config, connectionsEach int) (lb *balancer, err error) {
+	lb = &balancer{
+		started: rt.Now(), openedInAll: rt.Counter("connections"), notOurs: rt.DropReason("not_ours"), noBackend: rt.DropReason("no_back_end"),
+		tableFull: rt.DropReason("table_full"), tooBig: rt.DropReason("too_big"), malformed: rt.DropReason("malformed"),
 	}
-	ports, err := ethdev.OpenAll(rt, ethdev.Config{Queues: rt.Workers(), ExtraBuffers: rt.Workers() * inboxSize})
-	if refusal := err; err != nil && rt.Workers() > 1 {
-		if ports, err = ethdev.OpenAll(rt, ethdev.Config{}); err == nil {
-			log.Printf("using one worker, not %d: %v", rt.Workers(), refusal)
-		}
+	for side, port := range ports {
+		lb.macs[side], lb.mtus[side] = port.MAC(), port.Info().MTU
 	}
-	return ports, err
+	if lb.host, err = host.New(rt, ports, host.Config{Router: true, Defragment: true, Poll: true}); err != nil {
+		return nil, err
+	}
+	lb.openedBy = make([]int, lb.host.Workers())
+	lb.connections, err = conntrack.NewTable[path](conntrack.Config{
+		Connections: min(connectionsEach, math.MaxInt32/len(lb.openedBy)) * len(lb.openedBy),
+		Established: 3 * time.Hour, Transitory: 30 * time.Second, UDP: 2 * time.Minute, // the first outlasts Linux's keep-alive time
+	}, nil)
+	if err != nil {
+		err = fmt.Errorf("%w: --connections: %w", eal.ErrUsage, err)
+	} else {
+		err = lb.use(first)
+	}
+	if err != nil {
+		return nil, errors.Join(err, lb.host.Close())
+	}
+	return lb, nil
 }
 
-// setUp readies the ports, and makes an inbox for each queue.
-func (lb *balancer) setUp() error {
-	for side, port := range lb.ports {
-		lb.macs[side] = port.Info().MAC
-		if lb.config.Load().gateway.Is6() { // solicitations go to multicast groups
-			if err := port.SetPromiscuous(true); err != nil {
-				return err
-			}
+// use puts a configuration in force. The file gives no networks, so every address is taken to be on the back link.
+func (lb *balancer) use(c *config) error {
+	service := c.service.Addr()
+	addresses := []host.Address{{Link: front, Prefix: netip.PrefixFrom(service, service.BitLen())}, {Link: back, Prefix: netip.PrefixFrom(c.gateway, 0)}}
+	var routes []host.Route
+	linkLocal := service.IsLinkLocalUnicast()
+	for _, b := range c.backends {
+		a := b.addr.Addr()
+		route := host.Route{Prefix: netip.PrefixFrom(a, a.BitLen()), Via: a}
+		if a.IsLinkLocalUnicast() {
+			linkLocal = true
+		} else if a.Is6() && c.gateway.IsLinkLocalUnicast() && !slices.Contains(routes, route) { // such a gateway brings no route
+			routes = append(routes, route)
 		}
 	}
-	queues, _ := lb.ports[front].QueueCounts()
-	for range queues {
-		inbox, err := ring.New[mbuf.Buf](ring.Config{Size: inboxSize, SingleConsumer: true})
-		if err != nil {
-			return err
-		}
-		lb.inboxes = append(lb.inboxes, inbox)
+	if err := lb.host.Configure(addresses, routes); err != nil {
+		return err
 	}
+	lb.linkLocal.CompareAndSwap(false, linkLocal)
+	lb.config.Store(c)
 	return nil
-}
-
-// discard frees the packets that a worker left in its inbox, and counts them.
-func discard(inbox *ring.Ring[mbuf.Buf]) (n uint64) {
-	for b, ok := inbox.Dequeue(); ok; b, ok = inbox.Dequeue() {
-		mbuf.Free(b)
-		n++
-	}
-	return n
 }
 
 // reloadOn replaces the configuration at each signal, if the file is good.
@@ -155,11 +172,13 @@ func (lb *balancer) reloadOn(signals <-chan os.Signal, path string) {
 		if err == nil {
 			err = next.succeed(lb.config.Load())
 		}
+		if err == nil {
+			err = lb.use(next)
+		}
 		if err != nil {
 			log.Printf("keeping the old back ends: %v", err)
 			continue
 		}
-		lb.config.Store(next)
 		announce(next)
 	}
 }

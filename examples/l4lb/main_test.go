@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/packet"
@@ -94,23 +93,5 @@ func TestChoiceIsEvenAndSteady(t *testing.T) {
 	}
 	if shares[backends[10]] != 0 {
 		t.Error("a back end without a MAC was chosen")
-	}
-}
-
-func TestTimeoutsFollowTCP(t *testing.T) {
-	const syn, ack, fin, rst = packet.TCPSyn, packet.TCPAck, packet.TCPFin, packet.TCPRst
-	var c connection
-	for i, step := range []struct {
-		side  int
-		flags packet.TCPFlags
-		want  time.Duration
-	}{
-		{front, syn, briefTimeout}, {back, syn | ack, briefTimeout}, {front, ack, tcpTimeout},
-		{front, rst, briefTimeout}, {back, ack, tcpTimeout},
-		{front, fin | ack, tcpTimeout}, {back, fin | ack, briefTimeout}, {front, ack, briefTimeout},
-	} {
-		if c.timeout = c.track(step.side, step.flags); c.timeout != step.want || c.reopenedBy(syn) == (step.want == tcpTimeout) || c.reopenedBy(ack) {
-			t.Errorf("step %d: a timeout of %v, want %v; a SYN reopens it: %v", i, c.timeout, step.want, c.reopenedBy(syn))
-		}
 	}
 }
