@@ -2,6 +2,7 @@ package host
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -21,6 +22,7 @@ const BurstSize = 64
 type Worker struct {
 	host     *Host
 	eal      *eal.Worker
+	unpinned context.Context // in place of eal
 	cache    *mbuf.Cache
 	rx       []*ethdev.RxQueue
 	tx       []*ethdev.TxQueue
@@ -87,15 +89,22 @@ func (h *Host) newWorker(cache *mbuf.Cache, now time.Duration) *Worker {
 // Running is eal.Worker.Running. It also sends what this turn of the loop has left waiting, runs
 // the host's timers, and sleeps while nothing happens.
 func (w *Worker) Running() bool {
+	if w.unpinned != nil {
+		return w.runningUnpinned()
+	}
+	w.endTurn()
+	running := w.eal.Running()
+	w.beginTurn(w.eal.Now())
+	return running && !w.stranded
+}
+
+func (w *Worker) endTurn() {
 	if w.flush(); !w.host.config.Poll {
 		if w.host.neighbours.asking.Load() {
 			w.sleeper.WakeWithin(ageingInterval)
 		}
 		w.sleeper.Polled(w.moved)
 	}
-	running := w.eal.Running()
-	w.beginTurn(w.eal.Now())
-	return running && !w.stranded
 }
 
 func (w *Worker) beginTurn(now time.Duration) {
@@ -152,12 +161,19 @@ func (w *Worker) Now() time.Duration { return w.now }
 
 // MarkBusy keeps the worker awake after a turn whose work did not come from a link.
 func (w *Worker) MarkBusy() {
-	w.moved++
-	w.eal.MarkBusy()
+	if w.moved++; w.eal != nil {
+		w.eal.MarkBusy()
+	}
 }
 
 // WakeWithin is ethdev.Sleeper.WakeWithin.
 func (w *Worker) WakeWithin(d time.Duration) { w.sleeper.WakeWithin(d) }
+
+// Wake is [Host.Wake] for this worker. Unlike the other methods, any goroutine may call it.
+func (w *Worker) Wake() { w.sleeper.Wake() }
+
+// MAC returns the Ethernet address of a link.
+func (w *Worker) MAC(link int) packet.MAC { return w.links[link].mac }
 
 // Frames receives a burst from a link, of which the host sees nothing unless you give it to
 // [Worker.Input]. The caller owns the frames, and the slice until the next call.
@@ -169,6 +185,13 @@ func (w *Worker) Frames(link int) []mbuf.Buf {
 
 // Transmit sends a frame on a link as it is.
 func (w *Worker) Transmit(link int, b mbuf.Buf) { w.tx[link].Buffer(b) }
+
+// Offer is [Worker.Transmit] for a sender that can wait: it takes only the first frames, as many as
+// it returns. See ethdev.TxQueue.Send.
+func (w *Worker) Offer(link int, frames []mbuf.Buf) int {
+	w.tx[link].Flush()
+	return w.tx[link].Send(frames)
+}
 
 // transmitCopy sends a frame that the host made. It ignores an empty one.
 func (w *Worker) transmitCopy(link int, frame []byte) {
