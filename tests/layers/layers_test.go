@@ -66,6 +66,7 @@ var libraries = map[string][]string{
 	"github.com/klauspost/compress":    {"./pmd/net/pcap"},
 	"github.com/pierrec/lz4":           {"./pmd/net/pcap"},
 	"golang.org/x/crypto":              {"./cryptodev", "./pmd/crypto", "./sim"},
+	"gvisor.dev/gvisor":                {"./ip/sockets"},
 	"github.com/spf13/cobra":           nil,
 	"pgregory.net/rapid":               nil,
 	"github.com/anishathalye":          nil,
