@@ -339,3 +339,22 @@ func FuzzReceive(f *testing.F) {
 		})
 	})
 }
+
+// FuzzHeaders needs no worker, and so tries many more inputs.
+func FuzzHeaders(f *testing.F) {
+	for _, c := range arrivalCases {
+		f.Add(append(unhex(c.header), sample[:1]...))
+	}
+	f.Add(hostpair.Datagram("fd00::1", "fd01::1", 60, 0, true))
+	f.Add(hostpair.Datagram("10.0.0.1", "10.1.0.1", 40, 0, true))
+	f.Fuzz(func(t *testing.T, p []byte) {
+		for _, kind := range []Kind{VXLAN, Geneve, GRE, GTPU} {
+			if h, v := parse(kind, p, 0); v >= data && (h.length < greLen || h.length > len(p)) {
+				t.Errorf("%v has a header of %d bytes", kind, h.length)
+			}
+		}
+		if ip, _ := encap.ParseIP(p); ip.Transport < 0 || ip.Transport > len(p) {
+			t.Errorf("the transport header is at %d", ip.Transport)
+		}
+	})
+}
