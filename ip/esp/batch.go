@@ -44,7 +44,14 @@ func (j *job) describe(a *association, esn bool, length int) {
 
 // run returns when the device has finished the operations, or will not. Those that it did not take stay pending.
 func (s *worker) run(w *host.Worker, device *cryptodev.Device, ops []*cryptodev.Op) {
-	if s.owner != w {
+	if w.EAL() == nil { // nothing would end the lease of an unpinned worker
+		queue, err := device.Lease(w.Index())
+		if err != nil {
+			return
+		}
+		defer queue.Release()
+		s.owner, s.queue = nil, queue
+	} else if s.owner != w {
 		queue, err := device.QueuePair(w.EAL())
 		if err != nil {
 			return
@@ -54,7 +61,7 @@ func (s *worker) run(w *host.Worker, device *cryptodev.Device, ops []*cryptodev.
 	for spins := 1; len(ops) > 0 && s.queue.Err() == nil || s.queue.InFlight() > 0; spins++ {
 		ops = ops[s.queue.Enqueue(ops):]
 		s.queue.Dequeue(s.done[:])
-		if spins%(1<<20) == 0 && w.EAL().Context().Err() != nil { // a device that hangs must not keep the program from ending
+		if spins%(1<<20) == 0 && w.EAL() != nil && w.EAL().Context().Err() != nil { // a device that hangs must not keep the program from ending
 			s.queue.Release()
 			s.owner = nil
 			return

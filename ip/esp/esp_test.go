@@ -253,6 +253,21 @@ func TestNoAllocations(t *testing.T) {
 	})
 }
 
+func TestUnpinnedWorker(t *testing.T) {
+	r := newRig(t, false)
+	passed := 0
+	sealed := r.seal(sample, sample)
+	testenv.Must(t, r.B.RunUnpinned(t.Context(), func(w *host.Worker) error {
+		for _, frame := range sealed {
+			r.far.Receive(w, hostpair.Burst(w, frame), func(_ *Tunnel, bufs []mbuf.Buf) { passed += len(hostpair.Take(w, bufs)) })
+		}
+		return nil
+	}))
+	if passed != 2 {
+		t.Errorf("%d packets passed", passed)
+	}
+}
+
 func TestClosedDeviceSendsNothing(t *testing.T) {
 	r := newRig(t, false)
 	testenv.Must(t, r.devices[0].Close())

@@ -17,7 +17,7 @@ import (
 //
 // The packets are ready for host.Worker.Forward, whose ICMP errors then go back through the tunnel.
 func (e *Endpoint) Receive(w *host.Worker, local []mbuf.Buf, deliver func(from *Tunnel, inner []mbuf.Buf)) (others []mbuf.Buf) {
-	s := &e.workers[w.EAL().Index()]
+	s := &e.workers[w.Index()]
 	others = local[:0]
 	for _, b := range local {
 		if b.IsZero() {

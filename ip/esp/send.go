@@ -17,7 +17,7 @@ func (t *Tunnel) Send(w *host.Worker, bufs []mbuf.Buf) {
 		return
 	}
 	e := t.endpoint
-	s := &e.workers[w.EAL().Index()]
+	s := &e.workers[w.Index()]
 	mtu := (t.path.Room(w)-headerLen-tagLen)&^(alignment-1) - trailerLen
 	for _, b := range bufs {
 		if b.IsZero() {

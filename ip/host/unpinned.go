@@ -33,7 +33,7 @@ func (h *Host) runUnpinned(ctx context.Context, index int, work func(*Worker) er
 	defer h.reading.RUnlock()
 	w := h.newWorker(h.ports[0].Pool().NewCache(), h.rt.Now())
 	defer w.cache.Close()
-	w.unpinned = ctx
+	w.unpinned, w.index = ctx, index
 	for _, port := range h.ports {
 		rx, err := port.LeaseRx(index, w.cache)
 		if err != nil {

@@ -22,6 +22,7 @@ const BurstSize = 64
 type Worker struct {
 	host     *Host
 	eal      *eal.Worker
+	index    int
 	unpinned context.Context // in place of eal
 	cache    *mbuf.Cache
 	rx       []*ethdev.RxQueue
@@ -65,7 +66,7 @@ func (q *burst) add(b mbuf.Buf) {
 // for you. Every queue needs its worker, as a neighbour's answer may come on any.
 func (h *Host) Attach(ew *eal.Worker) (*Worker, error) {
 	w := h.newWorker(ew.Cache(h.ports[0].Pool()), ew.Now())
-	w.eal = ew
+	w.eal, w.index = ew, ew.Index()
 	for _, port := range h.ports {
 		rx, tx, err := port.Queues(ew)
 		if err != nil {
@@ -152,6 +153,9 @@ func (w *Worker) Err() error { return w.failure }
 
 // EAL returns the runtime's worker, for its index and for counters.
 func (w *Worker) EAL() *eal.Worker { return w.eal }
+
+// Index returns the number of the worker and of its queues, which is below [Host.Workers].
+func (w *Worker) Index() int { return w.index }
 
 // Cache returns the worker's cache of the first port's pool.
 func (w *Worker) Cache() *mbuf.Cache { return w.cache }

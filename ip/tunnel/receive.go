@@ -23,7 +23,7 @@ type arrivals struct {
 // An inner packet may be a chain, or still to be segmented, which sending takes care of. An IP
 // tunnel's packets are checked, and ready for host.Worker.Forward, whose ICMP errors then go back through it.
 func (e *Endpoint) Receive(w *host.Worker, local []mbuf.Buf, deliver func(from *Tunnel, inner []mbuf.Buf)) (others []mbuf.Buf) {
-	a := &e.arrivals[w.EAL().Index()]
+	a := &e.arrivals[w.Index()]
 	others = local[:0]
 	for _, b := range local {
 		if b.IsZero() {
