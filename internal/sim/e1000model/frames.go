@@ -40,20 +40,20 @@ func (r ring) waiting(control int) uint32 {
 
 // next takes a descriptor, and returns it and its address.
 func (r ring) next() (first, second, at uint64) {
-	var d [16]byte
+	d := &r.scratch
 	at = uint64(r.get(baseHigh))<<32 + uint64(r.get(baseLow)) + 16*uint64(r.get(head))
-	r.Object(r.bus.Read(at, d[:]))
+	r.check(r.bus.Read(at, d[:]))
 	r.Registers[r.block+head] = (r.get(head) + 1) % (r.get(ringLen) / 16)
 	return le.Uint64(d[:]), le.Uint64(d[8:]), at
 }
 
 func (m *Model) writeBack(at, first, second uint64) {
-	d := le.AppendUint64(le.AppendUint64(nil, first), second)
+	d := le.AppendUint64(le.AppendUint64(m.scratch[:0], first), second)
 	if m.Corrupt != nil {
 		m.Corrupt(d)
 	}
-	m.Object(m.bus.Write(at, d[:8]))
-	m.Object(m.bus.Write(at+8, d[8:]))
+	m.check(m.bus.Write(at, d[:8]))
+	m.check(m.bus.Write(at+8, d[8:]))
 }
 
 // Poll implements [sim.Poller].
@@ -80,10 +80,11 @@ func (m *Model) send(r ring, queue int) {
 			*context = [2]uint64{address, word}
 			continue
 		}
-		part := make([]byte, word&0xffff)
-		m.Object(m.bus.Read(address, part))
-		m.require(len(part) > 0 && word&addFCS != 0, "the transmit descriptor %#x", word)
-		if data = append(data, part...); word&end != 0 && m.require(len(data) >= 17, "%d bytes are too few to pad", len(data)) {
+		data = append(data, make([]byte, word&0xffff)...)
+		part := data[len(data)-int(word&0xffff):]
+		m.check(m.bus.Read(address, part))
+		m.require(len(part) > 0 && word&addFCS != 0, "a transmit descriptor that is empty, or asks for no FCS")
+		if word&end != 0 && m.require(len(data) >= 17, "too few bytes to pad") {
 			for _, frame := range m.finish(data, word, *context) {
 				if m.linked() {
 					m.Send(append(frame, make([]byte, max(0, 60-len(frame)))...))
@@ -109,7 +110,7 @@ func (m *Model) finish(data []byte, word uint64, context [2]uint64) [][]byte {
 		cut, field, v4 = word>>26&1 != 0, int(context[0]>>40&0xff)-transport, context[1]>>25&1 != 0
 		m.require(!tag || m.Registers[ctrl]>>30&1 != 0, "a tag to insert, without CTRL.VME")
 	} else {
-		m.require(cut || payload == len(data), "PAYLEN is %d for %d bytes", payload, len(data))
+		m.require(cut || payload == len(data), "PAYLEN is not the frame's length")
 	}
 	frames := [][]byte{data}
 	if cut {
@@ -181,14 +182,15 @@ func (m *Model) receive(frame []byte) bool {
 	}
 	queue, first := m.spread(frame)
 	r := m.ring(queue, false)
-	size, rich := int(r.get(srrctl)&0x7f)<<10, r.get(srrctl)>>25&7 == 1
+	size, legacy := int(r.get(srrctl)&0x7f)<<10, r.get(srrctl)>>25&7 != 1
 	if m.ID == Intel82574 {
-		size, rich = 2048>>(m.Registers[rctl]>>16&3), m.Registers[rfctl]&(1<<15) != 0
+		size, legacy = 2048>>(m.Registers[rctl]>>16&3), m.Registers[rfctl]&(1<<15) == 0
 	}
 	if int(r.waiting(rctl))*size < len(frame) {
 		return false
 	}
-	m.require(rich && (m.ID == Virtual || m.Registers[rctl]&(1<<26|1<<5) == 1<<26|1<<5), "legacy descriptors, the FCS or no long frames were asked for")
+	mode := m.Registers[rctl]
+	m.require(m.ID == Virtual || mode&(1<<26) != 0 && (mode&(1<<5) != 0 || len(frame) <= 1518), "the FCS or no long frames were asked for")
 	verdict := uint64(2) // EOP
 	if h := cable.Parse(frame); h.BadIP {
 		verdict |= 1 << 30
@@ -200,10 +202,13 @@ func (m *Model) receive(frame []byte) bool {
 	for len(frame) > 0 {
 		n := min(size, len(frame))
 		address, _, at := r.next()
-		m.Object(m.bus.Write(address, frame[:n]))
+		m.check(m.bus.Write(address, frame[:n]))
 		second := uint64(n)<<32 | 1
 		if frame = frame[n:]; len(frame) == 0 {
 			second |= verdict
+		}
+		if legacy {
+			first, second = address, uint64(n)|second&0xff<<32|second>>24&0xff<<40
 		}
 		m.writeBack(at, first, second)
 	}

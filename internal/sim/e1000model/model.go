@@ -1,6 +1,7 @@
-// Package e1000model plays Intel's gigabit adapters, for the driver's own tests. QEMU's devices
-// are the witnesses. This adds what they ignore: semaphores that firmware holds, a PHY that
-// starts powered down, an NVM that takes time to load, and the chips that QEMU lacks.
+// Package e1000model plays Intel's gigabit adapters, for the driver's own tests and for counting
+// its instructions beside DPDK's. QEMU's devices are the witnesses. This adds what they ignore:
+// semaphores that firmware holds, a PHY that starts powered down, an NVM that takes time to load,
+// and the chips that QEMU lacks.
 // Its numbers are from Linux's igb, igbvf and e1000e.
 package e1000model
 
@@ -52,25 +53,32 @@ type Model struct {
 	FirmwareBusy int
 	// DeadPLL is how many more times an I211's PHY must be restarted.
 	DeadPLL int
+	// ResetWhileMaster allows a reset without CTRL's master disable, which DPDK's igb never sets.
+	ResetWhileMaster bool
 	// Corrupt, if not nil, may change each descriptor that is written back.
 	Corrupt func(descriptor []byte)
 	// Requests has the first word of each message of a virtual function.
 	Requests []uint32
 
 	bus       sim.Bus
-	doorbells barrier.Region
+	doorbells barrier.Region // the tails
 	hasher    *packet.Hasher
 	peer      *Model
 	powered   atomic.Bool
 	loading   int // reads of EECD until the NVM is loaded
 	greeted   bool
 	contexts  [16][2]uint64
+	scratch   [16]byte // one descriptor
 }
 
 // New returns an adapter with one of the ids above.
 func New(id uint16) *Model {
-	m := &Model{ID: id, MAC: packet.RandomMAC()}
-	m.PHY[0] = 0x1940 // powered down, as Linux leaves it
+	m := &Model{ID: id, MAC: packet.RandomMAC(), NVM: map[uint32]uint16{0x3f: 0xbaba + 0x3f}} // 64 words sum to 0xbaba
+	// The PHY is powered down, as Linux leaves it. Only the 82576's and the 82574's have their true ids.
+	m.PHY = [32]uint16{0x1940, 0x7949, 0x02a8, 0x0390}
+	if id == Intel82574 {
+		m.PHY[2], m.PHY[3] = 0x0141, 0x0cb1
+	}
 	m.powered.Store(id == Virtual)
 	return m
 }
@@ -97,12 +105,17 @@ func init() {
 
 // Describe implements [sim.Model].
 func (m *Model) Describe() sim.Description {
-	return sim.Description{ID: pci.ID{Vendor: 0x8086, Device: m.ID}, Class: 0x020000, BARs: [6]sim.BAR{{Size: barLen}}}
+	return sim.Description{ID: pci.ID{Vendor: 0x8086, Device: m.ID}, Class: 0x020000,
+		BARs: [6]sim.BAR{0: {Size: barLen}, 3: {Size: 0x4000}}, MSIX: sim.MSIX{Vectors: 3, BAR: 3, Pending: 0x2000}}
 }
 
 // Connect implements [sim.Model].
 func (m *Model) Connect(bus sim.Bus) {
-	doorbells, err := barrier.NewRegion(bus.Doorbells(0), le)
+	memory := bus.Doorbells(0)
+	if memory == nil { // every store comes through WriteRegister
+		memory = make([]byte, barLen)
+	}
+	doorbells, err := barrier.NewRegion(memory, le)
 	m.bus, m.doorbells = bus, doorbells
 	m.Object(err)
 }
@@ -115,12 +128,22 @@ func (m *Model) Reset() {
 	r[manc], r[swsm], r[swfw], r[ctrlExt] = kept[0], kept[1], kept[2], kept[3]
 	r[ra], r[ra+4] = le.Uint32(m.MAC[:]), uint32(le.Uint16(m.MAC[4:]))|1<<31
 	m.loading, m.greeted, m.contexts = 3, false, [16][2]uint64{}
+	for queue := range m.contexts {
+		m.doorbells.Write32(m.ring(queue, false).block+tail, 0)
+		m.doorbells.Write32(m.ring(queue, true).block+tail, 0)
+	}
 }
 
 // ResetPF tells a virtual function that its physical function has been reset.
 func (m *Model) ResetPF() {
 	m.Reset()
 	m.Registers[mailbox] = 1 << 7
+}
+
+func (m *Model) check(err error) {
+	if err != nil {
+		m.Object(err)
+	}
 }
 
 func (m *Model) require(ok bool, format string, args ...any) bool {
@@ -144,7 +167,7 @@ func (m *Model) ReadRegister(_, at int, p []byte) {
 		}
 	case at == eecd:
 		if m.loading = max(m.loading-1, 0); m.loading == 0 {
-			value = 1 << 9
+			value = 1<<9 | 1<<8 // loaded, and present
 		}
 	case at == ra:
 		m.require(m.loading == 0, "the address was read before the NVM was loaded")
@@ -163,7 +186,7 @@ func (m *Model) WriteRegister(_, at int, p []byte) {
 	value := le.Uint32(p)
 	switch {
 	case at == ctrl && value&(1<<26) != 0:
-		m.require(m.ID == Virtual || m.Registers[ctrl]&4 != 0 && m.Registers[rctl]&2 == 0, "a reset while DMA may be under way")
+		m.require(m.ID == Virtual || (m.Registers[ctrl]&4 != 0 || m.ResetWhileMaster) && m.Registers[rctl]&2 == 0, "a reset while DMA may be under way")
 		m.require(m.ID != Intel82574 || m.ownsPHY(), "a reset without the PHY's semaphore")
 		m.Reset()
 		return
@@ -175,7 +198,7 @@ func (m *Model) WriteRegister(_, at int, p []byte) {
 			return
 		}
 	case at == swfw:
-		m.require(m.Registers[swsm]&3 == 3 && (value^m.Registers[at])&^2 == 0, "SW_FW_SYNC was set to %#x, with SWSM %#x", value, m.Registers[swsm])
+		m.require(m.Registers[swsm]&3 == 3 && (value^m.Registers[at])&^3 == 0, "SW_FW_SYNC was set to %#x, with SWSM %#x", value, m.Registers[swsm])
 	case at == eerd:
 		word, set := m.NVM[value>>2]
 		if !set {
@@ -204,8 +227,8 @@ func (m *Model) ownsPHY() bool {
 }
 
 func (m *Model) mdio(command uint32) uint32 {
-	const ready, page = 1 << 28, 22
-	register := command >> 16 & 31
+	const page, negotiatedAndUp = 22, 1<<5 | 1<<2
+	register, ready := command>>16&31, command&^0xffff|1<<28
 	m.require(m.ownsPHY() && command>>21&31 == 1, "MDIC command %#x, without the semaphore or for another PHY", command)
 	if command>>26&3 == 1 {
 		m.PHY[register] = uint16(command)
@@ -213,6 +236,8 @@ func (m *Model) mdio(command uint32) uint32 {
 		m.powered.Store(m.PHY[0]&(1<<11|1<<12) == 1<<12 && m.DeadPLL <= 0)
 	} else if m.PHY[page] == 0xfc && register == 14 && m.DeadPLL > 0 {
 		return ready | 0xff
+	} else if register == 1 && m.linked() {
+		ready |= negotiatedAndUp
 	}
 	return ready | uint32(m.PHY[register])
 }
