@@ -32,7 +32,6 @@ const (
 	serialAt                    = packet.EthernetLen + packet.IPv4Len // the source port
 )
 
-// The gap is for igb, whose virtual functions take two slots.
 var rallyAddresses = []string{"0000:00:04.0", "0000:00:06.0"}
 
 // bindRally is the setUp of a nic with QEMU's devices, whose guest needs the module uio_pci_generic.
