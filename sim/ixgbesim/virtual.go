@@ -35,6 +35,9 @@ func (m *Model) SetPhysicalUp(up bool) {
 	m.bus.Do(func() {
 		m.pf = physicalDriver{down: !up}
 		m.resetVirtual()
+		for _, counter := range []int{vfgprc, vfgorc, vfgorc + 4, vfgptc, vfgotc, vfgotc + 4} {
+			m.set(counter, 0)
+		}
 		if m.set(vfmailbox, mbxRSTI); up {
 			m.set(vfmailbox, mbxRSTD)
 			m.ping()

@@ -59,6 +59,10 @@ type Model struct {
 	Corrupt func(descriptor []byte)
 	// Requests has the first word of each message of a virtual function.
 	Requests []uint32
+	// Unicast counts the further addresses that the PF keeps for it, even through a reset.
+	Unicast int
+	// Untrusted says that the administrator has set its address, so that it may add none.
+	Untrusted bool
 
 	bus       sim.Bus
 	doorbells barrier.Region // the tails
@@ -242,7 +246,7 @@ func (m *Model) mdio(command uint32) uint32 {
 	return ready | uint32(m.PHY[register])
 }
 
-// mail plays Linux's PF driver, which grants everything. It returns the new control register.
+// mail plays Linux's PF driver, which grants all but further addresses. It returns the new control register.
 func (m *Model) mail(control uint32) uint32 {
 	const request, locked, arrivedAndTaken, clearToSend, refused, done = 1, 4, 0x30, 1 << 29, 1 << 30, 1 << 31
 	state := m.Registers[mailbox]
@@ -255,6 +259,8 @@ func (m *Model) mail(control uint32) uint32 {
 	case first == 1:
 		m.greeted, first = true, first|done
 		m.Registers[mailMemory+4], m.Registers[mailMemory+8] = le.Uint32(m.MAC[:]), uint32(le.Uint16(m.MAC[4:]))
+	case m.greeted && uint16(first) == 2 && first>>16 != 0 && !m.filterAddress(first>>16):
+		first |= clearToSend | refused
 	case m.greeted:
 		first |= clearToSend | done
 	default:
@@ -262,4 +268,17 @@ func (m *Model) mail(control uint32) uint32 {
 	}
 	m.Registers[mailMemory] = first
 	return state&^locked | arrivedAndTaken
+}
+
+// filterAddress follows igb_set_vf_mac_filter.
+func (m *Model) filterAddress(operation uint32) bool {
+	const removeAll = 1
+	low, high := m.Registers[mailMemory+4], m.Registers[mailMemory+8]
+	if m.Untrusted || low&1 != 0 || low|high == 0 {
+		return false
+	}
+	if m.Unicast++; operation == removeAll {
+		m.Unicast = 0
+	}
+	return true
 }

@@ -1,9 +1,11 @@
 package intel
 
 import (
-	"github.com/gopmd/gopmd/barrier"
+	"math/bits"
+
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // The advanced descriptors of the 82575, the 82599 and their successors, from Linux's
@@ -26,6 +28,7 @@ type AdvancedRx struct {
 	SumError    uint32 // the one that means a wrong transport checksum
 	Unsummed    uint32 // those that void the verdict on that checksum
 	Stripped    bool   // the device strips tags, and the packets are to hold them
+	Swapped     uint32 // the status bit that means that the tag's two bytes have changed places
 }
 
 // Format returns the format.
@@ -48,7 +51,11 @@ func (a AdvancedRx) annotate(b mbuf.Buf, first, status uint64) bool {
 		b.SetRSSHash(uint32(first >> 32))
 	}
 	if a.Stripped && status&rxTagged != 0 {
-		b.SetVLAN(mbuf.VLAN{TPID: customerTPID, TCI: uint16(status >> rxTagShift)})
+		tci := uint16(status >> rxTagShift)
+		if uint32(status)&a.Swapped != 0 {
+			tci = bits.ReverseBytes16(tci)
+		}
+		b.SetVLAN(mbuf.VLAN{TPID: customerTPID, TCI: tci})
 	}
 	switch bits := uint32(status); {
 	case bits&rxSummed == 0 || bits&a.Unsummed != 0:
@@ -78,7 +85,7 @@ func harvestGo(out, posted []mbuf.Buf, ring []Descriptor, mask uint32, longest i
 		if uint32(status)&mask != RxDone|RxEnd || length < packet.EthernetLen || length > longest {
 			return i, bytes
 		}
-		barrier.FromDevice()
+		kit.AfterCompletion()
 		b.SetLen(length)
 		if first := LittleEndian(ring[i][0]); first&rxHashType != 0 {
 			b.SetRSSHash(uint32(first >> 32))

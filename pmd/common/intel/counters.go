@@ -21,15 +21,22 @@ type Counters struct {
 	// Running says that the registers wrap around, as a virtual function's do. Otherwise
 	// reading clears them.
 	Running bool
-	last    []uint64
-	totals  map[string]uint64
+	// Stale, if not nil, reports that a reset may have cleared such registers since the last
+	// Rebase, which would look like wrapping around.
+	Stale  func() bool
+	last   []uint64
+	totals map[string]uint64
 }
 
 // Rebase ignores what was counted since the last Update. Call it after each reset.
 func (c *Counters) Rebase(regs vfio.Registers) { c.read(regs, 0) }
 
 // Update adds what was counted since the last reading.
-func (c *Counters) Update(regs vfio.Registers) { c.read(regs, math.MaxUint64) }
+func (c *Counters) Update(regs vfio.Registers) {
+	if c.Stale == nil || !c.Stale() {
+		c.read(regs, math.MaxUint64)
+	}
+}
 
 func (c *Counters) read(regs vfio.Registers, keep uint64) {
 	if c.totals == nil {

@@ -130,7 +130,7 @@ func (m *Mailbox) Call(request ...uint32) (answer [16]uint32, err error) {
 // NeedsReset reports whether the PF has been reset, has forgotten this function, or has
 // failed to answer. Call it regularly: it also takes the PF's own messages.
 func (m *Mailbox) NeedsReset() bool {
-	if m.status()&(mailResetting|mailWasReset) != 0 {
+	if m.stale || m.status()&(mailResetting|mailWasReset) != 0 {
 		m.stale = true
 	} else if message, ok := m.receive(); ok && message[0]&messageClear == 0 {
 		m.stale = true

@@ -1,7 +1,6 @@
 package intel
 
 import (
-	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/pmd/kit"
@@ -78,7 +77,7 @@ func (r *RxQueue) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 				continue
 			}
 		}
-		barrier.FromDevice()
+		kit.AfterCompletion()
 		s.Tail++
 		if b := r.take(q, s.Bufs[slot], LittleEndian(ring[0][0]), status); !b.IsZero() {
 			bufs[n] = b

@@ -57,8 +57,6 @@ func (p *physical) Drops() map[ethdev.DropReason]uint64 {
 func (v *virtual) Counters() map[string]uint64 {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if !v.lost {
-		v.counters.Update(v.Registers)
-	}
+	v.counters.Update(v.Registers)
 	return v.counters.Totals()
 }

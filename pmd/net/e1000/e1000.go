@@ -48,6 +48,7 @@ const (
 	driverVF  = "net_e1000_igb_vf"
 
 	vendorIntel = 0x8086
+	virtualI350 = 0x1520
 )
 
 var (
@@ -63,7 +64,7 @@ var (
 		0x1521: {"I350", driverIGB, familyI350, 8, 32, 9216, phyI350},
 		0x1533: chipI210, 0x157b: chipI210,
 		0x1539: {"I211", driverIGB, familyI210, 2, 16, 9216, phyI210},
-		0x10ca: chipVirtual, 0x1520: chipVirtual,
+		0x10ca: chipVirtual, virtualI350: chipVirtual,
 	}
 )
 

@@ -186,13 +186,42 @@ func TestVirtualFunctionOutlivesAResetOfThePF(t *testing.T) {
 	r := newRig(t, newModel(t, model.Virtual), ",vlan=7,vlan=9")
 	testenv.Must(t, r.SetMAC(packet.MAC{2, 0, 0, 0, 0, 7}))
 	r.echo(r.model.MAC, 60)
+	r.device.Do(func() { r.model.Registers[0xf10] = 5 })
+	r.DeviceCounters()
 	r.device.Do(func() { r.model.ResetPF(); r.model.Requests = nil })
+	if n := r.DeviceCounters()["rx_packets"]; n != 5 {
+		t.Errorf("the reset made 5 packets %d", n)
+	}
 	await(t, "frames pass again", func() bool { return len(r.echo(r.Info().MAC, 5000)) > 0 })
 	r.device.Do(func() { // reset, address, longest frame, no groups, all multicast, and VLANs 7, 9 and 0
 		if want := []uint32{1, 2, 5, 3, 0x20006, 0x10004, 0x10004, 0x10004}; !slices.Equal(r.model.Requests, want) {
 			t.Errorf("it asked for %#x, want %#x", r.model.Requests, want)
 		}
 	})
+}
+
+func TestVirtualFunctionsFurtherAddresses(t *testing.T) {
+	r := newRig(t, newModel(t, model.Virtual), "")
+	want := func(n int) {
+		t.Helper()
+		var kept int
+		if r.device.Do(func() { kept = r.model.Unicast }); kept != n {
+			t.Errorf("the PF keeps %d addresses, want %d", kept, n)
+		}
+	}
+	addresses := []packet.MAC{{2, 1}, {2, 2}}
+	r.device.Do(func() { r.model.Untrusted = true })
+	testenv.WantError(t, r.SetFilter(ethdev.Filter{Unicast: addresses}), "trust on")
+	testenv.Must(t, r.SetFilter(ethdev.Filter{VLANs: []uint16{7}}))
+	r.device.Do(func() { r.model.Untrusted = false })
+	for _, n := range []int{2, 0, 2, 1} {
+		testenv.Must(t, r.SetFilter(ethdev.Filter{Unicast: addresses[:n]}))
+		want(n)
+	}
+	r.rx.Release()
+	r.tx.Release()
+	testenv.Must(t, r.Stop())
+	want(0)
 }
 
 // echoCorrupted returns frames while the model changes bits of its descriptors. The rig checks for leaks.

@@ -33,7 +33,7 @@ func (p *physical) open(rt *eal.Runtime) error {
 	if err := p.mapRegisters(); err != nil {
 		return err
 	}
-	layout := intel.Layout{Rx: rxFormat(false), Tx: intel.AdvancedTx(false)}
+	layout := intel.Layout{Rx: p.rxFormat(false), Tx: intel.AdvancedTx(false)}
 	if p.info.RSSFields = packet.HashAll; p.family == family82574 {
 		layout = p.layout82574()
 		p.info.RSSFields &^= packet.HashUDPv4 | packet.HashUDPv6

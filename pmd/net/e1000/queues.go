@@ -22,9 +22,13 @@ const (
 var errQueueStuck = errors.New("a queue of the adapter does not respond")
 
 // rxFormat has the status bits of Linux's igb_rx_checksum and E1000_RXDEXT_ERR_FRAME_ERR_MASK.
-func rxFormat(stripped bool) intel.RxFormat {
-	const ignoreSums, badTransport, badIP = 1 << 2, 1 << 29, 1 << 30
-	return intel.AdvancedRx{FrameErrors: 0x97 << 24, SumError: badTransport, Unsummed: badIP | ignoreSums, Stripped: stripped}.Format()
+func (d *device) rxFormat(stripped bool) intel.RxFormat {
+	const ignoreSums, fromSibling, badTransport, badIP = 1 << 2, 1 << 18, 1 << 29, 1 << 30
+	format := intel.AdvancedRx{FrameErrors: 0x97 << 24, SumError: badTransport, Unsummed: badIP | ignoreSums, Stripped: stripped}
+	if d.function.Info().ID.Device == virtualI350 { // igbvf_receive_skb
+		format.Swapped = fromSibling
+	}
+	return format.Format()
 }
 
 // startRx places and enables a receive queue of any chip but the 82574, and reports whether it runs yet.
@@ -82,7 +86,7 @@ func (d *device) startQueues() error {
 // legacy kind unless they need an offload.
 func (d *device) layout82574() intel.Layout {
 	const end, addFCS, report, done = 1 << 24, 1 << 25, 1 << 27, 1 << 32
-	layout := intel.Layout{Rx: rxFormat(false), BufferLen: 2048, Tx: intel.TxFormat{
+	layout := intel.Layout{Rx: d.rxFormat(false), BufferLen: 2048, Tx: intel.TxFormat{
 		Data: addFCS, End: end, Report: report, DoneMask: done, Done: done, Describe: describe82574,
 		// One buffer must fit the transmit FIFO.
 		MaxSegments: 38, MaxCutSegments: 38, MaxBuffer: 1 << 14, MinMSS: 64,

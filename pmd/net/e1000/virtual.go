@@ -1,6 +1,7 @@
 package e1000
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -43,7 +44,7 @@ func (v *virtual) open(rt *eal.Runtime) error {
 		return err
 	}
 	v.mailbox = intel.Mailbox{Regs: v.Registers, Control: regMailbox, Memory: regMailboxMemory}
-	v.counters = intel.Counters{List: virtualCounters, Running: true}
+	v.counters = intel.Counters{List: virtualCounters, Running: true, Stale: func() bool { return v.lost || v.mailbox.NeedsReset() }}
 	if err := v.greet(); err != nil {
 		return v.blame(err)
 	}
@@ -51,7 +52,7 @@ func (v *virtual) open(rt *eal.Runtime) error {
 	// the function in a VLAN, whose tag is then stripped too, and is not the program's to see.
 	err := v.mailbox.SetVLAN(0, true)
 	if err == nil || errors.Is(err, intel.ErrRefused) {
-		err = v.openQueues(rt, intel.Layout{Rx: rxFormat(err == nil), Tx: intel.AdvancedTx(false)})
+		err = v.openQueues(rt, intel.Layout{Rx: v.rxFormat(err == nil), Tx: intel.AdvancedTx(false)})
 	}
 	if err == nil {
 		err = v.startQueues()
@@ -169,20 +170,30 @@ func (v *virtual) sendFilter() error {
 	if err := v.mailbox.SetMulticast(groups); err != nil {
 		return err
 	}
-	requests := [][]uint32{{mode}}
-	if v.added {
-		requests = append(requests, []uint32{requestNoUnicast, 0, 0})
+	if _, err := v.mailbox.Call(mode); err != nil {
+		return fmt.Errorf("setting the multicast mode: %w", err)
 	}
-	for _, mac := range f.Unicast {
-		requests = append(requests, []uint32{requestAddUnicast, binary.LittleEndian.Uint32(mac[:]), uint32(binary.LittleEndian.Uint16(mac[4:]))})
-	}
-	v.added = v.added || len(f.Unicast) > 0
-	for _, request := range requests {
-		if _, err := v.mailbox.Call(request...); err != nil {
-			return fmt.Errorf("setting the address filter: %w", err)
+	return cmp.Or(v.sendUnicast(f.Unicast), v.sendVLANs())
+}
+
+// sendUnicast replaces the further addresses. The PF wants a valid address even in the request
+// to remove them all, and refuses that too if it would refuse to add one (igb_set_vf_mac_filter).
+func (v *virtual) sendUnicast(addresses []packet.MAC) error {
+	ask := func(request uint32, mac packet.MAC) error {
+		if _, err := v.mailbox.Call(request, binary.LittleEndian.Uint32(mac[:]), uint32(binary.LittleEndian.Uint16(mac[4:]))); err != nil {
+			return fmt.Errorf("setting the further addresses: %w", err)
 		}
+		v.added = request == requestAddUnicast
+		return nil
 	}
-	return v.sendVLANs()
+	var err error
+	if v.added {
+		err = ask(requestNoUnicast, v.info.MAC)
+	}
+	for i := 0; err == nil && i < len(addresses); i++ {
+		err = ask(requestAddUnicast, addresses[i])
+	}
+	return err
 }
 
 // sendVLANs ends by joining VLAN 0, which has the PF leave tags in the frames again.
@@ -206,10 +217,10 @@ func (v *virtual) sendVLANs() error {
 	return v.mailbox.SetVLAN(0, true)
 }
 
-// Stop resets the function, so that the PF stops delivering to it.
+// Stop resets the function, so that the PF stops delivering to it. The PF would keep further addresses.
 func (v *virtual) Stop() error {
 	return v.stop(func() {
-		_ = v.disableFirstQueues() // DMA ends regardless
+		_, _ = v.sendUnicast(nil), v.disableFirstQueues() // DMA ends regardless
 		v.Write32(regCTRL, ctrlReset)
 	})
 }

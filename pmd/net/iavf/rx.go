@@ -3,10 +3,10 @@ package iavf
 import (
 	"encoding/binary"
 
-	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 	"github.com/gopmd/gopmd/pmd/common/intel"
+	"github.com/gopmd/gopmd/pmd/kit"
 )
 
 // The legacy receive descriptor of 32 bytes, from Linux's iavf_type.h. Its first word has
@@ -93,7 +93,7 @@ func harvestGo(out, posted []mbuf.Buf, ring []intel.Descriptor, longest int) (n,
 		if status&rxTested != rxPlain || length < packet.EthernetLen || length > longest {
 			return i, bytes
 		}
-		barrier.FromDevice()
+		kit.AfterCompletion()
 		b.SetLen(length)
 		annotate(b, intel.LittleEndian(ring[2*i][0]), status)
 		out[i], bytes = b, bytes+length

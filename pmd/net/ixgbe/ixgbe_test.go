@@ -3,6 +3,7 @@ package ixgbe_test
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -265,7 +266,11 @@ func TestVirtualFunctionOutlivesThePhysicalOnesReset(t *testing.T) {
 		b.model.Inject(frame)
 		b.device.Step() // so one frame is left in each ring
 		porttest.Offer(t, b.tx, b.cache, frame)
+		before := b.DeviceCounters()
 		b.model.SetPhysicalUp(false)
+		if after := b.DeviceCounters(); before["rx_good_packets"] == 0 || !maps.Equal(before, after) {
+			t.Errorf("the reset changed the counters from %v to %v", before, after)
+		}
 		b.device.SetManual(false)
 		b.awaitDown("bring its interface up")
 		b.model.SetPhysicalUp(true)

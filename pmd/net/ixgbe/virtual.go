@@ -126,6 +126,7 @@ func (v *virtual) open(rt *eal.Runtime) error {
 	// The PF's limit on frames allows for one tag.
 	v.info.MAC, v.info.OneTag, v.filter = packet.RandomMAC(), true, ethdev.Filter{AllMulticast: true}
 	v.mailbox, v.counters = mailboxIn(v.regs), intel.Counters{List: vfCounters, Running: true}
+	v.counters.Stale = func() bool { return v.lost || v.mailbox.NeedsReset() }
 	if err := v.join(); err != nil {
 		return err
 	}
