@@ -99,3 +99,20 @@ func TestAssemblyAgreesWithGo(t *testing.T) {
 		t.Errorf("%d bursts were gathered and %d harvested whole, so one outcome is hardly tested", gathered, harvested)
 	}
 }
+
+func TestSwappedTagIsPutRight(t *testing.T) {
+	const swapped = 1 << 18
+	pool, err := mbuf.NewPool(porttest.Runtime(t).Memory(), mbuf.PoolConfig{Size: 64})
+	testenv.Must(t, err)
+	cache := pool.NewCache()
+	defer cache.Close()
+	var bufs [1]mbuf.Buf
+	for _, status := range []uint64{0x2007 << rxTagShift, 0x0720<<rxTagShift | swapped} {
+		cache.AllocPackets(bufs[:], 0, 60)
+		AdvancedRx{Stripped: true, Swapped: swapped}.annotate(bufs[0], 0, status|rxTagged)
+		if tag, _ := bufs[0].VLAN(); tag.TCI != 0x2007 {
+			t.Errorf("status %#x gave the tag %#x", status, tag.TCI)
+		}
+		cache.Free(bufs[0])
+	}
+}

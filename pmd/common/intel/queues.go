@@ -18,6 +18,9 @@ const (
 	MaxDepth     = 4096
 )
 
+// largestBatch is how many buffers are worth refilling or freeing at once.
+const largestBatch = 64
+
 // Depth returns the number of descriptors in each ring of a port.
 func Depth(config ethdev.Config) int { return cmp.Or(config.Depth, DefaultDepth) }
 
@@ -66,8 +69,9 @@ func (qs *Queues) Open(rt *eal.Runtime, setup ethdev.Setup, bar *vfio.BAR, link 
 	if qs.memory, err = kit.NewRings(rt.Memory(), setup.RxQueues+setup.TxQueues, false, depth*width*descriptorLen); err != nil {
 		return err
 	}
+	batch := min(largestBatch, depth/4)
 	for i := range setup.RxQueues {
-		r := &RxQueue{format: layout.Rx, link: link, width: width, bufferLen: qs.BufferLen, batch: min(refillBatch, depth/4)}
+		r := &RxQueue{format: layout.Rx, link: link, width: width, bufferLen: qs.BufferLen, batch: batch}
 		r.slots = kit.NewRxSlots(setup, depth, 1, r.offer)
 		qs.Rx, r.lenient = append(qs.Rx, r), layout.Lenient
 		if err := r.open(bar, layout.RxTail(i), qs.memory, i, depth*width); err != nil {
@@ -78,7 +82,7 @@ func (qs *Queues) Open(rt *eal.Runtime, setup ethdev.Setup, bar *vfio.BAR, link 
 		}
 	}
 	for i := range setup.TxQueues {
-		t := &TxQueue{format: layout.Tx, link: link, pool: setup.Pool, slots: kit.NewSlots(depth), reports: make([]report, depth)}
+		t := &TxQueue{format: layout.Tx, link: link, pool: setup.Pool, slots: kit.NewSlots(depth), reports: make([]report, depth), batch: batch}
 		qs.Tx, t.lenient = append(qs.Tx, t), layout.Lenient
 		if err := t.open(bar, layout.TxTail(i), qs.memory, setup.RxQueues+i, depth); err != nil {
 			return err

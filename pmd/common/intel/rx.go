@@ -12,10 +12,7 @@ const (
 	RxEnd  = 1 << 1 // EOP
 )
 
-const (
-	refillBatch = 32 // buffers that are worth a write to the tail register
-	maxBuffers  = 17 // of one frame: 16 KiB in the smallest, and an empty one
-)
+const maxBuffers = 17 // of one frame: 16 KiB in the smallest, and an empty one
 
 // RxFormat says how to read the descriptors that a device has written back. Its functions
 // get words in the machine's byte order.

@@ -57,6 +57,8 @@ type TxQueue struct {
 	link   *kit.LinkState
 	pool   *mbuf.Pool
 
+	batch, sinceReap int // packets that SendPlain is offered between looks at the reports, and so far
+
 	reports        []report
 	posted, reaped uint32 // reports, counting for ever
 	sent           kit.Totals
@@ -79,7 +81,10 @@ func (t *TxQueue) SendPlain(q *ethdev.Queue, bufs []mbuf.Buf) (bytes int) {
 	if t.halted.Load() || !t.link.Up() || t.format.NeedsContext && t.context[1] == 0 {
 		return 0
 	}
-	if t.reap(q); len(bufs) > t.room() {
+	if t.sinceReap += len(bufs); t.sinceReap >= t.batch {
+		t.reap(q)
+	}
+	if len(bufs) > t.room() {
 		return 0
 	}
 	s := &t.slots
@@ -163,7 +168,7 @@ func (t *TxQueue) done(r *report) bool {
 // reap frees the bursts that the device has finished with.
 func (t *TxQueue) reap(q *ethdev.Queue) {
 	var last *report
-	for ; t.reaped != t.posted && t.done(t.report(t.reaped)); t.reaped++ {
+	for t.sinceReap = 0; t.reaped != t.posted && t.done(t.report(t.reaped)); t.reaped++ {
 		last = t.report(t.reaped)
 	}
 	if last != nil {
