@@ -65,6 +65,7 @@ const (
 	PortUnreachable                        // nothing listens
 	TimeExceeded                           // the TTL or hop limit ran out
 	TooBig                                 // in IPv4, "fragmentation needed"
+	Prohibited                             // by policy, or for lack of resources
 )
 
 // problems has the types and codes of RFC 792 and RFC 4443.
@@ -74,6 +75,7 @@ var problems = [...]struct{ v4, v6 ICMPFields }{
 	PortUnreachable: {ICMPFields{Type: 3, Code: 3}, ICMPFields{Type: 1, Code: 4}},
 	TimeExceeded:    {ICMPFields{Type: 11}, ICMPFields{Type: 3}},
 	TooBig:          {ICMPFields{Type: 3, Code: 4}, ICMPFields{Type: 2}},
+	Prohibited:      {ICMPFields{Type: 3, Code: 13}, ICMPFields{Type: 1, Code: 1}},
 }
 
 // ICMPError describes an ICMP or ICMPv6 error message.

@@ -72,6 +72,7 @@ func TestICMPErrors(t *testing.T) {
 		packet.PortUnreachable: {"DestinationUnreachable(Port)", "DestinationUnreachable(PortUnreachable)"},
 		packet.TimeExceeded:    {"TimeExceeded(TTLExceeded)", "TimeExceeded(HopLimitExceeded)"},
 		packet.TooBig:          {"DestinationUnreachable(FragmentationNeeded)", "PacketTooBig"},
+		packet.Prohibited:      {"DestinationUnreachable(CommAdminProhibited)", "DestinationUnreachable(AdminProhibited)"},
 	} {
 		e4, e6 := packet.ICMPError{Problem: problem, Source: ipv4B}, packet.ICMPError{Problem: problem, Source: ipv6B}
 		frame4, frame6 := e4.AppendFrame(nil, cause4), e6.AppendFrame(nil, cause6)
