@@ -40,16 +40,51 @@ func (h *flowHasher[K]) hash(key *K) uint32 {
 	size, p := unsafe.Sizeof(*key), unsafe.Pointer(key)
 	var sum uint64
 	for i := range min(size/8, flowMaxWords) {
-		word := flowWord(p, i)
-		sum += (h.secret[i][0] + word>>32) * (h.secret[i][1] + uint64(uint32(word)))
+		sum += flowTerm(&h.secret[i], flowWord(p, i))
 	}
 	if size%8 == 4 {
 		sum += h.secret[flowMaxWords-1][0] * uint64(binary.NativeEndian.Uint32((*[4]byte)(unsafe.Add(p, size-4))[:]))
 	}
-	// Keys in a row give sums in a row, which would crowd linear probing.
+	return flowScatter(sum)
+}
+
+// flowScatter is needed as keys in a row give sums in a row, which would crowd linear probing.
+func flowScatter(sum uint64) uint32 {
 	const odd = 0x9e3779b97f4a7c15
 	sum = (sum ^ sum>>32) * odd
 	return uint32((sum ^ sum>>32) * odd >> 32)
+}
+
+// hashEach is hash for each key. The compiler unrolls no loop, so the usual sizes are written out.
+func (h *flowHasher[K]) hashEach(keys []K, hashes []uint32) {
+	size := unsafe.Sizeof(keys[0])
+	if hashes = hashes[:len(keys)]; !h.plain || size%8 != 0 || size == 0 || size > 40 {
+		for i := range keys {
+			hashes[i] = h.hash(&keys[i])
+		}
+		return
+	}
+	for i := range keys {
+		p := unsafe.Pointer(&keys[i])
+		sum := flowTerm(&h.secret[0], flowWord(p, 0))
+		if size > 8 {
+			sum += flowTerm(&h.secret[1], flowWord(p, 1))
+		}
+		if size > 16 {
+			sum += flowTerm(&h.secret[2], flowWord(p, 2))
+		}
+		if size > 24 {
+			sum += flowTerm(&h.secret[3], flowWord(p, 3))
+		}
+		if size > 32 {
+			sum += flowTerm(&h.secret[4], flowWord(p, 4))
+		}
+		hashes[i] = flowScatter(sum)
+	}
+}
+
+func flowTerm(secret *[2]uint64, word uint64) uint64 {
+	return (secret[0] + word>>32) * (secret[1] + uint64(uint32(word)))
 }
 
 // equal is ==, but reads plain keys a word at a time. Wider loads would stall

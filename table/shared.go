@@ -23,7 +23,8 @@ const (
 	passedShift  = 8 * groupSize
 	eachTag      = 0x0001010101010101
 	tagInUse     = 0x80
-	sharedBurst  = 32
+	sharedBurst  = 64
+	prefetchRun  = 16   // about as many loads as a core has under way
 	maxPassed    = 0xff // stays, as it is no longer exact
 	sharedMaxLen = 1 << 28
 )
@@ -151,25 +152,66 @@ func (t *Shared[K, V]) Lookup(key K) (V, bool) {
 // LookupBurst is Lookup for each key, and is much faster on a large table. The value of a key that
 // is not found means nothing.
 func (t *Shared[K, V]) LookupBurst(keys []K, values []V, found []bool) {
-	var hashes [sharedBurst]uint32
-	var likely [sharedBurst]int32
+	var hashes, places [sharedBurst]uint32
 	for len(keys) > 0 {
+		// Each step asks for the memory that the next reads, so that a burst waits for it together.
 		n := min(len(keys), sharedBurst)
-		// Each loop's loads depend on nothing in that loop, so they wait for memory together.
-		for i := range n {
-			hashes[i] = t.hasher.hash(&keys[i])
+		for at := 0; at < n; at += prefetchRun {
+			end := min(at+prefetchRun, n)
+			t.hasher.hashEach(keys[at:end], hashes[at:end])
+			for i := at; i < end; i++ {
+				places[i] = uint32(t.home(hashes[i]))
+			}
+			prefetchAt(t.groups, places[at:end])
 		}
-		for i, hash := range hashes[:n] {
-			group := t.home(hash)
-			likely[i] = int32(slotOf(group, matching(t.groups[group].Load(), tagOf(hash))|1<<(passedShift-1)))
+		for at := 0; at < n; at += prefetchRun {
+			end := min(at+prefetchRun, n)
+			t.likelySlots(hashes[at:end], places[at:end], found[at:end])
+			prefetchAt(t.entries, places[at:end])
 		}
-		for _, slot := range likely[:n] {
-			t.entries[slot].version.Load()
-		}
-		for i, hash := range hashes[:n] {
-			found[i] = t.find(&keys[i], hash, &values[i]) >= 0
+		for i := 0; i < n; i++ {
+			if i += t.readSlots(keys[i:n], places[i:n], values[i:n], found[i:n]); i < n {
+				found[i] = t.find(&keys[i], hashes[i], &values[i]) >= 0
+			}
 		}
 		keys, values, found = keys[n:], values[n:], found[n:]
+	}
+}
+
+// readSlots is read for each key that has a likely slot. It returns how many it passed before one that was in doubt.
+func (t *Shared[K, V]) readSlots(keys []K, slots []uint32, values []V, found []bool) int {
+	entries := t.entries
+	slots, values, found = slots[:len(keys)], values[:len(keys)], found[:len(keys)]
+	for i := range keys {
+		if found[i] {
+			e := &entries[slots[i]]
+			version := e.version.Load()
+			same := t.hasher.equal(&e.key, &keys[i])
+			values[i] = e.value
+			barrier.Load()
+			if !same || version&1 != 0 || e.version.Load() != version {
+				return i
+			}
+		}
+	}
+	return len(keys)
+}
+
+// likelySlots turns each hash's home into the first slot that has its tag, if there is one.
+func (t *Shared[K, V]) likelySlots(hashes, places []uint32, found []bool) {
+	groups := t.groups
+	for i, hash := range hashes {
+		group := int(places[i])
+		word := groups[group].Load()
+		matches := matching(word, tagOf(hash))
+		for left := len(groups); matches == 0 && word>>passedShift != 0 && left > 0; left-- {
+			group = t.next(group)
+			word = groups[group].Load()
+			matches = matching(word, tagOf(hash))
+		}
+		if places[i], found[i] = 0, matches != 0; matches != 0 {
+			places[i] = uint32(slotOf(group, matches))
+		}
 	}
 }
 

@@ -96,13 +96,37 @@ func TestSharedLookupsNeitherMissNorTear(t *testing.T) {
 	}
 	for n := range uint64(1_000_000) {
 		key := n % keys
-		if value, found := table.Lookup(key); found && (value[0]%keys != key || value[0] != value[15]) || !found && key%2 == 0 {
+		value, found := table.Lookup(key)
+		if n/keys%2 == 1 {
+			values, founds := [1][16]uint64{}, [1]bool{}
+			table.LookupBurst([]uint64{key}, values[:], founds[:])
+			value, found = values[0], founds[0]
+		}
+		if found && (value[0]%keys != key || value[0] != value[15]) || !found && key%2 == 0 {
 			t.Errorf("key %d: %v, %v", key, value, found)
 			break
 		}
 	}
 	done.Store(true)
 	writers.Wait()
+}
+
+func TestBurstsHashAsSingleKeysDo(t *testing.T) {
+	checkHashEach(t, [1]uint64{1})
+	checkHashEach(t, [2]uint64{1, 2})
+	checkHashEach(t, [3]uint64{1, 2, 3})
+	checkHashEach(t, [4]uint64{1, 2, 3, 4})
+	checkHashEach(t, [5]uint64{1, 2, 3, 4, 5})
+	checkHashEach(t, [6]uint64{1, 2, 3, 4, 5, 6})
+	checkHashEach(t, [3]uint32{1, 2, 3})
+	checkHashEach(t, struct{}{})
+}
+
+func checkHashEach[K comparable](t *testing.T, key K) {
+	hasher, hashes := newFlowHasher[K](), [2]uint32{}
+	if hasher.hashEach([]K{*new(K), key}, hashes[:]); hashes[1] != hasher.hash(&key) {
+		t.Errorf("%T has two hashes", key)
+	}
 }
 
 func BenchmarkSharedLookupBurst(b *testing.B) {

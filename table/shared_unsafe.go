@@ -7,6 +7,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// prefetchAt asks for the cache line in which each of those values starts.
+func prefetchAt[T any](values []T, indices []uint32) {
+	prefetchIndexed(uintptr(unsafe.Pointer(&values[0])), unsafe.Sizeof(values[0]), indices)
+}
+
 // inLargePages returns n resident values that hold no pointers, in transparent hugepages if Linux has them.
 func inLargePages[T any](n int) []T {
 	values := make([]T, n)
