@@ -339,3 +339,22 @@ func BenchmarkBurst(b *testing.B) {
 		})
 	}
 }
+
+// A hook that sends needs the neighbours' lock, also when the error is that one never answered.
+func TestErrorHooksMaySend(t *testing.T) {
+	r, called := newRig(t), false
+	r.host.OnError(func(w *Worker, _ mbuf.Buf, _ *packet.ICMPError) bool {
+		if called = true; !w.host.neighbours.TryLock() {
+			t.Fatal("the hook runs under the lock")
+		}
+		w.host.neighbours.Unlock()
+		return false
+	})
+	r.inject(0, r.datagram("192.0.2.2", "198.51.100.9"))
+	for range maxRequests {
+		r.pass(retryTime)
+	}
+	if r.sent(1); !called {
+		t.Error("the sender was not to be told")
+	}
+}

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"encoding/binary"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -94,13 +95,14 @@ func (c *neighbours) close() (packets int) {
 	return packets
 }
 
-// find returns a neighbour that this worker has used, or nil. A run of packets
-// to one neighbour costs one map lookup.
+// find returns a neighbour that this worker has used, or nil. Most cost no map lookup.
 func (w *Worker) find(h peer) *neighbour {
-	if n := w.latest; n == nil || n.peer != h || n.mac.Load() == nil {
-		w.latest = w.known[h]
+	address := h.addr.As16()
+	place := &w.recent[binary.BigEndian.Uint16(address[14:])%uint16(len(w.recent))]
+	if n := *place; n == nil || n.peer != h || n.mac.Load() == nil {
+		*place = w.known[h]
 	}
-	return w.latest
+	return *place
 }
 
 // resolve takes a packet for a neighbour whose address this worker does not have.
@@ -201,10 +203,13 @@ func (w *Worker) learn(h peer, m packet.NeighbourMessage, add bool) {
 			w.transmitTo(b, h.port, mac)
 		}
 		w.tx[h.port].Flush()
-	case *old != mac && m.NoOverride:
+		n.mac.Store(new(mac))
+	case *old == mac:
+	case m.NoOverride:
 		return
+	default:
+		n.mac.Store(new(mac))
 	}
-	n.mac.Store(new(mac))
 	n.used.Store(false)
 	n.requests, n.due = 0, w.now+reachableTime
 }

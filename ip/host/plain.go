@@ -9,7 +9,7 @@ import (
 )
 
 // Most packets are plain: unicast IPv4 without options, on their way to a known
-// gateway. The loops here take those quickly. They drop nothing, but leave every
+// neighbour or to the host itself. The loops here take those quickly. They drop nothing, but leave every
 // doubt to classify and route, which would do the same with a plain packet.
 
 // plainHeaders are an Ethernet header and an IPv4 one.
@@ -31,6 +31,7 @@ func (w *Worker) classifyBurst(port int, burst []mbuf.Buf) {
 		fragmentBits = 0x3fff
 	}
 	toUs := uint64(binary.LittleEndian.Uint32(own[:])) | uint64(binary.LittleEndian.Uint16(own[4:]))<<32
+	var self uint32 // the own address that a packet last had
 	for _, b := range burst {
 		frame := b.Bytes()
 		if len(frame) >= len(plainHeaders{}) && b.Offloads()&mbuf.OffloadVLAN == 0 && !b.Chained() && b.Writable() {
@@ -43,9 +44,16 @@ func (w *Worker) classifyBurst(port int, burst []mbuf.Buf) {
 			// The bit after the Ethernet destination would make the source a group.
 			if binary.LittleEndian.Uint64(h[:])&(1<<49-1) == toUs && binary.BigEndian.Uint32(h[12:])>>8 == typeAndVersion &&
 				sum%0xffff == 0 && length >= packet.IPv4Len && packet.EthernetLen+length <= len(frame) &&
-				binary.BigEndian.Uint16(ip[6:])&fragmentBits == 0 && !f.doubtful(source) && !f.doubtful(destination) {
+				binary.BigEndian.Uint16(ip[6:])&fragmentBits == 0 && !f.doubtful(source) {
+				if !f.doubtful(destination) {
+					w.transit.add(b)
+				} else if f.plainlyLocal(ip, &self) {
+					w.local.add(b)
+				} else {
+					w.classify(port, b)
+					continue
+				}
 				b.SetPort(uint16(port))
-				w.transit.add(b)
 				if packet.EthernetLen+length < len(frame) {
 					w.cache.Truncate(b, packet.EthernetLen+length) // padding
 				}
@@ -56,6 +64,18 @@ func (w *Worker) classifyBurst(port int, burst []mbuf.Buf) {
 	}
 }
 
+// plainlyLocal reports whether a packet is whole TCP or UDP for the host. It remembers the address in self.
+func (f *fib) plainlyLocal(ip *[packet.IPv4Len]byte, self *uint32) bool {
+	destination, protocol := binary.LittleEndian.Uint32(ip[16:]), packet.Protocol(ip[9])
+	if protocol != packet.ProtocolTCP && protocol != packet.ProtocolUDP || binary.BigEndian.Uint16(ip[6:])&0x3fff != 0 || specialFirst[ip[16]] {
+		return false
+	}
+	if destination != *self && f.reserved[netip.AddrFrom4([4]byte(ip[16:]))] == hopSelf {
+		*self = destination
+	}
+	return destination == *self
+}
+
 // routeIPv4 is route for each packet of the IPv4 batch.
 func (w *Worker) routeIPv4() {
 	q, gateways, fixChecksums := &w.batch4, w.gateways, w.host.config.FixChecksums
@@ -63,6 +83,9 @@ func (w *Worker) routeIPv4() {
 		var n *neighbour
 		if to := q.hops[i]; uint(to) < uint(len(gateways)) {
 			n = gateways[to].Load()
+			if port := int(to - hopPorts); n == nil && port < len(w.links) && !w.doubtful(binary.LittleEndian.Uint32(q.addrs[i][:])) {
+				n = w.find(peer{port, netip.AddrFrom4(q.addrs[i])})
+			}
 		}
 		if n != nil && n.used.Load() && !fixChecksums && b.SegmentSize() == 0 {
 			h, l, mac := (*plainHeaders)(b.Bytes()), &w.links[n.peer.port], n.mac.Load()

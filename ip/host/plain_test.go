@@ -1,6 +1,7 @@
 package host
 
 import (
+	"net/netip"
 	"reflect"
 	"slices"
 	"testing"
@@ -16,6 +17,7 @@ func TestPlainPacketsFareAsOthersDo(t *testing.T) {
 	r := newRig(t)
 	r.steady("192.0.2.2", "198.51.100.2")()
 	outcome := func(frame []byte, change func(mbuf.Buf), plain bool) (sent [2][]packet.Ethernet, _ drops) {
+		r.host.fragments.Clear(r.cache)
 		r.zeroDrops()
 		r.errors, r.tooBigErrors, r.local.n, r.transit.n = budget{}, budget{}, 0, 0
 		b := pooltest.Packet(t, r.cache, frame)
@@ -46,8 +48,8 @@ func TestPlainPacketsFareAsOthersDo(t *testing.T) {
 		}
 	}
 	unchanged := func(mbuf.Buf) {}
-	for _, from := range []string{"192.0.2.2", "168.254.0.1"} {
-		original := r.datagram(from, "203.0.113.2")
+	for _, ends := range [][2]string{{"192.0.2.2", "203.0.113.2"}, {"168.254.0.1", "203.0.113.2"}, {"192.0.2.2", "192.0.2.1"}} {
+		original := r.datagram(ends[0], ends[1])
 		for at := range len(plainHeaders{}) {
 			for value := range 256 {
 				frame := slices.Clone(original)
@@ -86,5 +88,20 @@ func TestPlainPacketsFollowTheirGateway(t *testing.T) {
 	r.sent(1)
 	if r.inject(0, frame); r.expect(1, 1, "a request")[0].Type() != packet.EtherTypeARP {
 		t.Error("a packet went to a gateway that is gone")
+	}
+}
+
+func TestPlainPacketsTellNeighboursApart(t *testing.T) {
+	r := newRigOf(t, Config{Router: true, Addresses: []Address{rigConfig.Addresses[0], {Link: 1, Prefix: netip.MustParsePrefix("10.0.0.1/8")}}})
+	neighbours := []string{"10.1.0.2", "10.2.0.2"} // which share a place in recent
+	for i, address := range neighbours {
+		r.inject(0, r.datagram("192.0.2.2", address))
+		r.answer(address, packet.MAC{2, byte(i)})
+	}
+	r.sent(1)
+	for _, i := range []int{0, 0, 1, 1, 0, 1} {
+		if r.inject(0, r.datagram("192.0.2.2", neighbours[i])); r.expect(1, 1, "the packet")[0].Destination() != (packet.MAC{2, byte(i)}) {
+			t.Errorf("a packet for %s went to another", neighbours[i])
+		}
 	}
 }

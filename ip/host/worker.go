@@ -29,8 +29,7 @@ type Worker struct {
 	tx       []*ethdev.TxQueue
 	sleeper  *ethdev.Sleeper
 	known    map[peer]*neighbour // those that it has used, so that it needs no lock for them
-	latest   *neighbour
-	failed   []bool // the ports whose failure it has logged
+	failed   []bool              // the ports whose failure it has logged
 	failure  error
 	stranded bool // failures have left no input or no output
 
@@ -45,6 +44,7 @@ type Worker struct {
 	nextID               uint16
 	rejection            packet.ICMPError
 
+	recent         [1024]*neighbour // of known, by the end of the address
 	frames         [BurstSize]mbuf.Buf
 	local, transit burst
 	batch4         batch[[4]byte]
