@@ -32,6 +32,7 @@ type Packet[V any] struct {
 	// CanOpen says that it is none of an ICMP error, an answer to a ping and a TCP reset.
 	CanOpen bool
 	flags   packet.TCPFlags
+	isPing  bool // or its answer
 	// Transport is where its TCP, UDP or ICMP header starts.
 	Transport int
 	Value     V // that of its direction, in the states Original and Reply
@@ -39,8 +40,10 @@ type Packet[V any] struct {
 
 // KeyOf returns a frame's key, and where its transport header starts. It reports false if the frame is
 // [Untracked] or an ICMP error.
+//
+//go:noinline
 func KeyOf(frame []byte) (key table.FlowKey, transport int, ok bool) {
-	var p Packet[struct{}]
+	var p Packet[struct{}] // which would move to the heap if this were inlined in another package
 	p.parse(frame)
 	return p.Key, p.Transport, p.State == New && !p.Related
 }
@@ -117,7 +120,7 @@ func (p *Packet[V]) parse(frame packet.Ethernet) {
 	}
 	if ok {
 		p.Key, p.State, p.Transport = key, New, len(frame)-len(ip)+h.at
-		p.CanOpen = !p.Related && !isAnswer && p.flags&packet.TCPRst == 0
+		p.CanOpen, p.isPing = !p.Related && !isAnswer && p.flags&packet.TCPRst == 0, !p.Related && h.isICMP()
 	}
 }
 

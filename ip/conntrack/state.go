@@ -28,12 +28,12 @@ func (s state) expired(now state) bool { return s>>expiryShift <= now }
 func (s state) closed() bool { return s&reset != 0 || s&(originalFIN|replyFIN) == originalFIN|replyFIN }
 
 // lifetimes are Config's timeouts, in seconds, with one more for the second that has begun.
-type lifetimes struct{ established, transitory, udp, icmp state }
+type lifetimes struct{ established, transitory, closed, udp, icmp state }
 
 // after returns the state that a packet leaves. It follows RFC 7857, section 2, which checks no
-// sequence numbers: a reset only shortens the timeout, and further traffic undoes that.
-func (l *lifetimes) after(s state, protocol packet.Protocol, flags packet.TCPFlags, reply uint32, now state) state {
-	s, life := s&progress, l.udp
+// sequence numbers: a reset can only shorten the timeout, and further traffic undoes that.
+func (l *lifetimes) after(old state, protocol packet.Protocol, flags packet.TCPFlags, reply uint32, now state) state {
+	s, life := old&progress, l.udp
 	switch protocol {
 	case packet.ProtocolUDP:
 	case packet.ProtocolTCP:
@@ -42,7 +42,7 @@ func (l *lifetimes) after(s state, protocol packet.Protocol, flags packet.TCPFla
 		}
 		switch s &^= reset; {
 		case flags&packet.TCPRst != 0:
-			s |= reset
+			return min(now+l.closed, old>>expiryShift)<<expiryShift | s | reset // section 7.1
 		case reply == 1:
 			s |= replied
 		case s&replied != 0 && flags&packet.TCPAck != 0:
@@ -51,7 +51,9 @@ func (l *lifetimes) after(s state, protocol packet.Protocol, flags packet.TCPFla
 		if flags&packet.TCPFin != 0 {
 			s |= originalFIN << reply
 		}
-		if s&assured != 0 && !s.closed() {
+		if s.closed() {
+			life = l.closed
+		} else if s&assured != 0 {
 			life = l.established
 		}
 	default:

@@ -19,9 +19,11 @@ import (
 var ErrExists = errors.New("the connection exists")
 
 const (
-	burst = 32
+	burst = 64
 	// Every entry is looked at once in sweepPeriod, but only so many places in one call.
 	sweepPeriod, sweepPlaces = 10 * time.Second, 256
+	// A very large table takes longer, as each entry costs the sweep a cache miss.
+	leastPerPlace = 10 * time.Microsecond
 )
 
 // Config describes a Table. The zero value works.
@@ -30,8 +32,8 @@ type Config struct {
 	Connections int
 	// These say how long a connection may be idle, to the second. The defaults are those of RFC 5382,
 	// RFC 4787 and RFC 5508: 2 hours and 4 minutes for established TCP, 4 minutes for TCP that
-	// is opening or closed, 5 minutes for UDP, and 1 minute for pings.
-	Established, Transitory, UDP, ICMP time.Duration
+	// is opening (Transitory) or Closed, 5 minutes for UDP, and 1 minute for pings.
+	Established, Transitory, Closed, UDP, ICMP time.Duration
 }
 
 // Table holds connections, with a V for each direction, which holds no pointers. Its methods are
@@ -61,7 +63,7 @@ type entry[V any] struct {
 // each direction of a connection that has timed out. It must not call the table.
 func NewTable[V any](config Config, ended func(key table.FlowKey, value V)) (*Table[V], error) {
 	n := cmp.Or(config.Connections, 1<<18)
-	if n < 0 || n > 1<<27 || min(config.Established, config.Transitory, config.UDP, config.ICMP) < 0 {
+	if n < 0 || n > 1<<27 || min(config.Established, config.Transitory, config.Closed, config.UDP, config.ICMP) < 0 {
 		return nil, fmt.Errorf("conntrack: %+v: choose 1 to %d connections, and no negative timeout", config, 1<<27)
 	}
 	entries, err := table.NewShared[table.FlowKey, entry[V]](2 * n)
@@ -70,7 +72,8 @@ func NewTable[V any](config Config, ended func(key table.FlowKey, value V)) (*Ta
 	}
 	seconds := func(given, usual time.Duration) state { return secondOf(cmp.Or(given, usual)-1) + 2 }
 	t := &Table[V]{entries: entries, ended: ended, states: make([]atomic.Uint64, n), halfGone: make([]bool, n), free: make([]uint32, n), life: lifetimes{
-		seconds(config.Established, 124*time.Minute), seconds(config.Transitory, 4*time.Minute), seconds(config.UDP, 5*time.Minute), seconds(config.ICMP, time.Minute),
+		seconds(config.Established, 124*time.Minute), seconds(config.Transitory, 4*time.Minute), seconds(config.Closed, 4*time.Minute),
+		seconds(config.UDP, 5*time.Minute), seconds(config.ICMP, time.Minute),
 	}}
 	for i := range t.free {
 		t.free[i] = uint32(i)
@@ -79,7 +82,11 @@ func NewTable[V any](config Config, ended func(key table.FlowKey, value V)) (*Ta
 }
 
 // Len returns the number of connections, with those that have timed out and are yet to be removed.
-func (t *Table[V]) Len() int { return (t.entries.Len() + 1) / 2 }
+func (t *Table[V]) Len() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.open
+}
 
 // Cap returns how many connections fit.
 func (t *Table[V]) Cap() int { return len(t.states) }
@@ -94,6 +101,8 @@ func (t *Table[V]) Track(bufs []mbuf.Buf, now time.Duration, out []Packet[V]) {
 		n := min(len(bufs), burst)
 		for i, b := range bufs[:n] {
 			out[i].parse(b.Bytes())
+		}
+		for i := range n { // apart, as a wide load stalls on words that were only just stored
 			keys[i] = out[i].Key
 		}
 		t.entries.LookupBurst(keys[:n], entries[:], found[:])
@@ -113,6 +122,9 @@ func (t *Table[V]) Track(bufs []mbuf.Buf, now time.Duration, out []Packet[V]) {
 
 // advance reports whether the connection is alive. It writes about once a second.
 func (t *Table[V]) advance(id uint32, p *Packet[V], now state) bool {
+	if p.isPing && p.CanOpen != (id%2 == 0) { // with identifier 0, a ping has the key of an answer
+		return false
+	}
 	for word := &t.states[id/2]; ; {
 		old := state(word.Load())
 		if old.expired(now) || p.Related {
@@ -132,7 +144,7 @@ func (t *Table[V]) Lookup(key table.FlowKey, now time.Duration) (value V, found 
 	return value, false
 }
 
-// Open starts a connection with a New packet, which becomes Original with the first value. Replies
+// Open starts a connection with a New packet that CanOpen, which becomes Original with the first value. Replies
 // will have the key reply, which is p.Key.Reverse() unless the program translates addresses.
 //
 // It returns [table.ErrFull], or [ErrExists] if either key is taken, as by an earlier packet of the
@@ -179,14 +191,16 @@ func (t *Table[V]) keep(key table.FlowKey, e entry[V], now state) bool {
 
 // Expire does a bounded part of removing the connections that have timed out, which Track already
 // ignores. Call it often from one worker, and again at once while it reports that it is behind.
-// A connection's room is then free within ten seconds of its timeout.
+// A connection's room is then free within ten seconds of its timeout, or four for each million
+// that fit if that is longer.
 func (t *Table[V]) Expire(now time.Duration) (behind bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.sweptUntil = max(t.sweptUntil, now-sweepPeriod); t.open == 0 {
+	each := max(sweepPeriod/time.Duration(t.entries.Places()), leastPerPlace)
+	period := each * time.Duration(t.entries.Places())
+	if t.sweptUntil = max(t.sweptUntil, now-period); t.open == 0 {
 		t.sweptUntil = now
 	}
-	each := max(sweepPeriod/time.Duration(t.entries.Places()), 1)
 	due := int(min((now-t.sweptUntil)/each, sweepPlaces, time.Duration(t.entries.Places()-t.place)))
 	if due > 0 {
 		t.entries.Sweep(t.place, t.place+due, func(key table.FlowKey, e entry[V]) bool { return t.keep(key, e, secondOf(now)) })

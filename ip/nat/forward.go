@@ -12,7 +12,13 @@ import (
 	"github.com/gopmd/gopmd/table"
 )
 
-type tracked = conntrack.Packet[translation]
+// direction is what the table holds for each half of a connection.
+type direction struct {
+	translation
+	fromInside bool
+}
+
+type tracked = conntrack.Packet[direction]
 
 // Forward takes the results of a host.Worker.Receive, and translates and forwards them. It returns
 // the local packets that are not the NAT's business, as a prefix of local. Call it on every turn,
@@ -24,11 +30,10 @@ func (n *NAT) Forward(w *host.Worker, local, transit []mbuf.Buf) (rest []mbuf.Bu
 	if w.EAL().Index() == 0 && w.Now() >= state.nextExpiry {
 		n.expire(w, state)
 	}
-	if len(transit) > 0 {
+	if transit = n.refuseInbound(w, transit); len(transit) > 0 {
 		n.connections.Track(transit, w.Now(), state.packets[:])
 		for i, b := range transit {
-			if why := n.translateTransit(w, b, &state.packets[i]); why != nil {
-				w.Drop(b, why)
+			if p := &state.packets[i]; (p.State > conntrack.New || n.leaves(w, b)) && !n.translate(w, state, b, p) {
 				transit[i] = mbuf.Buf{}
 			}
 		}
@@ -42,9 +47,7 @@ func (n *NAT) Forward(w *host.Worker, local, transit []mbuf.Buf) (rest []mbuf.Bu
 	for i, b := range local {
 		if p := &state.packets[i]; p.State <= conntrack.New && !n.claims(b, p) {
 			rest = append(rest, b)
-		} else if why := n.translate(w, b, p); why != nil {
-			w.Drop(b, why)
-		} else {
+		} else if n.translate(w, state, b, p) {
 			translated = append(translated, b)
 		}
 	}
@@ -60,58 +63,76 @@ func (n *NAT) claims(b mbuf.Buf, p *tracked) bool {
 		p.Key.Protocol() != packet.ProtocolICMP && n.mappings.spaces[to.Addr()] != nil && !n.mappings.reserved[to.Port()]
 }
 
-// translateTransit returns why to drop a packet, or nil to forward it.
-func (n *NAT) translateTransit(w *host.Worker, b mbuf.Buf, p *tracked) *eal.Counter {
-	frame := packet.Ethernet(b.Bytes())
-	switch {
-	case frame.Type() != packet.EtherTypeIPv4:
-		return nil
-	case int(b.Port()) == n.outside:
-		return n.unsolicited
-	case p.State > conntrack.New:
-		return n.translate(w, b, p)
-	}
-	switch link, routed := w.LinkTo(packet.IPv4(frame.Payload()).Destination()); {
-	case !routed || link != n.outside:
-		return nil
-	case p.State == conntrack.Untracked:
-		return n.unsupported
-	}
-	return n.translate(w, b, p)
-}
-
-// translate opens the packet's connection if need be, and rewrites the packet.
-func (n *NAT) translate(w *host.Worker, b mbuf.Buf, p *tracked) *eal.Counter {
-	fromInside := int(b.Port()) != n.outside
-	if p.State == conntrack.New {
-		if why := n.openFor(w, b, p, fromInside); why != nil {
-			return why
+// refuseInbound drops IPv4 that the outside link would have routed, before it can touch a connection.
+func (n *NAT) refuseInbound(w *host.Worker, transit []mbuf.Buf) []mbuf.Buf {
+	kept := transit[:0]
+	for _, b := range transit {
+		if int(b.Port()) == n.outside && packet.Ethernet(b.Bytes()).Type() == packet.EtherTypeIPv4 {
+			w.Drop(b, n.unsolicited)
+		} else {
+			kept = append(kept, b)
 		}
 	}
-	switch {
-	case p.Value.fromInside(p.Key) != fromInside:
-		return n.spoofed
-	case !p.Related:
-		p.Value.apply(b, p.Transport)
-	case !p.Value.applyToError(b, p.Transport, fromInside):
-		return n.invalid
-	}
-	return nil
+	return kept
 }
 
-func (n *NAT) openFor(w *host.Worker, b mbuf.Buf, p *tracked, fromInside bool) *eal.Counter {
-	link, routed := w.LinkTo(p.Key.Source().Addr())
-	switch {
-	case !p.CanOpen && fromInside:
-		return n.invalid
-	case !p.CanOpen:
-		return n.unsolicited
-	case fromInside != (routed && link != n.outside): // or replies would go the wrong way
-		return n.spoofed
+// leaves reports whether a packet is IPv4 on its way to the outside link.
+func (n *NAT) leaves(w *host.Worker, b mbuf.Buf) bool {
+	frame := packet.Ethernet(b.Bytes())
+	if frame.Type() != packet.EtherTypeIPv4 {
+		return false
 	}
-	n.mu.Lock()
-	why := n.start(w, p, fromInside)
-	n.mu.Unlock()
+	link, routed := w.LinkTo(packet.IPv4(frame.Payload()).Destination())
+	return routed && link == n.outside
+}
+
+// translate opens the packet's connection if need be, and rewrites the packet. Otherwise it drops
+// it, and reports false.
+func (n *NAT) translate(w *host.Worker, state *workerState, b mbuf.Buf, p *tracked) bool {
+	var why *eal.Counter
+	fromInside := int(b.Port()) != n.outside
+	if p.State <= conntrack.New {
+		why = n.openFor(w, b, p, fromInside)
+	}
+	switch {
+	case why != nil:
+	case p.Value.fromInside != fromInside:
+		why = n.spoofed
+	case !p.Related:
+		if p.Value.apply(b, p.Transport); fromInside && b.Len() > packet.EthernetLen+neverFragmented {
+			state.ids.renumber(b.Bytes()[packet.EthernetLen:])
+		}
+		return true
+	case p.Value.applyToError(b, p.Transport, fromInside):
+		return true
+	default:
+		why = n.invalid
+	}
+	if fromInside && (why == n.full || why == n.noPort) { // RFC 5508, REQ-8
+		w.Reject(b, why, packet.ICMPError{Problem: packet.Prohibited})
+	} else {
+		w.Drop(b, why)
+	}
+	return false
+}
+
+// openFor returns why the packet can have no connection, or nil. Unsolicited packets take no lock.
+func (n *NAT) openFor(w *host.Worker, b mbuf.Buf, p *tracked, fromInside bool) *eal.Counter {
+	if p.State == conntrack.Untracked {
+		return n.unsupported
+	}
+	if to := (endpointKey{endpointOf(p.Key.Destination()), uint16(p.Key.Protocol())}); !fromInside && !(p.CanOpen && (n.open || n.mappings.forwarded[to])) {
+		return n.unsolicited
+	}
+	if link, routed := w.LinkTo(p.Key.Source().Addr()); fromInside != (routed && link != n.outside) {
+		return n.spoofed // replies would go the wrong way
+	}
+	why := n.invalid
+	if p.CanOpen {
+		n.mu.Lock()
+		why = n.start(w, p, fromInside)
+		n.mu.Unlock()
+	}
 	if why == n.invalid { // unless an earlier packet has just opened it
 		var again [1]tracked
 		if n.connections.Track([]mbuf.Buf{b}, w.Now(), again[:]); again[0].State > conntrack.New {
@@ -132,9 +153,10 @@ func (n *NAT) start(w *host.Worker, p *tracked, fromInside bool) *eal.Counter {
 			m.release(protocol, outside)
 		}
 	}()
-	if m.spaces[destination.Addr()] != nil {
+	toInside := m.spaces[destination.Addr()] != nil
+	if toInside {
 		o := m.owner(protocol, destination)
-		if o.users == 0 || !o.forwarded && !n.open && !fromInside {
+		if o.users == 0 {
 			return n.unsolicited
 		}
 		o.users++
@@ -148,7 +170,8 @@ func (n *NAT) start(w *host.Worker, p *tracked, fromInside bool) *eal.Counter {
 		held = append(held, source)
 	}
 	reply := table.FlowKeyFrom(protocol, destination, source)
-	switch err := n.connections.Open(p, translationTo(source, destination), reply, translationTo(p.Key.Destination(), p.Key.Source()), w.Now()); {
+	there, back := direction{translationTo(source, destination), fromInside}, direction{translationTo(p.Key.Destination(), p.Key.Source()), toInside}
+	switch err := n.connections.Open(p, there, reply, back, w.Now()); {
 	case errors.Is(err, table.ErrFull):
 		return n.full
 	case err != nil:
@@ -165,7 +188,8 @@ func (n *NAT) start(w *host.Worker, p *tracked, fromInside bool) *eal.Counter {
 func (n *NAT) untranslate(w *host.Worker, cause mbuf.Buf, _ *packet.ICMPError) bool {
 	if key, transport, ok := conntrack.KeyOf(cause.Bytes()); ok {
 		if back, found := n.connections.Lookup(key.Reverse(), w.Now()); found {
-			translationTo(back.destination(), back.source()).apply(cause, transport)
+			undo := translationTo(back.destination(), back.source())
+			undo.apply(cause, transport)
 		}
 	}
 	return true

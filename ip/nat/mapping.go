@@ -22,8 +22,9 @@ const (
 type mappings struct {
 	addresses []netip.Addr
 	spaces    map[netip.Addr]*[protocols]portSpace
-	byInside  *table.Flows[insideKey, endpoint]
+	byInside  *table.Flows[endpointKey, endpoint]
 	reserved  map[uint16]bool
+	forwarded map[endpointKey]bool // by the outside endpoint
 	seed      maphash.Seed
 }
 
@@ -37,7 +38,7 @@ func (e endpoint) addrPort() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4(e.addr), e.port)
 }
 
-type insideKey struct {
+type endpointKey struct {
 	endpoint
 	protocol uint16
 }
@@ -49,17 +50,16 @@ type portSpace struct {
 }
 
 type owner struct {
-	inside    endpoint
-	forwarded bool
-	users     uint32
+	inside endpoint
+	users  uint32
 }
 
 func (s *portSpace) take(port uint16) { s.taken[port/64] |= 1 << (port % 64) }
 
 func (m *mappings) init(addresses []netip.Addr, connections int, config Config) (err error) {
-	*m = mappings{addresses: addresses, spaces: map[netip.Addr]*[protocols]portSpace{}, reserved: map[uint16]bool{}, seed: maphash.MakeSeed()}
+	*m = mappings{addresses: addresses, spaces: map[netip.Addr]*[protocols]portSpace{}, reserved: map[uint16]bool{}, forwarded: map[endpointKey]bool{}, seed: maphash.MakeSeed()}
 	capacity := min(connections+1, len(addresses)*protocols*ports, 1<<27-ports) + len(config.Forwards)
-	if m.byInside, err = table.NewFlows[insideKey, endpoint](table.FlowConfig{Capacity: capacity}); err != nil {
+	if m.byInside, err = table.NewFlows[endpointKey, endpoint](table.FlowConfig{Capacity: capacity}); err != nil {
 		return err
 	}
 	for _, a := range addresses {
@@ -81,8 +81,8 @@ func (m *mappings) init(addresses []netip.Addr, connections int, config Config) 
 			return fmt.Errorf("%v port %d is forwarded twice, or is reserved too: give it one use", f.Protocol, f.Port)
 		}
 		m.bind(f.Protocol, endpointOf(f.To), outside)
-		o := m.owner(f.Protocol, outside)
-		o.forwarded, o.users = true, 1
+		m.owner(f.Protocol, outside).users = 1
+		m.forwarded[endpointKey{endpointOf(outside), uint16(f.Protocol)}] = true
 	}
 	return nil
 }
@@ -104,7 +104,7 @@ func (m *mappings) owner(protocol packet.Protocol, outside netip.AddrPort) *owne
 
 // bind reports false if the table is full. Of two ports that lead to one server, the first is its own.
 func (m *mappings) bind(protocol packet.Protocol, inside endpoint, outside netip.AddrPort) bool {
-	if key := (insideKey{inside, uint16(protocol)}); m.byInside.Peek(key) == nil {
+	if key := (endpointKey{inside, uint16(protocol)}); m.byInside.Peek(key) == nil {
 		if _, err := m.byInside.Insert(key, endpointOf(outside), 0); err != nil {
 			return false
 		}
@@ -117,7 +117,7 @@ func (m *mappings) bind(protocol packet.Protocol, inside endpoint, outside netip
 // acquire returns the outside endpoint of an inside one, with one more user. It reports false if no port is free.
 func (m *mappings) acquire(protocol packet.Protocol, from netip.AddrPort) (outside netip.AddrPort, ok bool) {
 	inside := endpointOf(from)
-	if known := m.byInside.Lookup(insideKey{inside, uint16(protocol)}, 0); known != nil {
+	if known := m.byInside.Lookup(endpointKey{inside, uint16(protocol)}, 0); known != nil {
 		outside = known.addrPort()
 	} else {
 		address := m.addresses[maphash.Comparable(m.seed, inside.addr)%uint64(len(m.addresses))] // REQ-2
@@ -133,7 +133,7 @@ func (m *mappings) acquire(protocol packet.Protocol, from netip.AddrPort) (outsi
 func (m *mappings) release(protocol packet.Protocol, outside netip.AddrPort) {
 	o := m.owner(protocol, outside)
 	if o.users--; o.users == 0 {
-		m.byInside.Delete(insideKey{o.inside, uint16(protocol)})
+		m.byInside.Delete(endpointKey{o.inside, uint16(protocol)})
 		m.space(protocol, outside.Addr()).taken[outside.Port()/64] &^= 1 << (outside.Port() % 64)
 	}
 }

@@ -46,7 +46,7 @@ type Forward struct {
 type NAT struct {
 	outside     int
 	open        bool
-	connections *conntrack.Table[translation]
+	connections *conntrack.Table[direction]
 	workers     []workerState
 
 	opened                                                   *eal.Counter
@@ -58,9 +58,10 @@ type NAT struct {
 }
 
 type workerState struct {
-	packets    [host.BurstSize]conntrack.Packet[translation]
+	packets    [host.BurstSize]tracked
 	translated [host.BurstSize]mbuf.Buf
 	nextExpiry time.Duration
+	ids        identifiers
 	_          [128]byte
 }
 
@@ -86,6 +87,9 @@ func New(rt *eal.Runtime, h *host.Host, config Config) (*NAT, error) {
 		unsolicited: rt.DropReason("nat_unsolicited"), spoofed: rt.DropReason("nat_spoofed"), unsupported: rt.DropReason("nat_unsupported"),
 		invalid: rt.DropReason("nat_invalid"), full: rt.DropReason("nat_table_full"), noPort: rt.DropReason("nat_no_port"),
 	}
+	for i := range n.workers {
+		n.workers[i].ids.init(i, len(n.workers))
+	}
 	var err error
 	if n.connections, err = conntrack.NewTable(config.Tracking, n.ended); err != nil {
 		return nil, err
@@ -106,7 +110,7 @@ func New(rt *eal.Runtime, h *host.Host, config Config) (*NAT, error) {
 func (n *NAT) Connections() int { return n.connections.Len() }
 
 // ended needs n.mu. Each direction holds the mappings that it translates.
-func (n *NAT) ended(key table.FlowKey, t translation) {
+func (n *NAT) ended(key table.FlowKey, t direction) {
 	if t.source() != key.Source() {
 		n.mappings.release(key.Protocol(), t.source())
 	}

@@ -2,11 +2,12 @@ package nat
 
 import (
 	"encoding/binary"
+	"math/bits"
+	"math/rand/v2"
 	"net/netip"
 
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
-	"github.com/gopmd/gopmd/table"
 )
 
 var be = binary.BigEndian
@@ -28,13 +29,8 @@ func (t translation) destination() netip.AddrPort {
 	return endpoint{[4]byte(t[4:]), be.Uint16(t[10:])}.addrPort()
 }
 
-// fromInside tells the directions apart: only an inside source is changed.
-func (t translation) fromInside(key table.FlowKey) bool {
-	return key.Source().Addr().As4() != [4]byte(t[:])
-}
-
 // apply rewrites TCP, UDP or a ping.
-func (t translation) apply(b mbuf.Buf, transport int) {
+func (t *translation) apply(b mbuf.Buf, transport int) {
 	start, _, unfinished := b.UnfinishedChecksum()
 	frame := b.Bytes()
 	t.rewrite(frame[packet.EthernetLen:], frame[transport:], unfinished && start == transport)
@@ -42,7 +38,8 @@ func (t translation) apply(b mbuf.Buf, transport int) {
 
 // rewrite needs eight bytes of the transport header, and mends its checksum if that is there. An
 // unfinished one covers only the addresses, and is not complemented.
-func (t translation) rewrite(ip, transport []byte, unfinished bool) {
+func (t *translation) rewrite(ip, transport []byte, unfinished bool) {
+	ip = ip[:packet.IPv4Len]
 	addresses := replace(ip[12:], t[:]) + replace(ip[16:], t[4:])
 	adjust(ip[10:], addresses)
 	field, protocol := 6, packet.Protocol(ip[9])
@@ -67,6 +64,33 @@ func (t translation) rewrite(ip, transport []byte, unfinished bool) {
 		if adjust(transport[field:], addresses+ports); be.Uint16(transport[field:]) == 0 {
 			be.PutUint16(transport[field:], 0xffff)
 		}
+	}
+}
+
+// identifiers number the packets that a router may yet fragment. Once inside hosts share an
+// address, their own numbers would have a receiver join fragments of different datagrams (RFC 7857,
+// section 10). Each worker counts by itself, in steps that keep it clear of the others.
+type identifiers struct {
+	next [1024]uint16 // by destination
+	step uint16
+}
+
+// neverFragmented is the length that every path is taken to carry.
+const neverFragmented = 552
+
+func (ids *identifiers) init(worker, workers int) {
+	ids.step = 1 << bits.Len(uint(workers-1))
+	for i := range ids.next {
+		ids.next[i] = uint16(rand.Uint32())*ids.step + uint16(worker)
+	}
+}
+
+func (ids *identifiers) renumber(ip packet.IPv4) {
+	if !ip.DontFragment() {
+		next := &ids.next[be.Uint32(ip[16:])*0x9e3779b1>>22]
+		*next += ids.step
+		adjust(ip[10:], uint64(^be.Uint16(ip[4:]))+uint64(*next))
+		be.PutUint16(ip[4:], *next)
 	}
 }
 
@@ -98,7 +122,8 @@ func (t translation) applyToError(b mbuf.Buf, transport int, fromInside bool) bo
 	if packet.Checksum(message) != 0 || !quoted.ChecksumValid() {
 		return false
 	}
-	translationTo(t.destination(), t.source()).rewrite(quoted, quoted.Payload(), false)
+	back := translationTo(t.destination(), t.source())
+	back.rewrite(quoted, quoted.Payload(), false)
 	if ip.SetDestination(t.destination().Addr()); fromInside {
 		ip.SetSource(t.source().Addr())
 	}
