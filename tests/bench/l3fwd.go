@@ -26,16 +26,18 @@ func init() {
 		{"l3fwd", "64 bytes", []int{64}},
 		{"l3fwd-imix", "IMIX", slices.Concat(slices.Repeat([]int{64}, 7), slices.Repeat([]int{594}, 4), []int{1514})},
 	} {
-		var traffic []probe
+		var probes []probe
 		side := func(command func(l *lab, common []string) *exec.Cmd) measure {
-			return single(func(l *lab) (float64, error) { return routedRate(l, traffic, command) })
+			return single(func(l *lab) (float64, error) {
+				return routedRate(l, traffic{ports: routerPorts, probes: probes}, command)
+			})
 		}
 		register(suite{
 			name: c.name, order: 5, ours: side(ourRouter), reference: side(dpdkRouter),
 			rows: []row{{title: "l3fwd with 100,000 routes over memif, " + c.title, unit: "Mpps", wanted: "1.3x"}},
 			prepare: func(l *lab) error {
 				load := newRouteLoad(false, routerRoutes)
-				traffic = newProbes(load, c.sizes)
+				probes = newProbes(load, c.sizes)
 				return prepareRouters(l, load)
 			},
 		})
@@ -55,15 +57,19 @@ func prepareRouters(l *lab, load routeLoad) error {
 		ours = fmt.Appendln(ours, "route", p, "via", routerAddr(routePort(i)).Next())
 		theirs = fmt.Appendf(theirs, "R%v %d\n", p, routePort(i))
 	}
-	build := exec.Command("go", "build", "-o", l.dir, "./examples/l3fwd")
-	build.Dir, build.Env = testenv.ModuleRoot(), append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("building l3fwd: %w\n%s", err, output)
-	}
-	return errors.Join(
+	return errors.Join(buildExamples(l, "./examples/l3fwd"),
 		os.WriteFile(filepath.Join(l.dir, "l3fwd.conf"), ours, 0o600),
 		os.WriteFile(filepath.Join(l.dir, "ipv4.rules"), theirs, 0o600),
 		os.WriteFile(filepath.Join(l.dir, "ipv6.rules"), []byte("R2001:db8::/32 1\n"), 0o600)) // DPDK's needs one
+}
+
+func buildExamples(l *lab, folders ...string) error {
+	build := exec.Command("go", append([]string{"build", "-o", l.dir}, folders...)...)
+	build.Dir, build.Env = testenv.ModuleRoot(), append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("building %v: %w\n%s", folders, err, output)
+	}
+	return nil
 }
 
 func ourRouter(l *lab, common []string) *exec.Cmd {
@@ -83,13 +89,13 @@ func dpdkRouter(l *lab, common []string) *exec.Cmd {
 }
 
 // routedRate returns the Mpps that a router brings to the right gateways.
-func routedRate(l *lab, traffic []probe, command func(l *lab, common []string) *exec.Cmd) (float64, error) {
+func routedRate(l *lab, load traffic, command func(l *lab, common []string) *exec.Cmd) (float64, error) {
 	dir, err := os.MkdirTemp(l.dir, "")
 	if err != nil {
 		return 0, err
 	}
 	common, clients := []string{"-l", fmt.Sprint(l.cpus[1])}, []string{}
-	for port := range routerPorts {
+	for port := range load.ports {
 		device := fmt.Sprintf("net_memif%d,id=%[1]d,socket=%s", port, dir)
 		common = append(common, "--vdev", fmt.Sprintf("%s,role=server,mac=%v", device, routerMAC(port)))
 		clients = append(clients, device+",role=client,zero-copy=yes,share-pool=yes")
@@ -101,7 +107,7 @@ func routedRate(l *lab, traffic []probe, command func(l *lab, common []string) *
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
-	mpps, err := generateRouted(l, filepath.Base(cmd.Path), clients, traffic, func() {
+	mpps, err := generateRouted(l, filepath.Base(cmd.Path), clients, load, func() {
 		_ = cmd.Process.Kill() // it may have failed already
 		_ = cmd.Wait()
 	})

@@ -27,16 +27,27 @@ const probeTTL = 64
 
 // A probe is what varies from one packet to the next.
 type probe struct {
-	destination [4]byte
+	addresses   [8]byte
 	lengthAndID [4]byte // the ID is the port by which it must leave
 	checksum    [2]byte
 	size        uint16
 }
 
-func encodeProbe(frame packet.Ethernet, destination netip.Addr, port int) packet.IPv4 {
-	ip := packet.IPv4(frame.Encode(packet.EthernetFields{Destination: routerMAC(0), Source: gatewayMAC(0), Type: packet.EtherTypeIPv4}))
-	ip.Encode(packet.IPv4Fields{Source: routerAddr(0).Next(), Destination: destination, Protocol: packet.ProtocolUDP, TTL: probeTTL, ID: uint16(port)})
-	return ip
+// traffic is what a router is given.
+type traffic struct {
+	ports, from int     // how many the router has, and the one by which the probes enter
+	opening     []probe // these enter once by port 0, before the probes
+	probes      []probe
+	hidden      netip.Addr // if set, no packet may leave with this source
+}
+
+// encodeProbe writes the headers of a frame that enters by one port and must leave by another.
+func encodeProbe(frame packet.Ethernet, source, destination netip.Addr, from, to int) probe {
+	ip := packet.IPv4(frame.Encode(packet.EthernetFields{Destination: routerMAC(from), Source: gatewayMAC(from), Type: packet.EtherTypeIPv4}))
+	udp := ip.Encode(packet.IPv4Fields{Source: source, Destination: destination, Protocol: packet.ProtocolUDP, TTL: probeTTL, ID: uint16(to)})
+	packet.UDP(udp).Encode(packet.UDPFields{SourcePort: 4000, DestinationPort: 4000})
+	udp[6] = 1 // no router checks the checksum, but a NAT must update any that is not zero
+	return probe{[8]byte(ip[12:]), [4]byte(ip[2:]), [2]byte(ip[10:]), uint16(len(frame))}
 }
 
 // newProbes finds each destination's port without either router's table.
@@ -54,8 +65,7 @@ func newProbes(load routeLoad, sizes []int) (probes []probe) {
 		for length := 32; port == 0; length-- {
 			port = ports[netip.PrefixFrom(addr, length).Masked()]
 		}
-		ip := encodeProbe(frame[:size], addr, port)
-		probes = append(probes, probe{addr.As4(), [4]byte(ip[2:]), [2]byte(ip[10:]), uint16(size)})
+		probes = append(probes, encodeProbe(frame[:size], routerAddr(0).Next(), addr, 0, port))
 	}
 	return probes
 }
@@ -64,20 +74,20 @@ func newProbes(load routeLoad, sizes []int) (probes []probe) {
 // than the router, and it keeps fewer packets in flight than a ring holds, so
 // that none need be lost.
 type prober struct {
-	router        string // its name
-	cache         *mbuf.Cache
-	rx            [routerPorts]*ethdev.RxQueue
-	tx            [routerPorts]*ethdev.TxQueue
-	probes        []probe
+	router string // its name
+	cache  *mbuf.Cache
+	rx     [routerPorts]*ethdev.RxQueue
+	tx     [routerPorts]*ethdev.TxQueue
+	traffic
 	next          int
-	header        [packet.EthernetLen + packet.IPv4Len]byte
+	header        [packet.EthernetLen + packet.IPv4Len + packet.UDPLen]byte
 	sent, arrived int
 	starved       int // arrivals after which the router had less than a burst left
 	burst         [64]mbuf.Buf
 }
 
 // generateRouted returns the rate at which probes come back. It calls stop, to end the router.
-func generateRouted(l *lab, router string, devices []string, probes []probe, stop func()) (mpps float64, err error) {
+func generateRouted(l *lab, router string, devices []string, load traffic, stop func()) (mpps float64, err error) {
 	stop = sync.OnceFunc(stop)
 	defer stop()
 	rt, err := eal.Init(eal.Config{CPUs: l.cpus[:1], Devices: devices})
@@ -95,28 +105,43 @@ func generateRouted(l *lab, router string, devices []string, probes []probe, sto
 		}
 	}
 	err = rt.Run(context.Background(), func(w *eal.Worker) (err error) {
-		p := &prober{router: router, cache: w.Cache(ports[0].Pool()), probes: probes}
+		p := &prober{router: router, cache: w.Cache(ports[0].Pool())}
 		for i, port := range ports {
 			if p.rx[i], p.tx[i], err = port.Queues(w); err != nil {
 				return err
 			}
 		}
-		mpps, err = p.measure(w, l.window)
+		mpps, err = p.measure(w, load, l.window)
 		return err
 	})
 	return mpps, err
 }
 
-func (p *prober) measure(w *eal.Worker, window time.Duration) (float64, error) {
-	encodeProbe(p.header[:], routerAddr(0), 0)
+// begin sends every probe of some traffic, and checks them all.
+func (p *prober) begin(w *eal.Worker, load traffic) (err error) {
+	p.traffic, p.next = load, 0
+	var frame [64]byte
+	encodeProbe(frame[:], routerAddr(0), routerAddr(0), p.from, 0)
+	copy(p.header[:], frame[:])
 	// One packet at a time shows that the router has started, and has found its gateways.
-	for range 32 {
+	for i := 0; i < 32 && err == nil; i++ {
 		p.send(1)
-		if err := p.drain(w); err != nil {
+		err = p.drain(w)
+	}
+	for end := p.sent + len(p.probes); p.sent < end && err == nil; {
+		_, err = p.run(w, warmUp, 1)
+		err = errors.Join(err, p.drain(w))
+	}
+	return err
+}
+
+func (p *prober) measure(w *eal.Worker, load traffic, window time.Duration) (float64, error) {
+	if len(load.opening) > 0 {
+		if err := p.begin(w, traffic{ports: load.ports, probes: load.opening, hidden: load.hidden}); err != nil {
 			return 0, err
 		}
 	}
-	if _, err := p.run(w, warmUp, 1); err != nil {
+	if err := p.begin(w, load); err != nil {
 		return 0, err
 	}
 	mpps, err := p.run(w, window, len(p.burst))
@@ -155,9 +180,8 @@ func (p *prober) drain(w *eal.Worker) (err error) {
 
 // send reports whether the link took all n packets.
 func (p *prober) send(n int) bool {
-	if p.next+n > len(p.probes) {
-		p.next = 0
-	}
+	p.next %= len(p.probes)
+	n = min(n, len(p.probes)-p.next)
 	bufs := p.burst[:p.cache.AllocPackets(p.burst[:n], 0, 0)]
 	for _, b := range bufs {
 		barrier.PrefetchWrite(b.Addr()) // the router's CPU had it last
@@ -167,15 +191,15 @@ func (p *prober) send(n int) bool {
 		frame := (*[len(p.header)]byte)(b.Append(int(probe.size)))
 		*frame = p.header
 		ip := frame[packet.EthernetLen:]
-		*(*[4]byte)(ip[2:]), *(*[2]byte)(ip[10:]), *(*[4]byte)(ip[16:]) = probe.lengthAndID, probe.checksum, probe.destination
+		*(*[4]byte)(ip[2:]), *(*[2]byte)(ip[10:]), *(*[8]byte)(ip[12:]) = probe.lengthAndID, probe.checksum, probe.addresses
 	}
-	sent := p.tx[0].SendOrDrop(bufs)
+	sent := p.tx[p.from].SendOrDrop(bufs)
 	p.next, p.sent = p.next+sent, p.sent+sent
 	return sent == n
 }
 
 func (p *prober) receive(stride int) (err error) {
-	for port, rx := range p.rx {
+	for port, rx := range p.rx[:p.ports] {
 		for n := len(p.burst); n == len(p.burst); {
 			n = rx.Receive(p.burst[:])
 			p.arrived += n
@@ -200,7 +224,7 @@ func (p *prober) check(port int, frame packet.Ethernet) error {
 	}
 	ip := packet.IPv4(frame.Payload())
 	if int(ip.ID()) != port || frame.Destination() != gatewayMAC(port) || frame.Source() != routerMAC(port) ||
-		ip.TTL() != probeTTL-1 || ip.TotalLen() != len(ip) || !ip.ChecksumValid() {
+		ip.TTL() != probeTTL-1 || ip.TotalLen() != len(ip) || !ip.ChecksumValid() || ip.Source() == p.hidden {
 		return fmt.Errorf("port %d sent a frame that was not routed there: %.34x", port, []byte(frame))
 	}
 	return nil
