@@ -249,6 +249,9 @@ func (l *lane) poll(w *host.Worker) {
 		if len(local) > 0 || sent || turn%idleTurnsPerYield == 0 {
 			runtime.Gosched() // the answers to a burst then leave as a burst
 		}
+		if len(local) > 1 {
+			runtime.Gosched() // the scheduler often returns from the first before all have run
+		}
 		sent = l.output()
 	}
 }

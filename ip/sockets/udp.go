@@ -43,8 +43,9 @@ type UDPConn struct {
 		datagrams
 		limit int
 	}
-	unread datagrams // guarded by reading
-	batch  []Message // guarded by writing
+	unread datagrams  // guarded by reading
+	batch  []Message  // guarded by writing
+	named  netip.Addr // likewise: the latest source that was found to be the host's
 }
 
 func (s *Stack) openUDP(network string, local, peer netip.AddrPort) (*UDPConn, error) {
@@ -233,9 +234,11 @@ func (c *UDPConn) address(m *Message) error {
 	named := source.IsValid() && !source.IsUnspecified()
 	routed := c.stack.sourceFor(zoned)
 	switch {
-	case named && source != routed && !c.stack.owns(source):
+	case named && (source == routed || source == c.named):
+	case named && !c.stack.owns(source):
 		return syscall.EADDRNOTAVAIL
 	case named:
+		c.named = source
 	case !c.bound.Addr().IsUnspecified():
 		source = c.bound.Addr()
 	default:

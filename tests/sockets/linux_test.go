@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal"
@@ -70,6 +71,7 @@ func TestLinuxPeer(t *testing.T) {
 			linux, ours := linuxPeer(t)
 			testenv.Must(t, second(netlab.RunTool(t, linux, "ethtool", "ethtool", append([]string{"-K", "eth"}, settings...)...)),
 				second(netlab.RunTool(t, ours, "ethtool", "ethtool", append([]string{"-K", "port"}, settings...)...)))
+			testenv.Must(t, linux.WithLink("eth", func(link netlink.Link) error { return linux.Netlink.LinkSetGSOMaxSize(link, 180_000) })) // BIG TCP, in IPv6
 			rt, s := openOn(t, ours)
 			l, udp := listen(t, s, ":80"), listenUDP(t, s, ":7")
 			for _, server := range rightHosts {

@@ -4,6 +4,7 @@ package sockets_test
 
 import (
 	"bytes"
+	"cmp"
 	"net"
 	"net/netip"
 	"os"
@@ -81,5 +82,18 @@ func TestASlowReaderLosesOnlyItsOwn(t *testing.T) {
 	})
 	if counted := p.rt.DropReason("udp_reader_behind").Total(); slow.Dropped() == 0 || counted != slow.Dropped() || other.Dropped() != 0 {
 		t.Errorf("the sockets lost %d and %d, and %d were counted", slow.Dropped(), other.Dropped(), counted)
+	}
+}
+
+func TestAnEchoAllocatesNothing(t *testing.T) {
+	p := newPair(t, "")
+	client, server := dial(t, p.left, "udp", "192.0.2.3:7"), listenUDP(t, p.right, ":7")
+	data, m := make([]byte, 64), []sockets.Message{{Data: make([]byte, 64)}}
+	if n := testing.AllocsPerRun(200, func() {
+		if err := cmp.Or(second(client.Write(data)), second(server.ReadBatch(m)), second(server.WriteBatch(m)), second(client.Read(data))); err != nil {
+			t.Fatal(err)
+		}
+	}); n > 0 {
+		t.Errorf("an echo allocates %v times", n)
 	}
 }
