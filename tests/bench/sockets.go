@@ -80,7 +80,7 @@ func socketRates(serverDevice, clientDevice string) measure {
 		defer func() { err = errors.Join(err, server.Stop()) }()
 		time.Sleep(startUp)
 		var output bytes.Buffer
-		client := command(l.cpus[0], "-vdev", clientDevice, "-client", l.window.String())
+		client := command(l.cpus[0], "-vdev", clientDevice, "-client", (l.window * 3 / 5).String())
 		client.Stdout = &output
 		if err := near.Run(client); err != nil {
 			return nil, fmt.Errorf("the client: %w", err)

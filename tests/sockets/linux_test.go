@@ -177,7 +177,7 @@ func TestWebExample(t *testing.T) {
 	secret := filepath.Join(t.TempDir(), "secret")
 	testenv.Must(t, os.WriteFile(filepath.Join(dir, "page"), []byte(page), 0o600), os.WriteFile(secret, []byte("hidden"), 0o600), os.Symlink(secret, filepath.Join(dir, "link")))
 	testprog.Start(t, ours, exec.Command(web, "--", "--dir", dir)).Expect(2, "--address CIDR")
-	testprog.Start(t, ours, exec.Command(web, "--", "--dir", dir, "--address=192.0.2.2/24")).Expect(1, "--vdev")
+	testprog.Start(t, ours, exec.Command(web, "--", "--dir", dir, "--address=192.0.2.2/24")).Expect(2, "--vdev")
 
 	server := testprog.Start(t, ours, exec.Command(web, "--no-huge", "--vdev", "net_af_packet0,iface=port", "--", "--address", "192.0.2.2/24", "--dir", dir)).Await("serving")
 	if curl(t, linux, "http://192.0.2.2/page") != page {
