@@ -106,4 +106,5 @@ func (l *lane) deliver(a *arrival, view *buffer.View) {
 	p := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithView(view)})
 	l.stack.link.dispatcher.DeliverNetworkPacket(protocolOf(a.source), p)
 	p.DecRef()
+	l.delivered++
 }

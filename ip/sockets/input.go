@@ -19,11 +19,14 @@ type arrival struct {
 	at                  int // where the transport header is
 }
 
-func (l *lane) input(local []mbuf.Buf) {
-	if len(local) == 0 {
-		return
-	}
+// input returns the packets that it leaves once TCP has been given about so many segments.
+func (l *lane) input(local []mbuf.Buf, segments int) (rest []mbuf.Buf) {
+	l.delivered = 0
 	for i, b := range local {
+		if l.delivered >= segments {
+			rest = local[i:]
+			break
+		}
 		if b.IsZero() {
 			continue
 		}
@@ -56,6 +59,7 @@ func (l *lane) input(local []mbuf.Buf) {
 	}
 	l.releaseReader()
 	l.deliverRun()
+	return rest
 }
 
 // intact verifies a TCP or UDP checksum, unless the device has.

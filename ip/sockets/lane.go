@@ -3,6 +3,7 @@
 package sockets
 
 import (
+	"math"
 	"net/netip"
 	"sync/atomic"
 
@@ -16,14 +17,15 @@ type lane struct {
 	outbox outbox
 	busy   atomic.Bool // it has taken packets that have not left
 
-	worker   *host.Worker
-	adopted  netip.Addr // the latest
-	run      run
-	reader   *UDPConn // whose inbox is locked
-	taken    taken
-	nextID   uint16
-	backlogs []backlog // by link
-	scratch  [1 << 16]byte
+	worker    *host.Worker
+	adopted   netip.Addr // the latest
+	run       run
+	delivered int      // segments, by this input
+	reader    *UDPConn // whose inbox is locked
+	taken     taken
+	nextID    uint16
+	backlogs  []backlog // by link
+	scratch   [1 << 16]byte
 }
 
 // Exchange gives the stack a burst of the local packets of host.Worker.Receive, which may be empty,
@@ -35,7 +37,7 @@ func (s *Stack) Exchange(w *host.Worker, local []mbuf.Buf) {
 		l.attach(w)
 		w.EAL().Defer(l.detach)
 	}
-	l.input(local)
+	l.input(local, math.MaxInt)
 	l.output()
 }
 

@@ -241,17 +241,26 @@ func (s *Stack) remove(c socket) {
 // poll is the loop of a stack that has a port to itself.
 func (l *lane) poll(w *host.Worker) {
 	const idleTurnsPerYield = 32 // as a yield may wake another thread
+	const segmentsPerYield = 16  // so that peers get the first answers while the rest are made
 	l.attach(w)
 	defer l.detach()
 	for turn, sent := 0, false; w.Running(); turn++ {
 		local, _ := w.Receive(0)
-		l.input(local)
-		if len(local) > 0 || sent || turn%idleTurnsPerYield == 0 {
+		if len(local) == 0 {
+			if sent || turn%idleTurnsPerYield == 0 {
+				runtime.Gosched()
+			}
+			sent = l.output()
+		}
+		for len(local) > 0 {
+			several := len(local) > 1
+			local = l.input(local, segmentsPerYield)
 			runtime.Gosched() // the answers to a burst then leave as a burst
+			if several {
+				runtime.Gosched() // the scheduler often returns from the first before all have run
+			}
+			l.output()
+			sent = true
 		}
-		if len(local) > 1 {
-			runtime.Gosched() // the scheduler often returns from the first before all have run
-		}
-		sent = l.output()
 	}
 }
