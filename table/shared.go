@@ -186,10 +186,12 @@ func (t *Shared[K, V]) readSlots(keys []K, slots []uint32, values []V, found []b
 		if found[i] {
 			e := &entries[slots[i]]
 			version := e.version.Load()
-			same := t.hasher.equal(&e.key, &keys[i])
+			if e.key != keys[i] {
+				return i
+			}
 			values[i] = e.value
 			barrier.Load()
-			if !same || version&1 != 0 || e.version.Load() != version {
+			if version&1 != 0 || e.version.Load() != version {
 				return i
 			}
 		}
