@@ -36,6 +36,8 @@ type nic struct {
 	unable int
 	// packets make a round on a model that is too slow for countedPackets.
 	packets int
+	// hurried has QEMU count no instructions, and kills each program outright.
+	hurried bool
 }
 
 var dpdkVersions = []string{"DPDK 22.11", "DPDK 24.11"}
@@ -124,8 +126,12 @@ func (n nic) run(t testing.TB, l *lab, programs []string, measure func(program i
 	config.KernelArgs = []string{"ipv6.disable=1"} // or Linux sends frames of its own
 	// QEMU counts each turn of a REP instruction, which libraries avoid on a CPU without ERMS.
 	config.Args = []string{
-		"-icount", "shift=0,sleep=on", "-cpu", "max,-erms", "-qmp", "unix:" + socket + ",server=on,wait=off",
+		"-cpu", "max,-erms", "-qmp", "unix:" + socket + ",server=on,wait=off",
 		"-fsdev", "local,id=trixie,security_model=none,readonly=on,path=" + tree, "-device", "virtio-9p-pci,fsdev=trixie,mount_tag=trixie,addr=0x1d",
+	}
+	signal := "KILL"
+	if !n.hurried {
+		signal, config.Args = "TERM", append(config.Args, "-icount", "shift=0,sleep=on")
 	}
 	var mill rig
 	objection := func() error { return nil }
@@ -143,7 +149,7 @@ func (n nic) run(t testing.TB, l *lab, programs []string, measure func(program i
 	}
 	script := []string{"chmod 755 /; mkdir /trixie; mkfifo silence", "mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 trixie /trixie", n.setUp}
 	for _, program := range programs {
-		script = append(script, program+" <>silence &", "echo it started; read _; kill $!; wait")
+		script = append(script, program+" <>silence &", "echo it started; read _; kill -"+signal+" $!; wait")
 	}
 	g := guest.Start(t, config, strings.Join(script, "\n"))
 	var machine *monitor

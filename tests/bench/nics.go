@@ -19,7 +19,7 @@ basename $PWD >/sys/bus/pci/drivers_probe
 cd /tmp`
 
 var mlx5 = nic{
-	name: "mlx5", title: "net_mlx5 on a ConnectX-6 Dx model", order: 58, wanted: "0.37x", model: wiredMLX5,
+	name: "mlx5", title: "net_mlx5 on a ConnectX-6 Dx model", order: 58, wanted: "0.49x", model: wiredMLX5,
 	guest: guest.Config{Modules: []string{"mlx5_core prof_sel=0", "mlx5_ib", "ib_uverbs"}},
 }
 

@@ -49,7 +49,9 @@ func countPCIe(t testing.TB, l *lab) (counts [2][]float64) {
 		all := nic{ourKeys: s.keys, dpdkKeys: s.keys}.programs(s.burst)
 		programs = append(programs, all[0], all[2])
 	}
-	mlx5.run(t, l, programs, func(i int, r rig, _ *monitor) error {
+	adapter := mlx5
+	adapter.hurried = true // DPDK 24.11 has hung in stopping its port, while QEMU counted instructions
+	adapter.run(t, l, programs, func(i int, r rig, _ *monitor) error {
 		s, mill := pcieSettings[i/2], r.(*treadmill)
 		mill.load(s.frame, s.burst)
 		bytes, transactions, err := mill.countTraffic(strings.Contains(s.keys, "mprq_en"))
@@ -59,8 +61,28 @@ func countPCIe(t testing.TB, l *lab) (counts [2][]float64) {
 	return counts
 }
 
-func (m *treadmill) countTraffic(strided bool) (bytes, transactions float64, _ error) {
+// awaitAligned is awaitForwarding, and then uses up the strides that its probes left of a
+// descriptor. Otherwise their number, which varies, would decide where bursts are split.
+func (m *treadmill) awaitAligned(model *mlx5model.Model) error {
+	const strides = 64 // both sides' default
+	before := model.Usage().Strided
 	if err := m.awaitForwarding(); err != nil {
+		return err
+	}
+	var due int
+	m.bus.Do(func() {
+		due = int((before - model.UsageInside().Strided) % strides)
+		m.receive(due)
+	})
+	if !m.await(10*time.Millisecond, func() bool { due -= len(m.sent()); return due <= 0 }) {
+		return errors.New("frames stopped coming back")
+	}
+	return nil
+}
+
+func (m *treadmill) countTraffic(strided bool) (bytes, transactions float64, _ error) {
+	model := m.polledModel.(*mlx5model.Model)
+	if err := m.awaitAligned(model); err != nil {
 		return 0, 0, err
 	}
 	var marks []mlx5model.Usage
@@ -68,7 +90,7 @@ func (m *treadmill) countTraffic(strided bool) (bytes, transactions float64, _ e
 		m.start()
 		m.step = func() {
 			if m.packets >= pciePackets*(len(marks)+1) && len(marks) < 2 { // the first are for warming up
-				if marks = append(marks, m.polledModel.(*mlx5model.Model).UsageInside()); len(marks) == 1 {
+				if marks = append(marks, model.UsageInside()); len(marks) == 1 {
 					m.faults = 0
 				}
 			}
