@@ -321,6 +321,13 @@ func FuzzReceive(f *testing.F) {
 	})
 }
 
+func TestTheFirstStateFormatOpens(t *testing.T) {
+	const stored = "gopmd-esp-1 out 0000000000000001 sent 0000000000000002 iv 0000000000000003 in 0000000000000004 received 0000000000000005 crc a93647e0\n"
+	if s, ok := parseState(stored); !ok || s != (state{1, 2, 3, 4, 5}) {
+		t.Errorf("read %+v, %v", s, ok)
+	}
+}
+
 func FuzzState(f *testing.F) {
 	f.Add(string(state{1, 2, 3, 4, 5}.text()))
 	f.Fuzz(func(t *testing.T, text string) {
