@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/gopmd/gopmd/eal"
+	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -161,12 +162,21 @@ func Listed(rt *eal.Runtime, name string) (device string, listed bool) {
 
 // HasMembers reports whether a device is of a driver that is built on other ports.
 func HasMembers(rt *eal.Runtime, device string) bool {
-	driver, _, err := drivers.Find(rt, device)
-	return err == nil && driver.Members != nil
+	_, _, found := findComposite(rt, device)
+	return found
+}
+
+// findComposite does not ask the kernel about a PCI device, which never has members.
+func findComposite(rt *eal.Runtime, device string) (driver Driver, args *eal.DeviceArgs, found bool) {
+	if _, err := pci.ParseName(nameOf(device)); err == nil {
+		return driver, nil, false
+	}
+	driver, args, err := drivers.Find(rt, device)
+	return driver, args, err == nil && driver.Members != nil
 }
 
 func membersOf(rt *eal.Runtime, device string) (members []string) {
-	if driver, args, err := drivers.Find(rt, device); err == nil && driver.Members != nil {
+	if driver, args, found := findComposite(rt, device); found {
 		for _, name := range driver.Members(args) {
 			member, _ := Listed(rt, name)
 			members = append(members, member)

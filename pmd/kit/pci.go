@@ -42,7 +42,10 @@ func (p PCI) Open(rt *eal.Runtime, address string, setup ethdev.Setup) (*vfio.De
 }
 
 func (p PCI) open(rt *eal.Runtime, address string, all *seen) (*vfio.Device, error) {
-	if info, err := rt.LookupPCI(address); err == nil && !slices.Contains(p.IDs, info.ID) { // vfio reports an error
+	switch info, err := rt.LookupPCI(address); {
+	case err != nil:
+		return nil, err
+	case !slices.Contains(p.IDs, info.ID):
 		return nil, fmt.Errorf("its PCI id is %v, not one of this driver's, %v", info.ID, p.IDs)
 	}
 	function, err := vfio.Open(rt, address)
