@@ -18,6 +18,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
@@ -66,17 +68,26 @@ func Start(t testing.TB, config Config, script string) *Guest {
 		t.Fatal(err)
 	}
 	g.input = input
+	var files []*os.File // the caller may close its own as soon as Start returns
+	for _, f := range config.Files {
+		fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		files = append(files, os.NewFile(uintptr(fd), f.Name()))
+	}
 	go func() {
 		defer close(g.done)
-		defer input.Close()
-		defer stdin.Close()
+		for _, f := range append([]*os.File{input, stdin}, files...) {
+			defer f.Close()
+		}
 		runtime.LockOSThread() // Pdeathsig follows the thread
 		defer runtime.UnlockOSThread()
 		defer time.AfterFunc(config.Timeout, func() { kill(fmt.Errorf("it ran for more than %v", config.Timeout)) }).Stop()
 		for range maxBoots {
 			cmd := exec.CommandContext(ctx, qemu, config.qemuArgs(filepath.Join(k.dir, "vmlinux"), initramfs, g.console)...)
 			var complaints strings.Builder
-			cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = stdin, (*collector)(g), &complaints, config.Files
+			cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = stdin, (*collector)(g), &complaints, files
 			cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 			err := cmd.Run()
 			g.err = errors.Join(context.Cause(ctx), err, fmt.Errorf("QEMU said %q", complaints.String()))

@@ -68,8 +68,9 @@ func (t *TxQueue) plan(q *ethdev.Queue, b *mbuf.Buf, o *Offloads) kit.Verdict {
 		return kit.Ready
 	}
 	tag, tagged := b.VLAN()
-	longest, mss, ok := q.MaxFrame(), b.SegmentSize(), true
+	longest, mss := q.MaxFrame(), b.SegmentSize()
 	if tagged && (tag.TPID != customerTPID || t.format.CanTag != nil && !t.format.CanTag()) {
+		var ok bool
 		if *b, ok = q.Cache().MakeWritable(*b); ok {
 			*b, ok = packet.InsertVLAN(q.Cache(), *b)
 		}

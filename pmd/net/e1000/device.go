@@ -66,7 +66,7 @@ func (d *device) openQueues(rt *eal.Runtime, layout intel.Layout) error {
 	layout.RxTail = func(queue int) int { return rxBlock(queue) + intel.RingTail }
 	layout.TxTail = func(queue int) int { return txBlock(queue) + intel.RingTail }
 	layout.Lenient = d.family != familyVirtual // only a virtual function is halted
-	if err := d.Queues.Open(rt, d.setup, d.bar, &d.LinkState, layout); err != nil {
+	if err := d.Open(rt, d.setup, d.bar, &d.LinkState, layout); err != nil {
 		return err
 	}
 	return d.function.SetBusMaster(true)

@@ -108,7 +108,7 @@ func (d *device) open(rt *eal.Runtime) error {
 	if d.mail.memory, err = kit.NewRings(rt.Memory(), 1, false, ringLen, ringLen, mailBufferLen, mailSlots*mailBufferLen); err != nil {
 		return err
 	}
-	err = d.Queues.Open(rt, d.setup, bar, &d.LinkState, intel.Layout{
+	err = d.Open(rt, d.setup, bar, &d.LinkState, intel.Layout{
 		Rx: d.rxFormat(), RxTail: func(queue int) int { return regRxTail + 4*queue },
 		Tx: d.txFormat(), TxTail: func(queue int) int { return regTxTail + 4*queue },
 		BufferLen: min(max(d.setup.Pool.DataRoom()&^(bufferStep-1), minBuffer), maxBuffer),

@@ -67,7 +67,7 @@ func (a *adapter) openQueues(rt *eal.Runtime, txBlock func(queue int) int, virtu
 	}
 	a.regs = bar.Registers(binary.LittleEndian)
 	a.info = ethdev.Info{MTU: defaultMTU, MaxMTU: longestFrame - fcsLen - ethdev.FrameOverhead, Offloads: intel.AllOffloads}
-	return a.Queues.Open(rt, a.setup, bar, &a.LinkState, intel.Layout{Rx: rxFormat, Tx: intel.AdvancedTx(virtual), Lenient: !virtual, // only a virtual function is halted
+	return a.Open(rt, a.setup, bar, &a.LinkState, intel.Layout{Rx: rxFormat, Tx: intel.AdvancedTx(virtual), Lenient: !virtual, // only a virtual function is halted
 		RxTail: func(queue int) int { return rxBlock(queue) + intel.RingTail },
 		TxTail: func(queue int) int { return txBlock(queue) + intel.RingTail }})
 }

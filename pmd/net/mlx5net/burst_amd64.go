@@ -11,8 +11,6 @@ import (
 )
 
 // For the assembler.
-//
-//nolint:unused // the linter does not read assembly
 const (
 	bufOffset   = bufabi.Offset
 	bufRoom     = bufabi.Room
