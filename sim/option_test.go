@@ -61,7 +61,7 @@ func TestChoosingDevices(t *testing.T) {
 		"--sim greeter,class=ether":                          `f51a:01:00.0: class: give one or more of`,
 		"--sim greeter,sped=9":                               `f51a:01:00.0: unknown key "sped"; the known keys are: class, speed; and for the model, in --sim: node`,
 		"--sim greeter,node=7":                               `eal: --sim: greeter: node="7"`,
-		"--sim greater":                                      `eal: --sim: no model "greater" among those linked, [greeter]`,
+		"--sim greater":                                      `eal: --sim: no model "greater" among those linked, [greeter virtio]`,
 		"--sim greeter -b f51a:1:0.0":                        "f51a:01:00.0: the device is blocked",
 		"--sim greeter,class=vdpa --no-pci -a f51a:03:00.0":  "f51a:03:00.0: PCI devices are forbidden",
 		"-a 03:00.0":      "0000:03:00.0: no such PCI device",
