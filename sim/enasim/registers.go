@@ -96,8 +96,10 @@ func (m *Model) register(offset int) uint32 {
 		return 0x0200
 	case offset == regController:
 		return 0x01000001
-	case offset == regCaps: // contiguous queues, 48 address bits, and the longest timeouts
-		return 1 | 31<<1 | 48<<8 | 15<<16
+	case offset == regCaps:
+		// Contiguous queues, the longest timeout for a reset, and 48 address bits. Commands keep a driver's
+		// own timeout, as DPDK's wait fails at random for one that is not whole seconds.
+		return 1 | 31<<1 | 48<<8
 	case offset == regStatus && m.regs[regControl/4]&1 != 0:
 		return statusReady | statusResetting
 	case offset == regStatus && m.failing(FatalError):
