@@ -3,6 +3,7 @@ package soak
 import (
 	"time"
 
+	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -50,7 +51,9 @@ func (l *lane) starvation() fault {
 		l.starve()
 		l.until("the port runs out of buffers", func() bool {
 			l.offer()
-			return l.outer.Stats().RxNoBuf > before.RxNoBuf
+			// Through a loopback plug nothing arrives if the sender, which copies some packets, runs short first.
+			now := l.outer.Stats()
+			return now.RxNoBuf > before.RxNoBuf || now.Drops[ethdev.TxNoBuffer] > before.Drops[ethdev.TxNoBuffer]+outage
 		})
 		if l.window == 0 {
 			l.push(l.plan.Uint64N(outage))

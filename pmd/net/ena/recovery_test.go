@@ -19,7 +19,7 @@ import (
 // awaitReset waits for the port to come back, and returns the commands that the device has had.
 func (r *rig) awaitReset(model *enasim.Model) (trace string) {
 	testenv.Eventually(r.t, "the port comes back", func() bool {
-		trace += fmt.Sprint(model.TakeTrace())
+		trace += strings.Join(append(model.TakeTrace(), ""), " ")
 		return strings.Contains(trace, "set events") && r.Link().Up
 	})
 	return trace
