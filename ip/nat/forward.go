@@ -121,7 +121,7 @@ func (n *NAT) openFor(w *host.Worker, b mbuf.Buf, p *tracked, fromInside bool) *
 	if p.State == conntrack.Untracked {
 		return n.unsupported
 	}
-	if to := (endpointKey{endpointOf(p.Key.Destination()), uint16(p.Key.Protocol())}); !fromInside && !(p.CanOpen && (n.open || n.mappings.forwarded[to])) {
+	if to := (endpointKey{endpointOf(p.Key.Destination()), uint16(p.Key.Protocol())}); !fromInside && (!p.CanOpen || !n.open && !n.mappings.forwarded[to]) {
 		return n.unsolicited
 	}
 	if link, routed := w.LinkTo(p.Key.Source().Addr()); fromInside != (routed && link != n.outside) {
