@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/gopmd/gopmd/internal/monitor/traffic"
 	"github.com/gopmd/gopmd/internal/tool/forward"
 )
 
@@ -79,16 +80,10 @@ func actionFlag(f *pflag.FlagSet, name, help string, act func()) {
 	})
 }
 
-// rateFlag defines packets a second. No rate is below one, so "m" is mega too.
+// rateFlag defines packets a second.
 func rateFlag(f *pflag.FlagSet, dst *float64, name, help string) {
 	f.Func(name, help, func(text string) (err error) {
-		number := strings.TrimSpace(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(text)), "pps"))
-		for prefix, exponent := range map[string]string{"k": "e3", "m": "e6", "g": "e9"} {
-			if digits, found := strings.CutSuffix(number, prefix); found {
-				number = strings.TrimSpace(digits) + exponent
-			}
-		}
-		if *dst, err = strconv.ParseFloat(number, 64); err == nil && *dst >= forward.MinRate && *dst <= forward.MaxRate {
+		if *dst, err = traffic.ParseAmount(text, "pps"); err == nil && *dst >= forward.MinRate && *dst <= forward.MaxRate {
 			return nil
 		}
 		return fmt.Errorf("give packets a second, from %d to %gG, as in 1000, 10k, 1.5Mpps or 2e6", forward.MinRate, forward.MaxRate/1e9)

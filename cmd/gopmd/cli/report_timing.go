@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gopmd/gopmd/internal/monitor/traffic"
 	"github.com/gopmd/gopmd/internal/tool/forward"
 )
 
@@ -39,30 +40,35 @@ func writeCaveats(w io.Writer, report forward.Report) {
 
 func writeLatency(w io.Writer, l *forward.LatencyReport) {
 	if l.Samples > 0 {
-		fmt.Fprintf(w, "\nRound-trip latency, %d samples:\n", l.Samples)
-		for _, row := range []struct {
-			name  string
-			time  *time.Duration
-			needs int
-		}{
-			{"min", l.Min, 1}, {"p50", l.P50, 2}, {"p90", l.P90, 10}, {"p99", l.P99, 100},
-			{"p99.9", l.P999, 1000}, {"p99.99", l.P9999, 10000}, {"max", l.Max, 1},
-		} {
-			if row.time == nil {
-				fmt.Fprintf(w, "  %-6s  too few samples: it needs %d\n", row.name, row.needs)
-			} else {
-				fmt.Fprintf(w, "  %-6s  %9s\n", row.name, shortTime(*row.time))
-			}
-		}
-		writeHistogram(w, l)
+		writePercentiles(w, "Round-trip latency", &l.Latency)
 	}
 	if l.Ignored > 0 {
 		fmt.Fprintf(w, "%d received packets were not timed: they were not of this run, or were repeats.\n", l.Ignored)
 	}
 }
 
+// writePercentiles needs a sample.
+func writePercentiles(w io.Writer, title string, l *traffic.Latency) {
+	fmt.Fprintf(w, "\n%s, %d samples:\n", title, l.Samples)
+	for _, row := range []struct {
+		name  string
+		time  *time.Duration
+		needs int
+	}{
+		{"min", l.Min, 1}, {"p50", l.P50, 2}, {"p90", l.P90, 10}, {"p99", l.P99, 100},
+		{"p99.9", l.P999, 1000}, {"p99.99", l.P9999, 10000}, {"max", l.Max, 1},
+	} {
+		if row.time == nil {
+			fmt.Fprintf(w, "  %-6s  too few samples: it needs %d\n", row.name, row.needs)
+		} else {
+			fmt.Fprintf(w, "  %-6s  %9s\n", row.name, shortTime(*row.time))
+		}
+	}
+	writeHistogram(w, l)
+}
+
 // writeHistogram draws a row for each doubling of time.
-func writeHistogram(w io.Writer, l *forward.LatencyReport) {
+func writeHistogram(w io.Writer, l *traffic.Latency) {
 	const fullBar = 40
 	rowOf := func(t time.Duration) int { return bits.Len64(uint64(t)) }
 	var counts [64]uint64

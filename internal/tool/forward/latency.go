@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/gopmd/gopmd/internal/monitor/traffic"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -13,9 +14,9 @@ import (
 // A stamp is two words after the UDP header: one with the fields below, and the
 // same XORed with the run's key. Generated frames have no UDP checksum to update.
 const (
-	timeBits   = 48 // of the engine's clock, which wrap after three days
-	warmingUp  = 1 << timeBits
-	serialUnit = warmingUp << 1 // the top bits count a stream's frames
+	longestTime = traffic.LongestTime // of the engine's clock
+	warmingUp   = longestTime + 1
+	serialUnit  = warmingUp << 1 // the top bits count a stream's frames
 
 	stampLen   = 16
 	stampedLen = headersLen + stampLen // the shortest frame that has room
@@ -69,7 +70,7 @@ func (k runKey) findInIP(ip []byte) (word uint64, ok bool) {
 // roundTrips is what has come back.
 type roundTrips struct {
 	returned, ignored uint64
-	times             histogram
+	times             traffic.Histogram
 }
 
 // stopwatch times the frames that come back to one stream.
@@ -92,7 +93,7 @@ func (w *stopwatch) read(bufs []mbuf.Buf, now time.Duration) {
 		}
 		*last = word
 		if w.returned++; word&warmingUp == 0 {
-			w.times.add((now - time.Duration(word)) & longestTime)
+			w.times.Add((now - time.Duration(word)) & longestTime)
 		}
 	}
 }
@@ -116,36 +117,16 @@ func (e *Engine) addRoundTrips(r *roundTrips) {
 	defer e.mu.Unlock()
 	e.roundTrips.returned += r.returned
 	e.roundTrips.ignored += r.ignored
-	e.roundTrips.times.merge(&r.times)
+	e.roundTrips.times.Merge(&r.times)
 }
 
-// LatencyReport describes the round trips of all ports. A time is nil if there
-// are too few samples for it.
+// LatencyReport describes the round trips of all ports.
 type LatencyReport struct {
-	Samples uint64 `json:"samples"`
 	Lost    uint64 `json:"lost"`    // sent, and not back by the end
 	Ignored uint64 `json:"ignored"` // received, but not of this run or a repeat
-
-	Min   *time.Duration `json:"min_ns"`
-	P50   *time.Duration `json:"p50_ns"`
-	P90   *time.Duration `json:"p90_ns"`
-	P99   *time.Duration `json:"p99_ns"`
-	P999  *time.Duration `json:"p99_9_ns"`
-	P9999 *time.Duration `json:"p99_99_ns"`
-	Max   *time.Duration `json:"max_ns"`
-
-	Histogram []Bucket `json:"histogram"`
+	traffic.Latency
 }
 
 func (r *roundTrips) report(sent uint64) *LatencyReport {
-	h := &r.times
-	report := &LatencyReport{
-		Samples: h.samples, Lost: sent - min(sent, r.returned), Ignored: r.ignored,
-		P50: h.exceededByOneIn(2), P90: h.exceededByOneIn(10), P99: h.exceededByOneIn(100),
-		P999: h.exceededByOneIn(1000), P9999: h.exceededByOneIn(10000), Histogram: h.buckets(),
-	}
-	if h.samples > 0 {
-		report.Min, report.Max = new(h.min), new(h.max)
-	}
-	return report
+	return &LatencyReport{Lost: sent - min(sent, r.returned), Ignored: r.ignored, Latency: r.times.Latency()}
 }

@@ -102,8 +102,8 @@ func TestRoundTripOutlastsAWrapOfTheStamp(t *testing.T) {
 	copy(b.Bytes()[ipIDAt:], []byte{1, 1})
 	w.key.stamp(b, 7*serialUnit|longestTime)
 	w.read(append(newBurst(0), b), longestTime+100)
-	if w.times.max != 100 {
-		t.Errorf("took %v", w.times.max)
+	if took := *w.times.Latency().Max; took != 100 {
+		t.Errorf("took %v", took)
 	}
 }
 
@@ -112,8 +112,8 @@ func TestTimingDoesNotAllocate(t *testing.T) {
 		e := openEngine(t, PortConfig{}, Config{Mode: FlowGen, Latency: true, Rate: MaxRate, Traffic: Traffic{Segments: segments}}, "net_ring0")
 		onStreams(t, e, func(s *stream) {
 			allocations := testing.AllocsPerRun(1000, func() { s.poll() })
-			if allocations != 0 || s.stopwatch.times.samples < 1000 {
-				t.Errorf("%v allocations per burst, %d samples", allocations, s.stopwatch.times.samples)
+			if samples := s.stopwatch.times.Latency().Samples; allocations != 0 || samples < 1000 {
+				t.Errorf("%v allocations per burst, %d samples", allocations, samples)
 			}
 		})
 	}

@@ -7,11 +7,9 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/gopmd/gopmd/internal/monitor/traffic"
 	"github.com/gopmd/gopmd/mbuf"
 )
-
-// maxLag bounds the catching up after a stall: frames that are later are skipped.
-const maxLag = 100 * time.Millisecond
 
 // now reads the engine's clock.
 func (e *Engine) now() time.Duration { return time.Since(e.epoch) }
@@ -42,46 +40,6 @@ func (e *Engine) endSchedules() {
 	}
 }
 
-// pacer says when a queue's frames are due. Each time is computed from the
-// frame's number, so no error adds up.
-type pacer struct {
-	first, end time.Duration
-	gap        float64 // in nanoseconds
-	next       int64   // the number of the next frame
-}
-
-// newPacer gives one of a port's queues its turns, so that the port's frames are evenly spaced.
-func newPacer(s schedule, rate float64, queue, queues int) pacer {
-	gap := float64(time.Second) / rate
-	return pacer{first: s.start + time.Duration(gap*float64(queue)), end: s.end, gap: gap * float64(queues)}
-}
-
-func (p *pacer) timeOf(frame int64) time.Duration {
-	return p.first + time.Duration(float64(frame)*p.gap)
-}
-
-// dueBy returns how many frames fall due up to now.
-func (p *pacer) dueBy(now time.Duration) int64 {
-	if now = min(now, p.end-1); now < p.first {
-		return 0
-	}
-	return int64(float64(now-p.first)/p.gap) + 1
-}
-
-// owed returns how many frames to send now, at most limit. The last that fell
-// due is never skipped.
-func (p *pacer) owed(now time.Duration, limit int) int {
-	late := now - p.timeOf(p.next)
-	if late < 0 {
-		return 0
-	}
-	due := p.dueBy(now)
-	if late > maxLag {
-		p.next = max(p.next, min(p.dueBy(now-maxLag), due-1))
-	}
-	return int(min(due-p.next, int64(limit)))
-}
-
 // timing is the part of a generator that watches the clock, to pace frames, to
 // stamp them, or both.
 type timing struct {
@@ -89,7 +47,7 @@ type timing struct {
 	stream        *stream
 	started       bool
 	paced, stamps bool
-	pacer
+	traffic.Pacer
 	now       time.Duration // as wanted last read it
 	warmUntil time.Duration
 	serial    uint64 // in units of serialUnit
@@ -107,7 +65,7 @@ func (t *timing) start() bool {
 	t.warmUntil, t.serial = s.start+e.config.LatencyWarmup, rand.Uint64()*serialUnit
 	if t.paced {
 		_, queues := e.ports[r.output].QueueCounts()
-		t.pacer = newPacer(s, e.config.Rate, r.txQueue, queues)
+		t.Pacer = traffic.NewPacer(s.start, s.end, e.config.Rate, r.txQueue, queues)
 	}
 	return true
 }
@@ -118,7 +76,7 @@ func (t *timing) wanted(limit int) int {
 		return 0
 	}
 	if t.now = t.stream.engine.now(); t.paced {
-		return t.owed(t.now, limit)
+		return t.Owed(t.now, limit)
 	}
 	return limit
 }
@@ -132,7 +90,7 @@ func (t *timing) made(bufs []mbuf.Buf) {
 		for i, b := range bufs {
 			at := t.now
 			if t.paced {
-				at = min(at, t.timeOf(t.next+int64(i)))
+				at = min(at, t.TimeOf(t.Next+int64(i)))
 			}
 			t.serial += serialUnit
 			word := t.serial | uint64(at&longestTime)
@@ -142,7 +100,7 @@ func (t *timing) made(bufs []mbuf.Buf) {
 			key.stamp(b, word)
 		}
 	}
-	t.next += int64(len(bufs))
+	t.Next += int64(len(bufs))
 }
 
 // untilDue returns the time to the streams' next paced frame, or 0 if none is
@@ -152,7 +110,7 @@ func (e *Engine) untilDue(streams []*stream) time.Duration {
 	due := time.Duration(never)
 	for _, s := range streams {
 		if g := s.generator; g != nil && g.timing != nil && g.timing.paced && len(g.unsent) == 0 {
-			due = min(due, g.timing.timeOf(g.timing.next))
+			due = min(due, g.timing.TimeOf(g.timing.Next))
 		}
 	}
 	if due == never {
@@ -171,7 +129,7 @@ type RateReport struct {
 }
 
 func (s schedule) report(rate float64, now time.Duration, sent uint64) *RateReport {
-	whole := newPacer(s, rate, 0, 1)
-	due := uint64(whole.dueBy(now))
+	whole := traffic.NewPacer(s.start, s.end, rate, 0, 1)
+	due := uint64(whole.DueBy(now))
 	return &RateReport{Target: rate, Due: due, Reached: sent > 0 && sent+max(due/100, 1) >= due}
 }

@@ -6,14 +6,9 @@ import (
 	"time"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/monitor/traffic"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
-
-func (p *pacer) take(now time.Duration) int {
-	n := p.owed(now, DefaultBurst)
-	p.next += int64(n)
-	return n
-}
 
 // On a made-up clock that turns ten times a frame, a port's frames leave one at a time and on time.
 func TestPacingIsEvenOverAnyQueues(t *testing.T) {
@@ -22,15 +17,16 @@ func TestPacingIsEvenOverAnyQueues(t *testing.T) {
 		for _, queues := range []int{1, 3, 16} {
 			gap := 1e9 / rate
 			s := schedule{start, start + time.Duration((frames-0.5)*gap)}
-			pacers := make([]pacer, queues)
+			pacers := make([]traffic.Pacer, queues)
 			for q := range pacers {
-				pacers[q] = newPacer(s, rate, q, queues)
+				pacers[q] = traffic.NewPacer(s.start, s.end, rate, q, queues)
 			}
 			sent := 0
 			for turn := range 11 * frames {
 				elapsed := float64(turn) * gap / 10
 				for q := range pacers {
-					for range pacers[q].take(start + time.Duration(elapsed)) {
+					for range pacers[q].Owed(start+time.Duration(elapsed), DefaultBurst) {
+						pacers[q].Next++
 						if late := elapsed/gap - float64(sent); late < -0.05 || late > 0.15 {
 							t.Fatalf("%g pps, %d queues: frame %d is %.2f gaps late", rate, queues, sent, late)
 						}
@@ -41,24 +37,6 @@ func TestPacingIsEvenOverAnyQueues(t *testing.T) {
 			if r := s.report(rate, math.MaxInt64, uint64(sent)); sent != frames || r.Due != frames || !r.Reached {
 				t.Errorf("%g pps, %d queues: sent %d, report %+v", rate, queues, sent, r)
 			}
-		}
-	}
-}
-
-func TestCatchingUpIsBounded(t *testing.T) {
-	for _, c := range []struct {
-		rate  float64
-		stall time.Duration
-		want  int
-	}{{1000, 50500 * time.Microsecond, 50}, {1000, time.Hour, 100}, {1e6, time.Second, 100000}, {1, 9500 * time.Millisecond, 1}} {
-		p := newPacer(schedule{0, math.MaxInt64}, c.rate, 0, 1)
-		p.take(0)
-		sent := 0
-		for n := 1; n > 0; sent += n {
-			n = p.take(c.stall)
-		}
-		if sent != c.want {
-			t.Errorf("%+v: sent %d", c, sent)
 		}
 	}
 }

@@ -3,8 +3,7 @@ package forward
 import (
 	"slices"
 
-	"github.com/gopmd/gopmd/eal"
-	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/monitor/traffic"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -26,7 +25,7 @@ func (e *Engine) makeBlankPool() {
 		if port.Driver() == "net_mlx5" { // which sends in place from any pool
 			const inFlight = 1024
 			inRings += txQueues * inFlight
-		} else if !copiesFrames(e.rt, port) {
+		} else if !traffic.CopiesFrames(e.rt, port) {
 			continue
 		}
 		outputs, queues = append(outputs, i), queues+txQueues
@@ -49,17 +48,6 @@ func (e *Engine) makeBlankPool() {
 	for _, i := range outputs {
 		e.blankPools[i] = pool
 	}
-}
-
-// copiesFrames reports whether a port's driver says that it keeps no buffers.
-func copiesFrames(rt *eal.Runtime, port *ethdev.Port) bool {
-	for _, device := range ethdev.Devices(rt) {
-		if args, err := eal.ParseDeviceArgs(device); err == nil && args.Name() == port.Name() {
-			needs, err := ethdev.NeedsOf(rt, device, ethdev.Config{})
-			return err == nil && needs.RingBuffers == 0
-		}
-	}
-	return false
 }
 
 // erase clears what a frame's buffers may have held before. In a blank pool that

@@ -1,4 +1,4 @@
-package forward
+package traffic
 
 import (
 	"math"
@@ -15,7 +15,7 @@ func TestBucketsTileAllTimes(t *testing.T) {
 			t.Fatalf("bucket %d is from %d to %d", bucket, from, below)
 		}
 	}
-	if bucketStart(0) != 0 || bucketStart(bucketCount) != longestTime+1 {
+	if bucketStart(0) != 0 || bucketStart(bucketCount) != LongestTime+1 {
 		t.Errorf("buckets run from %d to %d", bucketStart(0), bucketStart(bucketCount))
 	}
 }
@@ -26,21 +26,21 @@ func TestPercentilesAgreeWithSorting(t *testing.T) {
 		"constant": func() time.Duration { return 12345 },
 		"tiny":     func() time.Duration { return time.Duration(random.IntN(256)) },
 		"tail":     func() time.Duration { return time.Duration(2000 * math.Exp(random.ExpFloat64())) },
-		"any":      func() time.Duration { return time.Duration(random.Int64N(longestTime+1) >> random.IntN(timeBits)) },
+		"any":      func() time.Duration { return time.Duration(random.Int64N(LongestTime+1) >> random.IntN(TimeBits)) },
 	} {
 		for _, n := range []int{1, 2, 9, 10, 99, 100, 999, 1000, 9999, 10000, 54321} {
-			var whole roundTrips
-			var parts [3]histogram // the last stays empty
+			var whole Histogram
+			var parts [3]Histogram // the last stays empty
 			times := make([]time.Duration, n)
 			for i := range times {
 				times[i] = draw()
-				parts[i%2].add(times[i])
+				parts[i%2].Add(times[i])
 			}
 			for i := range parts {
-				whole.times.merge(&parts[i])
+				whole.Merge(&parts[i])
 			}
 			slices.Sort(times)
-			r := whole.report(0)
+			r := whole.Latency()
 			if r.Samples != uint64(n) || *r.Min != times[0] || *r.Max != times[n-1] {
 				t.Errorf("%s, %d: %d samples from %v to %v", name, n, r.Samples, r.Min, r.Max)
 			}
