@@ -57,7 +57,7 @@ func (w *Worker) answerEcho(b mbuf.Buf, own netip.Addr) bool {
 	port := int(b.Port())
 	packet.Ethernet(b.Bytes()).SetSource(w.links[port].mac)
 	_, asker := addressesOf(b.Bytes())
-	w.fit(b, w.mtuTo(port, asker), w.tx[port].Buffer)
+	w.fit(b, w.mtuTo(port, asker), func(b mbuf.Buf) { w.transmitOwn(port, b) })
 	return true
 }
 

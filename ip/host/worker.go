@@ -31,7 +31,8 @@ type Worker struct {
 	known    map[peer]*neighbour // those that it has used, so that it needs no lock for them
 	failed   []bool              // the ports whose failure it has logged
 	failure  error
-	stranded bool // failures have left no input or no output
+	stranded bool   // failures have left no input or no output
+	vlan     uint16 // see Embed
 
 	// These hold for one turn of the loop.
 	*fib
@@ -203,7 +204,7 @@ func (w *Worker) transmitCopy(link int, frame []byte) {
 		return
 	}
 	if b, ok := w.cache.Alloc(); ok && w.cache.Write(b, frame) {
-		w.Transmit(link, b)
+		w.transmitOwn(link, b)
 	} else {
 		w.drop(b, dropNoBuffer)
 	}
