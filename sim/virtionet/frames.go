@@ -44,7 +44,7 @@ func (m *Model) Poll() (worked bool) {
 		if m.locked(func() { next = m.arriving }); len(next) == 0 || !m.running() || !down && !m.receive(next[0]) {
 			break
 		}
-		m.locked(func() { m.arriving = m.arriving[1:] })
+		m.locked(func() { m.arriving[0], m.arriving = frame{}, m.arriving[1:] })
 		worked = true
 	}
 	return worked

@@ -107,6 +107,9 @@ func (e *End) Deliver(most int, receive func(frame []byte) bool) (worked bool) {
 	for n < min(most, len(waiting)) && (!up || receive(waiting[n])) {
 		n++
 	}
-	e.locked(func() { e.arriving = e.arriving[n:] })
+	e.locked(func() {
+		clear(e.arriving[:n]) // or the array would keep them alive
+		e.arriving = e.arriving[n:]
+	})
 	return n > 0
 }
