@@ -188,8 +188,12 @@ func (a *admin) run(opcode, flags byte, body []byte) (message, error) {
 	copy(entry, append([]byte{byte(id), 0, opcode, flags | phase}, body...))
 	a.regs.Write32(regAQDoorbell, uint32(a.issued+1))
 	var reply message
-	if !kit.Await(a.patience, func() bool { reply = a.written(pageReplies, a.issued, 3); return reply != nil }) || reply.u16(0)&0xfff != int(id) {
-		a.stuck = fmt.Errorf("the device did not answer command %d within %v", opcode, a.patience)
+	kit.Await(a.patience, func() bool {
+		reply = a.written(pageReplies, a.issued, 3)
+		return reply != nil || a.regs.Read32(regStatus)&statusFatal != 0 // a failed device never answers
+	})
+	if reply == nil || reply.u16(0)&0xfff != int(id) {
+		a.stuck = fmt.Errorf("the device has failed, or did not answer command %d within %v", opcode, a.patience)
 		return none, a.stuck
 	}
 	switch a.issued++; reply[2] {

@@ -33,7 +33,7 @@ func TestRecovery(t *testing.T) {
 		reason  int
 		timeout time.Duration
 	}{
-		"Request": {enasim.AsksForReset, 13, time.Minute}, "Fatal": {enasim.FatalError, 13, time.Minute}, "Commands": {enasim.IgnoresCommands, 2, time.Minute},
+		"Request": {enasim.AsksForReset, 13, time.Minute}, "Fatal": {enasim.FatalError, 13, time.Minute}, "Commands": {enasim.IgnoresCommands, 2, 8 * time.Second},
 		"KeepAlive": {enasim.StopsKeepAlive, 1, 2 * time.Second}, "Sends": {enasim.StopsSending, 3, 2 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
