@@ -307,6 +307,9 @@ func TestBrokenDriversFail(t *testing.T) {
 	for _, c := range cases {
 		covered[c.check] = true
 		t.Run(c.check+"/"+string(c.flaw), func(t *testing.T) {
+			if testing.Short() && c.flaw == "corrupts after 16 bits" {
+				t.Skip("a short run sends too few frames")
+			}
 			var failures []string
 			// On a busy machine a short patience may run out at the wrong step.
 			for patience := 100 * time.Millisecond; patience < 10*time.Second; patience *= 4 {

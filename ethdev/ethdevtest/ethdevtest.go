@@ -64,7 +64,7 @@ type check struct {
 
 var checks = []check{
 	{name: "BurstsOf1", run: func(r *rig) { checkOrder(r, 1, 5000) }},
-	{name: "BurstsOf33", run: func(r *rig) { checkOrder(r, 33, 70000) }}, // wraps a 16-bit index
+	{name: "BurstsOf33", run: func(r *rig) { checkOrder(r, 33, unlessShort(70000)) }}, // wraps a 16-bit index
 	{name: "BurstsOf512", run: func(r *rig) { checkOrder(r, 512, 10000) }},
 	{name: "FrameSizes", run: checkFrameSizes, needsPeer: true},
 	{name: "MTU", run: checkMTU},
@@ -100,6 +100,14 @@ func Run(t *testing.T, h Harness) {
 	for _, c := range checks {
 		t.Run(c.name, func(t *testing.T) { c.runOn(t, h) })
 	}
+}
+
+// unlessShort returns a number of repeats, or a tenth of it under go test -short.
+func unlessShort(n int) int {
+	if testing.Short() {
+		return n / 10
+	}
+	return n
 }
 
 func (c check) runOn(t testing.TB, h Harness) {

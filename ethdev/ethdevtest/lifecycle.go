@@ -13,7 +13,7 @@ import (
 // This file checks opening and closing.
 
 func checkReopen(r *rig) {
-	const reopens = 50
+	reopens := unlessShort(50)
 	cycle := func() {
 		r.open(1)
 		for _, p := range r.paths {

@@ -52,6 +52,9 @@ type trial struct {
 // third of the rules, and adds others until there are so many.
 func (s subject) compare(t *testing.T, g *flowtest.Generator, rounds, rules int) {
 	const batches = 8
+	if testing.Short() {
+		rounds = min(rounds, 3)
+	}
 	tr := &trial{T: t, subject: s, cache: pooltest.Cache(t, s.port.Pool())}
 	receivers, _ := s.port.QueueCounts()
 	for i := range receivers {

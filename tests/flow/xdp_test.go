@@ -42,6 +42,8 @@ func xdpMatchesSoftware(t *testing.T) {
 	}
 	if !guest.Inside() {
 		cases(t, 12, true)
+	}
+	if !guest.Inside() && !testing.Short() {
 		t.Run("PastTheLimit", xdpCase{mode: afxdp.ModeGeneric, queues: 1, rules: xdpMaxRules + 40}.run(7, 1))
 	}
 	// Each kernel's verifier has its own mind. Linux 6.1 gives AF_XDP no jumbo frames.

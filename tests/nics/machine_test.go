@@ -65,7 +65,7 @@ func boot(t *testing.T, config guest.Config, models ...sim.Model) *machine {
 	m, script := &machine{far: plugQEMU(t, &config, "virtio-net-pci,addr=0x1c,host_mtu=9000,mac="+wireMAC.String())}, shell
 	if _, err := os.Stat(newDPDKTree()); err == nil {
 		config.Args = append(config.Args, "-fsdev", "local,id=dpdk,security_model=none,readonly=on,path="+newDPDKTree(), "-device", "virtio-9p-pci,fsdev=dpdk,mount_tag=dpdk,addr=0x1d")
-		script = "mkdir /dpdk; mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 dpdk /dpdk\n" + script
+		script = "mkdir /dpdk; mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 dpdk /dpdk\n" + guest.FewDPDKDrivers("/dpdk") + script
 	}
 	if len(models) > 0 {
 		pciproxy.Attach(t, &config, models...)

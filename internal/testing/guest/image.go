@@ -47,7 +47,22 @@ exec sleep 86400
 
 const mountUsr = `mount -t 9p -o trans=virtio,version=9p2000.L,ro,cache=loose,msize=512000 usr /usr
 ln -s usr/lib usr/lib64 usr/sbin /
-PATH=/usr/sbin:/usr/bin:/bin`
+PATH=/usr/sbin:/usr/bin:/bin
+`
+
+// FewDPDKDrivers returns shell commands after which the DPDK under root loads only the drivers that
+// guests use. Loading them all takes an emulated CPU many seconds. It can still link to the rest.
+func FewDPDKDrivers(root string) string {
+	return `for plugins in ` + root + `/usr/lib/x86_64-linux-gnu/dpdk/pmds-*; do
+	[ -d $plugins ] || continue
+	/bin/mkdir -p /all$plugins; /bin/mount --bind $plugins /all$plugins; /bin/mount -t tmpfs -o mode=755 few $plugins
+	/bin/ln -s /all$plugins/*.so.?? $plugins
+	for driver in bus_pci bus_vdev bus_auxiliary mempool_ring net_ena net_gve net_iavf net_ixgbe net_mlx5 net_virtio net_vmxnet3 net_e1000; do
+		echo /all$plugins/librte_$driver.so
+	done | /bin/xargs /bin/sh -c '/bin/ln -s "$@" $0' $plugins
+done
+`
+}
 
 // kernel is a directory that .ci/fetch-guest has filled.
 type kernel struct{ dir, release string }
@@ -81,7 +96,7 @@ func buildImage(t testing.TB, c Config, k kernel, script string) image {
 	setUp, shell := files.addModules(t, k, c.modules()), "sh"
 	if c.HostUsr {
 		// Busybox's shell would prefer its own commands to those in PATH.
-		setUp, shell = append(setUp, mountUsr), "/usr/bin/dash"
+		setUp, shell = append(setUp, mountUsr+FewDPDKDrivers("")), "/usr/bin/dash"
 		wanted, _ := filepath.Glob("/etc/libibverbs.d/*") // the pattern is well formed
 		for _, name := range append(wanted, "/etc/ld.so.cache") {
 			files[name] = read(t, name)
