@@ -99,8 +99,8 @@ type server interface {
 	serve(l *lab, e end) (stop func(), err error)
 }
 
-// rate runs an end, and returns the Mpps that it receives. Every program's counter
-// is read in the same way, through DPDK's telemetry protocol.
+// rate runs an end, and returns the Mpps that it receives, or with txonly sends. Every
+// program's counter is read in the same way, through DPDK's telemetry protocol.
 func (l *lab) rate(s server, e end) (mpps float64, err error) {
 	if e.telemetry, err = os.MkdirTemp(l.dir, ""); err != nil {
 		return 0, err
@@ -110,7 +110,10 @@ func (l *lab) rate(s server, e end) (mpps float64, err error) {
 		return 0, err
 	}
 	defer stop()
-	return receiveRate(e.telemetry, l.window)
+	if e.mode == "txonly" {
+		return counterRate(e.telemetry, "opackets", l.window)
+	}
+	return counterRate(e.telemetry, "ipackets", l.window)
 }
 
 // roundTrip returns the Mpps that come back to a generator through a forwarder,

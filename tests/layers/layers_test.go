@@ -16,7 +16,7 @@ var layers = [][]string{
 	2:        {"./packet", "./table", "./flow", "./acl", "./meter", "./reassembly", "./timer", "./internal/proto"},
 	3:        {"./eal", "./internal/workers"},
 	4:        {"./ethdev", "./cryptodev", "./regexdev", "./rdma", "./pmd/vdpa", "./internal/device"},
-	5:        {"./telemetry", "./ip", "./internal/monitor"},
+	5:        {"./telemetry", "./ip", "./gen", "./internal/monitor"},
 	commons:  {"./pmd/kit", "./pmd/common", "./pmd/internal", "./pmd/crypto/internal"},
 	drivers:  {"./pmd", "./pmd/vdpa/mlx5vdpa", "./rdma/calc"},
 	8:        {"./sim", "./internal/sim"},
