@@ -91,7 +91,7 @@ var checks = []check{
 	{name: "CloseUnderTraffic", run: checkCloseUnderTraffic},
 }
 
-// Run runs every check as a subtest of t.
+// Run runs every check as a subtest of t. Under go test -short, the longest checks repeat less.
 func Run(t *testing.T, h Harness) {
 	t.Helper()
 	if h.Open == nil || h.Queues < 0 || h.Window != 0 && h.Window < minWindow {
