@@ -3,6 +3,7 @@ package softcrypto
 import (
 	"crypto/fips140"
 	"encoding/binary"
+	"math"
 	"math/bits"
 
 	"github.com/klauspost/cpuid/v2"
@@ -31,13 +32,17 @@ type vectorGCM struct {
 	roundKeys [15 * 4]uint32
 	tagBytes  [blockSize]byte // 0xff for each byte that the tag has
 	lastKey   int             // the last round key's offset in bytes
+	wideFrom  uint            // the fewest bytes for which AVX-512 is used: 64 or more
 	decrypt   bool
 }
 
 func newVectorGCM(c cryptodev.SessionConfig) *vectorGCM {
 	keyWords := len(c.Key) / 4
 	rounds := keyWords + 6
-	g := &vectorGCM{lastKey: rounds * blockSize, decrypt: c.Decrypt}
+	g := &vectorGCM{lastKey: rounds * blockSize, wideFrom: math.MaxUint, decrypt: c.Decrypt}
+	if cpu.X86.HasAVX512BW {
+		g.wideFrom = 256
+	}
 	for i := range c.TagSize {
 		g.tagBytes[i] = 0xff
 	}

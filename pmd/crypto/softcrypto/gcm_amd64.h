@@ -11,17 +11,21 @@
 #define HIGH    Y13
 #define REVERSE Y14
 
-// A round of AES for the block in X0, or for the eight in Y0 to Y3.
+// A round of AES for the block in X0, the eight in Y0 to Y3, or the sixteen in Z0 to Z3.
 #define ONE(OP, key) OP key, X0, X0
 #define EIGHT(OP, key) \
 	VBROADCASTI128 key, Y4; \
 	OP Y4, Y0, Y0; OP Y4, Y1, Y1; OP Y4, Y2, Y2; OP Y4, Y3, Y3
+#define SIXTEEN(OP, key) \
+	VBROADCASTI32X4 key, Z4; \
+	OP Z4, Z0, Z0; OP Z4, Z1, Z1; OP Z4, Z2, Z2; OP Z4, Z3, Z3
 
 #define ROUND_KEY(n) (vectorGCM_roundKeys+16*n)(KEY)
 
-#define ENCRYPT(ROUND) \
+#define ENCRYPT(ROUND) ENCRYPT_WITH(ROUND, VPXOR)
+#define ENCRYPT_WITH(ROUND, XOR) \
 	MOVQ vectorGCM_lastKey(KEY), DX; \
-	ROUND(VPXOR, ROUND_KEY(0)); \
+	ROUND(XOR, ROUND_KEY(0)); \
 	ROUND(VAESENC, ROUND_KEY(1)); ROUND(VAESENC, ROUND_KEY(2)); ROUND(VAESENC, ROUND_KEY(3)); \
 	ROUND(VAESENC, ROUND_KEY(4)); ROUND(VAESENC, ROUND_KEY(5)); ROUND(VAESENC, ROUND_KEY(6)); \
 	ROUND(VAESENC, ROUND_KEY(7)); ROUND(VAESENC, ROUND_KEY(8)); ROUND(VAESENC, ROUND_KEY(9)); \
@@ -42,6 +46,17 @@ lastRound: \
 	VPCLMULQDQ $0x01, Y1, Y0, Y2; VPXOR Y2, MIDDLE, MIDDLE; \
 	VPCLMULQDQ $0x10, Y1, Y0, Y2; VPXOR Y2, MIDDLE, MIDDLE; \
 	VPCLMULQDQ $0x11, Y1, Y0, Y2; VPXOR Y2, HIGH, HIGH
+
+// MULTIPLY_WIDE does so for Z0 and Z1, and doubles the width of the sum until NARROW_SUM.
+#define MULTIPLY_WIDE \
+	VPCLMULQDQ $0x00, Z1, Z0, Z2; VPXORQ Z2, Z11, Z11; \
+	VPCLMULQDQ $0x01, Z1, Z0, Z2; VPCLMULQDQ $0x10, Z1, Z0, Z3; VPTERNLOGQ $0x96, Z2, Z3, Z12; \
+	VPCLMULQDQ $0x11, Z1, Z0, Z2; VPXORQ Z2, Z13, Z13
+
+#define NARROW_SUM \
+	VEXTRACTI64X4 $1, Z11, Y2; VPXOR Y2, LOW, LOW; \
+	VEXTRACTI64X4 $1, Z12, Y2; VPXOR Y2, MIDDLE, MIDDLE; \
+	VEXTRACTI64X4 $1, Z13, Y2; VPXOR Y2, HIGH, HIGH
 
 // FOLD is a step of Montgomery reduction, which removes the lowest 64 bits.
 #define FOLD(from, to) \

@@ -2,8 +2,8 @@
 #include "textflag.h"
 #include "gcm_amd64.h"
 
-// AES-GCM (NIST SP 800-38D) with two blocks in each vector. Branches and addresses
-// depend only on lengths, and on whether a tag was right.
+// AES-GCM (NIST SP 800-38D) with two blocks in each vector, or four in the bulk of a long
+// text with AVX-512. Branches and addresses depend only on lengths, and on whether a tag was right.
 //
 // GHASH is computed as POLYVAL over byte-reversed blocks (RFC 8452, appendix A).
 // Each block is multiplied by the power of H that its distance from the end gives
@@ -33,8 +33,25 @@ pass:
 	CMPQ    CX, DX
 	CMOVQLT CX, DX
 	SUBQ    DX, CX
-	SUBQ    $32, DX
-	JB      single
+	CMPQ    DX, vectorGCM_wideFrom(KEY)
+	JB      narrow
+	VBROADCASTI32X4 reverse<>(SB), Z5
+
+quad:
+	VMOVDQU64 (SI), Z0
+	VPSHUFB   Z5, Z0, Z0
+	VMOVDQU64 vectorGCM_powers(KEY)(POWER*1), Z1
+	MULTIPLY_WIDE
+	ADDQ      $64, SI
+	ADDQ      $64, POWER
+	SUBQ      $64, DX
+	CMPQ      DX, $64
+	JAE       quad
+	NARROW_SUM
+
+narrow:
+	SUBQ $32, DX
+	JB   single
 
 pair:
 	VMOVDQU (SI), Y0
@@ -108,8 +125,15 @@ padded:
 #define XOR_WORD(MOV) MOV (SI), R9; XORQ R8, R9; MOV R9, (DI)
 #define ADVANCE(n) ADDQ $n, SI; ADDQ $n, DI
 
+#define NEXT_WIDE(Z) VPSHUFB Z5, Z6, Z; VPADDD Z7, Z6, Z6
+#define XOR_WIDE(Z, at) VPXORQ at(SI), Z, Z; VMOVDQU64 Z, at(DI)
+
 // crypt writes the source, XORed with the key stream, to the destination.
 TEXT crypt<>(SB), NOSPLIT|NOFRAME, $0
+	CMPQ CX, vectorGCM_wideFrom(KEY)
+	JB   group
+	JMP  cryptWide<>(SB)
+
 group:
 	NEXT_COUNTERS(Y0); NEXT_COUNTERS(Y1); NEXT_COUNTERS(Y2); NEXT_COUNTERS(Y3)
 	ENCRYPT(EIGHT)
@@ -122,6 +146,42 @@ group:
 	RET
 
 tail:
+	JMP cryptTail<>(SB)
+
+TEXT cryptWide<>(SB), NOSPLIT|NOFRAME, $0
+	// Z6 holds the next four counters, and Z7 their step.
+	VBROADCASTI32X4 reverse<>(SB), Z5
+	VBROADCASTI32X4 steps<>+32(SB), Z7
+	VPADDD          Y7, COUNTER, Y6
+	VINSERTI64X4    $1, Y6, Z10, Z6
+	VPADDD          Z7, Z7, Z7
+
+group:
+	NEXT_WIDE(Z0); NEXT_WIDE(Z1); NEXT_WIDE(Z2); NEXT_WIDE(Z3)
+	ENCRYPT_WITH(SIXTEEN, VPXORQ)
+	SUBQ $256, CX
+	JB   tail
+	XOR_WIDE(Z0, 0); XOR_WIDE(Z1, 64); XOR_WIDE(Z2, 128); XOR_WIDE(Z3, 192)
+	LEAQ 256(SI), SI
+	LEAQ 256(DI), DI
+	JNZ  group
+	RET
+
+tail:
+	TESTQ     $128, CX
+	JZ        under128
+	XOR_WIDE(Z0, 0); XOR_WIDE(Z1, 64); ADVANCE(128)
+	VMOVDQA64 Z2, Z0
+	VMOVDQA64 Z3, Z1
+
+under128:
+	VMOVDQA       Y1, Y2
+	VEXTRACTI64X4 $1, Z1, Y3
+	VEXTRACTI64X4 $1, Z0, Y1
+	JMP           cryptTail<>(SB)
+
+// cryptTail does the last bytes, fewer than 128, with the key stream in Y0 to Y3.
+TEXT cryptTail<>(SB), NOSPLIT|NOFRAME, $0
 	// Each bit of the length takes that many bytes, and moves the key stream down.
 	TESTQ   $64, CX
 	JZ      under64

@@ -6,6 +6,7 @@ import (
 	"crypto/cipher"
 	"crypto/fips140"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -83,6 +84,9 @@ func TestAssemblyMatchesTheLibraryBetweenGuardPages(t *testing.T) {
 			want := must(cipher.NewGCMWithTagSize(must(aes.NewCipher(c.Key)), c.TagSize)).Seal(nil, iv[:nonceSize], plain, aad)
 
 			g := newVectorGCM(c)
+			if d.IntN(2) == 0 {
+				g.wideFrom = math.MaxUint // as without AVX-512
+			}
 			if sealVAES(g, &iv, &tag, dst, src, aad); !bytes.Equal(slices.Concat(dst, tag[:]), append(want, unused...)) {
 				fail("sealed wrongly")
 			}
