@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/hugepage"
@@ -131,4 +132,15 @@ func TestPCIRefusesAPoolOutOfReach(t *testing.T) {
 	_, err = kit.PCI{IDs: []pci.ID{}}.Open(porttest.Runtime(t), "ffff:ff:1f.7", ethdev.Setup{Config: ethdev.Config{Pool: pool}})
 	testenv.WantError(t, err, "cannot reach the pool")
 	testenv.Must(t, pool.Close(), memory.Close())
+}
+
+func TestPCITakesOnlyAnAddress(t *testing.T) {
+	rt := porttest.Runtime(t)
+	for _, name := range []string{"net_gve0", "ffff:ff:1f.7_representor_vf0"} {
+		args, err := eal.ParseDeviceArgs(name)
+		testenv.Must(t, err)
+		_, err = kit.PCI{}.Open(rt, name, ethdev.Setup{})
+		testenv.WantError(t, err, "takes a PCI address")
+		testenv.WantError(t, kit.PCI{}.Limits(rt, args, new(ethdev.Limits)), "takes a PCI address")
+	}
 }

@@ -29,9 +29,15 @@ type seen struct {
 	limits map[pci.Address]ethdev.Limits
 }
 
+// errNoAddress is for a device that was named like a virtual one, as in --vdev net_gve0.
+var errNoAddress = errors.New("the driver takes a PCI address, as in -a 00:04.0")
+
 // Open opens a function for a port, after checking that it is one of IDs and that it
 // can reach the port's pool.
 func (p PCI) Open(rt *eal.Runtime, address string, setup ethdev.Setup) (*vfio.Device, error) {
+	if _, err := pci.ParseAddress(address); err != nil {
+		return nil, errNoAddress
+	}
 	if setup.Pool.Block().Memory() != rt.Memory() {
 		return nil, errors.New("the device cannot reach the pool: make it in this runtime's Memory")
 	}
@@ -68,7 +74,7 @@ func (p PCI) open(rt *eal.Runtime, address string, all *seen) (*vfio.Device, err
 func (p PCI) Limits(rt *eal.Runtime, args *eal.DeviceArgs, limits *ethdev.Limits) error {
 	address, err := pci.ParseAddress(args.Name())
 	if err != nil {
-		return err
+		return errNoAddress
 	}
 	all := eal.Shared[seen](rt)
 	all.mu.Lock()

@@ -82,9 +82,6 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	if err := args.Err(); err != nil {
 		return nil, err
 	}
-	if _, err := pci.ParseAddress(args.Name()); err != nil {
-		return nil, fmt.Errorf("%s: %s takes a PCI address, as in -a 00:06.0", args.Name(), driverName)
-	}
 	o := Options{Address: args.Name(), LLQ: []LLQ{LLQOff, LLQRecommended, LLQNormal, LLQWide}[policy]}
 	if !llq {
 		o.LLQ = LLQOff

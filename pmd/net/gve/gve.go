@@ -57,9 +57,6 @@ func readLimits(function *vfio.Device, limits *ethdev.Limits) error {
 }
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
-	if _, err := pci.ParseAddress(args.Name()); err != nil {
-		return nil, fmt.Errorf("%s: %s takes a PCI address, as in -a 00:04.0", args.Name(), driverName)
-	}
 	if err := args.Err(); err != nil {
 		return nil, err
 	}

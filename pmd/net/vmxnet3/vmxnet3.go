@@ -11,7 +11,6 @@ package vmxnet3
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/pci"
@@ -46,9 +45,6 @@ func needs(_ *eal.DeviceArgs, config ethdev.Config) ethdev.Needs {
 }
 
 func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*ethdev.Port, error) {
-	if _, err := pci.ParseAddress(args.Name()); err != nil {
-		return nil, fmt.Errorf("%s: %s takes a PCI address, as in -a 0b:00.0", args.Name(), driverName)
-	}
 	if err := args.Err(); err != nil {
 		return nil, err
 	}
