@@ -41,7 +41,8 @@ func Parse(text string) (Rule, error) {
 
 // splitWords leaves out comments, and the backslashes that continue a line.
 func splitWords(text string) (words []string) {
-	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+	endsLine := func(r rune) bool { return r == '\n' || r == '\r' }
+	for line := range strings.FieldsFuncSeq(strings.TrimPrefix(text, "\ufeff"), endsLine) {
 		line, _, _ = strings.Cut(line, "#")
 		words = append(words, strings.Fields(strings.TrimSuffix(strings.TrimSpace(line), `\`))...)
 	}

@@ -89,6 +89,7 @@ func TestParse(t *testing.T) {
 		wantParsed(t, text, want)
 		wantParsed(t, want.String(), want)
 		wantParsed(t, "\ufeff# a comment\r\n\t"+strings.ReplaceAll(strings.ToUpper(text), " / ", "\u00a0 / \\\r\n  ")+" \r\n\r\n", want)
+		wantParsed(t, "# a comment\r"+strings.ReplaceAll(text, " / ", " / \\\r"), want)
 	}
 }
 
