@@ -72,6 +72,12 @@ func write16At(b mbuf.Buf, offset int, v uint16) {
 	}
 }
 
+// ChecksumFrom is [Checksum] for a packet's bytes from an offset to its end, in all of its
+// segments. seed is a [PseudoHeaderSum], or 0 for a protocol without a pseudo-header.
+func ChecksumFrom(b mbuf.Buf, offset int, seed uint16) uint16 {
+	return ^add(seed, sumRange(b, min(max(offset, 0), b.Len()), b.Len()))
+}
+
 // sumRange returns the sum of b's bytes between two offsets within it.
 func sumRange(b mbuf.Buf, from, to int) uint16 {
 	if first := b.Bytes(); to <= len(first) {

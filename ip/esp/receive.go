@@ -20,9 +20,6 @@ func (e *Endpoint) Receive(w *host.Worker, local []mbuf.Buf, deliver func(from *
 	s := &e.workers[w.Index()]
 	others = local[:0]
 	for _, b := range local {
-		if b.IsZero() {
-			continue
-		}
 		b, ok := e.set.Gather(w, b)
 		if !ok {
 			continue

@@ -20,9 +20,6 @@ func (t *Tunnel) Send(w *host.Worker, bufs []mbuf.Buf) {
 	s := &e.workers[w.Index()]
 	mtu := (t.path.Room(w)-headerLen-tagLen)&^(alignment-1) - trailerLen
 	for _, b := range bufs {
-		if b.IsZero() {
-			continue
-		}
 		if b, ok := e.set.Gather(w, b); ok {
 			t.path.Enter(w, b, mtu, func(p encap.Payload) { t.pad(w, s, p) })
 		}

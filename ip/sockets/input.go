@@ -4,7 +4,6 @@ package sockets
 
 import (
 	"encoding/binary"
-	"math/bits"
 	"net/netip"
 
 	"github.com/gopmd/gopmd/mbuf"
@@ -67,16 +66,7 @@ func (a *arrival) intact() bool {
 	if state := a.Checksum(); state == mbuf.ChecksumGood || state == mbuf.ChecksumUnfinished {
 		return true
 	}
-	sum := uint64(packet.PseudoHeaderSum(a.source, a.destination, a.protocol, a.Len()-a.at))
-	skip, summed := a.at, 0
-	for data := range a.Segments() {
-		part := ^packet.Checksum(data[skip:])
-		if summed%2 == 1 {
-			part = bits.ReverseBytes16(part)
-		}
-		sum, summed, skip = sum+uint64(part), summed+len(data)-skip, 0
-	}
-	return sum%0xffff == 0
+	return packet.ChecksumFrom(a.Buf, a.at, packet.PseudoHeaderSum(a.source, a.destination, a.protocol, a.Len()-a.at)) == 0
 }
 
 // inputUDP reports false, and leaves the packet, if no socket wants it.

@@ -1,8 +1,6 @@
 package tunnel
 
 import (
-	"math/bits"
-
 	"github.com/gopmd/gopmd/ip/host"
 	"github.com/gopmd/gopmd/ip/internal/encap"
 	"github.com/gopmd/gopmd/mbuf"
@@ -26,9 +24,6 @@ func (e *Endpoint) Receive(w *host.Worker, local []mbuf.Buf, deliver func(from *
 	a := &e.arrivals[w.Index()]
 	others = local[:0]
 	for _, b := range local {
-		if b.IsZero() {
-			continue
-		}
 		b, ok := e.set.Gather(w, b)
 		if !ok {
 			continue
@@ -115,25 +110,16 @@ func parseOuter(b mbuf.Buf, outer *encap.IP, kind Kind) (at int, h header, v ver
 
 // intact checks the outer checksum. UDP may go without in IPv6 too, as both addresses are known (RFC 6936).
 func intact(b mbuf.Buf, outer *encap.IP, greSummed bool) bool {
-	var sum uint32
+	var pseudo uint16
 	switch udp := outer.Protocol == packet.ProtocolUDP; {
 	case b.Checksum() == mbuf.ChecksumUnfinished, !udp && !greSummed:
 		return true
 	case udp && (b.Checksum() == mbuf.ChecksumGood || packet.UDP(b.Bytes()[outer.Transport:]).Checksum() == 0):
 		return true
 	case udp:
-		sum = uint32(packet.PseudoHeaderSum(outer.Source, outer.Destination, packet.ProtocolUDP, b.Len()-outer.Transport))
+		pseudo = packet.PseudoHeaderSum(outer.Source, outer.Destination, packet.ProtocolUDP, b.Len()-outer.Transport)
 	}
-	skip, summed := outer.Transport, 0
-	for segment := range b.Segments() {
-		part := ^packet.Checksum(segment[skip:])
-		if summed%2 != 0 {
-			part = bits.ReverseBytes16(part)
-		}
-		sum += uint32(part)
-		skip, summed = 0, summed+len(segment)-skip
-	}
-	return sum%0xffff == 0
+	return packet.ChecksumFrom(b, outer.Transport, pseudo) == 0
 }
 
 // answerEcho follows 3GPP TS 29.281, section 7.2.2.

@@ -113,9 +113,6 @@ func (t *Tunnel) Send(w *host.Worker, bufs []mbuf.Buf) {
 	}
 	mtu := t.path.Room(w) - t.config.headerLen()
 	for _, b := range bufs {
-		if b.IsZero() {
-			continue
-		}
 		if b, ok := t.endpoint.set.Gather(w, b); ok {
 			flow := t.endpoint.flowOf(b.Bytes())
 			t.path.Enter(w, b, mtu, func(p encap.Payload) { t.wrap(w, p, flow) })

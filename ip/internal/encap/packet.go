@@ -60,12 +60,12 @@ func wholeIP(w *host.Worker, b mbuf.Buf, ip *IP) bool {
 	return packet.EthernetLen+ip.length == b.Len()
 }
 
-// Gather returns b writable, and with all its headers in the first segment. It drops b, and reports
-// false, if the pool is empty.
+// Gather returns b writable, and with all its headers in the first segment. It reports false for a
+// zero handle, and if the pool is empty, when it drops b.
 func (s *Set) Gather(w *host.Worker, b mbuf.Buf) (mbuf.Buf, bool) {
 	const longestHeaders = 512
-	if b.Writable() && (!b.Chained() || len(b.Bytes()) >= longestHeaders) {
-		return b, true
+	if b.IsZero() || b.Writable() && (!b.Chained() || len(b.Bytes()) >= longestHeaders) {
+		return b, !b.IsZero()
 	}
 	whole, ok := w.Cache().Copy(b)
 	if ok {
