@@ -1,6 +1,7 @@
 package eal
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -10,6 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal/cpu"
+	"github.com/gopmd/gopmd/internal/sys/cgroup"
+	"github.com/gopmd/gopmd/internal/sys/pod"
+	"github.com/gopmd/gopmd/internal/workers"
 )
 
 // allowedCPUs returns the process's CPU set: that of its first thread, which
@@ -37,15 +41,43 @@ func isolated(cpuID int) bool {
 	return slices.Contains(cpus, cpuID)
 }
 
-func chooseCPUs(wanted []int, unpinned bool) ([]int, error) {
-	allowed, err := allowedCPUs()
-	if err != nil || len(wanted) == 0 {
-		return allowed, err
+// chooseCPUs fills in the workers' CPUs, from the allowed ones and their cgroups.
+func (rt *Runtime) chooseCPUs(files cgroup.Files, allowed []int) (err error) {
+	c, log := &rt.config, rt.Logger("eal")
+	switch {
+	case len(c.CPUs) > 0 && c.SpareCPUs != 0:
+		return errors.New("the CPUs are already chosen; give --spare-cpus without -l, -c or --main-lcore")
+	case len(c.CPUs) > 0:
+		if c.CPUs, err = checkCPUs(c.CPUs, allowed, c.Unpinned); err != nil {
+			return err
+		}
+	case c.SpareCPUs >= len(allowed):
+		return fmt.Errorf("--spare-cpus %d leaves no worker, as this process may use CPUs %v: lower it, or give the process more CPUs", c.SpareCPUs, allowed)
+	default:
+		placement := workers.Place(files, allowed, c.SpareCPUs)
+		c.CPUs, c.Unpinned = placement.CPUs, c.Unpinned || placement.Shared != ""
+		if placement.Shared != "" || pod.Inside() {
+			log.Info().Msg(placement.String())
+		}
 	}
+	if rt.quota = files.CPUQuota(); rt.quota < float64(len(c.CPUs)) {
+		log.Warn().Msgf("the CPU quota of %.4g is too little for workers that never sleep, which lose packets while they are throttled: raise %s to %d",
+			rt.quota, pod.Or("resources.limits.cpu", "it"), len(c.CPUs))
+	}
+	return nil
+}
+
+// CPUQuota returns how many CPUs' time the process's cgroups allowed it at the start,
+// or +Inf. If that is less than the workers, they should sleep while they are idle.
+func (rt *Runtime) CPUQuota() float64 { return rt.quota }
+
+func checkCPUs(wanted, allowed []int, unpinned bool) ([]int, error) {
 	var cpus []int
 	for _, id := range wanted {
 		if !unpinned && !slices.Contains(allowed, id) && !isolated(id) {
-			return nil, fmt.Errorf("CPU %d is not among those this process may use, %v: choose from them (-l), or widen the set with taskset or the container's cpuset", id, allowed)
+			return nil, fmt.Errorf("CPU %d is not among those this process may use, %v: %s", id, allowed, pod.Or(
+				"a pod's CPUs are not known in advance, so leave out -l, or give --spare-cpus in its place",
+				"choose from them (-l), or widen the set with taskset or the container's cpuset"))
 		}
 		if !slices.Contains(cpus, id) {
 			cpus = append(cpus, id)

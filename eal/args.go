@@ -1,6 +1,7 @@
 package eal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 
+	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/hugepage"
 )
 
@@ -21,7 +23,7 @@ import (
 // If there is a "--", everything before it must be an EAL option, or --help, and
 // everything after it is the program's. Otherwise EAL options may stand anywhere.
 //
-// If no device is named, those in Kubernetes' PCIDEVICE_* variables are.
+// Unless -a names a device, those in Kubernetes' PCIDEVICE_* variables follow the virtual ones.
 //
 // The Config logs to standard error; set its Logger to change that. Errors match
 // [ErrUsage].
@@ -36,7 +38,7 @@ func ParseArgs(args []string) (config Config, rest []string, err error) {
 		err = o.finish()
 	}
 	if err == nil {
-		err = o.devicesFromEnvironment()
+		err = o.devicesFromEnvironment(host.Linux{}, flags.Changed("allow"))
 	}
 	if err != nil {
 		return Config{}, nil, UsageError(fmt.Errorf("eal: %w", err))
@@ -127,9 +129,9 @@ func lookup(flags *pflag.FlagSet, arg string, strict bool) (flag *pflag.Flag, ha
 // options is a Config being read from a command line.
 type options struct {
 	Config
-	lcores    []lcore
-	mainLcore int
-	noHuge    bool
+	lcores              []lcore
+	mainLcore           int
+	noHuge, requireHuge bool
 }
 
 func (o *options) flags() *pflag.FlagSet {
@@ -143,6 +145,13 @@ func (o *options) flags() *pflag.FlagSet {
 	}
 	f.FuncP("lcores", "l", "run a worker on each CPU of a `LIST` such as 1-3,5, or of a map such as 0@2,1@3", o.lcoresFrom(parseLcores))
 	f.FuncP("coremask", "c", "run a worker on each CPU of a hexadecimal `MASK`", o.lcoresFrom(parseCoremask))
+	f.Func("spare-cpus", "run a worker on each allowed CPU but the first `N` (default 1 in a Kubernetes pod, else 0)", func(text string) error {
+		n, err := parseInt(text, false)
+		if o.SpareCPUs = cmp.Or(n, -1); err != nil || n < 0 {
+			return errors.New("give a number of CPUs")
+		}
+		return nil
+	})
 	o.mainLcore = -1
 	f.Func("main-lcore", "make lcore `ID` worker 0", func(text string) error {
 		id, err := parseInt(text, true)
@@ -163,6 +172,14 @@ func (o *options) flags() *pflag.FlagSet {
 	})
 	f.Func("socket-mem", "map at most this much on each NUMA node: `MIB,MIB...`", sizesInto(&o.Memory.NodeLimits))
 	f.Func("socket-limit", "as --socket-mem, but 0 in `MIB,MIB...` means no limit", sizesInto(&o.Memory.NodeCaps))
+	f.BoolVar(&o.requireHuge, "require-huge", false, "fail rather than use ordinary pages")
+	f.Func("huge-page-size", "require hugepages of this `SIZE`, as in 2M or 1G", func(text string) error {
+		size, err := parseMiB(text)
+		if o.Memory.PageSize = int(size); err != nil || size == 0 || size > 1<<30 {
+			return errors.New("give a size of up to 1G, such as 2M")
+		}
+		return nil
+	})
 	f.StringVar(&o.Memory.Dir, "huge-dir", "", "require hugepages, from the hugetlbfs mount at `DIR`")
 	f.BoolVar(&o.noHuge, "no-huge", false, "leave reserved hugepages alone")
 	f.Func("iova-mode", "give devices addresses of this `KIND`: va (behind an IOMMU) or pa (physical)", o.setIOVAMode)
@@ -241,7 +258,12 @@ func (o *options) finish() (err error) {
 	if o.VFToken, err = parseVFToken(o.VFToken); err != nil {
 		return err
 	}
-	if o.noHuge {
+	switch require := o.requireHuge || o.Memory.PageSize != 0; {
+	case require && o.noHuge:
+		return errors.New("--no-huge contradicts --require-huge and --huge-page-size: drop one")
+	case require:
+		o.Memory.Policy = hugepage.Require
+	case o.noHuge:
 		o.Memory.Policy = hugepage.Never
 	}
 	if o.lcores == nil && o.mainLcore >= 0 {

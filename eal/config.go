@@ -10,13 +10,18 @@ import (
 	"github.com/gopmd/gopmd/hugepage"
 )
 
-// Config describes a Runtime. The zero value works on any machine: a worker on
-// every CPU that the process may use, hugepages if there are any, and no log.
+// Config describes a Runtime. The zero value works on any machine: workers that
+// fit the CPUs which the process was given, hugepages if there are any, and no log.
 type Config struct {
-	// CPUs has the CPU of each worker, in worker order. Repeats are dropped.
+	// CPUs has the CPU of each worker, in worker order. Repeats are dropped. If it
+	// is empty, each allowed CPU gets a worker. Where a quota or other pods leave the
+	// process only part of those CPUs' time, it gets fewer workers, and Unpinned.
 	CPUs []int
-	// Unpinned binds no worker to its CPU, which then need not exist. It is for tests that
-	// want more workers than the machine has CPUs.
+	// SpareCPUs, in place of CPUs, keeps workers off the first so many allowed CPUs. Zero
+	// means one in a Kubernetes pod that has several, and else none. Negative means none.
+	SpareCPUs int
+	// Unpinned binds no worker to its CPU, which then need not exist. It is for CPUs that
+	// others use too, and for tests that want more workers than the machine has CPUs.
 	Unpinned bool
 	// Memory describes the allocator. Its Logger is ignored in favour of the one below.
 	Memory hugepage.Config

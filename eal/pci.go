@@ -5,7 +5,9 @@ import (
 	"os"
 	"slices"
 
+	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 )
 
 // LookupPCI describes the device at an address, if the configuration allows it
@@ -68,17 +70,43 @@ func parseBlockList(list []string) (blocked []pci.Name, err error) {
 	return blocked, nil
 }
 
-// devicesFromEnvironment names a pod's devices if the command line names none.
-func (o *options) devicesFromEnvironment() error {
+// devicesFromEnvironment adds a pod's devices, unless the command line names PCI devices
+// itself. They come last, so that virtual ports have the same numbers in and out of a pod.
+func (o *options) devicesFromEnvironment(h host.Host, allowed bool) error {
 	blocked, err := parseBlockList(o.Block)
-	if err != nil || o.NoPCI || len(o.Devices)+len(o.Sim) > 0 {
+	if err != nil || o.NoPCI || allowed || len(o.Sim) > 0 {
 		return err
 	}
-	addresses, err := pci.NamesFromEnvironment(os.Environ())
-	for _, address := range addresses {
-		if !slices.Contains(blocked, address) {
-			o.Devices = append(o.Devices, address.String())
+	var values []string // of the virtual devices' keys
+	for _, text := range o.Devices {
+		args, err := ParseDeviceArgs(text)
+		if err != nil {
+			return err
+		}
+		if _, err := pci.ParseName(args.name); err == nil { // --vdev takes an address too
+			return nil
+		}
+		for _, s := range args.settings {
+			values = append(values, s.value)
+		}
+	}
+	virtual := len(o.Devices) > 0
+	names, err := pci.NamesFromEnvironment(os.Environ())
+	for _, name := range names {
+		if !slices.Contains(blocked, name) && (!virtual || !leftToLinux(h, name, values)) {
+			o.Devices = append(o.Devices, name.String())
 		}
 	}
 	return err
+}
+
+// leftToLinux reports whether a pod was given a device for the sake of its interface: a
+// virtual port is on that, or the kernel's driver offers no other way to the device.
+func leftToLinux(h host.Host, name pci.Name, values []string) bool {
+	device, err := pci.LookupName(h, name)
+	if err != nil || len(device.Interfaces) == 0 {
+		return false
+	}
+	_, noVerbs := uverbs.Find(h, name.String())
+	return noVerbs != nil || slices.ContainsFunc(device.Interfaces, func(iface string) bool { return slices.Contains(values, iface) })
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/sys/cgroup"
 	"github.com/gopmd/gopmd/internal/workers"
 )
 
@@ -23,6 +25,7 @@ type Runtime struct {
 	config    Config
 	memory    *hugepage.Memory
 	crew      *workers.Crew
+	quota     float64
 	stopGrace time.Duration // how long Close waits for workers
 	blocked   []pci.Name
 	ownHost   io.Closer // the Host, if Init made it
@@ -50,8 +53,9 @@ func Init(config Config) (*Runtime, error) {
 	for _, level := range config.LogLevels {
 		err = errors.Join(err, level.check())
 	}
-	if err == nil {
-		rt.config.CPUs, err = chooseCPUs(config.CPUs, config.Unpinned)
+	allowed, errAllowed := allowedCPUs()
+	if err = errors.Join(err, errAllowed); err == nil {
+		err = rt.chooseCPUs(cgroup.Under(os.DirFS("/")), allowed)
 	}
 	if err == nil {
 		rt.config.VFToken, err = parseVFToken(config.VFToken)
@@ -78,7 +82,7 @@ func Init(config Config) (*Runtime, error) {
 	return rt, nil
 }
 
-// Config returns the configuration in force, with its CPUs and Host filled in.
+// Config returns the configuration in force, with its CPUs, Unpinned and Host filled in.
 // The caller must not change what its slices hold.
 func (rt *Runtime) Config() Config { return rt.config }
 

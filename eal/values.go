@@ -20,7 +20,7 @@ func parseInt(text string, octal bool) (int, error) {
 	return int(n), err
 }
 
-var sizeSyntax = regexp.MustCompile(`^(\+?(?:0x[0-9a-f]+|[0-9]+)) ?(?:([kmgt])(?:i?b)?)?$`)
+var sizeSyntax = regexp.MustCompile(`^(\+?(?:0x[0-9a-f]+|[0-9]+)) ?(?:([kmgt])i?b?)?$`)
 
 // parseMiB returns the bytes in a number of MiB, or in a size with a unit.
 func parseMiB(text string) (int64, error) {

@@ -25,7 +25,7 @@ type Worker struct {
 // Index returns the worker's number, from 0 to Runtime.Workers()-1.
 func (w *Worker) Index() int { return w.index }
 
-// CPU returns the CPU that the worker is pinned to.
+// CPU returns the CPU that the worker is pinned to, unless Config.Unpinned is set.
 func (w *Worker) CPU() int { return w.cpu }
 
 // Running reports whether the worker should go on. It costs one load; call it

@@ -35,7 +35,7 @@ type purpose struct {
 
 // take returns an idle pool of that purpose that fits config and that no buffer has left, or else a new one.
 func (d *defaultPools) take(rt *eal.Runtime, want purpose, config Config) (pool *mbuf.Pool, isNew bool, err error) {
-	layout := fit(rt, mbuf.PoolConfig{}, config, want.needs(config)...)
+	layout := fit(rt, mbuf.PoolConfig{ForPeer: want.peer != ""}, config, want.needs(config)...)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for pool, made := range d.byPool {
@@ -45,6 +45,9 @@ func (d *defaultPools) take(rt *eal.Runtime, want purpose, config Config) (pool 
 			made.users++
 			return pool, false, nil
 		}
+	}
+	if layout.Near = nodesOf(rt, want.devices...); want.devices == nil {
+		layout.Near = nodesOf(rt, want.name)
 	}
 	if pool, err = mbuf.NewPool(rt.Memory(), layout); err != nil {
 		return nil, false, fmt.Errorf("making the ports' pool (fewer queues need less, or set Config.Pool): %w", err)

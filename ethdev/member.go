@@ -46,8 +46,12 @@ func (p *Port) LeaseAll(cache *mbuf.Cache) (*Member, error) {
 		m.before = append(m.before, tx.q.total())
 	}
 	m.lost = p.totalDrops()
+	p.member.Store(m)
 	return m, nil
 }
+
+// IsMember reports whether another port, such as a bond, is built on this one.
+func (p *Port) IsMember() bool { return p.member.Load() != nil }
 
 func (q *Queue) use(cache *mbuf.Cache) *Queue {
 	if q.cache != cache { // storing a pointer costs a write barrier
@@ -143,6 +147,7 @@ func (m *Member) Release() {
 		tx.Release()
 	}
 	m.rx, m.tx = nil, nil
+	m.member.CompareAndSwap(m, nil)
 }
 
 // Captured reports whether this Send is being copied to a [Mirror], and so must
@@ -207,6 +212,7 @@ func (n Needs) withMembers(rt *eal.Runtime, device string, config Config) Needs 
 		if driver, args, err := drivers.Find(rt, member); err == nil {
 			its := driver.needs(args, config)
 			n.Queues, n.RingBuffers, n.WithinPage = max(n.Queues, its.Queues), n.RingBuffers+its.RingBuffers, n.WithinPage || its.WithinPage
+			n.ForPeer = n.ForPeer || its.ForPeer
 		}
 	}
 	return n

@@ -3,6 +3,7 @@ package ethdev
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/mbuf"
@@ -18,6 +19,8 @@ type Needs struct {
 	RingBuffers int
 	// WithinPage asks for [mbuf.PoolConfig.WithinPage].
 	WithinPage bool
+	// ForPeer asks for [mbuf.PoolConfig.ForPeer].
+	ForPeer bool
 
 	_ [0]func() // not comparable, so that it can gain a list
 }
@@ -63,7 +66,7 @@ func needsByName(rt *eal.Runtime, name string, config Config) Needs {
 
 // FitPool returns pool with the layout that the devices need and, if its Size is
 // zero, with enough buffers for their queues, the runtime's workers and
-// config.ExtraBuffers. It is for a program that wants the default pool with
+// config.ExtraBuffers. Unless pool names NUMA nodes, it is Near the devices. It is for a program that wants the default pool with
 // one difference, such as a PrivateSize.
 func FitPool(rt *eal.Runtime, pool mbuf.PoolConfig, config Config, devices ...string) (mbuf.PoolConfig, error) {
 	all := make([]Needs, len(devices))
@@ -73,7 +76,31 @@ func FitPool(rt *eal.Runtime, pool mbuf.PoolConfig, config Config, devices ...st
 			return pool, err
 		}
 	}
+	if pool.Near == nil {
+		pool.Near = nodesOf(rt, devices...)
+	}
 	return fit(rt, pool, config, all...), nil
+}
+
+// nodesOf returns the NUMA nodes of those devices that have one. Unlike [LimitsOf], it
+// opens no PCI function. It leaves a bad device for Open to report.
+func nodesOf(rt *eal.Runtime, devices ...string) (nodes []int) {
+	for _, device := range devices {
+		for _, one := range append(membersOf(rt, device), device) {
+			node := -1
+			if onBus, err := rt.LookupPCI(nameOf(one)); err == nil {
+				node = onBus.Node
+			} else if !HasMembers(rt, one) {
+				if limits, err := LimitsOf(rt, one); err == nil {
+					node = limits.Node
+				}
+			}
+			if node >= 0 && !slices.Contains(nodes, node) {
+				nodes = append(nodes, node)
+			}
+		}
+	}
+	return nodes
 }
 
 func fit(rt *eal.Runtime, pool mbuf.PoolConfig, config Config, devices ...Needs) mbuf.PoolConfig {
@@ -82,6 +109,7 @@ func fit(rt *eal.Runtime, pool mbuf.PoolConfig, config Config, devices ...Needs)
 	for _, needs := range devices {
 		size += int64(needs.Queues) * int64(inHand+usualBurst*longest+needs.RingBuffers)
 		pool.WithinPage = pool.WithinPage || needs.WithinPage
+		pool.ForPeer = pool.ForPeer || needs.ForPeer
 	}
 	pool.Size = cmp.Or(pool.Size, int(min(size, math.MaxInt32)))
 	return pool

@@ -37,6 +37,7 @@ type Port struct {
 	stale   atomic.Bool // the driver has reported a change that is not yet read
 	stopped atomic.Bool // changes under mu
 	closed  atomic.Bool // life.Closed, for those without mu
+	member  atomic.Pointer[Member]
 
 	mu            sync.Mutex
 	released      sync.Cond // a lease has ended

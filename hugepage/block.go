@@ -11,13 +11,17 @@ import (
 type Block struct {
 	memory  *Memory
 	segment *segment
-	offset  int // within the segment
+	offset  int  // within the segment
+	taken   int  // from the segment, with padding
+	private bool // it asked to be exclusive, but is not
 	bytes   []byte
 	freed   atomic.Bool
 }
 
-func newBlock(m *Memory, s *segment, offset, size int) *Block {
-	return &Block{memory: m, segment: s, offset: offset, bytes: s.bytes[offset : offset+size : offset+size]}
+func newBlock(m *Memory, s *segment, r request, offset, size int) *Block {
+	s.blocks++
+	s.used += r.size
+	return &Block{memory: m, segment: s, offset: offset, taken: r.size, private: r.Exclusive && !s.exclusive, bytes: s.bytes[offset : offset+size : offset+size]}
 }
 
 // Bytes returns the block's memory, which must not be touched after Free. For
@@ -53,11 +57,12 @@ func (b *Block) IOVA(offset int) uint64 {
 }
 
 // File returns the descriptor behind the block and the block's offset in it,
-// or -1 after Free. The block still owns the descriptor. Unless the block is
+// or -1 after Free and where [Options.MayShare] has taken effect.
+// The block still owns the descriptor. Unless the block is
 // [Options.Exclusive], whoever receives it can reach other blocks too. The file
 // is a whole number of [Block.PageSize] pages long.
 func (b *Block) File() (fd int, offset int64) {
-	if b.freed.Load() {
+	if b.freed.Load() || b.private {
 		return -1, 0
 	}
 	return b.segment.fd, int64(b.offset)
@@ -72,7 +77,8 @@ func (b *Block) Free() error {
 	if b.freed.Swap(true) {
 		return errors.New("hugepage: the block is already free")
 	}
-	s.free.give(uint64(b.offset), uint64(roundUp(len(b.bytes), cacheLine)))
+	s.free.give(uint64(b.offset), uint64(b.taken))
+	s.used -= b.taken
 	if s.blocks--; s.blocks > 0 {
 		return nil
 	}

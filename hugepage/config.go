@@ -41,13 +41,15 @@ const (
 // Config describes a [Memory]. The zero value works on any machine.
 type Config struct {
 	Policy Policy
-	// PageSize is the hugepage size in bytes, such as 1<<30. Zero means 2 MiB,
-	// or the nearest size that the kernel offers. [Prefer] falls back to that.
+	// PageSize is the hugepage size in bytes, such as 1<<30. Zero means 2 MiB, or the
+	// nearest size that the kernel offers, and then any that the process's cgroup or
+	// pod was given. [Prefer] falls back to those.
 	PageSize int
 	// Dir is a hugetlbfs directory to take pages from in place of memfds. It
 	// implies [Require] and the mount's page size. Its files cannot be sealed.
 	Dir string
-	// Limit caps the mapped bytes, which grow by whole pages. Zero is no cap.
+	// Limit caps the mapped bytes, which grow by whole pages. Zero is no cap. Of
+	// gigantic pages that blocks share, only the part in use counts.
 	Limit int64
 	// NodeLimits, unless empty, caps the mapped bytes of each NUMA node by
 	// index. A node that has zero or no entry is not used.
@@ -67,10 +69,17 @@ type Options struct {
 	Align int
 	// Nodes lists the NUMA nodes that may hold the block. Empty means any.
 	Nodes []int
+	// Near lists NUMA nodes, of which the first that the machine has is preferred. It
+	// needs no privilege and never fails an allocation. Nodes overrides it.
+	Near []int
 	// Exclusive gives the block a descriptor of its own, which it starts at
 	// offset 0 and shares with no other block: for a peer or an AF_XDP UMEM.
 	// Under [Prefer], an exclusive block below 2 MiB is made of ordinary pages.
 	Exclusive bool
+	// MayShare spares an Exclusive block from taking gigantic pages, such as those of
+	// 1 GiB, for itself. There it lies among other blocks, on base pages of its own,
+	// within one hugepage if it fits one, and has no descriptor.
+	MayShare bool
 }
 
 const (
@@ -78,6 +87,8 @@ const (
 	// made of other pages grows.
 	usualPage = 2 << 20
 	maxAlign  = 1 << 30
+	// giganticPage is the least size of which a program may have just one page.
+	giganticPage = 256 << 20
 	// The I/O address space lies above the x86 MSI window and the 32-bit PCI
 	// hole, and within the reach of a 39-bit IOMMU.
 	firstIOVA = 1 << 32

@@ -6,6 +6,8 @@ import (
 	"math/bits"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
 
 // createFile returns the descriptor of a file that never has a name, so that
@@ -33,7 +35,7 @@ func createInDir(dir string) (int, error) {
 	// O_EXCL keeps a peer from linking the file into the directory.
 	fd, err := unix.Open(dir, unix.O_TMPFILE|unix.O_EXCL|unix.O_RDWR|unix.O_CLOEXEC|unix.O_LARGEFILE, 0o600)
 	if errors.Is(err, unix.EACCES) {
-		return -1, fmt.Errorf("creating a file in %q: %w; run: sudo chown %d %s", dir, err, unix.Geteuid(), shellWord(dir))
+		return -1, fmt.Errorf("creating a file in %q: %w; %s", dir, err, pod.Or(noVolume, fmt.Sprintf("run: sudo chown %d %s", unix.Geteuid(), shellWord(dir))))
 	} else if err != nil {
 		return -1, fmt.Errorf("creating an unnamed file in %q: %w", dir, err)
 	}
@@ -69,8 +71,8 @@ func statMount(dir string) (mount, error) {
 		err = errors.New("it is not on a hugetlbfs")
 	}
 	if err != nil {
-		return mount{}, fmt.Errorf("hugepage directory (--huge-dir) %q: %w; run: sudo mkdir -p %[3]s && sudo mount -t hugetlbfs none %[3]s",
-			dir, err, shellWord(dir))
+		return mount{}, fmt.Errorf("hugepage directory (--huge-dir) %q: %w; %s", dir, err,
+			pod.Or(noVolume, fmt.Sprintf("run: sudo mkdir -p %[1]s && sudo mount -t hugetlbfs none %[1]s", shellWord(dir))))
 	}
 	pageSize := int(st.Bsize)
 	// A mount with only a min_size option reports -1 blocks.

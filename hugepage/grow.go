@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/gopmd/gopmd/internal/sys/memlimit"
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
 
 // grow adds a segment that can hold r at offset 0, and maps it for DMA.
@@ -39,7 +40,7 @@ func (m *Memory) tooSmallForHugepages(r request) bool {
 // obtain makes a segment of the best pages to be had. If these are not the
 // first choice, whyNotHuge says what stood in the way.
 func (m *Memory) obtain(r request) (s *segment, whyNotHuge, err error) {
-	placements, err := m.placements(r.Nodes)
+	placements, err := m.placements(r.Options)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -63,19 +64,33 @@ func (m *Memory) obtain(r request) (s *segment, whyNotHuge, err error) {
 			break
 		}
 	}
-	return s, whyNotHuge, err
+	return s, whyNotHuge, withBoth(err, whyNotHuge)
+}
+
+// withBoth adds to a refusal of ordinary pages why hugepages were not used. In a pod they
+// have a limit each, and its owner most likely meant the program to have hugepages.
+func withBoth(refusal, whyNotHuge error) error {
+	if refusal == nil || whyNotHuge == nil || !pod.Inside() {
+		return refusal
+	}
+	return fmt.Errorf("%w; hugepages would do in its place, but there is %w", refusal, whyNotHuge)
 }
 
 // placements lists the node sets to try. Under node limits each is one node,
 // so that a segment is charged to the node that really holds it.
-func (m *Memory) placements(nodes []int) ([][]int, error) {
+func (m *Memory) placements(o Options) ([][]int, error) {
+	nodes := o.Nodes
 	if len(m.cfg.NodeLimits) == 0 {
 		return [][]int{nodes}, nil
 	}
 	var sets [][]int
 	for node, limit := range m.cfg.NodeLimits {
 		if limit > 0 && (len(nodes) == 0 || slices.Contains(nodes, node)) {
-			sets = append(sets, []int{node})
+			at := len(sets)
+			if slices.Contains(o.Near, node) {
+				at = 0
+			}
+			sets = slices.Insert(sets, at, []int{node})
 		}
 	}
 	if sets == nil {
@@ -89,9 +104,9 @@ func (m *Memory) placements(nodes []int) ([][]int, error) {
 func (m *Memory) room(size int, nodes []int) (int64, error) {
 	var mapped, onNode int64
 	for _, s := range m.segments {
-		mapped += int64(len(s.bytes))
+		mapped += s.charge()
 		if slices.Equal(s.nodes, nodes) {
-			onNode += int64(len(s.bytes))
+			onNode += s.charge()
 		}
 	}
 	room, used, name := int64(math.MaxInt64), mapped, ""
@@ -116,7 +131,11 @@ func (m *Memory) room(size int, nodes []int) (int64, error) {
 
 func (m *Memory) hugeSegment(r request, pageSize int, nodes []int) (*segment, error) {
 	l := m.layoutFor(r, pageSize, nodes)
-	if _, err := m.room(l.size, nodes); err != nil {
+	charge := l.size
+	if l.communal {
+		charge = r.size
+	}
+	if _, err := m.room(charge, nodes); err != nil {
 		return nil, err
 	}
 	l.hugetlb, l.dir = true, m.cfg.Dir
@@ -162,14 +181,22 @@ func (m *Memory) checkLimits(r memlimit.Request) error {
 	return memlimit.Check(m.host.root, r)
 }
 
+// communal reports whether a block that gets pages of that size shares gigantic ones.
+func (m *Memory) communal(o Options, pageSize int) bool {
+	return pageSize >= m.gigantic && (!o.Exclusive || o.MayShare)
+}
+
 func (m *Memory) layoutFor(r request, pageSize int, nodes []int) layout {
+	communal := m.communal(r.Options, pageSize)
 	return layout{
 		size:      roundUp(r.size, pageSize),
 		pageSize:  pageSize,
 		align:     max(r.Align, pageSize),
 		nodes:     nodes,
 		soleNode:  len(m.nodes) == 1,
-		exclusive: r.Exclusive,
+		near:      r.Near,
+		exclusive: r.Exclusive && !communal,
+		communal:  communal,
 	}
 }
 

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gopmd/gopmd/internal/sys/cgroup"
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
 
 const (
@@ -20,6 +23,8 @@ const (
 type host struct{ root fs.FS }
 
 func linux() host { return host{os.DirFS("/")} }
+
+func (h host) files() cgroup.Files { return cgroup.Under(h.root) }
 
 func (h host) text(path string) (string, error) {
 	data, err := fs.ReadFile(h.root, path[1:])
@@ -88,16 +93,38 @@ func (h host) chooseSizes(cfg Config) ([]int, error) {
 		return []int{mounted.pageSize}, err
 	}
 	offered := h.pageSizes()
-	usual := nearestUsualSize(offered)
 	switch {
-	case cfg.PageSize == 0 || cfg.PageSize == usual:
-		return []int{usual}, nil
+	case cfg.PageSize == 0:
+		return h.givenSizes(offered), nil
+	case cfg.PageSize == nearestUsualSize(offered):
+		return []int{cfg.PageSize}, nil
 	case len(offered) > 0 && !slices.Contains(offered, byteCount(cfg.PageSize)) && cfg.Policy == Require:
 		return nil, fmt.Errorf("this kernel has no hugepages of %v: use one of %v", byteCount(cfg.PageSize), offered)
 	case cfg.Policy == Require:
 		return []int{cfg.PageSize}, nil
 	}
-	return []int{cfg.PageSize, usual}, nil
+	return append([]int{cfg.PageSize}, slices.DeleteFunc(h.givenSizes(offered), func(size int) bool { return size == cfg.PageSize })...), nil
+}
+
+// givenSizes returns the usual size, unless the cgroup allows only others, and then the
+// others that it allows. A pod's limits may be set where its containers cannot see
+// them, so there any larger size is worth a try.
+func (h host) givenSizes(offered []byteCount) (sizes []int) {
+	usual := nearestUsualSize(offered)
+	for _, size := range offered {
+		limits := h.files().Hugepages(int64(size))
+		switch {
+		case size > maxAlign || slices.ContainsFunc(limits, func(l cgroup.Limit) bool { return l.Most < int64(size) }):
+		case int(size) == usual:
+			sizes = slices.Insert(sizes, 0, usual)
+		case len(limits) > 0 || pod.Inside() && int(size) > usual:
+			sizes = append(sizes, int(size))
+		}
+	}
+	if sizes == nil {
+		return []int{usual}
+	}
+	return sizes
 }
 
 // nearestUsualSize picks what stands in for 2 MiB: 1 MiB on s390x, 16 MiB on

@@ -119,7 +119,7 @@ func TestMoreThanTheMachineHas(t *testing.T) {
 
 func TestNodeCapOfZeroIsNoCap(t *testing.T) {
 	m := openOn(t, Config{Policy: Never, NodeLimits: []int64{0}, NodeCaps: []int64{0, 0, mib}}, threeNodes(), 4096)
-	if got, _ := m.placements(nil); len(got) != 3 {
+	if got, _ := m.placements(Options{}); len(got) != 3 {
 		t.Errorf("placements = %v", got)
 	}
 	wantError(t, allocError(m, 2*mib, Options{Nodes: []int{2}}), ErrNoMemory, "node 2 (--socket-limit)")
@@ -139,7 +139,7 @@ func TestPlanAdvisesForAllItsBlocks(t *testing.T) {
 
 func TestNodeChoice(t *testing.T) {
 	m := openOn(t, Config{NodeLimits: []int64{mib, 0, mib}}, threeNodes(), 4096)
-	if got, _ := m.placements(nil); !slices.EqualFunc(got, [][]int{{0}, {2}}, slices.Equal) {
+	if got, _ := m.placements(Options{}); !slices.EqualFunc(got, [][]int{{0}, {2}}, slices.Equal) {
 		t.Errorf("placements = %v", got)
 	}
 	wantError(t, allocError(m, 1, Options{Nodes: []int{1}}), ErrNoMemory, "give nothing to NUMA nodes [1]")

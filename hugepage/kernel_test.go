@@ -69,7 +69,7 @@ func TestPlacementReadBack(t *testing.T) {
 		if emulated() {
 			t.Skip("qemu-user has no mbind")
 		}
-		if err := mbind(b.Bytes()[:0], []uint{1 << node}); err != nil {
+		if err := mbind(b.Bytes()[:0], mpolBind, []uint{1 << node}); err != nil {
 			testenv.Missing(t, "needs mbind: run outside a container")
 		}
 		maps, err := os.ReadFile("/proc/self/numa_maps")

@@ -25,6 +25,7 @@ var (
 type Memory struct {
 	host     host
 	basePage int
+	gigantic int   // giganticPage, except in tests
 	nodes    []int // the machine's NUMA nodes
 
 	mu        sync.Mutex
@@ -52,7 +53,7 @@ func newMemory(cfg Config, h host, basePage int) (*Memory, error) {
 	if cfg.Dir != "" || cfg.IOVA == IOVAPhysical {
 		cfg.Policy = Require
 	}
-	m := &Memory{cfg: cfg, host: h, basePage: basePage, nodes: h.nodes(), iovas: freeList{{firstIOVA, endIOVA}}}
+	m := &Memory{cfg: cfg, host: h, basePage: basePage, gigantic: giganticPage, nodes: h.nodes(), iovas: freeList{{firstIOVA, endIOVA}}}
 	if len(cfg.NodeCaps) > 0 {
 		m.cfg.NodeLimits = limitsFromCaps(cfg.NodeCaps, m.nodes)
 	}
@@ -114,8 +115,13 @@ func (m *Memory) alloc(size int, o Options) (*Block, error) {
 		return nil, ErrClosed
 	}
 	for _, s := range m.segments {
+		if s.communal && s.admits(r.Options) {
+			if _, err := m.room(r.size, s.nodes); err != nil {
+				continue
+			}
+		}
 		if offset, ok := s.carve(r); ok {
-			b := newBlock(m, s, offset, size)
+			b := newBlock(m, s, r, offset, size)
 			clear(b.bytes)
 			return b, nil
 		}
@@ -125,8 +131,7 @@ func (m *Memory) alloc(size int, o Options) (*Block, error) {
 		return nil, err
 	}
 	s.free.take(uint64(r.size), 1, 0)
-	s.blocks++
-	return newBlock(m, s, 0, size), nil
+	return newBlock(m, s, r, 0, size), nil
 }
 
 func (m *Memory) check(size int, o Options) (request, error) {
@@ -146,6 +151,15 @@ func (m *Memory) check(size int, o Options) (request, error) {
 	}
 	o.Align = max(o.Align, cacheLine)
 	o.Nodes = slices.Compact(slices.Sorted(slices.Values(o.Nodes)))
+	near := slices.IndexFunc(o.Near, func(node int) bool { return slices.Contains(m.nodes, node) })
+	if near < 0 || len(o.Nodes) > 0 || len(m.nodes) == 1 {
+		o.Near = nil
+	} else {
+		o.Near = []int{o.Near[near]}
+	}
+	if o.Exclusive && o.MayShare {
+		o.Align, size = max(o.Align, m.basePage), roundUp(size, m.basePage)
+	}
 	return request{o, roundUp(size, cacheLine)}, nil
 }
 

@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
 
 // physicalAddresses returns the address of each page of present memory. See
@@ -14,8 +16,8 @@ func physicalAddresses(memory []byte, pageSize int) ([]uint64, error) {
 	const (
 		present   = 1 << 63
 		frameMask = 1<<55 - 1
-		remedy    = "physical addresses (--iova-mode=pa) need CAP_SYS_ADMIN: run as root, or use an IOMMU"
 	)
+	remedy := "physical addresses (--iova-mode=pa) need CAP_SYS_ADMIN: " + pod.Or(pod.Privileged, "run as root, or use an IOMMU")
 	pagemap, err := os.Open("/proc/self/pagemap")
 	if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, remedy)

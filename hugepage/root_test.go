@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gopmd/gopmd/internal/sys/memlimit"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
@@ -27,7 +26,7 @@ func newCgroup(t *testing.T) string {
 	testenv.Root(t)
 	needHugepages(t, 16)
 	var top string
-	for _, top = range memlimit.CgroupDirs(linux().root, "only v2") {
+	for _, top = range linux().files().Dirs("only v2") {
 	}
 	if offered, _ := linux().text(top + "/cgroup.controllers"); !strings.Contains(offered, "hugetlb") {
 		testenv.Missing(t, "needs cgroup v2 with the hugetlb controller")

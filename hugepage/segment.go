@@ -3,7 +3,6 @@ package hugepage
 import (
 	"errors"
 	"fmt"
-	"math/bits"
 	"runtime/debug"
 	"slices"
 
@@ -25,8 +24,10 @@ type layout struct {
 	hugetlb         bool
 	dir             string // a hugetlbfs directory, or "" for a memfd
 	nodes           []int  // sorted; empty for any
+	near            []int  // the one node that is preferred, if nodes is empty
 	soleNode        bool   // the machine has one NUMA node
 	exclusive       bool
+	communal        bool // it has gigantic pages, and is not exclusive
 }
 
 // segment is one file, mapped whole.
@@ -41,6 +42,7 @@ type segment struct {
 	// Memory.mu guards the rest.
 	free     freeList
 	blocks   int
+	used     int // by those blocks
 	retired  bool
 	mappings []mapping
 }
@@ -61,10 +63,7 @@ func newSegment(l layout) (*segment, error) {
 		}
 		return nil, err
 	}
-	if err = s.bind(); err == nil {
-		err = s.populate()
-	}
-	if err != nil {
+	if err := s.place(); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
@@ -74,20 +73,37 @@ func (s *segment) close() error {
 	return errors.Join(mmap.Unmap(s.bytes), unix.Close(s.fd), s.pin.Close())
 }
 
+// admits reports whether a block may lie among those already in the segment.
+func (s *segment) admits(o Options) bool {
+	if s.exclusive || s.retired || o.Align > s.align || !s.within(o.Nodes) {
+		return false
+	}
+	if s.communal { // too costly to pass over for a preference
+		return !o.Exclusive || o.MayShare
+	}
+	return !o.Exclusive && (len(o.Near) == 0 || len(s.nodes) > 0 || slices.Equal(s.near, o.Near))
+}
+
 // carve finds room for r among the blocks already in the segment.
 func (s *segment) carve(r request) (offset int, ok bool) {
-	if s.exclusive || r.Exclusive || s.retired || r.Align > s.align || !s.within(r.Nodes) {
+	if !s.admits(r.Options) || r.Exclusive && r.size > s.pageSize { // which must start a page
 		return 0, false
 	}
 	var boundary uint64
-	if s.physical != nil && r.size <= s.pageSize {
+	if (s.physical != nil || r.Exclusive) && r.size <= s.pageSize {
 		boundary = uint64(s.pageSize)
 	}
 	start, ok := s.free.take(uint64(r.size), uint64(r.Align), boundary)
-	if ok {
-		s.blocks++
-	}
 	return int(start), ok
+}
+
+// charge returns the bytes that count against the configured limits. A limit that is
+// below one gigantic page would otherwise allow nothing.
+func (s *segment) charge() int64 {
+	if s.communal {
+		return int64(s.used)
+	}
+	return int64(s.size)
 }
 
 // within reports whether all of the segment is sure to be on the given nodes.
@@ -96,25 +112,6 @@ func (s *segment) within(nodes []int) bool {
 		return true
 	}
 	return len(s.nodes) > 0 && !slices.ContainsFunc(s.nodes, func(n int) bool { return !slices.Contains(nodes, n) })
-}
-
-// bind confines the pages, none of which exists yet, to the segment's nodes.
-func (s *segment) bind() error {
-	if len(s.nodes) == 0 {
-		return nil
-	}
-	mask := make([]uint, slices.Max(s.nodes)/bits.UintSize+1)
-	for _, node := range s.nodes {
-		mask[node/bits.UintSize] |= 1 << (node % bits.UintSize)
-	}
-	err := mbind(s.bytes, mask)
-	switch {
-	case err == nil || s.soleNode: // with one node, a refusal changes nothing
-		return nil
-	case errors.Is(err, unix.EINVAL):
-		return fmt.Errorf("NUMA nodes %v have no memory that this process may use (mbind: %w): choose others, or widen cpuset.mems", s.nodes, err)
-	}
-	return fmt.Errorf("cannot place memory on NUMA nodes %v (mbind: %w): in a container, add the capability SYS_NICE", s.nodes, err)
 }
 
 // populate makes every page present and writable.

@@ -7,8 +7,11 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/gopmd/gopmd/internal/sys/memlimit"
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
+
+// noVolume is the remedy in a pod for any trouble with a hugetlbfs.
+const noVolume = "use --require-huge in place of --huge-dir, as a pod needs no volume for hugepages"
 
 // explainShortage finds everything that stands between l and its hugepages.
 // The failed attempt must have been released, or it would count as in use.
@@ -16,8 +19,8 @@ func (h host) explainShortage(l layout, cause error) error {
 	if err := h.shortage(l); err != nil {
 		return err
 	}
-	return fmt.Errorf("%w: %s needed and seemingly free, but %w: try again, or raise the container's hugepage limit",
-		ErrNoMemory, pagesNeeded(l), cause)
+	return fmt.Errorf("%w: %s needed and seemingly free, but %w: %s", ErrNoMemory, pagesNeeded(l), cause,
+		pod.Or("raise the pod's hugepages in resources.limits", "try again, or raise the container's hugepage limit"))
 }
 
 // shortage returns nil unless a count or a limit is known to stand in l's way.
@@ -57,7 +60,8 @@ func (h host) poolShortage(l layout) []string {
 	if surplus, _ := h.number(poolDir(pageSize) + "/nr_overcommit_hugepages"); missing <= surplus {
 		return nil
 	}
-	return []string{fmt.Sprintf("%v free%s; %s", byteCount(free*pageSize), where, writeCommand(total+missing, dir+"/nr_hugepages"))}
+	remedy := pod.Or("reserve more on the node, restart its kubelet, and ask for them in resources.limits", writeCommand(total+missing, dir+"/nr_hugepages"))
+	return []string{fmt.Sprintf("%v free%s; %s", byteCount(free*pageSize), where, remedy)}
 }
 
 func mountShortage(l layout) []string {
@@ -69,37 +73,18 @@ func mountShortage(l layout) []string {
 		return nil
 	}
 	// A hugetlbfs ignores a new size on remount.
-	return []string{fmt.Sprintf("%v free under the mount's size limit; run: sudo mount -t hugetlbfs -o pagesize=%d,size=%d none %s",
-		byteCount(m.free), m.pageSize, m.total-m.free+int64(l.size), shellWord(l.dir))}
+	remount := fmt.Sprintf("run: sudo mount -t hugetlbfs -o pagesize=%d,size=%d none %s", m.pageSize, m.total-m.free+int64(l.size), shellWord(l.dir))
+	return []string{fmt.Sprintf("%v free under the mount's size limit; %s", byteCount(m.free), pod.Or(noVolume, remount))}
 }
 
-// cgroupCounters pairs each hugetlb limit with its usage: faults and
-// reservations, in cgroup v2 and v1.
-var cgroupCounters = [...]struct{ limit, usage string }{
-	{"max", "current"},
-	{"rsvd.max", "rsvd.current"},
-	{"limit_in_bytes", "usage_in_bytes"},
-	{"rsvd.limit_in_bytes", "rsvd.usage_in_bytes"},
-}
-
-func (h host) cgroupShortage(l layout) []string {
-	sizeName := strings.NewReplacer(" ", "", "i", "").Replace(byteCount(l.pageSize).String()) // "2MB"
-	var reasons []string
-	for _, dir := range memlimit.CgroupDirs(h.root, "hugetlb") {
-		prefix := dir + "/hugetlb." + sizeName + "."
-		for _, counter := range cgroupCounters {
-			limit, err := h.number(prefix + counter.limit)
-			if err != nil {
-				continue // absent, or "max"
-			}
-			used, _ := h.number(prefix + counter.usage)
-			if want := used + int64(l.size); want > limit {
-				reasons = append(reasons, fmt.Sprintf("%v free under the cgroup limit of %v; %s",
-					byteCount(max(limit-used, 0)), byteCount(limit), writeCommand(want, prefix+counter.limit)))
-			}
+func (h host) cgroupShortage(l layout) (reasons []string) {
+	for _, limit := range h.files().Hugepages(int64(l.pageSize)) {
+		if want := limit.Used + int64(l.size); want > limit.Most {
+			reasons = append(reasons, fmt.Sprintf("%v free under the cgroup limit of %v; %s",
+				byteCount(limit.Free()), byteCount(limit.Most), pod.Or(pod.Hugepages(int64(l.pageSize), want), writeCommand(want, limit.File))))
 		}
 	}
-	return reasons
+	return slices.Compact(reasons)
 }
 
 // shellWord quotes a path so that a suggested command can be pasted as it is.

@@ -1,6 +1,10 @@
 package mbuf
 
-import "github.com/gopmd/gopmd/hugepage"
+import (
+	"errors"
+
+	"github.com/gopmd/gopmd/hugepage"
+)
 
 // This file holds what only drivers need.
 
@@ -40,10 +44,18 @@ func (b Buf) SetSpan(headroom, n int) bool {
 }
 
 // Block returns the memory that holds every buffer's room and nothing else: no
-// header and no free list. It has a descriptor of its own, so it can serve as
-// an AF_XDP UMEM or be shared with a peer. A room that fits a page never
-// crosses one. The pool keeps owning the block.
+// header and no free list. It can serve as an AF_XDP UMEM and, if CheckForPeer
+// allows, be shared with a peer. A room that fits a page never crosses one. The
+// pool keeps owning the block.
 func (p *Pool) Block() *hugepage.Block { return p.rooms }
+
+// CheckForPeer returns an error unless Block has a descriptor of its own.
+func (p *Pool) CheckForPeer() error {
+	if fd, _ := p.rooms.File(); fd < 0 {
+		return errors.New("the pool shares a gigantic page with memory that a peer must not see: make it with PoolConfig.ForPeer")
+	}
+	return nil
+}
 
 // BufAt returns the buffer whose room holds the byte at offset in Block, or the
 // zero Buf. Ownership does not change: the caller must know that it holds it.

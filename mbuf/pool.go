@@ -45,6 +45,12 @@ type PoolConfig struct {
 	// sixteenth of a smaller pool.
 	CacheSize int
 	Nodes     []int // NUMA nodes to take memory from; any by default
+	// Near lists NUMA nodes, of which the first is preferred. Unlike Nodes, it needs no
+	// privilege, and another node serves if that one is full.
+	Near []int
+	// ForPeer gives the buffers' Block a descriptor even on gigantic pages, such as those of
+	// 1 GiB, where it then takes whole pages. A port that shares its pool with a peer needs it.
+	ForPeer bool
 	// WithinPage keeps each buffer inside one base page, even on hugepages, which
 	// AF_XDP's zero-copy mode needs. With default rooms it nearly doubles the pool's
 	// memory. It does nothing for rooms that are larger than a page.
@@ -135,10 +141,10 @@ func (p *Pool) allocate(mem *hugepage.Memory, config PoolConfig) error {
 		}
 		return pageSize
 	}
-	headers := hugepage.Need{Options: hugepage.Options{Nodes: config.Nodes}, Size: func(int) int64 {
+	headers := hugepage.Need{Options: hugepage.Options{Nodes: config.Nodes, Near: config.Near}, Size: func(int) int64 {
 		return int64(config.Size) * int64(p.headerStride)
 	}}
-	rooms := hugepage.Need{Options: hugepage.Options{Nodes: config.Nodes, Exclusive: true}, Size: func(pageSize int) int64 {
+	rooms := hugepage.Need{Options: hugepage.Options{Nodes: config.Nodes, Near: config.Near, Exclusive: true, MayShare: !config.ForPeer}, Size: func(pageSize int) int64 {
 		l := newLayout(config.Size, roomSize, layoutPage(pageSize))
 		return l.size()
 	}}

@@ -12,6 +12,7 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/eal/uio"
 	abi "github.com/gopmd/gopmd/internal/abi/vfioabi"
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
 
 // Check reports what sysfs shows to stand in the way of opening a device, with
@@ -45,6 +46,8 @@ func Nodes(h host.Host, device pci.Device) ([]string, error) {
 	return nodes, err
 }
 
+func runBind() string { return pod.Or("on the node, ", "") + "run gopmd devices bind" }
+
 func checkBinding(h host.Host, d pci.Device) error {
 	// In no-IOMMU mode a device gets its group when it is bound.
 	if d.Group < 0 {
@@ -55,9 +58,9 @@ func checkBinding(h host.Host, d pci.Device) error {
 	}
 	switch {
 	case d.Driver == "":
-		return fmt.Errorf("the device is not bound to vfio-pci: run gopmd devices bind %v", d.Address)
+		return fmt.Errorf("the device is not bound to vfio-pci: %s %v", runBind(), d.Address)
 	case !pci.IsVFIO(d.Driver):
-		return fmt.Errorf("the device is bound to %s, not vfio-pci: run gopmd devices bind %v", d.Driver, d.Address)
+		return fmt.Errorf("the device is bound to %s, not vfio-pci: %s %v", d.Driver, runBind(), d.Address)
 	}
 	return nil
 }
@@ -78,8 +81,8 @@ func checkGroup(h host.Host, group int) error {
 	if holders == nil {
 		return nil
 	}
-	return fmt.Errorf("IOMMU group %d is not viable, as %s: run gopmd devices bind %s, or move the card to another slot",
-		group, strings.Join(holders, " and "), strings.Join(addresses, " "))
+	return fmt.Errorf("IOMMU group %d is not viable, as %s: %s %s, or move the card to another slot",
+		group, strings.Join(holders, " and "), runBind(), strings.Join(addresses, " "))
 }
 
 func notViable(h host.Host, group int) error {
@@ -119,6 +122,12 @@ func explainOpen(path string, err error) error {
 	switch {
 	case errors.Is(err, unix.EBUSY):
 		return fmt.Errorf("%w; another process or runtime has this IOMMU group: fuser %s names it", err, path)
+	case pod.Inside() && errors.Is(err, unix.EPERM):
+		return fmt.Errorf("%w; %s; in no-IOMMU mode, %s", err, pod.DeviceAbsent, pod.Privileged)
+	case pod.Inside() && errors.Is(err, unix.EACCES):
+		return fmt.Errorf("%w; %s", err, pod.DeviceAccess)
+	case pod.Inside() && errors.Is(err, unix.ENOENT):
+		return fmt.Errorf("%w; %s", err, pod.DeviceAbsent)
 	case errors.Is(err, unix.EPERM):
 		return fmt.Errorf("%w; no-IOMMU mode needs CAP_SYS_RAWIO, and a container needs --device %s", err, path)
 	case errors.Is(err, unix.EACCES):
@@ -149,7 +158,7 @@ func explainSetIOMMU(err error) error {
 func explainMap(err error) error {
 	switch {
 	case errors.Is(err, unix.ENOMEM):
-		return fmt.Errorf("%w; memory for DMA counts against the locked-memory limit: raise it with ulimit -l unlimited or LimitMEMLOCK=infinity, or grant CAP_IPC_LOCK", err)
+		return fmt.Errorf("%w; memory for DMA counts against the locked-memory limit: %s", err, pod.RaiseLockedMemory())
 	case errors.Is(err, unix.ENOSPC):
 		return fmt.Errorf("%w; there are too many DMA mappings: raise /sys/module/vfio_iommu_type1/parameters/dma_entry_limit", err)
 	case errors.Is(err, unix.EFAULT):

@@ -4,6 +4,7 @@
 // [Serve] is all that most programs need. One that has a registry of its own
 // registers [NewCollector] there. The packet path does no extra work, except
 // that workers time their turns for five minutes after a scrape.
+// [Liveness] and [Readiness] answer the probes of Kubernetes or a load balancer.
 //
 // docs/telemetry.md lists the metrics.
 package metrics

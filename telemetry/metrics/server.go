@@ -40,7 +40,7 @@ type Config struct {
 	Collectors []prometheus.Collector
 }
 
-// Server is an HTTP server of /metrics. It is safe for concurrent use.
+// Server is an HTTP server of /metrics, /healthz and /readyz. It is safe for concurrent use.
 type Server struct {
 	listener  net.Listener
 	http      *http.Server
@@ -53,8 +53,8 @@ type Server struct {
 }
 
 // Serve serves the metrics of the runtime, of the process and of Go itself at
-// /metrics, until the Server or the runtime is closed. The error for a malformed
-// address wraps a [*net.AddrError].
+// /metrics, [Liveness] at /healthz and [Readiness] at /readyz, until the Server or
+// the runtime is closed. The error for a malformed address wraps a [*net.AddrError].
 func Serve(rt *eal.Runtime, config Config) (*Server, error) {
 	s, err := serve(rt, config)
 	if err != nil {
@@ -79,6 +79,8 @@ func serve(rt *eal.Runtime, config Config) (*Server, error) {
 	errorLog := log.New(warnings{rt}, "", 0)
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError}))
+	routes.Handle("GET /healthz", Liveness(rt))
+	routes.Handle("GET /readyz", Readiness(rt))
 	routes.Handle("GET /{$}", http.RedirectHandler("/metrics", http.StatusFound))
 	s.http = &http.Server{Handler: routes, ErrorLog: errorLog, MaxHeaderBytes: maxHeader, ReadTimeout: patience, WriteTimeout: patience,
 		ConnState: s.countClients}

@@ -20,6 +20,7 @@ func TestRemedies(t *testing.T) {
 		config sim.Config
 		change func(*sim.Host)
 		want   string
+		inPod  bool
 	}{
 		{config: sim.Config{IOMMU: sim.IOMMUOff}, want: "intel_iommu=on"},
 		{config: sim.Config{IOMMU: sim.NoIOMMU}, want: "need hugepages"},
@@ -32,9 +33,15 @@ func TestRemedies(t *testing.T) {
 		{change: deny("/dev/vfio/1", unix.ENOENT), want: "--device /dev/vfio/1"},
 		{change: deny("/dev/vfio/1", unix.EACCES), want: "chown $USER /dev/vfio/1"},
 		{change: deny("/dev/vfio/1", unix.EPERM), want: "CAP_SYS_RAWIO"},
+		{inPod: true, change: deny("/dev/vfio/1", unix.EACCES), want: "device_ownership_from_security_context"},
+		{inPod: true, change: deny("/dev/vfio/1", unix.ENOENT), want: "resources.limits"},
+		{inPod: true, config: sim.Config{LockedMemory: 64 << 10}, want: "LimitMEMLOCK=infinity for containerd"},
 		{change: func(h *sim.Host) { h.Devices()[0].Remove() }, want: "gopmd devices --all"},
 	} {
 		t.Run(c.want, func(t *testing.T) {
+			if c.inPod {
+				testenv.InPod(t)
+			}
 			machine := sim.New(c.config)
 			device := must(machine.Attach(new(eduModel), sim.Slot{}))
 			if c.change != nil {

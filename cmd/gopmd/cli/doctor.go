@@ -16,6 +16,7 @@ import (
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
 
 const (
@@ -46,6 +47,7 @@ func doctorCommand(h host.Host) *cobra.Command {
 		Use:   "doctor [ADDRESS|INTERFACE...]",
 		Short: "Check this machine and say how to fix what is wrong",
 		Long: "Check this machine, and the devices that are named or bound to vfio-pci or a uio driver, and say how to fix what is wrong.\n" +
+			"In a Kubernetes pod, it checks the pod's limits and devices.\n" +
 			"It changes nothing. The exit status is 1 if a named device cannot be opened.",
 		Example: "  gopmd doctor\n  gopmd doctor --json 03:00.0",
 		Args:    cobra.ArbitraryArgs,
@@ -85,7 +87,9 @@ func (d *doctor) field(path, label string) string {
 func (d *doctor) examine(names []string) error {
 	devices, err := findDevices(d.host, names)
 	problem := statusFail
-	if len(names) == 0 {
+	if len(names) == 0 && pod.Inside() {
+		devices, err = d.podDevices()
+	} else if len(names) == 0 {
 		devices, err = pci.Scan(d.host)
 		devices = slices.DeleteFunc(devices, func(device pci.Device) bool { return !forProcesses(device) })
 		problem = statusWarn
@@ -97,8 +101,10 @@ func (d *doctor) examine(names []string) error {
 		d.add("architecture", problem, "PCI devices cannot be driven on "+runtime.GOARCH, "use --vdev net_af_xdp0,iface=NAME")
 	}
 	d.checkHugepages()
+	d.checkMemory()
 	d.checkIOMMU()
 	d.checkLockedMemory()
+	d.checkWorkers()
 	d.checkCPUs()
 	for _, device := range devices {
 		d.checkDevice(device, problem)
@@ -108,7 +114,7 @@ func (d *doctor) examine(names []string) error {
 
 func (d *doctor) freeHugepages() (bytes int64) {
 	for _, s := range d.stocks {
-		bytes += (s.Free - s.Reserved) * s.PageSize
+		bytes += d.freeOf(s)
 	}
 	return bytes
 }
@@ -123,10 +129,11 @@ func (d *doctor) checkHugepages() {
 	switch free := d.freeHugepages(); {
 	case len(d.stocks) == 0:
 		d.add("hugepages", statusWarn, "this kernel has none, so slower pages are used", "boot a kernel with CONFIG_HUGETLBFS")
+	case d.checkHugepageLimits():
 	case free <= 0:
 		s := d.stocks[0]
 		fix := fmt.Sprintf("sudo gopmd hugepages reserve %dM --page-size %dK", (s.Total*s.PageSize)>>20+1024, s.PageSize>>10)
-		d.add("hugepages", statusWarn, "none is free, so slower pages are used", strings.TrimSuffix(fix, " --page-size 2048K"))
+		d.add("hugepages", statusWarn, "none is free, so slower pages are used", pod.Or(podHugepages, strings.TrimSuffix(fix, " --page-size 2048K")))
 	default:
 		d.add("hugepages", statusOK, fmt.Sprintf("%d MiB free", free>>20), "")
 	}
@@ -143,7 +150,7 @@ func (d *doctor) checkLockedMemory() {
 		d.add("locked memory", statusOK, fmt.Sprintf("limited to %d MiB", limit>>20), "")
 	default:
 		d.add("locked memory", statusWarn, fmt.Sprintf("limited to %d KiB, and VFIO, RDMA and AF_XDP lock all packet memory", limit>>10),
-			"sudo prlimit --memlock=unlimited --pid $$")
+			pod.Or(pod.LockedMemory, "sudo prlimit --memlock=unlimited --pid $$"))
 	}
 }
 
@@ -154,7 +161,8 @@ func (d *doctor) checkCPUs() {
 	case "performance":
 		d.add("CPU frequency", statusOK, "the governor is performance", "")
 	default:
-		d.add("CPU frequency", statusWarn, "the governor is "+governor, "echo performance | sudo tee "+cpus+"cpu*/cpufreq/scaling_governor")
+		d.add("CPU frequency", statusWarn, "the governor is "+governor,
+			pod.Or("on the node, set the governor to performance", "echo performance | sudo tee "+cpus+"cpu*/cpufreq/scaling_governor"))
 	}
 }
 

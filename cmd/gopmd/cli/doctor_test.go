@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -9,6 +10,8 @@ import (
 	"github.com/gopmd/gopmd/eal/pci"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/abi/vfioabi"
+	"github.com/gopmd/gopmd/internal/sim/uverbsmock"
+	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/sim"
 )
@@ -65,4 +68,53 @@ func TestDoctor(t *testing.T) {
 	examine(d, first, false, "ok    f51a:01:00.0: ready, through /dev/vfio/1")
 	d.usable = func(node string) error { return map[string]error{"/dev/vfio/1": unix.ENOENT}[node] }
 	examine(d, first, false, "ready, through /dev/vfio/devices/vfio0")
+}
+
+func TestDoctorInAPod(t *testing.T) {
+	testenv.InPod(t)
+	t.Setenv("PCIDEVICE_EXAMPLE_COM_VF", "f51a:01:00.0")
+	h := mockMachine(t, sim.Config{})
+	set := func(files map[string]string) {
+		for name, text := range files {
+			h.SetFile(name, text+"\n")
+		}
+	}
+	access := error(unix.EACCES)
+	examine := func(fails bool, wants ...string) {
+		t.Helper()
+		d := doctor{host: h, usable: func(string) error { return access },
+			stocks: []hugepage.Stock{{PageSize: 2 << 20, Total: 512, Free: 512}, {PageSize: 1 << 30, Total: 4, Free: 4}}}
+		var out strings.Builder
+		testenv.Must(t, d.examine(nil))
+		if err := d.report(&out, false); (err != nil) != fails || regexp.MustCompile(`sudo|setcap|chown|f51a:03`).MatchString(out.String()) {
+			t.Errorf("the report ended with %v:\n%s", err, &out)
+		}
+		testenv.WantText(t, out.String(), wants...)
+	}
+	set(map[string]string{
+		"/proc/self/cgroup": "0::/", "/proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup2 none rw",
+		"/proc/self/status": "Cpus_allowed_list:\t2-3", "/proc/self/limits": "Max locked memory  8388608  8388608  bytes",
+		"/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor": "powersave",
+	})
+	examine(true, "the pod's limit cannot be seen", "LimitMEMLOCK=infinity for containerd", "fix: on the node, run gopmd devices bind f51a:01:00.0")
+
+	set(map[string]string{"/cg/hugetlb.2MB.max": "0", "/cg/hugetlb.1GB.max": "0", "/cg/cpu.max": "50000 100000", "/cg/memory.max": "33554432"})
+	testenv.Must(t, pci.Bind(h, pci.Address{Domain: 0xf51a, Bus: 1}, "vfio-pci"), pci.Unbind(h, pci.Address{Domain: 0xf51a, Bus: 2}),
+		pci.Bind(h, pci.Address{Domain: 0xf51a, Bus: 3}, "vfio-pci")) // another pod's
+	examine(true, "warn  hugepages: the cgroup's limit is 0", "the CPU quota is 0.5 of 2 CPUs", "raise resources.limits.memory", "device_ownership_from_security_context")
+
+	access = nil
+	set(map[string]string{"/cg/hugetlb.1GB.max": "1073741824", "/cg/cpu.max": "max 100000", "/cg/memory.max": "268435456"})
+	examine(false, "ok    hugepages: 1024 MiB free of the limit of 1024 MiB in pages of 1024 MiB", "ok    memory: 256 MiB free",
+		"ok    CPUs: workers: 1, pinned to CPUs [3]", "ok    f51a:01:00.0: ready")
+
+	testenv.Must(t, pci.Unbind(h, pci.Address{Domain: 0xf51a, Bus: 1}))
+	beside, err := h.Attach(classModel{class: 0x020000}, sim.Slot{Driver: "mlx5_core"})
+	testenv.Must(t, err)
+	t.Setenv("PCIDEVICE_EXAMPLE_COM_VF", beside.Address())
+	examine(true, "it has no RDMA device")
+	uverbsmock.Add(h, uverbs.Device{Name: "mlx5_0", Node: "/dev/infiniband/uverbs0", PCI: beside.Address()}, 0, nil)
+	examine(false, "ready, through /dev/infiniband/uverbs0")
+	access = unix.ENOENT
+	examine(true, `"isRdma": true`)
 }

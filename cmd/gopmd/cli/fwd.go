@@ -18,6 +18,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/sys/pod"
 	"github.com/gopmd/gopmd/internal/tool/forward"
 	"github.com/gopmd/gopmd/packet"
 )
@@ -80,7 +81,11 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 	return withPorts(config, o.ports, o.engine, func(rt *eal.Runtime, ports []*ethdev.Port) error {
 		if o.engine.Workers > rt.Workers() {
 			log := rt.Logger("fwd")
-			log.Warn().Msgf("--nb-cores is %d, but there are only %d CPUs to use; list more with -l", o.engine.Workers, rt.Workers())
+			log.Warn().Msgf("--nb-cores is %d, but there are only %d CPUs to use; %s", o.engine.Workers, rt.Workers(),
+				pod.Or("raise resources.limits.cpu, or give --spare-cpus 0", "list more with -l"))
+		}
+		if !cmd.Flags().Changed("idle") {
+			o.engine.Idle = defaultIdle(o.engine, rt.Workers(), rt.CPUQuota())
 		}
 		numbers, err := o.choice.among(len(ports))
 		if err != nil {
@@ -110,6 +115,14 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 	})
 }
 
+// defaultIdle keeps empty polls from using up a CPU quota that packets will need.
+func defaultIdle(c forward.Config, workers int, quota float64) forward.Idle {
+	if float64(min(workers, cmp.Or(c.Workers, workers))) > quota && !c.Latency {
+		return forward.Sleep
+	}
+	return forward.Poll
+}
+
 // xdpBurst gives Linux longer runs of frames to send, which speeds TCP through
 // veths. The buffers come from the ports' rings, so the pool need not grow.
 const xdpBurst = 128
@@ -128,7 +141,7 @@ func (o *fwdOptions) addRunFlags(f *pflag.FlagSet) {
 	wordFlag(f, &c.Topology, "port-topology", "`KIND`: paired, chained or loop")
 	intFlag(f, &c.Burst, "burst", 0, forward.MaxBurst, fmt.Sprintf("move up to `N` packets at a time (default %d, or %d between AF_XDP ports)", forward.DefaultBurst, xdpBurst))
 	intFlag(f, &c.Workers, "nb-cores", 1, math.MaxUint16, "forward on at most `N` workers (default all)")
-	wordFlag(f, &c.Idle, "idle", "`POLICY` while no packets come: poll or sleep")
+	wordFlag(f, &c.Idle, "idle", "`POLICY` while no packets come: poll or sleep; sleep if a CPU quota does not pay for polling")
 	f.BoolVar(&c.FixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, to replay a capture taken on a sending host")
 	timeFlag(f, &c.Duration, "duration", "end after this `TIME`: seconds, or as in 500ms")
 	timeFlag(f, &o.statsPeriod, "stats-period", "print rates on standard error every `TIME`; 0 for never (default 1 on a terminal)")

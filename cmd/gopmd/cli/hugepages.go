@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,6 +16,8 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/eal/host"
 	"github.com/gopmd/gopmd/hugepage"
+	"github.com/gopmd/gopmd/internal/sys/cgroup"
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
 
 func hugepagesCommand(h host.Host) *cobra.Command {
@@ -65,6 +68,11 @@ func showHugepages(w io.Writer, asJSON bool) error {
 			}
 		}
 	}
+	for _, s := range stocks {
+		if limit, found := cgroup.Tightest(cgroup.Under(os.DirFS("/")).Hugepages(s.PageSize)); found {
+			fmt.Fprintf(table, "%g MiB\tcgroup\t%d\t%d\t-\n", float64(s.PageSize)/(1<<20), limit.Most/s.PageSize, limit.Free()/s.PageSize)
+		}
+	}
 	return table.Flush()
 }
 
@@ -103,7 +111,9 @@ func reserveHugepages(h host.Host, amount, pageSize string, node int) error {
 	if err != nil {
 		return fmt.Errorf("%w; gopmd hugepages lists this machine's page sizes and nodes", err)
 	}
-	if err = h.WriteFile(file, fmt.Append(nil, pages)); errors.Is(err, fs.ErrPermission) {
+	if err = h.WriteFile(file, fmt.Append(nil, pages)); err != nil && pod.Inside() {
+		return fmt.Errorf("%w; %s", err, podHugepages)
+	} else if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%w; run as root", err)
 	} else if err != nil {
 		return err

@@ -19,7 +19,7 @@ type observers struct {
 }
 
 func (o *observers) addFlags(f *pflag.FlagSet) {
-	f.Func("metrics", "serve Prometheus metrics at `ADDRESS`: a port on loopback, or HOST:PORT", func(text string) error {
+	f.Func("metrics", "serve Prometheus metrics, /healthz and /readyz at `ADDRESS`: a port on loopback, or HOST:PORT", func(text string) error {
 		if o.metrics = strings.TrimSpace(text); o.metrics == "" {
 			return errors.New("give a port, as in 9876")
 		}

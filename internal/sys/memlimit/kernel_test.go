@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/hugepage"
-	"github.com/gopmd/gopmd/internal/sys/memlimit"
+	"github.com/gopmd/gopmd/internal/sys/cgroup"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/ring"
@@ -78,7 +78,7 @@ func TestAddressSpaceLimit(t *testing.T) {
 // limitedCgroup makes a cgroup of 128 MiB, as near to the test's own as it can.
 func limitedCgroup(t *testing.T) string {
 	testenv.Root(t)
-	for _, parent := range memlimit.CgroupDirs(os.DirFS("/"), "memory") {
+	for _, parent := range cgroup.Under(os.DirFS("/")).Dirs("memory") {
 		dir, err := os.MkdirTemp(parent, "gopmd-test-")
 		if err != nil {
 			continue

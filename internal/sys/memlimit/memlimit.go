@@ -10,9 +10,11 @@ import (
 	"os"
 	"reflect"
 	"runtime/debug"
-	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/gopmd/gopmd/internal/sys/cgroup"
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
 
 // ErrNoMemory is wrapped by every refusal. Package hugepage exports it.
@@ -47,6 +49,7 @@ type limit struct {
 // Check returns an error if r would pass a limit. It reads /proc and /sys under
 // root. Swap does not count as memory, and the page cache counts as free.
 func Check(root fs.FS, r Request) error {
+	read := cgroup.Under(root)
 	var reasons []string
 	judge := func(need, margin int64, limits []limit) {
 		for _, l := range limits {
@@ -62,14 +65,14 @@ func Check(root fs.FS, r Request) error {
 	}
 	resident := r.Heap + r.Private + r.Mapped + r.Shared
 	const pageTables = 256 // they take less than this part of what they map
-	judge(resident, spare+resident/pageTables, append(cgroupLimits(root), machineLimits(root, r.Nodes)...))
+	judge(resident, spare+resident/pageTables, append(cgroupLimits(read), machineLimits(read, r.Nodes)...))
 	private, growth := r.Heap+r.Private+r.Untouched, int64(spare)
 	if r.Heap >= mib {
 		growth = 2 * arena
 	}
-	judge(private+r.Shared+r.Reserved, growth, processLimit(root, "Max address space", "VmSize:", "ulimit -v"))
-	judge(private, growth, processLimit(root, "Max data size", "VmData:", "ulimit -d"))
-	judge(private+r.Shared, growth, commitLimit(root))
+	judge(private+r.Shared+r.Reserved, growth, processLimit(read, "Max address space", "VmSize:", "ulimit -v"))
+	judge(private, growth, processLimit(read, "Max data size", "VmData:", "ulimit -d"))
+	judge(private+r.Shared, growth, commitLimit(read))
 	if reasons == nil {
 		return nil
 	}
@@ -113,31 +116,21 @@ func Make[T any](n int) (s []T, err error) {
 	return s, err
 }
 
-func cgroupLimits(root fs.FS) (limits []limit) {
-	for _, dir := range CgroupDirs(root, "memory") {
-		for _, files := range [...]struct{ most, used, statPrefix string }{
-			{"/memory.max", "/memory.current", ""},                         // v2
-			{"/memory.limit_in_bytes", "/memory.usage_in_bytes", "total_"}, // v1
-		} {
-			const unlimited = 1 << 60 // v1's way to say "max" is above this
-			if most, ok := field(text(root, dir+files.most), ""); ok && most < unlimited {
-				used, _ := field(text(root, dir+files.used), "")
-				used -= sum(text(root, dir+"/memory.stat"), files.statPrefix+"active_file ", files.statPrefix+"inactive_file ")
-				limits = append(limits, limit{most, max(used, 0), "in the cgroup", "the container's memory limit (" + dir + files.most + ")"})
-			}
-		}
+func cgroupLimits(read cgroup.Files) (limits []limit) {
+	for _, l := range read.Memory() {
+		limits = append(limits, limit{l.Most, l.Used, "in the cgroup", pod.Or("resources.limits.memory", "the container's memory limit ("+l.File+")")})
 	}
 	return limits
 }
 
-func machineLimits(root fs.FS, nodes []int) (limits []limit) {
-	if kib, ok := field(text(root, "/proc/meminfo"), "MemAvailable:"); ok {
+func machineLimits(read cgroup.Files, nodes []int) (limits []limit) {
+	if kib, ok := cgroup.Field(read("/proc/meminfo"), "MemAvailable:"); ok {
 		limits = append(limits, limit{most: kib << 10, where: "on this machine"})
 	}
 	var kib int64
 	for _, node := range nodes {
 		name := fmt.Sprintf("Node %d ", node)
-		kib += sum(text(root, fmt.Sprintf("/sys/devices/system/node/node%d/meminfo", node)),
+		kib += cgroup.Sum(read(fmt.Sprintf("/sys/devices/system/node/node%d/meminfo", node)),
 			name+"MemFree:", name+"Active(file):", name+"Inactive(file):", name+"SReclaimable:")
 	}
 	if kib > 0 {
@@ -146,45 +139,19 @@ func machineLimits(root fs.FS, nodes []int) (limits []limit) {
 	return limits
 }
 
-func processLimit(root fs.FS, name, counter, setting string) []limit {
-	most, ok := field(text(root, "/proc/self/limits"), name)
+func processLimit(read cgroup.Files, name, counter, setting string) []limit {
+	most, ok := cgroup.Field(read("/proc/self/limits"), name)
 	if !ok {
 		return nil
 	}
-	kib, _ := field(text(root, "/proc/self/status"), counter)
+	kib, _ := cgroup.Field(read("/proc/self/status"), counter)
 	return []limit{{most, kib << 10, "under the process's limit", setting}}
 }
 
-func commitLimit(root fs.FS) []limit {
-	if text(root, "/proc/sys/vm/overcommit_memory") != "2" {
+func commitLimit(read cgroup.Files) []limit {
+	if read("/proc/sys/vm/overcommit_memory") != "2" {
 		return nil
 	}
-	info := text(root, "/proc/meminfo")
-	return []limit{{most: sum(info, "CommitLimit:") << 10, used: sum(info, "Committed_AS:") << 10, where: "under vm.overcommit_memory=2"}}
-}
-
-// text returns "" for a file that cannot be read, which then sets no limit.
-func text(root fs.FS, path string) string {
-	data, _ := fs.ReadFile(root, path[1:])
-	return strings.TrimSpace(string(data))
-}
-
-// field returns the number that follows name at the start of a line.
-func field(lines, name string) (int64, bool) {
-	for line := range strings.Lines(lines) {
-		if rest, ok := strings.CutPrefix(line, name); ok {
-			word, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
-			n, err := strconv.ParseInt(word, 10, 64)
-			return n, err == nil
-		}
-	}
-	return 0, false
-}
-
-func sum(lines string, names ...string) (total int64) {
-	for _, name := range names {
-		n, _ := field(lines, name)
-		total += n
-	}
-	return total
+	info := read("/proc/meminfo")
+	return []limit{{most: cgroup.Sum(info, "CommitLimit:") << 10, used: cgroup.Sum(info, "Committed_AS:") << 10, where: "under vm.overcommit_memory=2"}}
 }

@@ -19,6 +19,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
 
 // Pin is the descriptors that hold some memory in place.
@@ -38,7 +40,8 @@ func New(memory []byte, file int) (Pin, error) {
 	if noRing == nil {
 		return park(Pin{ring}, file)
 	}
-	return nil, fmt.Errorf("pinning memory takes AF_XDP (%w) or io_uring (%w): grant CAP_NET_RAW and CAP_IPC_LOCK", noSocket, noRing)
+	return nil, fmt.Errorf("pinning memory takes AF_XDP (%w) or io_uring (%w): %s", noSocket, noRing,
+		pod.Or(pod.Capabilities("cap_net_raw", "cap_ipc_lock"), "grant CAP_NET_RAW and CAP_IPC_LOCK"))
 }
 
 // park adds to p a socket that has files in its queue. If it fails, it closes p.

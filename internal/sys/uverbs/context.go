@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/eal/host"
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
 
 // Private is a command's driver data: what the provider sends, and room for the
@@ -31,9 +32,9 @@ func Open(h host.Host, device Device, driver DriverID, private Private) (*Contex
 	file, err := h.Open(device.Node)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("%w; give this user read and write access to it, as rdma-core's udev rules do", err)
+		return nil, fmt.Errorf("%w; %s", err, pod.Or(pod.DeviceAccess, "give this user read and write access to it, as rdma-core's udev rules do"))
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("%w; in a container, pass it in, as with --device %s", err, device.Node)
+		return nil, fmt.Errorf("%w; %s", err, pod.Or(pod.RDMAAbsent, "in a container, pass it in, as with --device "+device.Node))
 	case err != nil:
 		return nil, err
 	}
@@ -119,7 +120,7 @@ func (c *Context) PinError(err error) error {
 	err = c.Error("pin memory", err)
 	switch {
 	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EPERM): // EPERM is a limit of 0
-		return fmt.Errorf("%w; registered memory counts against the locked-memory limit: raise it with ulimit -l unlimited or LimitMEMLOCK=infinity, or grant CAP_IPC_LOCK", err)
+		return fmt.Errorf("%w; registered memory counts against the locked-memory limit: %s", err, pod.RaiseLockedMemory())
 	case errors.Is(err, unix.EFAULT):
 		return fmt.Errorf("%w; the memory must be mapped, writable, and not a file on disk", err)
 	}

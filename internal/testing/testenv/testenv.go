@@ -11,7 +11,15 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
+
+// Tests expect a host's defaults and remedies, even where CI runs them in a pod.
+func init() { _ = os.Unsetenv(pod.Variable) }
+
+// InPod has the rest of a test seem to run in a Kubernetes pod.
+func InPod(t testing.TB) { t.Setenv(pod.Variable, "192.0.2.1") }
 
 // Missing ends a test that this machine cannot run. The message says what to
 // install or change. It is a skip, or a failure with GOPMD_REQUIRE=all.

@@ -13,11 +13,14 @@ import (
 	"github.com/gopmd/gopmd/barrier"
 	"github.com/gopmd/gopmd/internal/abi/mlx5abi"
 	"github.com/gopmd/gopmd/internal/sys/eventfd"
+	"github.com/gopmd/gopmd/internal/sys/pod"
 	"github.com/gopmd/gopmd/internal/sys/uverbs"
 	"github.com/gopmd/gopmd/pmd/common/mlx5/prm"
 )
 
-const netRawRemedy = "Ethernet through mlx5_ib needs CAP_NET_RAW: run as root, or grant it with sudo setcap cap_net_raw+ep PROGRAM"
+func netRawRemedy() string {
+	return "Ethernet through mlx5_ib needs CAP_NET_RAW: " + pod.Or(pod.Capabilities("cap_net_raw"), "run as root, or grant it with sudo setcap cap_net_raw+ep PROGRAM")
+}
 
 // devxResource is something that firmware knows by number, and the kernel by handle.
 type devxResource struct {
@@ -111,7 +114,7 @@ func (b *devx) verdict(in, out []byte, err error) error {
 		err = b.fail("run "+op.String(), err)
 	}
 	if !b.rawPackets && (op == prm.OpCreateSQ || op == prm.OpCreateTIS) {
-		return fmt.Errorf("%w; %s", err, netRawRemedy)
+		return fmt.Errorf("%w; %s", err, netRawRemedy())
 	}
 	return err
 }
@@ -288,7 +291,7 @@ func (b *devx) addFlow(table uint64, rule Rule) (_ io.Closer, err error) {
 		})
 	}
 	if errors.Is(err, unix.EPERM) {
-		err = fmt.Errorf("%w; %s", err, netRawRemedy)
+		err = fmt.Errorf("%w; %s", err, netRawRemedy())
 	}
 	if err != nil {
 		return nil, b.fail("make a flow rule", err)

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/internal/sys/pod"
 )
 
 // Capability is a privilege, as setcap spells it.
@@ -41,6 +43,9 @@ func Error(name, action string, err error, needs ...Capability) error {
 		names[i] = string(need)
 	}
 	list := strings.Join(names, ",")
+	if pod.Inside() {
+		return fmt.Errorf("%w; this needs %s: %s", err, strings.ToUpper(list), pod.Capabilities(names...))
+	}
 	program, unknown := os.Executable()
 	if unknown != nil {
 		program = os.Args[0]

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/sys/pod"
 	"github.com/gopmd/gopmd/pmd/internal/netif"
 	"github.com/gopmd/gopmd/pmd/net/afxdp/internal/xsk"
 )
@@ -205,8 +206,8 @@ func (s *socket) explain(err error) error {
 	case errors.Is(err, unix.ENOBUFS):
 		var limit unix.Rlimit
 		_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // cannot fail
-		err = fmt.Errorf("%w; the pool's %d KiB and the queues' own buffers, with what this user has locked already, exceed the locked-memory limit of %d KiB: raise ulimit -l, grant %s, or use a smaller pool",
-			err, s.device.memory.size>>10, limit.Cur>>10, netif.IPCLock)
+		err = fmt.Errorf("%w; the pool's %d KiB and the queues' own buffers, with what this user has locked already, exceed the locked-memory limit of %d KiB: %s",
+			err, s.device.memory.size>>10, limit.Cur>>10, pod.Or(pod.LockedMemory, "raise ulimit -l, grant "+string(netif.IPCLock)+", or use a smaller pool"))
 	case errors.Is(err, unix.EAFNOSUPPORT):
 		err = fmt.Errorf("%w; use a kernel with CONFIG_XDP_SOCKETS, or net_af_packet", err)
 	}

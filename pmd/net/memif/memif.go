@@ -157,6 +157,8 @@ func (o Options) check(setup ethdev.Setup) error {
 		return errors.New("a client in IP mode copies: remove zero-copy and share-pool")
 	case o.Owner != nil && (!o.Server || strings.HasPrefix(o.Socket, "@")):
 		return errors.New("only a server's socket file has an owner: add role=server,socket-abstract=no")
+	case o.ZeroCopy && setup.Pool.CheckForPeer() != nil:
+		return setup.Pool.CheckForPeer()
 	case o.ZeroCopy && uint64(setup.Pool.Block().Size()) > math.MaxUint32:
 		return errors.New("memif addresses at most 4 GiB: use a smaller pool, or no zero-copy")
 	case !o.Server && newPlan(o, setup.RxQueues, setup.TxQueues, o.RingSize).size > math.MaxInt32:

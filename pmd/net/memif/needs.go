@@ -16,7 +16,7 @@ func needs(args *eal.DeviceArgs, config ethdev.Config) ethdev.Needs {
 	if !zeroCopy || !share {
 		return ethdev.Needs{}
 	}
-	return ethdev.Needs{RingBuffers: 2 * max(1<<log2RingSize, cmp.Or(config.Depth, defaultRingSize))}
+	return ethdev.Needs{RingBuffers: 2 * max(1<<log2RingSize, cmp.Or(config.Depth, defaultRingSize)), ForPeer: true}
 }
 
 func readLimits(_ *eal.Runtime, _ *eal.DeviceArgs, limits *ethdev.Limits) error {

@@ -24,6 +24,7 @@ func userNeeds(args *eal.DeviceArgs, config ethdev.Config) ethdev.Needs {
 	if args.Bool("share-pool", &share); !share {
 		n.RingBuffers = 0
 	}
+	n.ForPeer = share
 	return n
 }
 

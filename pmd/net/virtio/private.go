@@ -28,7 +28,7 @@ func (d *device) supply(s *session, p plan) error {
 		pool, err := mbuf.NewPool(d.memory, mbuf.PoolConfig{
 			Name:     fmt.Sprintf("port%d-peer%d", d.setup.Port, d.pools),
 			Size:     2 * p.pairs * (p.ringSize + 2*privateCache), // so that no ring ever lacks a buffer
-			Headroom: d.stock.frameAt, DataRoom: d.stock.capacity, CacheSize: privateCache,
+			Headroom: d.stock.frameAt, DataRoom: d.stock.capacity, CacheSize: privateCache, ForPeer: true,
 		})
 		if err != nil {
 			return fmt.Errorf("allocating its buffers: %w", err)

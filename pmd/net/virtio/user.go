@@ -103,6 +103,9 @@ func (o UserOptions) check(setup ethdev.Setup) error {
 	if o.Socket == "" {
 		return errors.New("no socket is named: add path=SOCKET")
 	}
+	if err := setup.Pool.CheckForPeer(); o.SharePool && err != nil {
+		return err
+	}
 	if setup.Queues > maxUserPairs {
 		return fmt.Errorf("%d queues: vhost-user has at most %d", setup.Queues, maxUserPairs)
 	}

@@ -1,17 +1,32 @@
-package memlimit
+// Package cgroup reads the limits of the process's control groups, in v2 and v1. The
+// limits of the ancestors that it can see count too.
+package cgroup
 
 import (
 	"io/fs"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 )
 
-// CgroupDirs lists the process's cgroup and its visible ancestors, in each
+// Files returns the text of the file at an absolute path, without the white space around
+// it. A file that cannot be read is "", and so sets no limit.
+type Files func(path string) string
+
+// Under returns the Files of a root directory.
+func Under(root fs.FS) Files {
+	return func(path string) string {
+		data, _ := fs.ReadFile(root, path[1:])
+		return strings.TrimSpace(string(data))
+	}
+}
+
+// Dirs lists the process's cgroup and its visible ancestors, in each
 // hierarchy that can hold a controller.
-func CgroupDirs(root fs.FS, controller string) []string {
-	memberships := text(root, "/proc/self/cgroup")
-	mounts := text(root, "/proc/self/mountinfo")
+func (read Files) Dirs(controller string) []string {
+	memberships := read("/proc/self/cgroup")
+	mounts := read("/proc/self/mountinfo")
 	var dirs []string
 	for line := range strings.Lines(memberships) {
 		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3) // ID:controllers:path
@@ -53,4 +68,25 @@ func findCgroupMount(mountinfo, cgroup, controller string, v2 bool) (top, below 
 		}
 	}
 	return "", "", false
+}
+
+// Field returns the number that follows name at the start of a line.
+func Field(lines, name string) (int64, bool) {
+	for line := range strings.Lines(lines) {
+		if rest, ok := strings.CutPrefix(line, name); ok {
+			word, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
+			n, err := strconv.ParseInt(word, 10, 64)
+			return n, err == nil
+		}
+	}
+	return 0, false
+}
+
+// Sum adds up some fields, of which any may be absent.
+func Sum(lines string, names ...string) (total int64) {
+	for _, name := range names {
+		n, _ := Field(lines, name)
+		total += n
+	}
+	return total
 }
