@@ -68,13 +68,12 @@ func TestPortsAndPoolsComeAndGo(t *testing.T) {
 	c.want(map[string]string{"/ethdev/list": `{"/ethdev/list":[0,1]}`})
 }
 
-func TestLongReplyLosesQueuesButNoTotals(t *testing.T) {
+func TestEveryQueueIsReported(t *testing.T) {
 	r := newRig(t, Config{}, ample)
 	r.open("net_null0", ethdev.Config{Queues: 1024})
 	c, _ := r.dial()
-	if reply := c.ask("/ethdev/xstats,0"); !strings.Contains(reply, `"tx_error_drops"`) || !strings.Contains(reply, `"tx_q100_bytes"`) {
-		t.Errorf("got %s", reply)
-	}
+	testenv.WantText(t, c.ask("/ethdev/xstats,0"), `"tx_error_drops"`, `"tx_q1023_bytes":0}}`)
+	testenv.WantText(t, c.ask("/ethdev/stats,0"), `"q_errors":[0`+strings.Repeat(",0", 1023)+"]")
 }
 
 func TestWorkersAreTimedOnlyOnceAskedAbout(t *testing.T) {

@@ -2,7 +2,6 @@ package telemetry
 
 import (
 	"cmp"
-	"fmt"
 	"strconv"
 
 	"github.com/gopmd/gopmd/internal/device/accel"
@@ -17,12 +16,11 @@ type programCounter struct {
 
 // programCounters gives a list, as names are any text, and may be alike once they are JSON.
 func (s *Server) programCounters(params string) ([]programCounter, error) {
-	const perReply = 400 // more than fit
 	first, err := strconv.ParseUint(cmp.Or(params, "0"), 10, 32)
 	all, list := s.rt.Counters(), []programCounter{}
-	for id := first; id < min(uint64(len(all)), first+perReply); id++ {
+	for id := first; id < uint64(len(all)); id++ {
 		c := all[id]
-		list = append(list, programCounter{id, fmt.Sprintf("%.200s", c.Name()), c.IsDropReason(), c.Total()}) // so that each fits a reply
+		list = append(list, programCounter{id, c.Name(), c.IsDropReason(), c.Total()})
 	}
 	return list, err
 }

@@ -13,12 +13,12 @@ import (
 
 func TestProgramCounters(t *testing.T) {
 	r := newRig(t, Config{}, ample)
-	r.rt.Counter(strings.Repeat("x", 2*maxReply)).Add(nil, 3)
+	r.rt.Counter(strings.Repeat("x", 2*dpdkMessage)).Add(nil, 3)
 	r.rt.DropReason("a\"\n\xff").Add(nil, 4)
 	const second = `{"id":1,"name":"a\"\n\ufffd","drops":true,"total":4}`
 	c, _ := r.dial()
 	c.want(map[string]string{
-		"/eal/counters":    `{"/eal/counters":[{"id":0,"name":"` + strings.Repeat("x", 200) + `","drops":false,"total":3},` + second + `]}`,
+		"/eal/counters":    `{"/eal/counters":[{"id":0,"name":"` + strings.Repeat("x", 2*dpdkMessage) + `","drops":false,"total":3},` + second + `]}`,
 		"/eal/counters,1":  `{"/eal/counters":[` + second + `]}`,
 		"/eal/counters,2":  `{"/eal/counters":[]}`,
 		"/eal/counters,-1": `{"/eal/counters":null}`,

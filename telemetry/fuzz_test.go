@@ -10,8 +10,8 @@ import (
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 )
 
-// FuzzRequests requires that no command panics, and that every reply is one
-// member of JSON within the limit, which keeps a long list's first entries.
+// FuzzRequests requires that no command panics, and that every reply is JSON within the
+// limit, which keeps a long list's first entries and says if it lacks the rest.
 func FuzzRequests(f *testing.F) {
 	r := newRig(f, Config{}, ample)
 	r.open("net_null0", ethdev.Config{Queues: 2})
@@ -31,11 +31,11 @@ func FuzzRequests(f *testing.F) {
 			whole, _ = c.run(params) // answer would hide a panic
 		}
 		var members map[string]json.RawMessage
-		reply := r.server.answer(request)
-		if err := json.Unmarshal(reply, &members); err != nil || len(members) != 1 || len(reply) > maxReply {
+		reply := r.server.answer(request).within(dpdkMessage)
+		if err := json.Unmarshal(reply, &members); err != nil || len(members) < 1 || len(reply) > dpdkMessage {
 			t.Fatalf("a reply of %d bytes: %.200q: %v", len(reply), reply, err)
 		}
-		if kept := members[name]; name == "/long" && (len(kept) < min(len(whole), maxReply/2) || !slices.Equal(kept[:len(kept)-1], whole[:len(kept)-1])) {
+		if kept := members[name]; name == "/long" && ((len(kept) < len(whole)) != (members["truncated"] != nil) || len(kept) < min(len(whole), dpdkMessage/2) || !slices.Equal(kept[:len(kept)-1], whole[:len(kept)-1])) {
 			t.Fatalf("%d bytes are left of %d: %.200q", len(kept), len(whole), kept)
 		}
 	})

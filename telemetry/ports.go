@@ -85,7 +85,7 @@ func describeLink(port *ethdev.Port, _ string) linkStatus {
 	return linkStatus{Status: "UP", Speed: &link.Mbps, Duplex: "full-duplex"}
 }
 
-// basicQueues is DPDK's RTE_ETHDEV_QUEUE_STAT_CNTRS.
+// basicQueues is DPDK's RTE_ETHDEV_QUEUE_STAT_CNTRS, and the least length of an array.
 const basicQueues = 16
 
 type basicStats struct {
@@ -98,11 +98,11 @@ type basicStats struct {
 	TxErrors  uint64 `json:"oerrors"`
 	RxNoBuf   uint64 `json:"rx_nombuf"`
 
-	QueueRxPackets [basicQueues]uint64 `json:"q_ipackets"`
-	QueueTxPackets [basicQueues]uint64 `json:"q_opackets"`
-	QueueRxBytes   [basicQueues]uint64 `json:"q_ibytes"`
-	QueueTxBytes   [basicQueues]uint64 `json:"q_obytes"`
-	QueueRxErrors  [basicQueues]uint64 `json:"q_errors"`
+	QueueRxPackets []uint64 `json:"q_ipackets"`
+	QueueTxPackets []uint64 `json:"q_opackets"`
+	QueueRxBytes   []uint64 `json:"q_ibytes"`
+	QueueTxBytes   []uint64 `json:"q_obytes"`
+	QueueRxErrors  []uint64 `json:"q_errors"`
 }
 
 // readCounters reads the queues first, so that none is ahead of the total.
@@ -118,7 +118,10 @@ func (s *Server) basicCounters(port *ethdev.Port, _ string) basicStats {
 	total, queues := readCounters(port)
 	b := basicStats{RxPackets: total.RxPackets, TxPackets: total.TxPackets, RxBytes: total.RxBytes, TxBytes: total.TxBytes,
 		RxMissed: total.RxMissed, RxErrors: total.RxErrors, TxErrors: total.TxDropped, RxNoBuf: total.RxNoBuf}
-	for i, q := range queues[:min(len(queues), basicQueues)] {
+	for _, array := range []*[]uint64{&b.QueueRxPackets, &b.QueueTxPackets, &b.QueueRxBytes, &b.QueueTxBytes, &b.QueueRxErrors} {
+		*array = make([]uint64, max(len(queues), basicQueues))
+	}
+	for i, q := range queues {
 		b.QueueRxPackets[i], b.QueueRxBytes[i], b.QueueRxErrors[i] = q.RxPackets, q.RxBytes, q.RxMissed+q.RxErrors
 		b.QueueTxPackets[i], b.QueueTxBytes[i] = q.TxPackets, q.TxBytes
 	}

@@ -1,7 +1,6 @@
 package telemetry
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,12 +10,13 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+
+	"github.com/gopmd/gopmd/internal/monitor/rundir"
 )
 
 // The limits are DPDK's (lib/telemetry/telemetry.c), which clients count on.
 const (
 	maxRequest = 1023
-	maxReply   = 16 * 1024
 	maxName    = 55
 )
 
@@ -46,15 +46,15 @@ func newCommand[T any](help string, f func(params string) (T, error)) command {
 //
 // The request "NAME,PARAMS" calls f with PARAMS, on a goroutine of that client.
 // The reply is f's result as [json.Marshal] encodes it, or null if f fails or
-// panics. A reply is at most 16 KiB: a longer array or object loses its last
-// entries, and anything else becomes null.
+// panics. "gopmd query" gets a reply of any length; docs/telemetry.md has the limit
+// for DPDK's clients.
 func Handle[T any](s *Server, name, help string, f func(params string) (T, error)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch _, taken := s.commands[name]; {
 	case len(name) > maxName || !validName.MatchString(name):
 		return fmt.Errorf("telemetry: command %.80q: write a slash and up to %d letters, digits, underscores and slashes", name, maxName-1)
-	case taken:
+	case taken || name == rundir.PartsRequest:
 		return fmt.Errorf("telemetry: command %q exists already: choose another name", name)
 	case f == nil:
 		return fmt.Errorf("telemetry: command %q has no function", name)
@@ -70,8 +70,7 @@ func (s *Server) find(name string) (command, bool) {
 	return c, found
 }
 
-// answer returns an object with one member, called after the command.
-func (s *Server) answer(request string) []byte {
+func (s *Server) answer(request string) reply {
 	name, params, _ := strings.Cut(strings.TrimPrefix(request, "\ufeff"), ",")
 	name = strings.TrimSpace(name)
 	key, _ := json.Marshal(name[:min(len(name), maxName+1)]) // any string can be encoded
@@ -80,11 +79,7 @@ func (s *Server) answer(request string) []byte {
 		s.log.Debug().Err(err).Msgf("request %q failed", request)
 		value = []byte("null")
 	}
-	if room := maxReply - len(key) - len("{:}"); len(value) > room {
-		s.log.Warn().Msgf("the reply to %q is cut from %d bytes to %d", request, len(value), room)
-		value = shorten(value, room)
-	}
-	return fmt.Appendf(nil, "{%s:%s}", key, value)
+	return reply{key, value}
 }
 
 func (s *Server) call(name, params string) (value []byte, err error) {
@@ -101,28 +96,10 @@ func (s *Server) call(name, params string) (value []byte, err error) {
 	return c.run(params)
 }
 
-// shorten cuts valid JSON that is longer than room after its last whole entry that fits.
-func shorten(value []byte, room int) []byte {
-	closer, isContainer := map[byte]byte{'[': ']', '{': '}'}[value[0]]
-	if !isContainer {
-		return []byte("null")
-	}
-	entries := json.NewDecoder(bytes.NewReader(value[:room]))
-	_, _ = entries.Token() // the opening bracket
-	for end := int64(1); ; end = entries.InputOffset() {
-		if closer == '}' {
-			_, _ = entries.Token() // the key; if that is cut, Decode fails
-		}
-		if entries.Decode(new(json.RawMessage)) != nil || entries.InputOffset() >= int64(room) {
-			return append(value[:end], closer)
-		}
-	}
-}
-
 func (s *Server) builtIn() map[string]command {
 	return map[string]command{
 		"/":     newCommand("Lists the commands", s.commandList),
-		"/info": newCommand("Gives the version, the process and the size of the longest reply", programInfo),
+		"/info": newCommand("Gives the version, the process and the size of the longest reply", s.programInfo),
 		"/help": {helpHelp, s.help},
 
 		"/ethdev/list":        newCommand("Lists the numbers of the ports", s.portList),
@@ -131,7 +108,7 @@ func (s *Server) builtIn() map[string]command {
 		"/ethdev/stats":       portCommand(s, "Gives a port's basic counters. Parameters: port number", s.basicCounters),
 		"/ethdev/xstats": portCommand(s, "Gives a port's counters, with drops by reason. Parameters: port number[,hide_zero=true]",
 			s.extendedCounters),
-		"/ethdev/flow_rules": portCommand(s, "Lists a port's flow rules and their counts. Parameters: port number[,first id]", listRules),
+		"/ethdev/flow_rules": portCommand(s, "Lists a port's flow rules and their counts. Parameters: port number[,first id[,how many]]", listRules),
 
 		"/mempool/list": newCommand("Lists the names of the pools", s.poolList),
 		"/mempool/info": newCommand("Describes a pool and counts its free buffers. Parameters: pool name", s.poolInfo),
@@ -169,8 +146,8 @@ type program struct {
 	MaxOutputLen int    `json:"max_output_len"`
 }
 
-func programInfo(string) (program, error) {
-	p := program{Version: "gopmd", PID: os.Getpid(), MaxOutputLen: maxReply}
+func (s *Server) programInfo(string) (program, error) {
+	p := program{Version: "gopmd", PID: os.Getpid(), MaxOutputLen: s.maxMessage}
 	if build, ok := debug.ReadBuildInfo(); ok {
 		for _, m := range append(build.Deps, &build.Main) {
 			if m.Path == "github.com/gopmd/gopmd" {
@@ -182,7 +159,7 @@ func programInfo(string) (program, error) {
 }
 
 // greeting is what a client is sent unasked.
-func greeting() []byte {
-	text, _ := newCommand("", programInfo).run("") // it cannot fail
+func (s *Server) greeting() []byte {
+	text, _ := newCommand("", s.programInfo).run("") // it cannot fail
 	return text
 }

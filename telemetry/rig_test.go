@@ -66,9 +66,9 @@ func (c client) ask(request string) string {
 	c.t.Helper()
 	_, err := c.Write([]byte(request))
 	testenv.Must(c.t, err)
-	reply := make([]byte, 2*maxReply)
+	reply := make([]byte, 2*longestMessage)
 	n, err := c.Read(reply)
-	if testenv.Must(c.t, err); n > maxReply || !json.Valid(reply[:n]) {
+	if testenv.Must(c.t, err); n > longestMessage || !json.Valid(reply[:n]) {
 		c.t.Fatalf("%.80q: a reply of %d bytes: %.200q", request, n, reply[:n])
 	}
 	return string(reply[:n])

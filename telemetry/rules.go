@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,9 +10,6 @@ import (
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/flow"
 )
-
-// rulesPerReply is about as many as fit, so that the counters of the rest are not read in vain.
-const rulesPerReply = 100
 
 type ruleInfo struct {
 	ID      ethdev.RuleID `json:"id"`
@@ -22,19 +20,20 @@ type ruleInfo struct {
 	Bytes   *uint64       `json:"bytes,omitempty"`
 }
 
-// listRules returns nil, which is null, if the first id is malformed or a counter cannot be read.
+// listRules returns nil, which is null, if a parameter is malformed or a counter cannot be read.
 func listRules(port *ethdev.Port, options string) []ruleInfo {
-	ids := port.RuleIDs()
-	if text, found := strings.CutPrefix(strings.TrimSpace(options), ","); found {
-		first, err := strconv.ParseUint(strings.TrimSpace(text), 10, 64)
-		if err != nil {
+	numbers := []uint64{0, math.MaxUint64} // the first id, and how many
+	for i, text := range strings.SplitN(options, ",", len(numbers)+1)[1:] {
+		var err error
+		if numbers[i], err = strconv.ParseUint(strings.TrimSpace(text), 10, 64); err != nil {
 			return nil
 		}
-		skipped, _ := slices.BinarySearch(ids, ethdev.RuleID(first))
-		ids = ids[skipped:]
 	}
+	ids := port.RuleIDs()
+	skipped, _ := slices.BinarySearch(ids, ethdev.RuleID(numbers[0]))
+	ids = ids[skipped:]
 	list := []ruleInfo{}
-	for _, id := range ids[:min(len(ids), rulesPerReply)] {
+	for _, id := range ids[:min(uint64(len(ids)), numbers[1])] {
 		s, err := port.QueryRule(id)
 		if errors.Is(err, ethdev.ErrNoRule) {
 			continue

@@ -34,10 +34,10 @@ func TestFlowRules(t *testing.T) {
 			Rule, Place, Reason string
 			Packets, Bytes      *int
 		}
-		testenv.Must(t, json.Unmarshal([]byte(c.ask(fmt.Sprint("/ethdev/flow_rules,0, ", next))), &reply))
+		testenv.Must(t, json.Unmarshal([]byte(c.ask(fmt.Sprint("/ethdev/flow_rules,0, ", next, ",70"))), &reply))
 		page := reply["/ethdev/flow_rules"]
-		if len(page) == 0 {
-			t.Fatalf("no rules from %d on", next)
+		if len(page) != min(70, rules-next) {
+			t.Fatalf("%d rules from %d on", len(page), next)
 		}
 		for _, got := range page {
 			rule, err := flow.Parse(got.Rule)

@@ -1,6 +1,7 @@
 // Package telemetry answers questions about a running program on a Unix socket,
-// in the protocol of DPDK's telemetry library, so that dpdk-telemetry.py and
-// "gopmd top" can read its ports, pools, workers, counters and accelerators.
+// in the protocol of DPDK's telemetry library, so that dpdk-telemetry.py,
+// "gopmd top" and "gopmd query" can read its ports, pools, workers, counters and
+// accelerators.
 //
 // A program calls [Serve] once, and may add commands of its own with [Handle].
 // Only its own user and root can connect. The packet path does no extra work,
@@ -42,11 +43,12 @@ type Config struct {
 
 // Server is a runtime's telemetry socket. It is safe for concurrent use.
 type Server struct {
-	rt       *eal.Runtime
-	log      zerolog.Logger
-	meter    *workers.Meter
-	patience patience
-	path     string
+	rt         *eal.Runtime
+	log        zerolog.Logger
+	meter      *workers.Meter
+	patience   patience
+	path       string
+	maxMessage int
 
 	hangUp  func()
 	stopped chan struct{} // closed once the socket is gone and no command runs
@@ -85,6 +87,7 @@ func serve(rt *eal.Runtime, config Config, waits patience) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.maxMessage = widen(listener) // each client's socket will allow the same
 	ctx, cancel := context.WithCancel(context.Background())
 	s.path, s.hangUp = listener.Addr().String(), func() { cancel(); listener.Close() }
 	s.mu.Lock() // the runtime may call Close at once
@@ -154,16 +157,17 @@ func (s *Server) accept(ctx context.Context, listener *rundir.Listener, maxClien
 // converse lets a client be silent for as long as it likes, as one at a prompt
 // is, but not leave replies unread.
 func (s *Server) converse(conn *net.UnixConn) {
-	request := make([]byte, maxRequest)
-	for reply := greeting(); ; {
-		_ = conn.SetWriteDeadline(time.Now().Add(s.patience.reply)) // if it is closed, Write says so
-		if _, err := conn.Write(reply); err != nil {
+	widen(conn)
+	request, send := make([]byte, maxRequest), s.sendMessage
+	for err := s.write(conn, s.greeting()); err == nil; {
+		var n int
+		if n, err = conn.Read(request); err != nil {
 			return
 		}
-		n, err := conn.Read(request)
-		if err != nil {
-			return
+		if text := string(request[:n]); text != rundir.PartsRequest {
+			err = send(conn, s.answer(text))
+		} else {
+			send, err = s.sendParts, s.write(conn, fmt.Appendf(nil, "{%q:true}", text))
 		}
-		reply = s.answer(string(request[:n]))
 	}
 }

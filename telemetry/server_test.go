@@ -37,7 +37,7 @@ func TestNoTelemetryMakesNothing(t *testing.T) {
 	defer rt.Close()
 	s, err := Serve(rt, Config{})
 	testenv.Must(t, err)
-	testenv.Must(t, Handle(s, "/a", "", programInfo))
+	testenv.Must(t, Handle(s, "/a", "", s.programInfo))
 	if made, _ := os.ReadDir(dir); len(made) > 0 || s.Path() != "" || s.Close() != nil {
 		t.Errorf("made %v, with path %q", made, s.Path())
 	}
@@ -85,8 +85,6 @@ func TestOwnCommands(t *testing.T) {
 			return "", errors.New("no")
 		case "panic":
 			panic("no")
-		case "long":
-			return strings.Repeat("x", maxReply), nil
 		}
 		return params, nil
 	}
@@ -102,7 +100,6 @@ func TestOwnCommands(t *testing.T) {
 		"\ufeff /app/echo , a\r\n": `{"/app/echo":"a"}`,
 		"/app/echo,fail":           `{"/app/echo":null}`,
 		"/app/echo,panic":          `{"/app/echo":null}`,
-		"/app/echo,long":           `{"/app/echo":null}`,
 		"/help,/app/echo":          `{"/help":{"/app/echo":"Echoes"}}`,
 		"\"\x1b":                   `{"\"\u001b":null}`,
 		strings.Repeat("/", 9000):  `{"` + strings.Repeat("/", 56) + `":null}`,

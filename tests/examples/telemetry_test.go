@@ -145,6 +145,8 @@ func TestTelemetryAnswersAsTestpmdDoes(t *testing.T) {
 			}
 		}
 	}
+	checkQuery(t, "ours")
+	checkQuery(t, "theirs")
 	ours.Stop()
 	start(t, nil, "cmd/gopmd", "top --file-prefix theirs --count 1 --interval 50ms").Expect(0, "DPDK", "0 net_ring0  up    rx     0.00 pps")
 }

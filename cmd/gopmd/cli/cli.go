@@ -47,7 +47,7 @@ func rootCommand() *cobra.Command {
 			return errors.New("name a command")
 		},
 	}
-	root.AddCommand(demoCommand(), fwdCommand(), genCommand(), infoCommand(), topCommand(), captureCommand(), selftestCommand())
+	root.AddCommand(demoCommand(), fwdCommand(), genCommand(), infoCommand(), topCommand(), queryCommand(), captureCommand(), selftestCommand())
 	root.AddCommand(devicesCommand(host.Linux{}, interfaceInUse), doctorCommand(host.Linux{}), hugepagesCommand(host.Linux{}))
 	root.AddCommand(versionCommand(), completionCommand())
 	root.Flags().BoolVar(&version, "version", false, "print the version")

@@ -8,12 +8,8 @@ import (
 	"time"
 )
 
-// topCounters is how many of a program's counters top reads.
-const topCounters = 1 << 16
-
 // counterReading is an entry of /eal/counters. Its place in the list never changes.
 type counterReading struct {
-	ID    int    `json:"id"`
 	Name  string `json:"name"`
 	Drops bool   `json:"drops"`
 	Total uint64 `json:"total"`
@@ -27,13 +23,7 @@ type deviceReading struct {
 
 func (p *peer) readCounters(r *reading) {
 	r.at = time.Now()
-	for len(r.counters) < topCounters {
-		more := ask[[]counterReading](p, "/eal/counters", strconv.Itoa(len(r.counters)))
-		if len(more) == 0 || more[0].ID != len(r.counters) {
-			break
-		}
-		r.counters = append(r.counters, more...)
-	}
+	r.counters = ask[[]counterReading](p, "/eal/counters", "")
 	for _, class := range []string{"crypto", "regex"} {
 		ids := ask[map[string]int](p, "/"+class+"dev/list", "")
 		for _, name := range slices.Sorted(maps.Keys(ids)) {

@@ -9,14 +9,16 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/gopmd/gopmd/internal/monitor/rundir"
 )
 
 const (
-	peerPatience = 10 * time.Second
-	maxPeerReply = 256 << 10 // more than a message on the socket holds
+	peerPatience   = 10 * time.Second
+	maxPeerMessage = 4 << 20   // more than Linux can put in one
+	maxPeerReply   = 512 << 20 // some millions of rules
 )
 
 var errPeerGone = errors.New("the program has ended")
@@ -25,6 +27,7 @@ var errPeerGone = errors.New("the program has ended")
 type peer struct {
 	conn     *net.UnixConn
 	buffer   []byte
+	inParts  bool  // see rundir.PartsRequest
 	err      error // the first failure, after which nothing is asked
 	greeting struct {
 		Version string `json:"version"`
@@ -39,9 +42,12 @@ func dialPeer(ctx context.Context, prefix string, instance int) (*peer, error) {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { conn.Close() })
-	p := &peer{conn: conn, buffer: make([]byte, maxPeerReply)}
+	p := &peer{conn: conn, buffer: make([]byte, maxPeerMessage)}
 	if exchange(p, "", &p.greeting); errors.Is(p.err, errPeerGone) {
 		p.err = errors.New("the program hung up at once: it has too many telemetry clients, or is ending")
+	}
+	if strings.HasPrefix(p.greeting.Version, "gopmd") {
+		p.inParts = ask[bool](p, rundir.PartsRequest, "")
 	}
 	if p.err != nil {
 		conn.Close()
@@ -54,25 +60,36 @@ func (p *peer) title() string {
 	return fmt.Sprintf("pid %d, %s", p.greeting.PID, printable(p.greeting.Version))
 }
 
-// exchange sends a request, unless it is empty, and decodes the next message.
+// exchange sends a request, unless it is empty, and decodes the next reply.
 func exchange[T any](p *peer, request string, reply *T) {
 	if p.err != nil {
 		return
 	}
-	n, err := 0, p.conn.SetDeadline(time.Now().Add(peerPatience))
-	if err == nil && request != "" {
+	text, err := p.roundTrip(request)
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		p.err = fmt.Errorf("the program has not answered for %v: see whether it is stopped", peerPatience)
+	case err != nil:
+		p.err = errPeerGone
+	case len(text) > maxPeerReply:
+		p.err = fmt.Errorf("the reply to %q is longer than %d MiB: ask for a part of it", request, maxPeerReply>>20)
+	case json.Unmarshal(text, reply) != nil:
+		p.err = fmt.Errorf("the program does not speak DPDK's telemetry: to %q it answered %.80q", request, text)
+	}
+}
+
+func (p *peer) roundTrip(request string) (reply []byte, err error) {
+	if err = p.conn.SetDeadline(time.Now().Add(peerPatience)); err == nil && request != "" {
 		_, err = p.conn.Write([]byte(request))
 	}
-	if err == nil {
-		n, err = p.conn.Read(p.buffer)
+	for more := true; more && err == nil && len(reply) <= maxPeerReply; {
+		var n int
+		if n, err = p.conn.Read(p.buffer); err == nil {
+			reply, more = append(reply, p.buffer[:n]...), p.inParts && n == rundir.PartSize
+			err = p.conn.SetDeadline(time.Now().Add(peerPatience))
+		}
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		p.err = fmt.Errorf("the program has not answered for %v: see whether it is stopped", peerPatience)
-	} else if err != nil {
-		p.err = errPeerGone
-	} else if json.Unmarshal(p.buffer[:n], reply) != nil {
-		p.err = fmt.Errorf("the program does not speak DPDK's telemetry: to %q it answered %.80q", request, p.buffer[:n])
-	}
+	return reply, err
 }
 
 // ask returns the answer to a command: zero if that is null, or after a failure.
@@ -139,7 +156,7 @@ func (p *peer) read() (r reading, err error) {
 		port := portReading{id: id, name: cmp.Or(info.Name, "?"), link: ask[linkReading](p, "/ethdev/link_status", number)}
 		if port.counters = ask[map[string]uint64](p, "/ethdev/xstats", number); port.counters != nil {
 			port.at = time.Now()
-			port.rules = ask[[]ruleReading](p, "/ethdev/flow_rules", number)
+			port.rules = ask[[]ruleReading](p, "/ethdev/flow_rules", fmt.Sprint(number, ",0,", topRules+1))
 			r.ports = append(r.ports, port)
 		}
 	}

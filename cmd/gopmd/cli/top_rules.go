@@ -33,6 +33,6 @@ func (h *history) addRules(label string, was, now portReading) {
 		h.rules = append(h.rules, topRow{cells: []string{label, fmt.Sprint(rule.ID), printable(rule.Place), rate, total, escaped(briefRule.Replace(rule.Rule))}})
 	}
 	if len(now.rules) > topRules {
-		h.rules = append(h.rules, topRow{cells: []string{label, "...", "", "", "", ""}})
+		h.rules = append(h.rules, topRow{cells: []string{label, "...", "", "", "", fmt.Sprint("gopmd query /ethdev/flow_rules,", now.id)}})
 	}
 }

@@ -41,7 +41,7 @@ func TestTopShowsRules(t *testing.T) {
 		now.ports[0].at = time.Unix(second, 0)
 		h.add(now)
 	}
-	const want = `(?s)0 net_null0 +0 +software +5.00 pps +10 +eth => [a-z /]*drop.*\n0 net_null0 +1 +software +- +- +eth => drop\n.*\n0 net_null0 +\.\.\.\n`
+	const want = `(?s)0 net_null0 +0 +software +5.00 pps +10 +eth => [a-z /]*drop.*\n0 net_null0 +1 +software +- +- +eth => drop\n.*\n0 net_null0 +\.\.\. +gopmd query /ethdev/flow_rules,0\n`
 	if frame := strings.Join(h.render(100), "\n"); !regexp.MustCompile(want).MatchString(frame) {
 		t.Errorf("the frame lacks %q:\n%s", want, frame)
 	}

@@ -26,6 +26,13 @@ const (
 	CaptureName      = "gopmd_capture"
 )
 
+// A telemetry client that has sent PartsRequest, and got true, gets each later reply whole,
+// however long it is: in messages of PartSize bytes, and a shorter one that ends it.
+const (
+	PartsRequest = "/replies_in_parts"
+	PartSize     = 32 << 10
+)
+
 const (
 	defaultPrefix = "rte"
 	maxInstances  = 256 // programs that share one prefix
@@ -163,6 +170,9 @@ func (l *Listener) AcceptUnix() (*net.UnixConn, error) {
 
 // Addr returns the socket's path.
 func (l *Listener) Addr() net.Addr { return l.socket.Addr() }
+
+// SyscallConn gives access to the socket's options.
+func (l *Listener) SyscallConn() (syscall.RawConn, error) { return l.socket.SyscallConn() }
 
 // Close removes the socket. Connections that were accepted stay open.
 func (l *Listener) Close() error { return l.socket.Close() }
