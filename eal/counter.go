@@ -8,12 +8,16 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/gopmd/gopmd/barrier"
+	"github.com/gopmd/gopmd/internal/workers"
+	"github.com/gopmd/gopmd/mbuf"
 )
 
 // Counter is a total that a program keeps. Telemetry, metrics and gopmd top show it.
 type Counter struct {
 	name  string
 	drops bool
+	id    int // its place in Runtime.Counters
+	watch *workers.DropWatch
 	cells []counterCell // by worker
 	other atomic.Uint64
 }
@@ -46,6 +50,7 @@ func (rt *Runtime) counter(name string, drops bool) *Counter {
 		}
 	}
 	c := &Counter{name: name, drops: drops, cells: make([]counterCell, rt.Workers()+1)[:rt.Workers()]} // the last is padding
+	c.id, c.watch = len(list.all), Shared[workers.DropWatch](rt)
 	list.all = append(list.all, c)
 	return c
 }
@@ -66,6 +71,19 @@ func (c *Counter) Add(w *Worker, n int) {
 	}
 	cell := &c.cells[w.index].n
 	barrier.StoreRelease64(cell, *cell+uint64(n)) // pairs with Total
+}
+
+// AddPacket adds 1 to a drop reason, for an Ethernet frame that the caller is about to
+// free. While "gopmd capture --drops" runs, it also records the frame with the reason's name.
+func (c *Counter) AddPacket(w *Worker, b mbuf.Buf) {
+	if c.Add(w, 1); !c.watch.Watched() || !c.drops || b.IsZero() {
+		return
+	}
+	worker := workers.NoWorker
+	if w != nil {
+		worker = w.index
+	}
+	c.watch.Show(worker, c.id, b)
 }
 
 // Total returns the sum so far. Any goroutine may call it.

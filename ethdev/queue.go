@@ -32,9 +32,10 @@ type Queue struct {
 	port  *Port
 	index int
 
-	mirror  atomic.Pointer[mirror.Ring] // set while the queue is captured
-	staging *mirror.Ring                // has copies of the packets of this Send
-	hook    atomic.Pointer[rxHook]
+	mirror     atomic.Pointer[mirror.Ring] // set while the queue is captured
+	dropMirror atomic.Pointer[mirror.Ring] // set while its drops are
+	staging    *mirror.Ring                // has copies of the packets of this Send
+	hook       atomic.Pointer[rxHook]
 
 	steering *steering               // set before the first detourRules
 	sifted   bool                    // the device gave packets, perhaps none for the program, since a Sleeper last looked
@@ -64,6 +65,15 @@ func (q *Queue) MaxFrame() int { return q.maxFrame }
 // burst in hand.
 func (q *Queue) Count(reason DropReason, n int) { add(&q.counters.drops[reason], n) }
 
+// CountPackets is Count for packets that are whole in their buffers, so that a capture
+// of drops can record them. They stay the caller's to free.
+func (q *Queue) CountPackets(reason DropReason, bufs ...mbuf.Buf) {
+	q.Count(reason, len(bufs))
+	if ring := q.dropMirror.Load(); ring != nil {
+		ring.Record(int(reason)+1, bufs...)
+	}
+}
+
 // Discard frees a packet that Send takes but will never send, and counts it
 // as dropped instead of sent.
 func (q *Queue) Discard(reason DropReason, b mbuf.Buf) {
@@ -76,7 +86,7 @@ func (q *Queue) Discard(reason DropReason, b mbuf.Buf) {
 }
 
 func (q *Queue) drop(reason DropReason, bufs ...mbuf.Buf) {
-	q.Count(reason, len(bufs))
+	q.CountPackets(reason, bufs...)
 	q.cache.Free(bufs...)
 }
 

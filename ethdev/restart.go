@@ -191,7 +191,7 @@ func (p *Port) settle(q *Queue) {
 // capture of the one that had its index.
 func (p *Port) makeQueues(config Config) {
 	if m := p.mirror; m != nil && (config.RxQueues != len(p.rx) || config.TxQueues != len(p.tx)) {
-		m.detach()
+		p.detach(m)
 	}
 	succeed := func(old []*Queue, n int, fill func(*Queue)) []*Queue {
 		queues := make([]*Queue, n)
@@ -200,6 +200,7 @@ func (p *Port) makeQueues(config Config) {
 			if fill(queues[i]); i < len(old) {
 				queues[i].zero = counters{}.minus(old[i].sinceReset())
 				queues[i].setMirror(old[i].mirror.Load())
+				queues[i].dropMirror.Store(old[i].dropMirror.Load())
 			}
 		}
 		for _, q := range old[min(n, len(old)):] {

@@ -3,6 +3,7 @@ package ethdev
 import (
 	"io"
 
+	"github.com/gopmd/gopmd/internal/device/mirror"
 	"github.com/gopmd/gopmd/mbuf"
 )
 
@@ -103,8 +104,7 @@ func (q *Queue) sift(bufs []mbuf.Buf) int {
 func (q *Queue) deliver(bufs []mbuf.Buf) int {
 	if len(bufs) > 0 {
 		if ring := q.mirror.Load(); ring != nil {
-			ring.Stage(bufs)
-			ring.Commit(len(bufs))
+			ring.Record(mirror.Moved, bufs...)
 		}
 		q.moved(len(bufs), mbuf.Summarize(bufs).Bytes)
 	}

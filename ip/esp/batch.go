@@ -28,6 +28,7 @@ type job struct {
 	packet   encap.Payload
 	op       cryptodev.Op
 	sequence uint64
+	outerLen int // of the headers that were trimmed from a received packet
 	aad      [12]byte
 }
 

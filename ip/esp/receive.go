@@ -47,6 +47,7 @@ func (e *Endpoint) Receive(w *host.Worker, local []mbuf.Buf, deliver func(from *
 		b.SetChecksum(mbuf.ChecksumUnknown) // nothing unauthenticated may ask for work on the inner packet
 		b.SetSegmentSize(0)
 		b.TrimFront(outer.Transport)
+		j.outerLen = outer.Transport
 		s.in.tunnel = t
 		s.in.n++
 	}
@@ -103,6 +104,7 @@ func (e *Endpoint) open(w *host.Worker, s *worker, deliver func(*Tunnel, []mbuf.
 			drops[i] = e.unpad(w.Cache(), p)
 		}
 		if drops[i] != nil {
+			p.Prepend(jobs[i].outerLen) // they are still there, and a capture needs them
 			w.Drop(p.Buf, drops[i])
 		} else if t.path.Leave(w, *p, headerLen) {
 			s.delivered.Add(t, p.Buf, deliver)

@@ -39,7 +39,7 @@ func (t *Tunnel) pad(w *host.Worker, s *worker, p encap.Payload) {
 	trailer := [alignment - 1 + trailerLen]byte{1, 2, 3}
 	trailer[padding], trailer[padding+1] = byte(padding), byte(next)
 	if !w.Cache().Write(p.Buf, trailer[:padding+trailerLen]) {
-		w.Drop(p.Buf, t.endpoint.set.NoBuffer)
+		w.DropPayload(p.Buf, t.endpoint.set.NoBuffer)
 	} else if p.Buf, _ = w.Prepend(p.Buf, headerLen); !p.IsZero() {
 		s.out.tunnel, s.out.jobs[s.out.n].packet = t, p
 		s.out.n++
@@ -55,9 +55,9 @@ func (e *Endpoint) seal(w *host.Worker, s *worker) {
 	first, granted := t.counters.take(len(jobs))
 	for i := granted; i < len(jobs); i++ {
 		if first+uint64(granted) > t.counters.last {
-			w.Drop(jobs[i].packet.Buf, e.exhausted)
+			w.DropPayload(jobs[i].packet.Buf, e.exhausted)
 		} else {
-			w.Drop(jobs[i].packet.Buf, e.unsaved)
+			w.DropPayload(jobs[i].packet.Buf, e.unsaved)
 		}
 	}
 	for i := range granted {
@@ -74,9 +74,9 @@ func (e *Endpoint) seal(w *host.Worker, s *worker) {
 	for i := range granted {
 		switch j := &jobs[i]; {
 		case j.op.Status != cryptodev.OK:
-			w.Drop(j.packet.Buf, e.failed)
+			w.DropPayload(j.packet.Buf, e.failed)
 		case !w.Cache().Write(j.packet.Buf, j.op.Tag[:]):
-			w.Drop(j.packet.Buf, e.set.NoBuffer)
+			w.DropPayload(j.packet.Buf, e.set.NoBuffer)
 		default:
 			w.SendPayload(j.packet.Buf, t.path.Header(j.packet, protocolESP))
 		}

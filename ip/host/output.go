@@ -32,10 +32,10 @@ func (w *Worker) SendPayload(b mbuf.Buf, h Header) {
 	}
 	switch {
 	case stated > maxPacket:
-		w.drop(b, dropTooBig)
+		w.DropPayload(b, w.host.reasons[dropTooBig])
 		return
 	case h.Source.BitLen() != h.Destination.BitLen() || !h.Source.IsValid():
-		w.drop(b, dropNoRoute)
+		w.DropPayload(b, w.host.reasons[dropNoRoute])
 		return
 	}
 	b, frame := w.Prepend(b, packet.EthernetLen+length)
@@ -68,7 +68,7 @@ func (w *Worker) Prepend(b mbuf.Buf, n int) (mbuf.Buf, []byte) {
 	head, ok := w.cache.Alloc()
 	if !ok || head.Append(n) == nil {
 		w.cache.Free(head)
-		w.drop(b, dropNoBuffer)
+		w.DropPayload(b, w.host.reasons[dropNoBuffer])
 		return mbuf.Buf{}, nil
 	}
 	head.Chain(b)

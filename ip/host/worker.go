@@ -210,8 +210,15 @@ func (w *Worker) transmitCopy(link int, frame []byte) {
 	}
 }
 
-// Drop frees a packet, and counts it under a reason from eal.Runtime.DropReason.
+// Drop frees a packet, and counts it under a reason from eal.Runtime.DropReason. A capture
+// of drops records it.
 func (w *Worker) Drop(b mbuf.Buf, why *eal.Counter) {
+	why.AddPacket(w.eal, b)
+	w.cache.Free(b)
+}
+
+// DropPayload is [Worker.Drop] for a buffer without an Ethernet header, which no capture records.
+func (w *Worker) DropPayload(b mbuf.Buf, why *eal.Counter) {
 	why.Add(w.eal, 1)
 	w.cache.Free(b)
 }

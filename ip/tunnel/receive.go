@@ -130,7 +130,7 @@ func (e *Endpoint) answerEcho(w *host.Worker, request mbuf.Buf, outer *encap.IP,
 	response := [...]byte{packet.UDPLen: gtpVersion1 | gtpHasSequence, gtpEchoResponse, 0, 6, 0, 0, 0, 0, byte(sequence >> 8), byte(sequence), 0, 0, gtpRecovery, 0}
 	b, ok := w.Cache().Alloc()
 	if !ok || !w.Cache().Write(b, response[:]) {
-		w.Drop(b, e.set.NoBuffer)
+		w.DropPayload(b, e.set.NoBuffer)
 		return
 	}
 	h := host.Header{Source: outer.Destination, Destination: outer.Source, Protocol: packet.ProtocolUDP}

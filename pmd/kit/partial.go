@@ -39,9 +39,9 @@ func (p *Partial) Finish(q *ethdev.Queue, decode func(mbuf.Buf) bool) mbuf.Buf {
 	b := p.frame
 	switch p.frame = (mbuf.Buf{}); {
 	case b.Len() < packet.EthernetLen || !decode(b):
-		q.Count(ethdev.RxError, 1)
+		q.CountPackets(ethdev.RxError, b)
 	case b.Len() > q.MaxFrame() && b.SegmentSize() == 0:
-		q.Count(ethdev.RxTooLong, 1)
+		q.CountPackets(ethdev.RxTooLong, b)
 	default:
 		return b
 	}

@@ -15,8 +15,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -25,6 +23,7 @@ import (
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
 	"github.com/gopmd/gopmd/internal/monitor/capwire"
+	"github.com/gopmd/gopmd/internal/monitor/cbpf"
 	"github.com/gopmd/gopmd/internal/monitor/rundir"
 )
 
@@ -40,9 +39,9 @@ const (
 // Config describes the service. The zero value works.
 type Config struct {
 	// BufferSize is how many bytes of packets may wait for one capture's reader:
-	// 16 MiB by default, at most 1 GiB. The captured queues share it equally,
-	// each taking a power of two and at least 256 KiB. It comes from the Go heap
-	// when a capture starts, with a quarter more for bookkeeping.
+	// 16 MiB by default, at most 1 GiB. The captured ports share it equally, and so
+	// do a port's queues, each taking a power of two and at least 256 KiB. It comes
+	// from the Go heap when a capture starts, with a quarter more for bookkeeping.
 	BufferSize int
 }
 
@@ -124,7 +123,7 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 		_ = conn.SetWriteDeadline(time.Now().Add(closeGrace))
 	})()
 	_ = conn.SetReadDeadline(time.Now().Add(requestPatience))
-	request, err := capwire.ReadLine[capwire.Request](bufio.NewReader(conn))
+	request, err := capwire.ReadLine[capwire.Request](bufio.NewReaderSize(conn, capwire.MaxRequest))
 	_ = conn.SetReadDeadline(time.Time{})
 	if err != nil {
 		err = fmt.Errorf("the request is not a short line of JSON: %w", err)
@@ -138,12 +137,24 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 
 // capture returns an error if the capture cannot start, and otherwise sees it through.
 func (s *Server) capture(ctx context.Context, conn *net.UnixConn, request capwire.Request) error {
-	if err := check(request); err != nil {
-		return err
+	if request.Version != capwire.Version {
+		return fmt.Errorf("the program speaks version %d of the capture protocol, not %d; use the gopmd of its release", capwire.Version, request.Version)
 	}
-	port, err := findPort(ethdev.Ports(s.rt), request.Port)
+	all := ethdev.Ports(s.rt)
+	if request.List {
+		return json.NewEncoder(conn).Encode(capwire.Reply{Ports: describe(all)})
+	}
+	config, err := mirrorConfig(request)
 	if err != nil {
 		return err
+	}
+	chosen, err := capwire.Select(describe(all), request.Ports...)
+	if err != nil {
+		return err
+	}
+	var ports []*ethdev.Port
+	for _, i := range chosen {
+		ports = append(ports, all[i])
 	}
 	select {
 	case s.places <- struct{}{}:
@@ -151,74 +162,70 @@ func (s *Server) capture(ctx context.Context, conn *net.UnixConn, request capwir
 	default:
 		return fmt.Errorf("%d captures are running, which is the limit; end one first", maxCaptures)
 	}
-	tap, err := port.Mirror(ethdev.MirrorConfig{Rx: request.Rx, Tx: request.Tx, SnapLen: request.SnapLen, BufferSize: s.bufferSize})
-	if err != nil {
+	out := &stream{conn: conn, ports: len(ports), limit: request.Count}
+	if err := s.attach(out, ports, config); err != nil {
+		out.detach()
 		return err
 	}
 	ctx, end := context.WithCancel(ctx)
 	defer end()
-	// The port is let go at once, even if the stream is stuck in a write.
-	context.AfterFunc(ctx, tap.Close)
-	s.running.Go(func() {
-		<-tap.Done()
-		end()
-	})
+	// The ports are let go at once, even if the stream is stuck in a write.
+	context.AfterFunc(ctx, out.detach)
 	s.running.Go(func() {
 		_, _ = io.Copy(io.Discard, conn) // however this ends, so does the capture
 		end()
 	})
 
-	s.log.Debug().Str("port", port.Name()).Msg("capture started")
-	out := &stream{conn: conn, tap: tap, limit: request.Count}
-	if out.err = json.NewEncoder(conn).Encode(capwire.Reply{Port: port.Name()}); out.err == nil {
+	s.log.Debug().Strs("ports", request.Ports).Msg("capture started")
+	if out.err = json.NewEncoder(conn).Encode(capwire.Reply{Ports: describe(ports)}); out.err == nil {
 		out.follow(ctx)
 	}
-	tap.Close()
+	out.detach()
 	out.finish()
-	s.log.Debug().Str("port", port.Name()).Err(out.err).Msg("capture ended")
+	s.log.Debug().Strs("ports", request.Ports).Err(out.err).Msg("capture ended")
 	return nil
 }
 
-func check(request capwire.Request) error {
-	switch {
-	case request.Version != capwire.Version:
-		return fmt.Errorf("the program speaks version %d of the capture protocol, not %d; use the gopmd of its release", capwire.Version, request.Version)
-	case request.SnapLen < 1 || request.SnapLen > capwire.MaxSnapLen:
-		return fmt.Errorf("the snap length is %d; give 1 to %d", request.SnapLen, capwire.MaxSnapLen)
-	case !request.Rx && !request.Tx:
-		return errors.New("no direction is chosen; ask for rx, tx or both")
-	}
-	return nil
-}
-
-// findPort takes a name, a number, or nothing if there is only one port.
-func findPort(ports []*ethdev.Port, wanted string) (*ethdev.Port, error) {
-	if len(ports) == 0 {
-		return nil, errors.New("the program has no open port")
-	}
-	if wanted = strings.TrimSpace(wanted); wanted == "" && len(ports) == 1 {
-		return ports[0], nil
-	}
-	number, notNumber := strconv.Atoi(wanted)
-	var near *ethdev.Port
-	var list []string
+func describe(ports []*ethdev.Port) (list []capwire.Port) {
 	for _, port := range ports {
-		name := port.Name()
-		if name == wanted {
-			return port, nil
-		}
-		// A PCI address may lack its domain.
-		if notNumber == nil && number == int(port.ID()) || strings.EqualFold(name, wanted) || strings.EqualFold(name, "0000:"+wanted) {
-			near = port
-		}
-		list = append(list, fmt.Sprintf("%d %q", port.ID(), name))
+		list = append(list, capwire.Port{ID: port.ID(), Name: port.Name()})
 	}
+	return list
+}
+
+func mirrorConfig(request capwire.Request) (ethdev.MirrorConfig, error) {
+	config := ethdev.MirrorConfig{Rx: request.Rx, Tx: request.Tx, Drops: request.Drops || request.OnlyDrops, OnlyDrops: request.OnlyDrops, SnapLen: request.SnapLen}
 	switch {
-	case near != nil:
-		return near, nil
-	case wanted == "":
-		return nil, fmt.Errorf("give the number or name of a port: %s", strings.Join(list, ", "))
-	default:
-		return nil, fmt.Errorf("there is no port %.80q; the program has %s", wanted, strings.Join(list, ", "))
+	case request.SnapLen < 1 || request.SnapLen > capwire.MaxSnapLen:
+		return config, fmt.Errorf("the snap length is %d; give 1 to %d", request.SnapLen, capwire.MaxSnapLen)
+	case !request.Rx && !request.Tx:
+		return config, errors.New("no direction is chosen; ask for rx, tx or both")
+	case request.Filter != nil:
+		program, err := cbpf.Check(request.Filter)
+		if err != nil {
+			return config, fmt.Errorf("the filter is refused: %w", err)
+		}
+		config.Filter = program.Match
 	}
+	return config, nil
+}
+
+// attach gives the stream a mirror of each port, and one of the program's own drops.
+func (s *Server) attach(out *stream, ports []*ethdev.Port, config ethdev.MirrorConfig) error {
+	var starts []func(ethdev.MirrorConfig) (*ethdev.Mirror, error)
+	for _, port := range ports {
+		starts = append(starts, port.Mirror)
+	}
+	if config.Drops {
+		starts = append(starts, func(c ethdev.MirrorConfig) (*ethdev.Mirror, error) { return ethdev.MirrorProgramDrops(s.rt, c) })
+	}
+	config.BufferSize = s.bufferSize / len(starts)
+	for _, start := range starts {
+		m, err := start(config)
+		if err != nil {
+			return err
+		}
+		out.mirrors, out.sources = append(out.mirrors, m), append(out.sources, source{})
+	}
+	return nil
 }

@@ -70,7 +70,7 @@ func (p program) forward(port *ethdev.Port, queue, bursts int) error {
 }
 
 func everything(port string) capwire.Request {
-	return capwire.Request{Port: port, Rx: true, Tx: true, SnapLen: capwire.MaxSnapLen}
+	return capwire.Request{Ports: []string{port}, Rx: true, Tx: true, SnapLen: capwire.MaxSnapLen}
 }
 
 func (p program) dial(request capwire.Request) *capwire.Client {
@@ -95,7 +95,9 @@ func (p program) readAll(client *capwire.Client) (captured, dropped uint64) {
 		if dropped += record.Lost; record.Kind == capwire.End {
 			return captured, dropped
 		}
-		captured++
+		if record.Kind < capwire.Closed {
+			captured++
+		}
 	}
 }
 
@@ -183,7 +185,7 @@ func TestChoosingAPort(t *testing.T) {
 	p.refused(everything(""), `0 "net_null0", 1 "net_null1"`)
 	p.refused(everything("eth\n0"), `no port "eth\n0"`, `1 "net_null1"`)
 	for i := range 16 {
-		if got := p.dial(everything(fmt.Sprintf([]string{"%d", " NET_null%d "}[i%2], i))).Port; got != fmt.Sprint("net_null", i) {
+		if got := p.dial(everything(fmt.Sprintf([]string{"%d", " NET_null%d "}[i%2], i))).Sources[0]; got != fmt.Sprint("net_null", i) {
 			t.Errorf("port %d is %s", i, got)
 		}
 	}
@@ -193,11 +195,11 @@ func TestChoosingAPort(t *testing.T) {
 func TestBadRequests(t *testing.T) {
 	newProgram(t, eal.Config{}).open("net_null0", 1)
 	for request, want := range map[string]string{
-		`{"version":2}`:                         "version 1",
-		`{"version":1,"rx":true,"snaplen":-1}`:  "snap length",
-		`{"version":1,"snaplen":1}`:             "direction",
-		"hello":                                 "JSON",
-		strings.Repeat(" ", 5000) + `{"rx":no}`: "short line",
+		`{"version":1}`:                        "version 2",
+		`{"version":2,"rx":true,"snaplen":-1}`: "snap length",
+		`{"version":2,"snaplen":1}`:            "direction",
+		"hello":                                "JSON",
+		strings.Repeat(" ", capwire.MaxRequest) + `{"rx":no}`: "short line",
 	} {
 		conn, err := rundir.Dial("", 0, rundir.CaptureNetwork, rundir.CaptureName)
 		testenv.Must(t, err)

@@ -219,7 +219,7 @@ func TestCaptureFailuresKeepTheFile(t *testing.T) {
 	r.capture(nil, "-w", r.file, "7").Expect(1, `no port "7"`, `0 "loop"`)
 	r.capture(nil, "-w", r.file, "-Q", "up").Expect(2, "in, out or inout")
 	r.capture(nil, "-w", r.file, "-s", "-1").Expect(2, "whole number")
-	r.capture(nil, "-w", r.file, "loop", "udp").Expect(2, "give one port")
+	r.capture(nil, "-w", r.file, "loop", "udp", "prot").Expect(2, `not "prot"`)
 	if got, _ := os.ReadFile(r.file); string(got) != "precious" {
 		t.Errorf("the file holds %q", got)
 	}

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -15,41 +18,51 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/internal/monitor/capwire"
+	"github.com/gopmd/gopmd/internal/tool/tcpdump"
 )
 
 type captureOptions struct {
 	target
-	file      string
-	direction string
-	snapLen   int
-	count     int
-	duration  time.Duration
+	ports            []string
+	filter           string
+	drops, onlyDrops bool
+	file             string
+	direction        string
+	snapLen          int
+	count            int
+	duration         time.Duration
 }
 
 func captureCommand() *cobra.Command {
 	o := &captureOptions{direction: "inout"}
 	cmd := &cobra.Command{
-		Use:   "capture [options] [PORT]",
+		Use:   "capture [options] [PORT...] [FILTER]",
 		Short: "Record a running program's packets as pcapng",
 		Long: `Record a running program's packets as pcapng.
 
-PORT is a name or a number, and may be left out if there is only one. A reader
-that is too slow loses captured packets, which are counted, never forwarded ones.`,
+PORT is a name, a number or "any", and may be left out if there is only one.
+FILTER is written as for tcpdump. A reader that is too slow loses captured
+packets, which are counted, never forwarded ones.`,
 		Example: `  gopmd capture net_memif0 -w out.pcapng -c 1000
-  gopmd capture --file-prefix router -Q in 0 | tshark -i -`,
+  gopmd capture -i 0 -i 1 -w dns.pcapng 'udp port 53 and not host 10.0.0.1'
+  gopmd capture --file-prefix router --drops-only any | tshark -i - -T fields -e frame.comment -e ip.src`,
 		DisableFlagsInUseLine: true,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 1 {
-				return eal.UsageError(fmt.Errorf("unexpected argument %.80q: give one port, and leave filtering to tshark -Y", args[1]))
-			}
-			return nil
-		},
-		RunE: o.run,
+		RunE:                  o.run,
 	}
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return eal.UsageError(err) })
 	f := pflag.NewFlagSet("", pflag.ContinueOnError)
 	f.SortFlags, cmd.Flags().SortFlags = false, false
 	o.addFlags(f)
+	f.StringArrayVarP(&o.ports, "interface", "i", nil, "record this `PORT`, or every port if it is \"any\"; may be repeated")
+	f.FuncP("filter", "f", "record only the packets that match this tcpdump `FILTER`", func(text string) error {
+		if o.filter != "" {
+			return errors.New(`give one filter, and join its parts with "and" or "or"`)
+		}
+		o.filter = text
+		return nil
+	})
+	f.BoolVar(&o.drops, "drops", false, "also record dropped packets, with the reason as a comment")
+	f.BoolVar(&o.onlyDrops, "drops-only", false, "record dropped packets and no others")
 	f.StringVarP(&o.file, "write", "w", "-", "write to `FILE`, or - for standard output")
 	wordFlag(f, &o.direction, "direction", "`WHICH` packets: in, out or inout")
 	intFlag(f, &o.snapLen, "snaplen", 0, capwire.MaxSnapLen, "keep the first `BYTES` of each packet (default all)")
@@ -62,11 +75,8 @@ that is too slow loses captured packets, which are counted, never forwarded ones
 	return cmd
 }
 
-func (o *captureOptions) request(args []string) (capwire.Request, error) {
-	request := capwire.Request{SnapLen: cmp.Or(o.snapLen, capwire.MaxSnapLen), Count: uint64(o.count)}
-	if len(args) > 0 {
-		request.Port = args[0]
-	}
+func (o *captureOptions) request() (capwire.Request, error) {
+	request := capwire.Request{SnapLen: cmp.Or(o.snapLen, capwire.MaxSnapLen), Count: uint64(o.count), Drops: o.drops, OnlyDrops: o.onlyDrops}
 	switch o.direction {
 	case "in", "rx":
 		request.Rx = true
@@ -80,13 +90,52 @@ func (o *captureOptions) request(args []string) (capwire.Request, error) {
 	return request, nil
 }
 
+// choose gives the request its ports and filter. Without -i or -f to tell which the
+// arguments are, those that name ports of the program come first.
+func (o *captureOptions) choose(ctx context.Context, request *capwire.Request, args []string) (err error) {
+	var notPort error
+	switch {
+	case len(args) == 0:
+	case o.filter != "" && o.ports != nil:
+		return eal.UsageError(fmt.Errorf("unexpected argument %.80q: put the whole filter after -f in quotes", args[0]))
+	case o.filter != "":
+		o.ports = args
+	case o.ports != nil:
+		o.filter = strings.Join(args, " ")
+	default:
+		client, err := o.dial(ctx, capwire.Request{List: true})
+		if err != nil {
+			return err
+		}
+		client.Close()
+		for ; len(args) > 0; args = args[1:] {
+			if _, notPort = capwire.Select(client.Ports, args[0]); notPort != nil && strings.TrimSpace(args[0]) != "" {
+				break
+			}
+			o.ports = append(o.ports, args[0])
+		}
+		o.filter = strings.Join(args, " ")
+	}
+	request.Ports = o.ports
+	request.Filter, err = tcpdump.Compile(o.filter)
+	if err != nil && notPort != nil && len(strings.Fields(o.filter)) == 1 {
+		return fmt.Errorf("%w. Nor is that a filter: %w", notPort, err)
+	} else if err != nil {
+		return eal.UsageError(fmt.Errorf("the filter %.80q: %w", o.filter, err))
+	}
+	return nil
+}
+
 func (o *captureOptions) run(cmd *cobra.Command, args []string) error {
-	request, err := o.request(args)
+	request, err := o.request()
 	if err != nil {
 		return err
 	}
 	if o.file == "" {
 		return eal.UsageError(errors.New("-w is empty: give a file, or - for standard output"))
+	}
+	if err := o.choose(cmd.Context(), &request, args); err != nil {
+		return err
 	}
 	out, err := openCapture(cmd.Context(), o.file, cmd.ErrOrStderr())
 	if out == nil {
@@ -110,10 +159,18 @@ func (o *captureOptions) run(cmd *cobra.Command, args []string) error {
 	}
 	defer onHangUp(out, client.Stop)()
 
-	fmt.Fprintf(cmd.ErrOrStderr(), "capturing on %q\n", client.Port)
-	w := &pcapngWriter{path: o.file, out: out}
+	names := slices.Clone(client.Sources)
+	for i, name := range names {
+		names[i] = strconv.Quote(name)
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "capturing on %s\n", strings.Join(names, ", "))
+	w := &pcapngWriter{path: o.file, out: out, filter: strings.TrimSpace(o.filter), news: cmd.ErrOrStderr()}
 	err = w.copy(client, request.SnapLen, start)
-	fmt.Fprintf(cmd.ErrOrStderr(), "%d captured, %d dropped\n", w.captured, w.dropped)
+	total, whose := w.total(), ""
+	if o.drops || o.onlyDrops {
+		whose = " by the capture"
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "%d captured, %d dropped%s\n", total.captured, total.dropped, whose)
 	if errors.Is(err, syscall.EPIPE) {
 		err = nil // the reader has seen enough
 	}

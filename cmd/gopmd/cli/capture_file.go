@@ -68,58 +68,101 @@ func onHangUp(pipe *capio.File, f func()) (stop func()) {
 
 // pcapngWriter writes whole blocks, and counts a packet once the file has it.
 type pcapngWriter struct {
-	path              string
-	out               *capio.File
-	captured, dropped uint64
+	path   string
+	out    *capio.File
+	filter string
+	news   io.Writer
+	counts []captureCounts // by interface
 
-	encoder *pcapgo.NgWriter
-	waiting bytes.Buffer
-	ends    []int // of the packets in waiting
+	encoder    *pcapgo.NgWriter
+	waiting    bytes.Buffer
+	ends       []int    // of the packets in waiting,
+	interfaces []uint16 // and whose they are
+}
+
+type captureCounts struct{ captured, dropped uint64 }
+
+func (w *pcapngWriter) total() (all captureCounts) {
+	for _, c := range w.counts {
+		all = captureCounts{all.captured + c.captured, all.dropped + c.dropped}
+	}
+	return all
 }
 
 // copy writes a capture until it ends. If the program fails, the file is still completed.
-func (w *pcapngWriter) copy(client *capwire.Client, snapLen int, start time.Time) (err error) {
+func (w *pcapngWriter) copy(client *capwire.Client, snapLen int, start time.Time) error {
 	const batchSize = 64 << 10
-	w.encoder, err = pcapgo.NewNgWriterInterface(&w.waiting,
-		pcapgo.NgInterface{Name: client.Port, LinkType: layers.LinkTypeEthernet, SnapLength: uint32(snapLen)},
-		pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "gopmd capture", OS: runtime.GOOS, Hardware: runtime.GOARCH}})
-	if err != nil {
-		return err
-	}
-	for err = w.flush(); err == nil; {
+	err := w.begin(client.Sources, snapLen)
+	for err == nil {
 		record, ended := client.Next()
-		if w.dropped += record.Lost; ended != nil || record.Kind == capwire.End {
+		if ended != nil || record.Kind == capwire.End {
 			return cmp.Or(w.finish(start), ended)
 		}
-		if err = w.add(record); err == nil && (client.Idle() || w.waiting.Len() >= batchSize) {
+		switch w.counts[record.Source].dropped += record.Lost; record.Kind {
+		case capwire.Missed:
+		case capwire.Closed:
+			fmt.Fprintf(w.news, "%q is no longer captured: it has closed, or changed its number of queues\n", client.Sources[record.Source])
+		default:
+			err = w.add(record)
+		}
+		if err == nil && (client.Idle() || w.waiting.Len() >= batchSize) {
 			err = w.flush()
 		}
 	}
 	return err
 }
 
+// begin writes the section's header, and an interface for each source.
+func (w *pcapngWriter) begin(sources []string, snapLen int) (err error) {
+	const longestOption = 60000 // its length has 16 bits
+	if len(sources) == 0 {
+		return errors.New("the program names no port")
+	}
+	w.counts = make([]captureCounts, len(sources))
+	for i, name := range sources {
+		block := pcapgo.NgInterface{Name: name, LinkType: layers.LinkTypeEthernet, SnapLength: uint32(snapLen), Filter: w.filter[:min(len(w.filter), longestOption)]}
+		if i == 0 {
+			w.encoder, err = pcapgo.NewNgWriterInterface(&w.waiting, block,
+				pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "gopmd capture", OS: runtime.GOOS, Hardware: runtime.GOARCH}})
+		} else {
+			_, err = w.encoder.AddInterface(block)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return w.flush()
+}
+
 func (w *pcapngWriter) add(record capwire.Record) error {
-	queue := uint32(record.Queue)
-	options := pcapgo.NgPacketOptions{Flags: &pcapgo.NgEpbFlags{Direction: pcapgo.NgEpbFlagDirectionInbound}, Queue: &queue}
-	if record.Kind == capwire.Sent {
-		options.Flags.Direction = pcapgo.NgEpbFlagDirectionOutbound
+	var options pcapgo.NgPacketOptions
+	switch queue := uint32(record.Queue); record.Kind {
+	case capwire.Received:
+		options.Flags, options.Queue = &pcapgo.NgEpbFlags{Direction: pcapgo.NgEpbFlagDirectionInbound}, &queue
+	case capwire.Sent:
+		options.Flags, options.Queue = &pcapgo.NgEpbFlags{Direction: pcapgo.NgEpbFlagDirectionOutbound}, &queue
 	}
 	if record.Lost > 0 {
 		options.DropCount = &record.Lost
 	}
-	info := gopacket.CaptureInfo{Timestamp: time.Unix(0, record.UnixNano), CaptureLength: len(record.Data), Length: int(record.WireLen)}
+	if record.Dropped != "" {
+		options.Comments = []string{"dropped: " + eal.Printable(record.Dropped)}
+	}
+	info := gopacket.CaptureInfo{Timestamp: time.Unix(0, record.UnixNano), CaptureLength: len(record.Data), Length: int(record.WireLen), InterfaceIndex: int(record.Source)}
 	err := cmp.Or(w.encoder.WritePacketWithOptions(info, record.Data, options), w.encoder.Flush())
-	w.ends = append(w.ends, w.waiting.Len())
+	w.ends, w.interfaces = append(w.ends, w.waiting.Len()), append(w.interfaces, record.Source)
 	return err
 }
 
 func (w *pcapngWriter) finish(start time.Time) error {
-	if err := w.flush(); err != nil {
-		return err
+	err, end := w.flush(), time.Now()
+	for i, c := range w.counts {
+		if err == nil {
+			stats := pcapgo.NgInterfaceStatistics{LastUpdate: end, StartTime: start, EndTime: end, PacketsReceived: c.captured + c.dropped, PacketsDropped: c.dropped}
+			err = cmp.Or(w.encoder.WriteInterfaceStats(i, stats), w.flush())
+		}
 	}
-	end := time.Now()
-	stats := pcapgo.NgInterfaceStatistics{LastUpdate: end, StartTime: start, EndTime: end, PacketsReceived: w.captured + w.dropped, PacketsDropped: w.dropped}
-	return cmp.Or(w.encoder.WriteInterfaceStats(0, stats), w.flush())
+	return err
 }
 
 // flush writes what waits. If that fails, the packets that are not whole in the
@@ -135,9 +178,15 @@ func (w *pcapngWriter) flush() error {
 		done += n
 	}
 	whole, excess := capio.Whole(w.ends, done)
-	w.captured, w.dropped = w.captured+uint64(whole), w.dropped+uint64(len(w.ends)-whole)
+	for i, source := range w.interfaces {
+		if i < whole {
+			w.counts[source].captured++
+		} else {
+			w.counts[source].dropped++
+		}
+	}
 	w.waiting.Reset()
-	if w.ends = w.ends[:0]; err != nil {
+	if w.ends, w.interfaces = w.ends[:0], w.interfaces[:0]; err != nil {
 		return fmt.Errorf("-w %q: %w", w.path, errors.Join(err, w.out.Unwrite(excess)))
 	}
 	return nil

@@ -19,8 +19,14 @@ func TestRingAgainstAList(t *testing.T) {
 	cache := pooltest.Cache(t, pooltest.New(t, mbuf.PoolConfig{DataRoom: 256}))
 	rapid.Check(t, func(r *rapid.T) {
 		snapLen := rapid.SampledFrom([]int{4, 100, 5000}).Draw(r, "snapLen")
-		tap := NewTap(0, 1, 0, snapLen)
-		ring := tap.Tx[0]
+		wanted := func(mbuf.Buf) bool { return true }
+		var filter func(mbuf.Buf) bool
+		if rapid.Bool().Draw(r, "filtered") {
+			wanted = func(b mbuf.Buf) bool { return b.Len()%3 != 0 }
+			filter = wanted
+		}
+		tap := NewTap([]Source{{Sent: true}}, 0, snapLen, filter)
+		ring := tap.Rings[0]
 		ring.slots, ring.data = ring.slots[:16], ring.data[:2048]
 		ring.next = math.MaxUint32 - 20
 		ring.head.Store(ring.next)
@@ -29,7 +35,7 @@ func TestRingAgainstAList(t *testing.T) {
 		var sent [][]byte
 		var serial, read, lost int
 		drain := func(most int) {
-			for p := range tap.Drain() {
+			for _, p := range Drain(tap) {
 				lost += int(p.Lost)
 				want := sent[read+lost]
 				if p.WireLen != len(want) || !bytes.Equal(p.Data, want[:min(len(want), snapLen)]) {
@@ -54,7 +60,9 @@ func TestRingAgainstAList(t *testing.T) {
 				for _, b := range burst[:taken] {
 					switch rapid.SampledFrom([]string{"send", "send", "drop", "drop a copy"}).Draw(r, "fate") {
 					case "send":
-						sent = append(sent, pooltest.Bytes(b))
+						if wanted(b) {
+							sent = append(sent, pooltest.Bytes(b))
+						}
 					case "drop":
 						ring.Withdraw(b)
 					default:
@@ -79,11 +87,10 @@ func TestHeldTagIsPutInPlace(t *testing.T) {
 	b.SetVLAN(mbuf.VLAN{TPID: 0x8100, TCI: 7})
 	const want = "destinsource\x81\x00\x00\x07type"
 	for snapLen := 1; snapLen <= len(want); snapLen++ {
-		tap := NewTap(1, 0, 0, snapLen)
-		tap.Rx[0].Stage([]mbuf.Buf{b})
-		tap.Rx[0].Commit(1)
+		tap := NewTap([]Source{{}}, 0, snapLen, nil)
+		tap.Rings[0].Record(Moved, b)
 		var got Packet
-		for got = range tap.Drain() {
+		for _, got = range Drain(tap) {
 		}
 		if string(got.Data) != want[:snapLen] || got.WireLen != len(want) {
 			t.Errorf("cut to %d: got %q of %d bytes", snapLen, got.Data, got.WireLen)

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"reflect"
 	"testing"
 
 	"github.com/gopmd/gopmd/internal/testing/testenv"
@@ -12,8 +13,8 @@ import (
 // FuzzStream requires that a line means the same when it is written again, and
 // that the records after it are exactly the bytes that were consumed.
 func FuzzStream(f *testing.F) {
-	stream := []byte(`{"version":1,"port":"net_null0","rx":true,"snaplen":64,"count":2,"error":"none"}` + "\n")
-	for _, r := range []Record{{Kind: Received, WireLen: 60, Data: []byte("cut")}, {Kind: Sent, Queue: 1, UnixNano: -1}, {Kind: End, Lost: 9}} {
+	stream := []byte(`{"version":2,"ports":["net_null0"],"filter":[{"Op":6,"K":1}],"rx":true,"snaplen":64,"count":2,"error":"none"}` + "\n")
+	for _, r := range []Record{{Kind: Received, WireLen: 60, Data: []byte("cut")}, {Kind: Sent, Source: 2, Queue: 1, Dropped: "tx_full", UnixNano: -1}, {Kind: End, Lost: 9}} {
 		stream = r.Append(stream)
 		f.Add(stream)
 	}
@@ -44,7 +45,7 @@ func checkLine[T Request | Reply](t *testing.T, in *bufio.Reader, data []byte) {
 	}
 	var line bytes.Buffer
 	testenv.Must(t, json.NewEncoder(&line).Encode(message))
-	if again, err := ReadLine[T](bufio.NewReaderSize(&line, line.Len())); err != nil || again != message {
+	if again, err := ReadLine[T](bufio.NewReaderSize(&line, line.Len())); err != nil || !reflect.DeepEqual(again, message) {
 		t.Fatalf("%+v reads back as %+v, %v", message, again, err)
 	}
 }

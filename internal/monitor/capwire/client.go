@@ -19,7 +19,8 @@ import (
 
 // Client is a running capture. Only Stop may be called concurrently.
 type Client struct {
-	Port string // its name
+	Ports   []Port
+	Sources []string // the names of the ports, and ProgramSource if drops are captured
 
 	conn *impatientConn
 	in   *bufio.Reader
@@ -72,7 +73,13 @@ func Dial(ctx context.Context, prefix string, instance int, request Request) (*C
 	case reply.Error != "":
 		err = errors.New(reply.Error)
 	default:
-		c.Port = reply.Port
+		c.Ports = reply.Ports
+		for _, port := range c.Ports {
+			c.Sources = append(c.Sources, port.Name)
+		}
+		if request.Drops || request.OnlyDrops {
+			c.Sources = append(c.Sources, ProgramSource)
+		}
 		return c, nil
 	}
 	conn.Close()
@@ -83,6 +90,8 @@ func Dial(ctx context.Context, prefix string, instance int, request Request) (*C
 func (c *Client) Next() (Record, error) {
 	record, err := readRecord(c.in)
 	switch {
+	case err == nil && int(record.Source) >= len(c.Sources):
+		return Record{}, fmt.Errorf("malformed record from source %d of %d", record.Source, len(c.Sources))
 	case errors.Is(err, io.EOF):
 		err = errors.New("the program ended without closing its runtime, so the last packets and drops are unknown")
 	case errors.Is(err, os.ErrDeadlineExceeded):

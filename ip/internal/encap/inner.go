@@ -100,7 +100,7 @@ func (p *Path) Header(payload Payload, protocol packet.Protocol) host.Header {
 func (p *Path) Leave(w *host.Worker, in Payload, at int) bool {
 	b := in.Buf
 	if !b.TrimFront(at) || p.Ethernet && len(b.Bytes()) < packet.EthernetLen {
-		w.Drop(b, p.set.Malformed)
+		w.DropPayload(b, p.set.Malformed)
 		return false
 	}
 	if b.Checksum() != mbuf.ChecksumUnfinished {

@@ -95,7 +95,7 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	for _, b := range bufs[:n] {
 		length := b.Len()
 		if length > limit && b.SegmentSize() == 0 { // a member may have a larger MTU than the bond
-			q.Count(ethdev.RxTooLong, 1)
+			q.CountPackets(ethdev.RxTooLong, b)
 			q.Cache().Free(b)
 			continue
 		}

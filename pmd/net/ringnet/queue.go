@@ -22,7 +22,7 @@ func (r *receiver) Receive(q *ethdev.Queue, bufs []mbuf.Buf) (n, bytes int) {
 	for _, b := range bufs[:rings[r.next].DequeueBurst(bufs)] {
 		length := b.Len()
 		if length > limit && b.SegmentSize() == 0 {
-			q.Count(ethdev.RxTooLong, 1)
+			q.CountPackets(ethdev.RxTooLong, b)
 			q.Cache().Free(b)
 			continue
 		}

@@ -112,9 +112,9 @@ func (f *File) extend(cache *mbuf.Cache, b mbuf.Buf, n int) {
 func Accept(q *ethdev.Queue, header *vnet.NativeHeader, b mbuf.Buf) bool {
 	switch {
 	case !header.Decode(b):
-		q.Count(ethdev.RxError, 1)
+		q.CountPackets(ethdev.RxError, b)
 	case b.Len() > q.MaxFrame() && b.SegmentSize() == 0:
-		q.Count(ethdev.RxTooLong, 1)
+		q.CountPackets(ethdev.RxTooLong, b)
 	default:
 		return true
 	}
