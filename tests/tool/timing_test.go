@@ -20,9 +20,9 @@ type rateReport struct {
 }
 
 type latencyReport struct {
-	Samples   uint64 `json:"samples"`
 	Lost      uint64 `json:"lost"`
 	Ignored   uint64 `json:"ignored"`
+	Samples   uint64 `json:"samples"`
 	Min       *int64 `json:"min_ns"`
 	P50       *int64 `json:"p50_ns"`
 	P90       *int64 `json:"p90_ns"`
