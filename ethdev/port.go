@@ -151,7 +151,7 @@ func (p *Port) start(config Config) error {
 	p.refresh()
 	p.rebaseDeviceCounters()
 	p.loggedLink = p.device.Link()
-	return p.attachRules()
+	return p.attachRules(config.Isolated)
 }
 
 func (p *Port) setup(config Config) Setup {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/gopmd/gopmd/mbuf"
 )
 
 // ErrStopped is wrapped by the errors of a port between [Port.Stop] and [Port.Start].
@@ -15,6 +17,8 @@ var ErrStopped = errors.New("the port is stopped")
 type QueueConfig struct {
 	Queues, RxQueues, TxQueues int
 	Depth                      int
+	Pool                       *mbuf.Pool // for more queues than the present one can fill
+	Isolated                   *bool
 }
 
 // running reports whether the device may be called.
@@ -82,6 +86,7 @@ func (p *Port) Start(ctx context.Context, queues QueueConfig) error {
 		config.RxQueues = cmp.Or(queues.RxQueues, queues.Queues, config.RxQueues)
 		config.TxQueues = cmp.Or(queues.TxQueues, queues.Queues, config.TxQueues)
 		config.Depth = cmp.Or(queues.Depth, config.Depth)
+		config.Isolated = *cmp.Or(queues.Isolated, &config.Isolated)
 		config, err := config.withDefaults()
 		if err == nil {
 			err = p.awaitQueues(ctx)
@@ -98,6 +103,10 @@ func (p *Port) Start(ctx context.Context, queues QueueConfig) error {
 		}
 		if p.filterSet {
 			config.Filter = new(p.filter.normal())
+		}
+		if queues.Pool != nil {
+			config.Pool = queues.Pool
+			return p.space.Do(func() error { return p.restart(config) })
 		}
 		return p.space.Do(func() error { return p.withRoomFor(config, p.restart) })
 	}))
@@ -169,7 +178,7 @@ func (p *Port) restore(config Config) (err error) {
 		err = p.applyFilter(p.filter)
 	}
 	if err == nil {
-		err = p.attachRules()
+		err = p.attachRules(config.Isolated)
 	}
 	if err == nil {
 		err = p.applyLink(!p.setDown)

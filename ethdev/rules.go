@@ -106,16 +106,16 @@ func (p *Port) withRules(needsDevice bool, f func() error) error {
 }
 
 // attachRules gives the rules to a device whose queues are new.
-func (p *Port) attachRules() error {
+func (p *Port) attachRules(isolated bool) error {
 	unsupported := p.unsupported("offload flow rules")
 	device := rules.Device{Queues: len(p.rx), Engage: p.engageRules, Check: func(flow.Rule, int) error { return unsupported }}
 	if d, ok := p.device.(RuleOffloader); ok {
 		device.Check = d.CheckRule
 		device.Add = func(rule flow.Rule, tier int) (rules.Offloaded, error) { return d.AddRule(rule, tier) }
 	}
-	if d, ok := p.device.(Isolator); ok && p.config.Isolated {
+	if d, ok := p.device.(Isolator); ok && isolated {
 		device.Isolated = d.Isolated()
 	}
-	device.DropUnmatched = p.config.Isolated && !device.Isolated
+	device.DropUnmatched = isolated && !device.Isolated
 	return p.rules.Attach(device)
 }
