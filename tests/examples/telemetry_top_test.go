@@ -2,13 +2,10 @@ package examples
 
 import (
 	"bytes"
-	"fmt"
-	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -35,28 +32,12 @@ func TestTopInAPipe(t *testing.T) {
 	counted.Expect(1, "the program has ended")
 }
 
-// openTerminal returns both ends of a new pseudo-terminal.
-func openTerminal(t *testing.T) (user, program *os.File) {
-	fd, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
-	if err != nil {
-		testenv.Missing(t, "needs pseudo-terminals: mount /dev/pts")
-	}
-	user = os.NewFile(uintptr(fd), "ptmx")
-	t.Cleanup(func() { user.Close() })
-	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
-	testenv.Must(t, err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0), user.SetDeadline(time.Now().Add(testenv.Patience)))
-	program, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	testenv.Must(t, err)
-	t.Cleanup(func() { program.Close() })
-	return user, program
-}
-
 func TestTopRestoresTheTerminal(t *testing.T) {
 	testenv.RuntimeDirectory(t)
 	t.Setenv("TERM", "xterm")
 	observed := startObserved(t, "--vdev net_ring0 --idle=sleep")
 	for _, ending := range []string{"q", "\x03", "SIGTERM", "SIGHUP", "exit"} {
-		user, terminal := openTerminal(t)
+		user, terminal := testprog.OpenTerminal(t)
 		await := func(text string) {
 			t.Helper()
 			for seen, more := []byte{}, make([]byte, 4096); !bytes.Contains(seen, []byte(text)); {

@@ -33,7 +33,7 @@ func TestWrongUsage(t *testing.T) {
 		null + "-- --in-memory":                  "--in-memory is an EAL option",
 		null + "-- -l0":                          "-l is an EAL option",
 		null + "-- -a 03:00.0":                   "is an EAL option",
-		null + "-- -i":                           "no prompt",
+		null + "-- --cmdline-file=missing":       "no such file",
 		null + "--forward-mode=5tswap":           "macswap",
 		null + "--forward-mode=":                 "give a value",
 		null + "--port-topology=star":            "chained",

@@ -41,10 +41,14 @@ func withEAL(cmd *cobra.Command, run func(*cobra.Command, eal.Config) error) *co
 		if err != nil {
 			return eal.UsageError(err)
 		}
-		config.Logger = new(config.Logger.Output(zerolog.ConsoleWriter{Out: lineOutput{cmd.ErrOrStderr()}, NoColor: true, TimeFormat: time.TimeOnly}))
+		logTo(&config, cmd.ErrOrStderr())
 		return run(cmd, config)
 	}
 	return cmd
+}
+
+func logTo(config *eal.Config, w io.Writer) {
+	config.Logger = new(config.Logger.Output(zerolog.ConsoleWriter{Out: lineOutput{w}, NoColor: true, TimeFormat: time.TimeOnly}))
 }
 
 // parseOwnOptions parses own, which is the part of args that the EAL left.

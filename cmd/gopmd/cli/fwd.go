@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"math/bits"
 	"net/netip"
@@ -29,6 +30,7 @@ type fwdOptions struct {
 	choice      portChoice
 	rules       []forward.PortRule
 	observers   observers
+	commands    promptOptions
 	statsPeriod time.Duration
 	json        bool
 }
@@ -46,12 +48,14 @@ func fwdCommand() *cobra.Command {
 
 Ports pair off, and a lone port sends back out of itself. The run ends at the
 duration, on a signal, when every input file is exhausted, or when every stream
-has failed.`,
+has failed. With -i, a prompt takes testpmd's everyday commands instead.`,
 		Example: `  gopmd fwd --vdev net_null0 -- --forward-mode=macswap --duration=5
+  gopmd fwd --vdev net_null0 -- -i
   gopmd fwd --vdev net_pcap0,rx_pcap=in.pcap,tx_pcap=out.pcap
   gopmd fwd -l 1 --vdev net_memif0,role=server -- --forward-mode=flowgen --json`,
 	}, o.run)
 	o.addRunFlags(cmd.Flags())
+	o.commands.addFlags(cmd.Flags())
 	o.observers.addFlags(cmd.Flags())
 	o.addPortFlags(cmd.Flags())
 	o.addRuleFlags(cmd.Flags())
@@ -65,14 +69,18 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 	if devices == 0 {
 		return eal.UsageError(errors.New("no port is named: add one, as in --vdev net_null0"))
 	}
-	if err := o.engine.Check(devices); err != nil {
+	if err := o.plan().Check(devices); err != nil {
 		return eal.UsageError(err)
 	}
 	out, err := resultsOutput(cmd, config.Devices)
 	if err != nil {
 		return err
 	}
-	if !cmd.Flags().Changed("stats-period") && isatty.IsTerminal(os.Stderr.Fd()) {
+	prompt, err := o.newPrompt(cmd, &config, out)
+	if err != nil {
+		return eal.UsageError(err)
+	}
+	if !cmd.Flags().Changed("stats-period") && !o.commands.interactive && isatty.IsTerminal(os.Stderr.Fd()) {
 		o.statsPeriod = time.Second
 	}
 	if len(config.Sim) == 0 {
@@ -94,6 +102,12 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 		if err := forward.AddRules(rt, ports, o.rules); err != nil {
 			return err
 		}
+		if prompt != nil {
+			if err := o.observers.start(rt); err != nil {
+				return err
+			}
+			return prompt.serve(cmd.Context(), rt, ports)
+		}
 		ports, o.engine = o.engine.Select(ports, numbers)
 		o.engine.Burst = cmp.Or(o.engine.Burst, defaultBurst(o.engine, ports))
 		engine, err := forward.New(rt, ports, o.engine)
@@ -107,11 +121,7 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 			writeRates(cmd.ErrOrStderr(), before, now)
 		})
 		err = errors.Join(err, engine.ReportRules(&report))
-		if o.json {
-			writeCaveats(cmd.ErrOrStderr(), report)
-			return errors.Join(err, writeJSON(out, report))
-		}
-		return errors.Join(err, writeSummary(out, report))
+		return errors.Join(err, o.writeReport(out, cmd.ErrOrStderr(), report))
 	})
 }
 
@@ -121,6 +131,14 @@ func defaultIdle(c forward.Config, workers int, quota float64) forward.Idle {
 		return forward.Sleep
 	}
 	return forward.Poll
+}
+
+func (o *fwdOptions) writeReport(out, messages io.Writer, report forward.Report) error {
+	if o.json {
+		writeCaveats(messages, report)
+		return writeJSON(out, report)
+	}
+	return writeSummary(out, report)
 }
 
 // xdpBurst gives Linux longer runs of frames to send, which speeds TCP through
@@ -148,12 +166,13 @@ func (o *fwdOptions) addRunFlags(f *pflag.FlagSet) {
 	f.BoolVar(&o.json, "json", false, "print the final counters as one JSON object")
 }
 
+const (
+	minMTU       = 68
+	headerAndFCS = packet.EthernetLen + 4
+)
+
 func (o *fwdOptions) addPortFlags(f *pflag.FlagSet) {
-	const (
-		maxDescriptors = 1 << 15
-		minMTU         = 68
-		headerAndFCS   = packet.EthernetLen + 4
-	)
+	const maxDescriptors = 1 << 15
 	p := &o.ports
 	intFlag(f, &p.RxQueues, "rxq", 0, forward.MaxQueues, "`N` receive queues on each port (default 1)")
 	intFlag(f, &p.TxQueues, "txq", 0, forward.MaxQueues, "`N` transmit queues on each port (default 1)")
@@ -233,7 +252,6 @@ func (o *fwdOptions) addTrafficFlags(f *pflag.FlagSet) {
 // always so, or that tune what has no effect on the packets.
 func addTestpmdFlags(f *pflag.FlagSet) {
 	hidden := pflag.NewFlagSet("", pflag.ContinueOnError)
-	hidden.BoolP("auto-start", "a", false, "")
 	for _, name := range []string{"numa", "no-numa", "mlockall", "no-mlockall", "no-flush-rx", "enable-scatter", "enable-drop-en",
 		"enable-rx-cksum", "disable-link-check", "no-lsc-interrupt", "no-rmv-interrupt"} {
 		hidden.Bool(name, false, "")
@@ -241,9 +259,11 @@ func addTestpmdFlags(f *pflag.FlagSet) {
 	for _, name := range []string{"mbcache", "socket-num", "rxfreet", "txfreet", "txrst", "rxpt", "rxht", "rxwt", "txpt", "txht", "txwt"} {
 		intFlag(hidden, new(int), name, 0, math.MaxInt32, "")
 	}
-	hidden.BoolFuncP("interactive", "i", "", func(string) error {
-		return errors.New("there is no prompt, as forwarding starts at once; leave this option out")
-	})
 	hidden.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
 	f.AddFlagSet(hidden)
+	// DPDK's guides shorten these, as getopt allows.
+	whole := map[string]string{"i": "interactive", "a": "auto-start", "nb-core": "nb-cores"}
+	f.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(cmp.Or(whole[name], name))
+	})
 }

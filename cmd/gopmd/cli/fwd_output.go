@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -13,7 +12,7 @@ import (
 
 // resultsOutput returns where fwd's report goes: to standard output, unless a
 // port writes packets there. It fails if messages would end up among packets.
-func resultsOutput(cmd *cobra.Command, devices []string) (io.Writer, error) {
+func resultsOutput(cmd *cobra.Command, devices []string) (*impatientOutput, error) {
 	out := cmd.OutOrStdout()
 	for _, device := range devices {
 		args, err := eal.ParseDeviceArgs(device)

@@ -51,6 +51,8 @@ const outputPatience = 2 * time.Second
 type impatientOutput struct {
 	w       io.Writer
 	blocked error
+	// finished, if it is set, is when the time starts to count. Until then a write just waits.
+	finished <-chan struct{}
 }
 
 func (o *impatientOutput) Write(data []byte) (int, error) {
@@ -62,6 +64,13 @@ func (o *impatientOutput) Write(data []byte) (int, error) {
 		_, err := io.WriteString(o.w, text)
 		done <- err
 	}()
+	if o.finished != nil {
+		select {
+		case err := <-done:
+			done <- err
+		case <-o.finished:
+		}
+	}
 	select {
 	case err := <-done:
 		if err != nil {

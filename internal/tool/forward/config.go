@@ -92,6 +92,10 @@ type Config struct {
 	FixChecksums bool
 	// TxFirst sends one burst of TxOnly's frames on each stream, once its link is up.
 	TxFirst bool
+	// MoreBursts follow TxFirst's burst, between forwarded ones, as the output has room.
+	MoreBursts int
+	// OutlastFiles keeps the run going after the input files have ended.
+	OutlastFiles bool
 	// Peers has the address that an output port sends to in MAC, Checksum and
 	// TxOnly. The default is 02:00:00:00:00:<port>.
 	Peers map[int]packet.MAC

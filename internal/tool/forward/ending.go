@@ -32,8 +32,9 @@ func (s *stream) endOutput(err error) {
 // endRecording ends the run after the last recorded input.
 func (s *stream) endRecording() {
 	if e := s.engine; s.recording && e.recordings.Add(-1) == 0 {
-		e.expectReplies.Store(true)
-		e.stop()
+		if e.expectReplies.Store(true); !e.config.OutlastFiles {
+			e.stop()
+		}
 	}
 	s.recording = false
 }
@@ -73,8 +74,8 @@ type progress struct{ packets, refusals uint64 }
 
 func (e *Engine) progress() progress {
 	p := progress{refusals: e.refusals.Load()}
-	for _, port := range e.ports {
-		stats := port.Stats()
+	for i := range e.ports {
+		stats := e.stats(i)
 		p.packets, p.refusals = p.packets+stats.RxPackets+stats.TxPackets, p.refusals+stats.RxNoBuf
 	}
 	return p

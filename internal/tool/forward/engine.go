@@ -33,6 +33,10 @@ type Engine struct {
 	stop       context.CancelFunc
 	started    chan struct{} // closed at the first poll
 	recordings atomic.Int32  // recorded queues that are not yet forwarded to their end
+	unopened   atomic.Int32  // streams that no worker has made yet
+	opening    atomic.Int32  // streams that have some of TxFirst's bursts to send
+	// before has, by port, the counters at the start of a Session's run; otherwise it is nil.
+	before []ethdev.Stats
 	// expectReplies makes the drain wait for packets that are on their way back.
 	expectReplies atomic.Bool
 	// unwritable counts, by output port, packets lost for want of a buffer to change them in.
@@ -84,6 +88,7 @@ func New(rt *eal.Runtime, ports []*ethdev.Port, config Config) (*Engine, error) 
 	}
 	e.makeBlankPool()
 	e.liveStreams = len(routes)
+	e.unopened.Store(int32(len(routes)))
 	e.routes = spread(routes, rt.Workers(), cmp.Or(config.Workers, rt.Workers()))
 	return e, nil
 }
@@ -239,15 +244,26 @@ type PortReport struct {
 func (e *Engine) Report() Report {
 	report := Report{Seconds: e.elapsed().Seconds()}
 	for i, port := range e.ports {
-		stats := port.Stats()
-		if n := e.unwritable[i].Load(); n > 0 {
-			stats.TxDropped += n
-			stats.Drops[ethdev.TxNoBuffer] += n
-		}
+		stats := withUnwritable(e.stats(i), e.unwritable[i].Load())
 		report.Ports = append(report.Ports, PortReport{Name: port.Name(), Stats: stats})
 	}
 	e.addTimings(&report)
 	return report
+}
+
+func (e *Engine) stats(port int) ethdev.Stats {
+	if e.before == nil {
+		return e.ports[port].Stats()
+	}
+	return Since(e.before[port], e.ports[port].Stats())
+}
+
+func withUnwritable(stats ethdev.Stats, n uint64) ethdev.Stats {
+	if n > 0 {
+		stats.TxDropped += n
+		stats.Drops[ethdev.TxNoBuffer] += n
+	}
+	return stats
 }
 
 func (e *Engine) addTimings(report *Report) {

@@ -188,7 +188,7 @@ func TestPoolSizeFollowsTheDevices(t *testing.T) {
 		{"net_memif0,zero-copy=yes,share-pool=yes,rsize=14", 2 << 14, 3 << 14},
 	} {
 		rt := porttest.Runtime(t, c.device)
-		layout, err := (PortConfig{BufferSize: DefaultBufferSize}).fitPool(rt, ethdev.Config{}, Config{}.withDefaults())
+		layout, err := (PortConfig{BufferSize: DefaultBufferSize}).fitPool(rt, Config{}.withDefaults())
 		testenv.Must(t, err)
 		n := layout.Size
 		if n -= 512 * rt.Workers(); n < c.least || n > c.most { // less the caches

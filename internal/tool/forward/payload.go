@@ -38,8 +38,12 @@ func (e *Engine) makeBlankPool() {
 	dataRoom := max(e.ports[outputs[0]].Pool().DataRoom(), min(slices.Max(c.Traffic.Segments), mostRoom))
 	burst := c.Burst * (len(c.Traffic.Segments) + c.Traffic.frameLen()/dataRoom)
 	cacheSize := min(burst, MaxBurst)
+	name := "generated"
+	if slices.ContainsFunc(mbuf.Pools(e.rt.Memory()), func(p *mbuf.Pool) bool { return p.Name() == name }) {
+		name = "" // a ring still has frames of an earlier run
+	}
 	pool, err := mbuf.NewPool(e.rt.Memory(), mbuf.PoolConfig{
-		Name: "generated", DataRoom: dataRoom, CacheSize: cacheSize, Size: inRings + queues*burst + min(queues, e.rt.Workers())*2*cacheSize,
+		Name: name, DataRoom: dataRoom, CacheSize: cacheSize, Size: inRings + queues*burst + min(queues, e.rt.Workers())*2*cacheSize,
 	})
 	if err != nil {
 		e.log.Info().Err(err).Msg("generating more slowly, in the ports' own pool")

@@ -38,17 +38,14 @@ type PortConfig struct {
 // OpenPorts opens the runtime's devices, promiscuous, on one new pool that fits
 // forwarding as config says. Closing the runtime closes them all.
 func OpenPorts(rt *eal.Runtime, p PortConfig, config Config) ([]*ethdev.Port, error) {
-	p.BufferSize = cmp.Or(p.BufferSize, DefaultBufferSize)
-	portConfig := ethdev.Config{RxQueues: p.RxQueues, TxQueues: p.TxQueues, Depth: p.Depth, MTU: p.MTU, Isolated: p.Isolated}
-	layout, err := p.fitPool(rt, portConfig, config.withDefaults())
+	portConfig := p.device()
+	layout, err := p.fitPool(rt, config)
 	if err != nil {
 		return nil, err
 	}
-	pool, err := mbuf.NewPool(rt.Memory(), layout)
-	if err != nil {
-		return nil, fmt.Errorf("%w (--total-num-mbufs sizes the pool)", err)
+	if portConfig.Pool, err = newPool(rt, layout); err != nil {
+		return nil, err
 	}
-	portConfig.Pool = pool
 	ports, err := ethdev.OpenAll(rt, portConfig)
 	if err != nil {
 		return nil, err
@@ -63,6 +60,18 @@ func OpenPorts(rt *eal.Runtime, p PortConfig, config Config) ([]*ethdev.Port, er
 		}
 	}
 	return ports, nil
+}
+
+func (p PortConfig) device() ethdev.Config {
+	return ethdev.Config{RxQueues: p.RxQueues, TxQueues: p.TxQueues, Depth: p.Depth, MTU: p.MTU, Isolated: p.Isolated}
+}
+
+func newPool(rt *eal.Runtime, layout mbuf.PoolConfig) (*mbuf.Pool, error) {
+	pool, err := mbuf.NewPool(rt.Memory(), layout)
+	if err != nil {
+		return nil, fmt.Errorf("%w (--total-num-mbufs sizes the pool)", err)
+	}
+	return pool, nil
 }
 
 func (p PortConfig) setRSS(port *ethdev.Port) error {
@@ -90,8 +99,10 @@ func (c Config) Select(ports []*ethdev.Port, numbers []int) (selected []*ethdev.
 
 // fitPool adds each stream's burst, of the longest packets or of generated ones,
 // to the pool that the devices need.
-func (p PortConfig) fitPool(rt *eal.Runtime, ports ethdev.Config, config Config) (mbuf.PoolConfig, error) {
-	pool := mbuf.PoolConfig{Size: p.Buffers, Headroom: Headroom, DataRoom: p.BufferSize - Headroom}
+func (p PortConfig) fitPool(rt *eal.Runtime, config Config) (mbuf.PoolConfig, error) {
+	config = config.withDefaults()
+	ports := p.device()
+	pool := mbuf.PoolConfig{Size: p.Buffers, Headroom: Headroom, DataRoom: cmp.Or(p.BufferSize, DefaultBufferSize) - Headroom}
 	generated := len(config.Traffic.Segments) + config.Traffic.frameLen()/pool.DataRoom
 	longest := math.MaxUint16/pool.DataRoom + 2
 	devices := ethdev.Devices(rt)

@@ -40,21 +40,18 @@ func AddRules(rt *eal.Runtime, ports []*ethdev.Port, rules []PortRule) error {
 		if !inHardware[i] {
 			continue
 		}
-		discarded, err := discardWaiting(port)
-		if err != nil {
+		if err := DiscardWaiting(rt, port); err != nil {
 			return err
-		}
-		if discarded > 0 {
-			log := rt.Logger("fwd")
-			log.Warn().Msgf("%s: discarded %d packets that arrived while its flow rules were being added", port.Name(), discarded)
 		}
 	}
 	return nil
 }
 
-// discardWaiting frees the packets in a port's rings, which rules in hardware have
-// not seen. Rules in software see a packet when it is received.
-func discardWaiting(port *ethdev.Port) (discarded int, _ error) {
+// DiscardWaiting frees the packets in a port's rings, which new rules in hardware
+// have not seen. Rules in software see a packet when it is received. No queue
+// may be leased.
+func DiscardWaiting(rt *eal.Runtime, port *ethdev.Port) error {
+	discarded := 0
 	cache := port.Pool().NewCache()
 	defer cache.Close()
 	bufs := make([]mbuf.Buf, DefaultBurst)
@@ -62,7 +59,7 @@ func discardWaiting(port *ethdev.Port) (discarded int, _ error) {
 	for q := range queues {
 		rx, err := port.LeaseRx(q, cache)
 		if err != nil {
-			return 0, err
+			return err
 		}
 		// An empty burst does not show an empty ring, as a rule may have dropped it all.
 		for range drainPackets / len(bufs) {
@@ -72,7 +69,11 @@ func discardWaiting(port *ethdev.Port) (discarded int, _ error) {
 		}
 		rx.Release()
 	}
-	return discarded, nil
+	if discarded > 0 {
+		log := rt.Logger("fwd")
+		log.Warn().Msgf("%s: discarded %d packets that arrived before its flow rules were in force", port.Name(), discarded)
+	}
+	return nil
 }
 
 // RuleReport is one flow rule's share of a PortReport.
@@ -87,8 +88,10 @@ type RuleReport struct {
 
 // ReportRules adds the flow rules to one of the engine's reports. Report leaves
 // them out, as a device may be slow to read their counters.
-func (e *Engine) ReportRules(report *Report) error {
-	for i, port := range e.ports {
+func (e *Engine) ReportRules(report *Report) error { return reportRules(e.ports, report) }
+
+func reportRules(ports []*ethdev.Port, report *Report) error {
+	for i, port := range ports {
 		rules, err := port.Rules()
 		if err != nil {
 			return err

@@ -23,9 +23,10 @@ type stream struct {
 	repair    bool
 	patient   bool       // packets wait for the output instead of being dropped
 	held      []mbuf.Buf // received packets that are waiting; part of burst
-	// starting is set until the output's link is up and the opening burst has left.
+	// starting is set until the output's link is up and the first opening burst has left.
 	starting bool
-	opening  *generator // of TxFirst's burst
+	opening  *generator // of TxFirst's bursts
+	openings int        // those that are still to leave, or 1 while only the link is awaited
 
 	unanswered   int64 // generated frames, less those received
 	untilTending int   // turns
@@ -69,9 +70,10 @@ func (e *Engine) newStream(r route, cache, txCache *mbuf.Cache, rx *ethdev.RxQue
 	case r.mode.generates():
 		s.generator = newGenerator(s, r.mode, txCache)
 	case c.TxFirst:
-		s.starting, s.opening = true, newGenerator(s, TxOnly, txCache)
-	default:
-		s.starting = s.patient && r.mode != RxOnly
+		s.starting, s.opening, s.openings = true, newGenerator(s, TxOnly, txCache), 1+c.MoreBursts
+		e.opening.Add(1)
+	case s.patient && r.mode != RxOnly:
+		s.starting, s.openings = true, 1
 	}
 	return s
 }
@@ -87,7 +89,7 @@ func (s *stream) poll() (moved int) {
 	if s.untilTending--; s.untilTending < 0 {
 		s.tendOutput()
 	}
-	if s.starting {
+	if s.openings > 0 {
 		moved = s.start()
 	}
 	if len(s.held) > 0 {
@@ -176,11 +178,14 @@ func (s *stream) start() (moved int) {
 		}
 	}
 	s.starting = false
+	if s.openings--; s.openings == 0 && s.opening != nil {
+		s.engine.opening.Add(-1)
+	}
 	return moved
 }
 
 // stalled reports whether the stream has work that no arriving packet will announce.
-func (s *stream) stalled() bool { return s.starting || len(s.held) > 0 || s.generator != nil }
+func (s *stream) stalled() bool { return s.openings > 0 || len(s.held) > 0 || s.generator != nil }
 
 // windDown ends the making of new packets and the reading of recorded ones.
 func (s *stream) windDown() {
@@ -189,7 +194,7 @@ func (s *stream) windDown() {
 			g.cache.Free(g.unsent...) // never offered again, so not lost
 		}
 	}
-	s.generator, s.opening, s.starting = nil, nil, false
+	s.generator, s.opening, s.starting, s.openings = nil, nil, false, 0
 	if s.route.recorded {
 		s.rx = nil
 	}

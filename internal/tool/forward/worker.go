@@ -83,6 +83,7 @@ func (e *Engine) openStreams(w *eal.Worker) (streams []*stream, err error) {
 		}
 		s := e.newStream(r, cache, txCache, rx, tx)
 		w.Defer(s.abandon)
+		e.unopened.Add(-1)
 		streams = append(streams, s)
 	}
 	return streams, nil
