@@ -15,8 +15,8 @@ const (
 	plotLeft, plotTop       = 70, 90
 	panelGap                = 80
 
-	deviceColour, rateColour, boundColour = "#1f6fb2", "#009e73", "#e69f00"
-	lineColour, gridColour                = "#444444", "#dddddd"
+	deviceColour, heldColour, rateColour, boundColour = "#1f6fb2", "#56b4e9", "#009e73", "#e69f00"
+	lineColour, gridColour                            = "#444444", "#dddddd"
 )
 
 // WriteSVG draws the throughput of each size, in frames and in bits a second, beside what the link could carry.
@@ -31,10 +31,11 @@ func WriteSVG(w io.Writer, found []Throughput) error {
 	key := func(colour, text string, height int, used func(Throughput) bool) {
 		if slices.ContainsFunc(found, used) {
 			fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="14" height="%d" fill="%s"/><text x="%d" y="52">%s</text>`+"\n", x, 48-height/2, height, colour, x+20, text)
-			x += 50 + 7*len(text)
+			x += 40 + 6*len(text)
 		}
 	}
 	key(deviceColour, "The device was the limit", 12, func(t Throughput) bool { return t.Limit == LimitDevice })
+	key(heldColour, "Backpressure", 12, func(t Throughput) bool { return t.Limit == LimitBackpressure })
 	key(rateColour, "Passed at the highest rate tried", 12, func(t Throughput) bool { return t.Limit == LimitRate })
 	key(boundColour, "The generator was the limit", 12, func(t Throughput) bool { return t.Limit == LimitGenerator })
 	key(lineColour, "Line rate", 2, Throughput.nearLine)
@@ -75,7 +76,7 @@ func drawPanel(svg *bytes.Buffer, found []Throughput, left, width int, unit stri
 	slot := float64(width) / float64(max(len(found), 1))
 	for i, t := range found {
 		middle, bar, v := float64(left)+slot*(float64(i)+0.5), min(slot*0.6, 70), value(t)
-		colour := cmp.Or(map[Limit]string{LimitGenerator: boundColour, LimitRate: rateColour}[t.Limit], deviceColour)
+		colour := cmp.Or(map[Limit]string{LimitGenerator: boundColour, LimitRate: rateColour, LimitBackpressure: heldColour}[t.Limit], deviceColour)
 		fmt.Fprintf(svg, `<rect x="%.1f" y="%.1f" width="%.1f" height="%.1f" fill="%s"/>`+"\n", middle-bar/2, y(v), bar, bottom-y(v), colour)
 		label := y(v) - 6
 		if at := y(line(t)); t.nearLine() {

@@ -2,6 +2,7 @@ package gen_test
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"time"
 
@@ -10,8 +11,9 @@ import (
 	"github.com/gopmd/gopmd/gen"
 	"github.com/gopmd/gopmd/hugepage"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
+	"github.com/gopmd/gopmd/mbuf"
 	_ "github.com/gopmd/gopmd/pmd/net/null"
-	_ "github.com/gopmd/gopmd/pmd/net/ringnet"
+	"github.com/gopmd/gopmd/pmd/net/ringnet"
 )
 
 // These tests keep to real time. A ring port returns what it is sent.
@@ -32,6 +34,35 @@ func TestSearchSaysWhenTheGeneratorIsTheLimit(t *testing.T) {
 		if testenv.Must(t, err); found[0].Limit != gen.LimitGenerator || found[0].PPS == 0 {
 			t.Errorf("up to %+v: %+v", rate, found[0].Trials)
 		}
+	}
+}
+
+// The device takes a frame from a short ring every millisecond.
+func TestSearchTellsBackpressureFromItsOwnLimit(t *testing.T) {
+	rt, _ := open(t, "net_null0", ethdev.Config{})
+	near, far, err := ringnet.OpenPair(rt, ringnet.Options{}, ringnet.Options{}, ethdev.Config{Depth: 4})
+	testenv.Must(t, err)
+	ctx, stop := context.WithCancel(t.Context())
+	var device sync.WaitGroup
+	defer device.Wait()
+	defer stop()
+	cache := far.Pool().NewCache()
+	rx, rxErr := far.LeaseRx(0, cache)
+	tx, txErr := far.LeaseTx(0, cache)
+	testenv.Must(t, rxErr, txErr)
+	device.Go(func() {
+		for frame := make([]mbuf.Buf, 1); ctx.Err() == nil; time.Sleep(time.Millisecond) {
+			for waiting := frame[:rx.Receive(frame)]; len(waiting) > 0; {
+				waiting = waiting[tx.Send(waiting):]
+			}
+		}
+		rx.Release()
+		tx.Release()
+		cache.Close()
+	})
+	found, err := gen.Search(ctx, rt, []*ethdev.Port{near}, gen.Config{Duration: 200 * time.Millisecond, Wait: testenv.Patience}, gen.SearchConfig{Sizes: []gen.Size{{}}, Loss: 0.001})
+	if testenv.Must(t, err); found[0].Limit != gen.LimitBackpressure {
+		t.Errorf("%+v", found[0])
 	}
 }
 

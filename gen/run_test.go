@@ -169,7 +169,7 @@ func TestNeighboursOnAVLAN(t *testing.T) {
 	net.Port(0).Send(0, first)
 	net.Port(0).Send(0, second)
 	net.Port(0).Send(0, tagged(packet.NeighbourMessage{SenderAddr: gateway, SenderMAC: mac, TargetAddr: own}.AppendFrame(nil), 100))
-	net.Port(0).Send(0, testnet.Build(t, testnet.Frame{SourceMAC: mac, DestinationMAC: net.Port(0).MAC(), VLAN: 100, From: "10.0.0.1", To: "10.0.0.2", ICMP: testnet.Ping, PingID: 1}))
+	net.Port(0).Send(0, testnet.Build(t, testnet.Frame{SourceMAC: mac, DestinationMAC: net.Port(0).MAC(), VLAN: 100, From: "10.0.0.1", To: "10.0.0.2", ICMP: testnet.Ping}))
 	if frames := next(); len(frames) != 2 {
 		t.Errorf("it answered ARP and a ping with %x", frames)
 	}

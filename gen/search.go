@@ -64,12 +64,15 @@ type Trial struct {
 // Limit says what kept a throughput from being higher.
 type Limit string
 
-// The limits. Unless it is LimitDevice, the device may be faster.
+// The limits.
 const (
 	LimitDevice Limit = "device"
+	// LimitBackpressure means that the port took no more: its link was full, or the device held it back.
+	LimitBackpressure Limit = "backpressure"
 	// LimitRate is Config.Rate, or the speed of the link.
 	LimitRate Limit = "rate"
 	// LimitGenerator means that the generator could not send or receive any faster, or not steadily.
+	// The device may be faster.
 	LimitGenerator Limit = "generator"
 )
 
@@ -157,6 +160,8 @@ type searcher struct {
 	*generator
 	SearchConfig
 	found Throughput
+	// shortfall is what would have kept the best trial below its target.
+	shortfall Limit
 }
 
 func (s *searcher) search(ctx context.Context, highest Rate) error {
@@ -176,7 +181,7 @@ func (s *searcher) search(ctx context.Context, highest Rate) error {
 		s.found.Limit = LimitRate
 		return nil
 	case failure.Verdict == Passed:
-		s.found.Limit = LimitGenerator
+		s.found.Limit = s.shortfall
 		return nil
 	}
 	// What an overloaded device lets through is often just its throughput, so look there first.
@@ -199,8 +204,13 @@ func (s *searcher) search(ctx context.Context, highest Rate) error {
 			high, failure = rate, trial
 		}
 	}
-	if s.found.Limit = LimitDevice; failure.Verdict == Missed || s.found.PPS < (1-accuracy+resolution)*low {
+	switch {
+	case failure.Verdict == Missed:
 		s.found.Limit = LimitGenerator
+	case s.found.PPS < (1-accuracy+resolution)*low:
+		s.found.Limit = s.shortfall
+	default:
+		s.found.Limit = LimitDevice
 	}
 	return nil
 }
@@ -237,11 +247,22 @@ func (s *searcher) tryOnce(ctx context.Context, rate Rate, maxLag time.Duration)
 	trial := Trial{Size: s.found.Size, TargetPPS: rate.PPS, PPS: r.PPS / directions, Sent: r.Sent, Received: r.Received, Lost: r.Lost, Verdict: s.judge(t, r)}
 	if trial.Verdict == Passed && trial.PPS > s.found.PPS {
 		s.found.PPS, s.found.BPS, s.found.Latency = trial.PPS, r.BPS/directions, r.Latency
+		s.shortfall = t.shortfall()
 	}
 	if s.found.Trials = append(s.found.Trials, trial); s.Trial != nil {
 		s.Trial(trial)
 	}
 	return trial, nil
+}
+
+// shortfall blames the port if a queue spent a tenth of the trial waiting for room.
+func (t *trial) shortfall() Limit {
+	for _, c := range t.courses {
+		if slices.ContainsFunc(c.senders, func(s *sender) bool { return s.blocked > t.duration/10 }) {
+			return LimitBackpressure
+		}
+	}
+	return LimitGenerator
 }
 
 func (s *searcher) judge(t *trial, r Result) Verdict {
