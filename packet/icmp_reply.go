@@ -39,6 +39,7 @@ func ReplyToEcho(b mbuf.Buf, source netip.Addr) bool {
 	m.SetChecksum(UpdateChecksum(m.Checksum(), []byte{byte(request), 0}, []byte{byte(reply), 0}))
 	Ethernet(frame).SwapAddresses()
 	if l.isIPv4() {
+		m.SetChecksum(present(m.Checksum())) // a reply of nothing but zeros needs 0xffff
 		ip := IPv4(frame[l.network:])
 		ip.SetDestination(ip.Source())
 		ip.SetSource(source)
