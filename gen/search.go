@@ -258,7 +258,7 @@ func (s *searcher) tryOnce(ctx context.Context, rate Rate, maxLag time.Duration)
 // shortfall blames the port if a queue spent a tenth of the trial waiting for room.
 func (t *trial) shortfall() Limit {
 	for _, c := range t.courses {
-		if slices.ContainsFunc(c.senders, func(s *sender) bool { return s.blocked > t.duration/10 }) {
+		if slices.ContainsFunc(c.senders, func(s *sender) bool { return s.full > t.duration/10 }) {
 			return LimitBackpressure
 		}
 	}

@@ -37,7 +37,7 @@ type sender struct {
 	started, done        bool
 	start, end, lastSent time.Duration
 	blockedSince         time.Duration // or -1
-	blocked              time.Duration // in all
+	lastTry, full        time.Duration // full is for how long frames have waited for room, in all
 	bytes, late          uint64
 
 	unsent []mbuf.Buf // part of burst
@@ -81,11 +81,11 @@ func (s *sender) send(from *station, now time.Duration) error {
 			return nil
 		}
 		s.fill(from.source, n, now)
+	} else {
+		s.full += now - s.lastTry
 	}
+	s.lastTry = now
 	if n := from.tx.Send(s.unsent); n > 0 {
-		if s.blockedSince >= 0 {
-			s.blocked += now - s.blockedSince
-		}
 		s.unsent, s.lastSent, s.blockedSince = s.unsent[n:], now, -1
 		s.sent.Add(uint64(n))
 	} else if s.blockedSince < 0 {
