@@ -159,7 +159,7 @@ func (o *fwdOptions) addRunFlags(f *pflag.FlagSet) {
 	wordFlag(f, &c.Topology, "port-topology", "`KIND`: paired, chained or loop")
 	intFlag(f, &c.Burst, "burst", 0, forward.MaxBurst, fmt.Sprintf("move up to `N` packets at a time (default %d, or %d between AF_XDP ports)", forward.DefaultBurst, xdpBurst))
 	intFlag(f, &c.Workers, "nb-cores", 1, math.MaxUint16, "forward on at most `N` workers (default all)")
-	wordFlag(f, &c.Idle, "idle", "`POLICY` while no packets come: poll or sleep; sleep if a CPU quota does not pay for polling")
+	wordFlag(f, &c.Idle, "idle", "`POLICY` while no packets come: poll or sleep")
 	f.BoolVar(&c.FixChecksums, "fix-checksums", false, "recompute TCP and UDP checksums, to replay a capture taken on a sending host")
 	timeFlag(f, &c.Duration, "duration", "end after this `TIME`: seconds, or as in 500ms")
 	timeFlag(f, &o.statsPeriod, "stats-period", "print rates on standard error every `TIME`; 0 for never (default 1 on a terminal)")
