@@ -97,8 +97,8 @@ func TestDemo(t *testing.T) {
 }
 
 func TestDemoNeedsNoArguments(t *testing.T) {
-	text := start(t, "demo").expect(0).Stdout()
-	if !strings.Contains(text, "s  sent ") || !regexp.MustCompile(`\n[1-9]\d* of \d+ packets came back`).MatchString(text) {
+	text := start(t, "demo").expect(0).Output()
+	if strings.Contains(text, "link down") || !strings.Contains(text, "s  sent ") || !regexp.MustCompile(`\n[1-9]\d* of \d+ packets came back`).MatchString(text) {
 		t.Errorf("printed:\n%s", text)
 	}
 }

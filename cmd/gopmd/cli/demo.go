@@ -51,7 +51,9 @@ func (o *demoOptions) run(cmd *cobra.Command, config eal.Config) error {
 	}
 	socket := ",socket=gopmd-demo-" + rand.Text() // abstract, so no file is made
 	config.Devices = []string{generatorPort: "net_memif0,role=server" + socket, forwarderPort: "net_memif1,role=client" + socket}
-	config.LogLevels = slices.Insert(config.LogLevels, 0, eal.LogLevel{Pattern: "*", Level: zerolog.WarnLevel})
+	// Closing one port takes the other's link down, which is no cause for a warning here.
+	config.LogLevels = slices.Insert(config.LogLevels, 0,
+		eal.LogLevel{Pattern: "*", Level: zerolog.WarnLevel}, eal.LogLevel{Pattern: "ethdev", Level: zerolog.ErrorLevel})
 	plan := forward.Config{
 		PortModes: map[int]forward.Mode{generatorPort: forward.FlowGen, forwarderPort: forward.MACSwap},
 		Topology:  forward.Loop, Retry: true, Duration: o.duration,
