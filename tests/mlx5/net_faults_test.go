@@ -163,7 +163,12 @@ func TestNetCountsOnlyWhatLeft(t *testing.T) {
 }
 
 func TestNetCountersUnderAReader(t *testing.T) {
-	r := newNetRig(t, nil).open("", ethdev.Config{Depth: 64})
+	t.Run("Pointers", func(t *testing.T) { checkUnderAReader(t, "", 11) })
+	t.Run("Inline", func(t *testing.T) { checkUnderAReader(t, inlining, 17) })
+}
+
+func checkUnderAReader(t *testing.T, keys string, burst uint64) {
+	r := newNetRig(t, nil).open(keys, ethdev.Config{Depth: 64})
 	var left atomic.Uint64
 	r.model.SetPeer(func([]byte) { left.Add(1) })
 	var reader sync.WaitGroup
@@ -176,15 +181,16 @@ func TestNetCountersUnderAReader(t *testing.T) {
 			}
 		}
 	})
-	const rounds, burst = 400, 11
+	const rounds = 400
 	for round := range rounds {
 		if round%40 == 20 {
 			r.model.FailNextSend(prm.SyndromeLocalProtection)
 		}
-		r.send(r.burst(netFlow{payload: 46}.frame(), burst)...)
+		r.send(r.burst(netFlow{payload: 46}.frame(), int(burst))...)
 	}
 	stop()
 	reader.Wait()
+	r.await("the last burst's count", func() bool { return r.port.Stats().TxPackets >= left.Load() })
 	if s := r.port.Stats(); s.TxPackets != left.Load() || s.TxBytes != 100*s.TxPackets || s.TxPackets+s.TxDropped != rounds*burst {
 		t.Errorf("%d frames left, and the counters are %+v", left.Load(), s)
 	}

@@ -54,6 +54,9 @@ func (s *sender) endShared() {
 
 // SendPlain takes a burst that fits one request, clear of the rings' ends.
 func (s *sender) SendPlain(q *ethdev.Queue, bufs []mbuf.Buf) int {
+	if len(bufs) > s.plainBurst {
+		return 0
+	}
 	if !s.ended && (len(bufs) < busyBurst || s.Held() >= s.reapAt) {
 		if s.reap(q); s.worthInlining(bufs) {
 			return 0
@@ -62,7 +65,7 @@ func (s *sender) SendPlain(q *ethdev.Queue, bufs []mbuf.Buf) int {
 	counter, n := s.ring.Head(), len(bufs)
 	at, slot := int(counter)*segmentsPerBlock&(len(s.data)-1), s.Slot(s.Next)
 	request, held := s.data[at:], s.Bufs[slot:]
-	if n > s.plainBurst || n > len(held) || n > s.Room() || headerSegments+n > len(request) ||
+	if n > len(held) || n > s.Room() || headerSegments+n > len(request) ||
 		headerSegments+n > s.ring.Free()*segmentsPerBlock || s.ended || !s.device.Up() {
 		return 0
 	}
@@ -198,8 +201,12 @@ func (s *sender) writeShared(b mbuf.Buf, p *plan) bool {
 	} else {
 		s.point(at, b, b.Len())
 	}
-	s.shared.segments += p.segments
-	s.hold(b, p)
+	if s.shared.segments += p.segments; p.inline > 0 && s.copier.on() {
+		s.copier.copied = append(s.copier.copied, b)
+		s.count.Taken += p.worth
+	} else {
+		s.hold(b, p)
+	}
 	return true
 }
 

@@ -17,8 +17,8 @@ import (
 // busyReap of them, or a quarter of its ring.
 const busyBurst, busyReap = 16, 128
 
-// sender is a transmit queue. Each burst ends with one doorbell, and asks for one
-// completion, which covers all its requests.
+// sender is a transmit queue. Each burst ends with one doorbell, and asks for at most
+// one completion, which covers all requests before it.
 type sender struct {
 	_    cpu.CacheLinePad
 	ring mlx5.SendRing
@@ -27,10 +27,8 @@ type sender struct {
 	keys mlx5.KeyCache
 	limits
 
-	// Slots has the packets that the adapter may still read. Those from posted on
-	// are not yet in a request.
+	// Slots has the packets that the adapter may still read.
 	kit.Slots
-	posted   uint16
 	reapAt   int
 	requests []request // by their first block
 	count    kit.Ledger
@@ -44,6 +42,7 @@ type sender struct {
 	ended      bool
 	device     *device
 
+	copier copier
 	header [maxInline]byte // staged for inlining
 	cutter kit.Cutter
 	queue  workQueue
@@ -57,13 +56,16 @@ func (d *device) addSender() (err error) {
 		limits: l, device: d, keys: d.adapter.NewKeyCache(), reapAt: min(busyReap, l.descriptors/4),
 		Slots: kit.NewSlots(l.descriptors), requests: make([]request, l.sendBlocks),
 	}
+	if l.multiPacket && l.inlineShared > 0 {
+		s.copier.copied = make([]mbuf.Buf, 0, l.sendBlocks*segmentsPerBlock/segmentsFor(countLen+shortest))
+	}
 	defer s.parts.CloseIfFailed(&err)
 	uar, err := d.newUAR()
 	if err != nil {
 		return err
 	}
 	// After an error every request is completed, asked or not.
-	if s.cq, err = d.adapter.NewCQ(mlx5.CQConfig{Entries: l.descriptors, UAR: uar}); err != nil {
+	if s.cq, err = d.adapter.NewCQ(mlx5.CQConfig{Entries: l.sendBlocks, UAR: uar}); err != nil {
 		return err
 	}
 	s.parts.Push(s.cq)
@@ -95,6 +97,10 @@ func (d *device) addSender() (err error) {
 }
 
 func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
+	if s.copier.on() {
+		s.copier.mu.Lock()
+		defer s.copier.endBurst(q)
+	}
 	if !s.ended {
 		s.reap(q)
 	}
@@ -102,7 +108,7 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		s.refuse(q)
 		return 0
 	}
-	before, n := s.Next, 0
+	head, held, n := s.ring.Head(), s.Next, 0
 	if s.inlineUpTo = s.inlineShared; s.worthInlining(bufs) {
 		s.inlineUpTo = s.inlineShort
 	}
@@ -118,9 +124,10 @@ func (s *sender) Send(q *ethdev.Queue, bufs []mbuf.Buf) int {
 		}
 		n++
 	}
-	if s.Next != before {
-		s.endShared()
-		s.ring.RequestCompletion()
+	if s.endShared(); s.ring.Head() != head {
+		if !s.copier.on() || s.copier.asks(&s.ring, n < busyBurst || s.Next != held) {
+			s.ring.RequestCompletion()
+		}
 		s.ring.Ring()
 	}
 	return n
@@ -146,19 +153,19 @@ func (s *sender) post(op prm.WQEOpcode, segments int) {
 // note records that request, before the adapter is told of it.
 func (s *sender) note(counter uint16) {
 	r := &s.requests[int(counter)&(len(s.requests)-1)]
-	r.first, r.end, s.posted = s.posted, s.Next, s.Next
+	r.counter, r.end = counter, s.Next
 	s.count.Post(&r.Span)
 }
 
 // reap counts and frees the packets that have gone out.
 func (s *sender) reap(q *ethdev.Queue) {
-	done, sent := s.Tail, s.count.Settled()
+	done, sent, some := s.Tail, s.count.Settled(), false
 	// Each turn frees blocks or returns, so a faulty adapter cannot hold it here.
 	for completion := s.cq.Next(); completion != nil; completion = s.cq.Next() {
 		kind, counter := completion.Opcode(), completion.WQECounter.Get()
 		r := &s.requests[int(counter)&(len(s.requests)-1)]
 		switch {
-		case !s.ring.Complete(counter) || r.first-done >= s.Next-done || r.end-done > s.Next-done:
+		case r.counter != counter || !s.ring.Complete(counter) || r.end-done > s.Next-done:
 			s.end(q, sent, fmt.Errorf("the adapter completed send request %d, which is not outstanding", counter))
 			return
 		case kind == prm.CQERequestError:
@@ -168,9 +175,9 @@ func (s *sender) reap(q *ethdev.Queue) {
 			s.end(q, sent, fmt.Errorf("the adapter wrote a send completion of unknown kind %d", kind))
 			return
 		}
-		done, sent = r.end, r.After()
+		done, sent, some = r.end, r.After(), true
 	}
-	if done != s.Tail {
+	if some {
 		s.settle(sent)
 		s.cq.Release()
 		s.Retire(int(done-s.Tail), q.Cache().Free)
@@ -182,10 +189,11 @@ func (s *sender) Release(q *ethdev.Queue) { s.Send(q, nil) }
 
 // recover restarts the queue after an error. The packets after sent are lost.
 func (s *sender) recover(q *ethdev.Queue, sent kit.Tally, cause error) {
-	q.Count(ethdev.TxError, s.count.Abandon(sent))
+	s.abandon(q, sent)
 	err := s.queue.restart(func() {
 		s.cq.Drain()
 		s.ring.Reset()
+		s.copier.asked = 0
 		s.Retire(s.Held(), q.Cache().Free)
 	})
 	switch {
@@ -201,9 +209,14 @@ func (s *sender) recover(q *ethdev.Queue, sent kit.Tally, cause error) {
 
 // end gives up on the queue, whose packets stay held until it is closed.
 func (s *sender) end(q *ethdev.Queue, sent kit.Tally, err error) {
-	q.Count(ethdev.TxError, s.count.Abandon(sent))
+	s.abandon(q, sent)
 	s.ended = true
 	s.device.fail(err)
+}
+
+func (s *sender) abandon(q *ethdev.Queue, sent kit.Tally) {
+	q.Count(ethdev.TxError, s.count.Abandon(sent))
+	s.copier.owe(0)
 }
 
 // refuse turns a burst away from a port that is down.
