@@ -47,21 +47,20 @@ func bootHost(t *testing.T, kernel string, models ...*mlx5model.Model) {
 	g := guest.StartTest(t, config, "for c in all default; do echo 1 >/proc/sys/net/ipv6/conf/$c/disable_ipv6; done; trap 'dmesg | grep -E \"mlx5|WARNING|Call Trace\" | grep -v \" mode$\"' EXIT")
 	t.Cleanup(func() {
 		for _, m := range models {
-			for _, c := range m.Trace() {
-				if c.Failed() {
-					t.Error("the model refused", c)
-				}
-			}
-			if errs := m.Errors(); len(errs) > 0 {
-				t.Errorf("the model objects: %q", errs[:min(len(errs), 10)])
-			}
+			wantNoObjections(t, m)
 		}
 	})
 	output := g.Wait()
+	wantQuietKernel(t, output)
+	t.Log("in the guest:\n" + output)
+}
+
+func wantQuietKernel(t *testing.T, output string) {
+	t.Helper()
+	output = strings.ReplaceAll(output, "module verification failed", "") // as it does for a module built by hand
 	if complaint := regexp.MustCompile(`.*(WARNING|Call Trace|mlx5.*(timeout|failed)).*`).FindString(output); complaint != "" {
 		t.Errorf("the kernel says %q", complaint)
 	}
-	t.Log("in the guest:\n" + output)
 }
 
 // within runs a check in the guest, on a runtime of its own.

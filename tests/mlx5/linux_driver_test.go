@@ -77,8 +77,6 @@ func TestLinuxDriver(t *testing.T) {
 		t.Errorf("the kernel says %q:\n%s", complaint, output)
 	}
 	for _, m := range []*mlx5model.Model{pinged, near, far} {
-		if left := m.Abandoned(); len(left)+len(m.Objects())+m.FirmwarePages() > 0 {
-			t.Errorf("after unbinding, the model had %v, and has %v and %d pages", left, m.Objects(), m.FirmwarePages())
-		}
+		wantNothingLeft(t, m)
 	}
 }

@@ -32,17 +32,27 @@ func peerModelOf(t *testing.T, config mlx5model.Config) *mlx5model.Model {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		for _, c := range m.Trace() {
-			if c.Failed() {
-				t.Errorf("%s refused %v", config.Profile, c)
-			}
-		}
-		if errs := m.Errors(); len(errs) > 0 {
-			t.Errorf("%s objects: %q", config.Profile, errs[:min(len(errs), 10)])
-		}
-	})
+	t.Cleanup(func() { wantNoObjections(t, m) })
 	return m
+}
+
+func wantNoObjections(t *testing.T, m *mlx5model.Model) {
+	t.Helper()
+	for _, c := range m.Trace() {
+		if c.Failed() {
+			t.Errorf("the model with address %v refused %v", m.MAC(), c)
+		}
+	}
+	if errs := m.Errors(); len(errs) > 0 {
+		t.Errorf("the model with address %v objects: %q", m.MAC(), errs[:min(len(errs), 10)])
+	}
+}
+
+func wantNothingLeft(t *testing.T, m *mlx5model.Model) {
+	t.Helper()
+	if left := m.Abandoned(); len(left)+len(m.Objects())+m.FirmwarePages() > 0 {
+		t.Errorf("after unbinding, the model had %v, and has %v and %d pages", left, m.Objects(), m.FirmwarePages())
+	}
 }
 
 // wireDatagram returns a frame with a flow and contents of its own.

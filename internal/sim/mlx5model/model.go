@@ -43,6 +43,8 @@ type Model struct {
 	lag         *lag
 	lagIndex    int
 	adapterGUID uint64
+	// subfunctions is set by Subdivide.
+	subfunctions []*Model
 
 	function
 	wire    wire
@@ -136,16 +138,24 @@ func (m *Model) Describe() sim.Description {
 		ID:        pci.ID{Vendor: mellanox, Device: m.profile.device},
 		Subsystem: pci.ID{Vendor: mellanox, Device: 1},
 		Class:     ethernetClass,
-		BARs:      [6]sim.BAR{{Size: barSize, Wide: true}},
+		BARs:      [6]sim.BAR{{Size: barSize, Wide: true}, subfunctionBAR: m.describeSubfunctions()},
 		MSIX:      sim.MSIX{Vectors: msixVectors, Table: msixPage * prm.UARSize, Pending: (msixPage + 1) * prm.UARSize},
 	}
 }
 
 // Connect implements sim.Model.
-func (m *Model) Connect(bus sim.Bus) { m.bus = bus }
+func (m *Model) Connect(bus sim.Bus) {
+	m.bus = bus
+	for i, s := range m.subfunctions {
+		s.Connect(subfunctionBus{bus, i})
+	}
+}
 
 // Reset implements sim.Model. The wire, the records and pending faults outlast it.
 func (m *Model) Reset() {
+	for _, s := range m.subfunctions {
+		s.Reset()
+	}
 	m.abandonObjects()
 	m.function = function{phase: disabled, objects: map[objectKey]resource{}, lastID: map[Kind]uint32{}, port: newPort(m.config.MAC)}
 	m.limits = m.advertise()

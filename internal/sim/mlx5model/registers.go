@@ -12,7 +12,10 @@ type health struct {
 }
 
 // ReadRegister implements sim.Model.
-func (m *Model) ReadRegister(_, offset int, p []byte) {
+func (m *Model) ReadRegister(bar, offset int, p []byte) {
+	if m, offset = m.decode(bar, offset); m == nil {
+		return
+	}
 	var word [4]byte
 	for i := range p {
 		if at := offset + i; i == 0 || at%4 == 0 {
@@ -58,7 +61,10 @@ func (m *Model) readWord(offset int) uint32 {
 }
 
 // WriteRegister implements sim.Model. A command has run when it returns.
-func (m *Model) WriteRegister(_, offset int, p []byte) {
+func (m *Model) WriteRegister(bar, offset int, p []byte) {
+	if m, offset = m.decode(bar, offset); m == nil {
+		return
+	}
 	if offset >= endUAR*prm.UARSize {
 		for _, e := range engines {
 			if e.doorbell != nil {

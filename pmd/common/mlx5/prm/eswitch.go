@@ -94,6 +94,15 @@ var (
 	TiscAffinity = Tisc.field("lag_tx_port_affinity", 0x4, 4)
 )
 
+// The capabilities of a function that has sub-functions. Each has an equal slice of BAR 2.
+var (
+	CapVHCAState    = Cap.flag("vhca_state", 0x3ea)
+	CapMaxSFs       = Cap.field("max_num_sf", 0x640, 16)
+	CapSF           = Cap.flag("sf", 0x680)
+	CapLogMinSFSize = Cap.field("log_min_sf_size", 0x690, 8) // in pages of 4 KiB
+	CapSFBaseID     = Cap.field("sf_base_id", 0x6f0, 16)
+)
+
 // RoCECapOwnSourcePort lets a queue pair choose its UDP source port.
 var RoCECapOwnSourcePort = RoCECap.flag("sw_r_roce_src_udp_port", 0x4)
 

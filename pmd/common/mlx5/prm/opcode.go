@@ -128,6 +128,8 @@ const (
 	OpDestroyUCTX            Opcode = 0xa06
 	OpCreateUmem             Opcode = 0xa08
 	OpDestroyUmem            Opcode = 0xa0a
+	OpQueryVHCAState         Opcode = 0xb0d
+	OpModifyVHCAState        Opcode = 0xb0e
 )
 
 var opcodeNames = map[Opcode]string{
@@ -254,6 +256,8 @@ var opcodeNames = map[Opcode]string{
 	OpDestroyUCTX:            "DESTROY_UCTX",
 	OpCreateUmem:             "CREATE_UMEM",
 	OpDestroyUmem:            "DESTROY_UMEM",
+	OpQueryVHCAState:         "QUERY_VHCA_STATE",
+	OpModifyVHCAState:        "MODIFY_VHCA_STATE",
 }
 
 // String returns the name in the manual.
