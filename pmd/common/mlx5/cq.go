@@ -152,14 +152,22 @@ func (q *CQ) SkipUnwritten(n int) {
 		}
 		run = run[:min(n, len(run))]
 		q.consumed, n = q.consumed+uint32(len(run)), n-len(run)
-		for ; len(run) >= 8; run = run[8:] {
-			run[0].OpOwn, run[1].OpOwn, run[2].OpOwn, run[3].OpOwn = taken, taken, taken, taken
-			run[4].OpOwn, run[5].OpOwn, run[6].OpOwn, run[7].OpOwn = taken, taken, taken, taken
+		for ; len(run) > 8; run = run[8:] {
+			markEight((*[8]prm.CQE)(run), taken)
+		}
+		if len(run) == 8 {
+			markEight((*[8]prm.CQE)(run), taken)
+			continue
 		}
 		for i := range run {
 			run[i].OpOwn = taken
 		}
 	}
+}
+
+func markEight(e *[8]prm.CQE, opOwn uint8) {
+	e[0].OpOwn, e[1].OpOwn, e[2].OpOwn, e[3].OpOwn = opOwn, opOwn, opOwn, opOwn
+	e[4].OpOwn, e[5].OpOwn, e[6].OpOwn, e[7].OpOwn = opOwn, opOwn, opOwn, opOwn
 }
 
 // Release gives the entries that have been taken back to the adapter. Call it

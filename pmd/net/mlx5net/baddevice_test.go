@@ -63,7 +63,7 @@ func TestImpossibleSessions(t *testing.T) {
 	rows, lro := Options{MultiPacketReceive: true, MultiPacketQueues: 1}, Options{LRO: true}
 	count := func(n uint32) func([]prm.CQE) { return func(e []prm.CQE) { e[0].ByteCount.Set(n) } }
 	mini := func(word uint32) func([]prm.CQE) {
-		return func(e []prm.CQE) { e[8].Minis()[spoilt-8].ByteCount.Set(word) }
+		return func(e []prm.CQE) { prm.Minis(e[8:])[spoilt-8].ByteCount.Set(word) }
 	}
 	const stride = 1 << prm.StrideCountShift
 	for name, c := range map[string]struct {

@@ -278,7 +278,7 @@ four:
 	RET
 
 VECTOR(offsetAndLength, 0x8080808080800100, 0x8080808007060504)
-VECTOR(offloadsOnly, 0, const_bufOffloads<<16)
+VECTOR(offloadsOnly, const_bufOffloads<<48, const_bufOffloads<<48)
 VECTOR(ownerOnly, 0, -1)
 REPEAT(shortest, const_shortest)
 
@@ -328,18 +328,15 @@ TEXT ·gatherAVX(SB), NOSPLIT, $0-64
 four:
 	POINT(0, X0, Y0, X1, Y1)
 	POINT(2, X2, Y2, X3, Y3)
-	VPOR    Y2, Y0, Y4
 	VPOR    Y3, Y1, Y1
-	VPAND   Y9, Y4, Y4
-	VPOR    Y1, Y4, Y4
-	VPTEST  Y10, Y4
+	VPTEST  Y10, Y1
 	JNZ     done
-	VPADDD  Y0, Y7, Y7 // the second word of each half sums the lengths,
-	VPADDD  Y2, Y7, Y7
-	VPMINUD Y0, Y5, Y5 // and has the least and the most
-	VPMINUD Y2, Y5, Y5
+	VSHUFPS $0x99, Y2, Y0, Y0 // four lengths, each before the word with its flags
+	VPTEST  Y9, Y0
+	JNZ     done
+	VPADDD  Y0, Y7, Y7        // the even words sum the lengths,
+	VPMINUD Y0, Y5, Y5        // and have the least and the most
 	VPMAXUD Y0, Y6, Y6
-	VPMAXUD Y2, Y6, Y6
 	VMOVDQU (SI)(AX*1), Y0
 	VMOVDQU Y0, (DX)(AX*1)
 	ADDQ    $32, AX
@@ -356,9 +353,11 @@ done:
 	ADDQ         CX, AX
 	VEXTRACTI128 $1, Y7, X0
 	VPADDD       X0, X7, X7
-	VPEXTRD      $1, X7, BX
+	VPSHUFD      $0x4e, X7, X0
+	VPADDD       X0, X7, X7
+	VMOVD        X7, BX
 	XORL         CX, CX
-	TESTB        $0x22, R8
+	TESTB        $0x55, R8
 	CMOVQNE      CX, AX
 	CMOVQNE      CX, BX
 	MOVQ         AX, done+48(FP)

@@ -38,7 +38,7 @@ func (d *device) newRxRing(owner *receiver, stride int) (_ *rxRing, err error) {
 		return nil, err
 	}
 	if r.parts.Push(r.cq); d.limits.compress {
-		r.session = session{room: make([]prm.MiniCQE, completions+prm.MinisPerEntry), total: owner.compressed}
+		r.session = session{room: make([]prm.CQE, completions/prm.MinisPerEntry+1), total: owner.compressed}
 	}
 	memory, err := d.adapter.NewQueueMemory(r.Size() * entrySize)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 // They share the title, but for the hash and length in each one's mini.
 type session struct {
 	minis []prm.MiniCQE // that are left
-	room  []prm.MiniCQE // nil if the ring is not compressed
+	room  []prm.CQE     // for their arrays; nil if the ring is not compressed
 	total *uint64       // of the queue's minis, which the control side reads
 	title prm.CQE       // its counter is the next mini's
 }
@@ -61,11 +61,15 @@ func (r *rxRing) expand(title *prm.CQE) error {
 	}
 	s.title.OpOwn &^= prm.CQECompressed
 	entries, first := r.cq.Ring()
-	n, mask := int(count), len(entries)-1
-	for i := 0; i < n; i += prm.MinisPerEntry {
-		*(*[prm.MinisPerEntry]prm.MiniCQE)(s.room[i:]) = *entries[(int(first)+max(i, 1))&mask].Minis()
+	n, mask := int(count), uint32(len(entries)-1)
+	// The first array follows the title, and the others lie where their first mini's entry would.
+	arrays := s.room[:(count+prm.MinisPerEntry-1)/prm.MinisPerEntry]
+	arrays[0] = entries[(first+1)&mask]
+	for i := 1; i < len(arrays); i++ {
+		first += prm.MinisPerEntry
+		arrays[i] = entries[first&mask]
 	}
-	s.minis = s.room[:n]
+	s.minis = prm.Minis(arrays)[:n]
 	barrier.StoreRelease64(s.total, *s.total+uint64(n))
 	r.cq.SkipUnwritten(n)
 	return nil

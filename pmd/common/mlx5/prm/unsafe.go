@@ -24,8 +24,10 @@ func Array[T any](b []byte) []T {
 // loading afresh. The completion must be aligned, as it is in a ring.
 func (c *CQE) Tail() *uint32 { return (*uint32)(unsafe.Pointer(&c.WQECounter)) }
 
-// Minis returns an entry that is an array of a compressed session.
-func (c *CQE) Minis() *[MinisPerEntry]MiniCQE { return (*[MinisPerEntry]MiniCQE)(unsafe.Pointer(c)) }
+// Minis returns the contents of entries that are arrays of a compressed session.
+func Minis(arrays []CQE) []MiniCQE {
+	return unsafe.Slice((*MiniCQE)(unsafe.Pointer(unsafe.SliceData(arrays))), len(arrays)*MinisPerEntry)
+}
 
 // Publish stores an aligned counter that the adapter may read at any moment, in
 // one piece. The compiler may split Set when it knows that some bytes are zero.
