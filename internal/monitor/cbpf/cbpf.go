@@ -7,6 +7,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -24,7 +26,18 @@ type Instruction struct {
 }
 
 // Program is a checked filter. It is safe for concurrent use.
-type Program struct{ code []Instruction }
+type Program struct{ start *step }
+
+// step is an instruction with its successors.
+type step struct {
+	Instruction
+	next, otherwise *step // the second is for a jump whose condition fails
+	// Most of a program is pairs of a load at a fixed place and a test for equality.
+	// If end is set, this step starts such a pair, whose field ends there.
+	end           int
+	mask, want    uint32
+	same, differs *step
+}
 
 // The operations. Those of the ALU and the conditional jumps may add BPF_X, to take
 // the index register in place of K.
@@ -42,11 +55,12 @@ const (
 	ret       = unix.BPF_RET // with BPF_K or BPF_A
 	alu, jmp  = unix.BPF_ALU, unix.BPF_JMP
 
+	sizeBits      = 0x18
 	classBits     = 0x07
 	operationBits = 0xf0
 )
 
-// Check returns a program that cannot loop, fault or leave its bounds. It keeps code.
+// Check returns a program that cannot loop, fault or leave its bounds.
 func Check(code []Instruction) (*Program, error) {
 	if len(code) == 0 || len(code) > MaxInstructions {
 		return nil, fmt.Errorf("it has %d instructions, and may have 1 to %d; write a shorter one", len(code), MaxInstructions)
@@ -56,8 +70,31 @@ func Check(code []Instruction) (*Program, error) {
 			return nil, fmt.Errorf("instruction %d %w", i, err)
 		}
 	}
-	return &Program{code}, nil
+	return &Program{link(code)}, nil
 }
+
+func link(code []Instruction) *step {
+	steps := make([]step, len(code))
+	for i, in := range slices.Backward(code) {
+		s := &steps[i]
+		switch s.Instruction = in; {
+		case in.Op == jmp|unix.BPF_JA:
+			s.next = &steps[i+1+int(in.K)]
+		case in.Op&classBits == jmp:
+			s.next, s.otherwise = &steps[i+1+int(in.Jt)], &steps[i+1+int(in.Jf)]
+		case in.Op&classBits != ret:
+			s.next = &steps[i+1]
+		}
+		if end := uint64(in.K) + in.size(); in.Op&^sizeBits == ldWord && s.next.Op == jmp|unix.BPF_JEQ && end >= 4 && end <= math.MaxInt32 {
+			s.end, s.mask, s.want = int(end), uint32(uint64(1)<<(8*in.size())-1), s.next.K
+			s.same, s.differs = s.next.next, s.next.otherwise
+		}
+	}
+	return &steps[0]
+}
+
+// size is the number of bytes that a load reads.
+func (in Instruction) size() uint64 { return 4 >> (in.Op & sizeBits >> 3) }
 
 func (in Instruction) check(following uint32) error {
 	const linuxExtensions = 0xffe00000 // SKF_LL_OFF, the lowest
@@ -95,41 +132,55 @@ func (in Instruction) check(following uint32) error {
 // Match reports whether the program accepts the frame as it is on the wire. As in
 // libpcap, reading past its end or dividing by zero rejects it.
 func (p *Program) Match(b mbuf.Buf) bool {
-	f := newFrame(b)
+	head := b.Bytes() // what can be read directly
+	if _, held := b.VLAN(); held {
+		head = head[:min(len(head), tagAt)]
+	}
 	var a, x uint32
 	var memory [unix.BPF_MEMWORDS]uint32
-	for next, ok := 0, true; ok; {
-		in := p.code[next]
-		next++
-		switch in.Op {
+	for next, ok := p.start, true; ok; {
+		for next.end != 0 && next.end <= len(head) {
+			if a = binary.BigEndian.Uint32(head[next.end-4:next.end]) & next.mask; a == next.want {
+				next = next.same
+			} else {
+				next = next.differs
+			}
+		}
+		in := next
+		switch next = in.next; in.Op {
 		case ldWord, ldHalf, ldByte, ldWordAtX, ldHalfAtX, ldByteAtX:
 			at := uint64(in.K)
 			if in.Op&unix.BPF_IND != 0 {
 				at += uint64(x)
 			}
-			size := uint64(4 >> (in.Op >> 3 & 3))
-			if at+4 <= uint64(len(f.head)) {
-				a = binary.BigEndian.Uint32(f.head[at:]) >> ((32 - 8*size) & 31)
+			if at+4 <= uint64(len(head)) {
+				a = binary.BigEndian.Uint32(head[at:]) >> ((32 - 8*in.size()) & 31)
 			} else {
-				a, ok = f.load(at, size)
+				a, ok = load(b, at, in.size())
 			}
-		case jmp | unix.BPF_JEQ: // apart from the other jumps, as it is half of most programs
-			next += in.skip(a == in.K)
+		case jmp | unix.BPF_JEQ:
+			if a != in.K {
+				next = in.otherwise
+			}
 		case ret | unix.BPF_K:
 			return in.K != 0
 		case ret | unix.BPF_A:
 			return a != 0
 		case ldxHeader:
-			x, ok = f.load(uint64(in.K), 1)
+			if uint64(in.K) < uint64(len(head)) {
+				x = uint32(head[in.K])
+			} else {
+				x, ok = load(b, uint64(in.K), 1)
+			}
 			x = x & 0xf * 4
 		case ld | unix.BPF_IMM:
 			a = in.K
 		case ldx | unix.BPF_IMM:
 			x = in.K
 		case ld | unix.BPF_LEN:
-			a = f.wireLen()
+			a = wireLen(b)
 		case ldx | unix.BPF_LEN:
-			x = f.wireLen()
+			x = wireLen(b)
 		case ld | unix.BPF_MEM:
 			a = memory[in.K]
 		case ldx | unix.BPF_MEM:
@@ -143,27 +194,19 @@ func (p *Program) Match(b mbuf.Buf) bool {
 		case txa:
 			a = x
 		case jmp | unix.BPF_JA:
-			next += int(in.K)
 		default:
 			operand := in.K
 			if in.Op&unix.BPF_X != 0 {
 				operand = x
 			}
-			if in.Op&classBits == jmp {
-				next += in.skip(compare(in.Op&operationBits, a, operand))
-			} else {
+			if in.Op&classBits == alu {
 				a, ok = compute(in.Op&operationBits, a, operand)
+			} else if !compare(in.Op&operationBits, a, operand) {
+				next = in.otherwise
 			}
 		}
 	}
 	return false
-}
-
-func (in Instruction) skip(condition bool) int {
-	if condition {
-		return int(in.Jt)
-	}
-	return int(in.Jf)
 }
 
 func compare(operation uint16, a, b uint32) bool {

@@ -2,44 +2,42 @@ package cbpf
 
 import "github.com/gopmd/gopmd/mbuf"
 
-// Where a VLAN tag is in a frame.
+// A filter sees a packet as a capture shows it: in one piece, with a held VLAN tag in its place.
 const tagAt, tagLen = 12, 4
 
-// frame is a packet as a capture shows it: in one piece, with a held VLAN tag in place.
-type frame struct {
-	buf   mbuf.Buf
-	head  []byte // as much as can be read directly
-	tag   uint32
-	extra uint64 // tagLen if there is a held tag
-}
-
-func newFrame(b mbuf.Buf) frame {
-	head := b.Bytes()
-	if tag, held := b.VLAN(); held && b.Len() >= tagAt {
-		return frame{b, head[:min(len(head), tagAt)], uint32(tag.TPID)<<16 | uint32(tag.TCI), tagLen}
+// heldTag returns the tag's bytes, and their number.
+func heldTag(b mbuf.Buf) (tag uint32, n uint64) {
+	if held, ok := b.VLAN(); ok && b.Len() >= tagAt {
+		return uint32(held.TPID)<<16 | uint32(held.TCI), tagLen
 	}
-	return frame{buf: b, head: head}
+	return 0, 0
 }
 
-func (f *frame) wireLen() uint32 { return uint32(f.buf.WireLen()) + uint32(f.extra) }
+func wireLen(b mbuf.Buf) uint32 {
+	_, extra := heldTag(b)
+	return uint32(b.WireLen()) + uint32(extra)
+}
 
 // load returns a big-endian number of size bytes, or false if the frame ends before it does.
-func (f *frame) load(at, size uint64) (n uint32, ok bool) {
-	end := at + size
-	if end > uint64(f.buf.Len())+f.extra {
+func load(b mbuf.Buf, at, size uint64) (n uint32, ok bool) {
+	tag, extra := heldTag(b)
+	head, end := b.Bytes(), at+size
+	if end > uint64(b.Len())+extra {
 		return 0, false
 	}
 	for ; at < end; at++ {
 		var one [1]byte
+		i := at
+		if at >= tagAt {
+			i -= extra
+		}
 		switch {
-		case at < uint64(len(f.head)):
-			one[0] = f.head[at]
-		case at < tagAt:
-			f.buf.CopyTo(one[:], int(at))
-		case at < tagAt+f.extra:
-			one[0] = byte(f.tag >> (8 * (tagAt + tagLen - 1 - at)))
+		case at >= tagAt && at < tagAt+extra:
+			one[0] = byte(tag >> (8 * (tagAt + tagLen - 1 - at)))
+		case i < uint64(len(head)):
+			one[0] = head[i]
 		default:
-			f.buf.CopyTo(one[:], int(at-f.extra))
+			b.CopyTo(one[:], int(i))
 		}
 		n = n<<8 | uint32(one[0])
 	}
