@@ -236,7 +236,7 @@ func TestMatchesWhatTcpdumpDoes(t *testing.T) {
 		}
 	}
 	for _, filter := range []string{"80", "(port 53) or 80", "udp or 53", "tcp host 10.0.0.1", "ip port 53", "ip6 host 10.0.0.1", "net 10.0.0.1/8", "udp port ssh",
-		"port 65536", "vlan 4096", "ip[0:3] = 1", "ip[0] / 0 = 1", "ip[0]", "ether", "udp and", "(udp", "udp)", "src proto 6", "ether net 10"} {
+		"port 65536", "vlan 4096", "ip[0:3] = 1", "ip[0] / 0 = 1", "ip[0]", "ether", "udp and", "(udp", "udp)", "src proto 6", "ether net 10", "dst not multicast", "port (53 or udp)"} {
 		if _, err := Compile(filter); err == nil || r.theirs(filter) != nil {
 			t.Errorf("%q is not refused by both: %v", filter, err)
 		}

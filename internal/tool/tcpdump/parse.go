@@ -25,8 +25,9 @@ type parser struct {
 	depth  int
 	// network is where the header after Ethernet's starts. As in tcpdump, each "vlan"
 	// moves it for all the text that follows, whatever the operators are.
-	network uint32
-	last    qualifiers // which a bare value inherits, as in "port 53 or 80"
+	network    uint32
+	last       qualifiers // which a bare value inherits, as in "port 53 or 80"
+	onlyValues bool       // as between the brackets of "port (53 or 80)"
 }
 
 // qualifiers precede a value, as in "tcp src port 80". A kind is set if any is.
@@ -125,7 +126,7 @@ func (p *parser) term() condition {
 	switch {
 	case p.take("not") != "":
 		return not(p.term())
-	case p.atComparison():
+	case !p.onlyValues && p.atComparison():
 		p.last = qualifiers{}
 		return p.comparison()
 	case p.take("(") != "":
@@ -134,16 +135,17 @@ func (p *parser) term() condition {
 		p.expect(")")
 		p.last = outer
 		return match
+	case p.onlyValues:
+		return p.value(p.last)
 	}
 	q := qualifiers{protocol: p.take(protocolWords...), direction: p.direction(), kind: p.take("host", "net", "port", "portrange", "proto")}
 	if q.direction != "" && q.kind == "" {
 		q.kind = "host"
 	}
 	if q.kind != "" {
-		if p.last = q; p.peek(0) == "(" || p.peek(0) == "not" {
-			return p.term()
-		}
-		return p.value(q)
+		p.last, p.onlyValues = q, true
+		defer func() { p.onlyValues = false }()
+		return p.term()
 	}
 	if match := p.keyword(q.protocol); match != nil {
 		p.last = qualifiers{}
