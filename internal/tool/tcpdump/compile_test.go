@@ -323,6 +323,7 @@ func FuzzCompile(f *testing.F) {
 	for _, term := range terms {
 		f.Add(term)
 	}
+	f.Add("ip port \x1b")
 	f.Add("2,40 0 0 12,22 0 0 0")
 	f.Fuzz(func(t *testing.T, filter string) {
 		code, err := Compile(filter)

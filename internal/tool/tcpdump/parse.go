@@ -1,12 +1,15 @@
 package tcpdump
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gopmd/gopmd/eal"
 )
 
 const maxNesting = 100
@@ -60,7 +63,7 @@ func parse(text string) (condition, error) {
 
 func (p *parser) fail(format string, args ...any) condition {
 	if p.tokens = nil; p.err == nil {
-		p.err = fmt.Errorf(format, args...)
+		p.err = errors.New(eal.Printable(fmt.Sprintf(format, args...)))
 	}
 	return nil
 }
