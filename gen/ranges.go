@@ -163,7 +163,7 @@ func (r Addresses) check() error {
 	case r.First.BitLen() != r.last().BitLen() || r.last().Less(r.First):
 		return fmt.Errorf("addresses %v-%v: give two of one IP version, the lower one first", r.First, r.Last)
 	case r.First.Zone() != "" || r.Last.Zone() != "" || r.First.Is4In6():
-		return errors.New("give plain IPv4 or IPv6 addresses, without a zone or ::ffff:")
+		return errors.New("give plain IPv4 or IPv6 addresses, without a zone or the ::ffff: prefix")
 	case [12]byte(first[:]) != [12]byte(last[:]):
 		return fmt.Errorf("addresses %v-%v: only the last 32 bits may differ, as in a /96", r.First, r.Last)
 	}

@@ -214,8 +214,8 @@ func TestCommandFiles(t *testing.T) {
 	testenv.WantText(t, p.Stdout(), "testpmd> FLOW create 0", "Flow rule #0 created", "rx_rule_drop 2000")
 	captest.Equal(t, captest.Read(t, out), byKind[2])
 
-	typo := commandFile(t, "stop\nstrat\n")
-	start(t, "fwd --no-huge -i --vdev "+device+" --cmdline-file "+typo).Expect(2, typo+`:2: unknown command "strat"`)
+	typo := commandFile(t, "stop\nbegin\n")
+	start(t, "fwd --no-huge -i --vdev "+device+" --cmdline-file "+typo).Expect(2, typo+`:2: unknown command "begin"`)
 	captest.Equal(t, captest.Read(t, out), byKind[2])
 	failing := commandFile(t, "start\nset promisc 1 on\nsleep 1h\n")
 	fwd(t, "--cmdline-file "+failing, "net_null0").Expect(1, failing+":2: there is no port")

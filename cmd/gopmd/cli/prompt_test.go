@@ -42,7 +42,7 @@ func TestCommandsAsPeopleSaveThem(t *testing.T) {
 
 func TestMistakesInACommandFile(t *testing.T) {
 	for text, message := range map[string]string{
-		"start\n\n# stop\nstpo\n":                     `commands:4: unknown command "stpo"`,
+		"start\n\n# stop\nhalt\n":                     `commands:4: unknown command "halt"`,
 		"show \\\nport statz all":                     `commands:1: unknown word "statz" after "show port": write one of info, stats, summary, xstats`,
 		"set promisc 0":                               "add one of off, on",
 		"flow create 0":                               "add RULE",
