@@ -26,6 +26,22 @@ func Channels(fd int, name string) (ChannelCounts, error) {
 	return c, nil
 }
 
+// Speed returns that of an interface's link in Mbit/s, or 0 if its driver does not tell.
+func Speed(fd int, name string) int {
+	c := struct { // struct ethtool_cmd
+		command uint32
+		_       [8]byte
+		low     uint16
+		_       [14]byte
+		high    uint16
+		_       [14]byte
+	}{command: unix.ETHTOOL_GSET}
+	if ioctl(fd, name, &c) != nil {
+		return 0
+	}
+	return max(int(int32(c.high)<<16|int32(c.low)), 0) // SPEED_UNKNOWN is -1
+}
+
 // Statistics returns what ethtool -S shows, under names in snake case. It fails with
 // EAGAIN or EFAULT if the driver's list changes meanwhile.
 func Statistics(fd int, name string) (map[string]uint64, error) {

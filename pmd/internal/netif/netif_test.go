@@ -27,7 +27,7 @@ func TestInterfaceWorksFromOutsideItsNamespace(t *testing.T) {
 	i, err := open(n, "b")
 	testenv.Must(t, err)
 	defer i.Close()
-	if i.Kind != "veth" || i.RxQueues != 3 || i.TxQueues != 3 || i.MaxMTU != 65535 || i.Info().MTU != 4000 {
+	if i.Kind != "veth" || i.RxQueues != 3 || i.TxQueues != 3 || i.MaxMTU != 65535 || i.Info().MTU != 4000 || i.Link().Mbps != 10_000 {
 		t.Errorf("got %+v with %+v", i, i.Info())
 	}
 	mac := packet.RandomMAC()

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/sys/ethtool"
 	"github.com/gopmd/gopmd/packet"
 )
 
@@ -20,6 +21,7 @@ type State struct {
 	Name        string
 	MAC         packet.MAC
 	MTU, MaxMTU int
+	Mbps        int // 0 if unknown
 	// RxQueues and TxQueues are those in use after [Interface.FollowQueues], if the
 	// interface's driver tells, and otherwise those allocated.
 	RxQueues, TxQueues int
@@ -84,7 +86,7 @@ func (i *Interface) Link() ethdev.Link {
 	s := i.state.Load()
 	switch {
 	case s.Carrier:
-		return ethdev.Link{Up: true}
+		return ethdev.Link{Up: true, Mbps: s.Mbps}
 	case s.Gone:
 		return ethdev.Link{Reason: i.GoneError().Error()}
 	case s.Up:
@@ -124,6 +126,9 @@ func (i *Interface) refresh() error {
 	copy(s.MAC[:], attrs.HardwareAddr)
 	// The operational state follows the carrier when Linux starts the interface's queues.
 	s.Carrier = attrs.RawFlags&unix.IFF_LOWER_UP != 0 && attrs.OperState != netlink.OperDown && attrs.OperState != netlink.OperLowerLayerDown
+	if s.Carrier && i.Kind != "tuntap" { // whose speed is made up, and is 10 Mbit/s in older kernels
+		s.Mbps = ethtool.Speed(i.requests[unix.NETLINK_ROUTE].Socket.GetFd(), s.Name)
+	}
 	if s.RxQueues, s.TxQueues = i.channels(); s.RxQueues == 0 {
 		s.RxQueues, s.TxQueues = attrs.NumRxQueues, attrs.NumTxQueues
 	}
