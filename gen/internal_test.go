@@ -1,7 +1,9 @@
 package gen
 
 import (
+	"math"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -36,4 +38,35 @@ func TestStreamAgreesWithASet(t *testing.T) {
 			seen[number] = true
 		}
 	})
+}
+
+// The device forwards 5,000 frames a second. The generator is descheduled for a twentieth of the time.
+func TestSearchOnABusyMachine(t *testing.T) {
+	for _, c := range []struct {
+		queue           string
+		bursts, through float64 // up to what rate catching up loses nothing, and what an overload delivers
+		smooth, want    float64 // smooth is the highest rate that passes without catching up
+		limit           Limit
+	}{{"deep", 5000, 5070, 5200, 5000, LimitDevice}, {"shallow", 0, 4750, 5000, 4750, LimitGenerator}} {
+		s := searcher{shortfall: LimitGenerator}
+		s.once = func(rate Rate, maxLag time.Duration) (Trial, error) {
+			trial := Trial{TargetPPS: rate.PPS, PPS: rate.PPS, Sent: uint64(rate.PPS), Received: uint64(min(rate.PPS, c.through)), Verdict: Passed}
+			switch {
+			case maxLag == smoothLag && rate.PPS <= c.smooth:
+				trial.PPS *= 0.95
+			case maxLag == smoothLag || rate.PPS > 10e3:
+				trial.Verdict = Lossy
+			case rate.PPS > c.bursts:
+				trial.Verdict = Bursty
+			}
+			if s.found.Trials = append(s.found.Trials, trial); trial.Verdict == Passed {
+				s.found.PPS = max(s.found.PPS, trial.PPS)
+			}
+			return trial, nil
+		}
+		testenv.Must(t, s.narrow(Rate{PPS: 1e6}, 2))
+		if got := s.found; math.Abs(got.PPS-c.want) > resolution*c.want || got.Limit != c.limit || len(got.Trials) > 22 {
+			t.Errorf("a %s queue: %+v", c.queue, got)
+		}
+	}
 }

@@ -46,7 +46,7 @@ const (
 	// Missed means that the generator's own port had no room for the frames that were lost.
 	Missed Verdict = "missed"
 	// Bursty means that the generator stalled and then caught up, which may have caused the
-	// loss. The trial is repeated without catching up.
+	// loss. If in doubt, the trial is repeated without catching up.
 	Bursty Verdict = "bursty"
 )
 
@@ -162,6 +162,10 @@ type searcher struct {
 	found Throughput
 	// shortfall is what would have kept the best trial below its target.
 	shortfall Limit
+	// through is the bearable rate of the first trial, if that failed.
+	through float64
+	// once makes a trial that catches up by at most maxLag, and notes it in found.
+	once func(rate Rate, maxLag time.Duration) (Trial, error)
 }
 
 func (s *searcher) search(ctx context.Context, highest Rate) error {
@@ -173,7 +177,13 @@ func (s *searcher) search(ctx context.Context, highest Rate) error {
 	if pps := min(t.courses[0].pps, t.courses[len(t.courses)-1].pps); pps != unpaced {
 		highest = Rate{PPS: pps}
 	}
-	failure, err := s.try(ctx, highest)
+	s.once = func(rate Rate, maxLag time.Duration) (Trial, error) { return s.tryOnce(ctx, rate, maxLag) }
+	return s.narrow(highest, max(fewestFrames/s.config.Duration.Seconds(), 2*traffic.MinRate))
+}
+
+// narrow makes the trials, from the highest rate down to floor frames a second, and names the limit.
+func (s *searcher) narrow(highest Rate, floor float64) error {
+	failure, err := s.try(highest)
 	switch {
 	case err != nil:
 		return err
@@ -185,16 +195,15 @@ func (s *searcher) search(ctx context.Context, highest Rate) error {
 		return nil
 	}
 	// What an overloaded device lets through is often just its throughput, so look there first.
-	through := failure.PPS * float64(failure.Received) / float64(failure.Sent)
-	guesses := []float64{through * 0.99, through * 1.005, through * 0.9}
-	floor := max(fewestFrames/s.config.Duration.Seconds(), 2*traffic.MinRate)
+	s.through = s.bearable(failure)
+	guesses := []float64{s.through * 0.99, s.through * 1.005, s.through * 0.9, s.through * 1.1}
 	low, high := 0.0, failure.PPS
 	for high-low > resolution*high && high > floor {
 		rate := (low + high) / 2
 		if i := slices.IndexFunc(guesses, func(g float64) bool { return g > max(low, floor) && g < high }); i >= 0 {
 			rate = guesses[i]
 		}
-		trial, err := s.try(ctx, Rate{PPS: rate})
+		trial, err := s.try(Rate{PPS: rate})
 		switch {
 		case err != nil:
 			return err
@@ -204,10 +213,13 @@ func (s *searcher) search(ctx context.Context, highest Rate) error {
 			high, failure = rate, trial
 		}
 	}
+	if err := s.refine(low); err != nil {
+		return err
+	}
 	switch {
 	case failure.Verdict == Missed:
 		s.found.Limit = LimitGenerator
-	case s.found.PPS < (1-accuracy+resolution)*low:
+	case s.found.PPS < (1-accuracy+resolution)*low && !s.nearThrough():
 		s.found.Limit = s.shortfall
 	default:
 		s.found.Limit = LimitDevice
@@ -215,79 +227,46 @@ func (s *searcher) search(ctx context.Context, highest Rate) error {
 	return nil
 }
 
-// try returns a trial that is not Bursty.
-func (s *searcher) try(ctx context.Context, rate Rate) (Trial, error) {
-	trial, err := s.tryOnce(ctx, rate, traffic.UsualLag)
-	if err == nil && trial.Verdict == Bursty {
-		return s.tryOnce(ctx, rate, smoothLag)
+// bearable returns the rate at which what got through in a trial would have been enough.
+func (s *searcher) bearable(t Trial) float64 {
+	return t.PPS * float64(t.Received) / float64(t.Sent) / (1 - s.Loss/100)
+}
+
+// nearThrough reports whether a trial has kept its rate, and passed, at about what an overload gets through.
+// The device then bears the generator's stalls, and so they have lowered neither figure.
+func (s *searcher) nearThrough() bool {
+	return slices.ContainsFunc(s.found.Trials, func(t Trial) bool {
+		return t.Verdict == Passed && t.PPS >= 0.99*t.TargetPPS && math.Abs(t.PPS-s.through) <= accuracy*s.through
+	})
+}
+
+// refine tries the rates that were passed over, below high. A trial that does not catch up after
+// stalls may pass with far fewer frames than it was to send, which says little of the rates between.
+func (s *searcher) refine(high float64) error {
+	if !slices.ContainsFunc(s.found.Trials, func(t Trial) bool { return t.Verdict == Bursty }) {
+		return nil
+	}
+	for low := s.found.PPS; high-low > resolution*high; {
+		rate := (low + high) / 2
+		trial, err := s.once(Rate{PPS: rate}, traffic.UsualLag)
+		switch {
+		case err != nil:
+			return err
+		case trial.Verdict == Passed:
+			low = rate
+		default:
+			high = rate
+		}
+	}
+	return nil
+}
+
+// try repeats a Bursty trial, unless the device was plainly full.
+func (s *searcher) try(rate Rate) (Trial, error) {
+	trial, err := s.once(rate, traffic.UsualLag)
+	full := s.nearThrough() && trial.PPS > (1+2*accuracy)*s.through && s.bearable(trial) < (1+accuracy)*s.through
+	if err == nil && trial.Verdict == Bursty && !full {
+		return s.once(rate, smoothLag)
 	}
 	return trial, err
-}
-
-func (s *searcher) tryOnce(ctx context.Context, rate Rate, maxLag time.Duration) (Trial, error) {
-	t, err := s.newTrial(s.found.Size, rate)
-	if err != nil {
-		return Trial{}, err
-	}
-	t.maxLag = maxLag
-	r, err := t.run(ctx)
-	switch {
-	case err != nil:
-		return Trial{}, err
-	case r.Interrupted:
-		return Trial{}, stopped(ctx)
-	}
-	for _, d := range r.Directions {
-		if d.Received == 0 && len(s.found.Trials) == 0 {
-			return Trial{}, fmt.Errorf("none of %d frames of size %v from port %d arrived at port %d, so there is no throughput to find: "+
-				"check the device's routes and MTU with a plain run", d.Sent, s.found.Size, d.From, d.To)
-		}
-	}
-	directions := float64(len(r.Directions))
-	trial := Trial{Size: s.found.Size, TargetPPS: rate.PPS, PPS: r.PPS / directions, Sent: r.Sent, Received: r.Received, Lost: r.Lost, Verdict: s.judge(t, r)}
-	if trial.Verdict == Passed && trial.PPS > s.found.PPS {
-		s.found.PPS, s.found.BPS, s.found.Latency = trial.PPS, r.BPS/directions, r.Latency
-		s.shortfall = t.shortfall()
-	}
-	if s.found.Trials = append(s.found.Trials, trial); s.Trial != nil {
-		s.Trial(trial)
-	}
-	return trial, nil
-}
-
-// shortfall blames the port if a queue spent a tenth of the trial waiting for room.
-func (t *trial) shortfall() Limit {
-	for _, c := range t.courses {
-		if slices.ContainsFunc(c.senders, func(s *sender) bool { return s.full > t.duration/10 }) {
-			return LimitBackpressure
-		}
-	}
-	return LimitGenerator
-}
-
-func (s *searcher) judge(t *trial, r Result) Verdict {
-	var late uint64
-	var growth time.Duration
-	for i, c := range t.courses {
-		final := time.Duration(math.MaxInt64)
-		for queue, sender := range c.senders {
-			late, final = late+sender.late, min(final, c.receivers[queue].finalLatency)
-		}
-		if final != math.MaxInt64 {
-			growth = max(growth, final-*r.Directions[i].Latency.Min)
-		}
-	}
-	allowed := uint64(s.Loss / 100 * float64(r.Sent))
-	queueing := s.Loss == 0 && growth.Seconds() > resolution*r.Seconds
-	switch {
-	case r.Lost <= allowed && !queueing:
-		return Passed
-	case late > 0 && r.Lost <= allowed+late && t.maxLag > smoothLag && !s.simulated():
-		return Bursty
-	case r.Lost <= allowed:
-		return Queueing
-	case r.Lost <= allowed+r.RxMissed:
-		return Missed
-	}
-	return Lossy
 }

@@ -77,7 +77,7 @@ func stopped(ctx context.Context) error {
 	if ctx.Err() == nil {
 		return eal.ErrClosed
 	}
-	return fmt.Errorf("stopped early: %w", ctx.Err())
+	return fmt.Errorf("stopped before the measurement was complete: %w", ctx.Err())
 }
 
 // trial is one spell of sending, and the wait after it.
