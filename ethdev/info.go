@@ -29,6 +29,8 @@ type Info struct {
 	// OfLinux says that the MTU and the address are those of a Linux interface, which keeps
 	// them while the port is stopped.
 	OfLinux bool
+	// PeerHasMAC says that the other end of the link has the port's address too, as Linux does behind a tap.
+	PeerHasMAC bool
 	// Timestamps and PacketTypes say that the driver gives these to every packet, if the
 	// Config asks for them. Otherwise software does.
 	Timestamps, PacketTypes bool

@@ -104,7 +104,14 @@ func (g *generator) newBuilder(p *path, size Size) (*builder, error) {
 		return nil, err
 	}
 	b.lead = slices.IndexFunc(b.flows[:], func(d dial) bool { return d.count > 1 })
-	return b, p.from.fits(int(slices.Max(b.lengths)), p.from.tagLen())
+	longest := int(slices.Max(b.lengths))
+	if err := p.from.fits(longest, p.from.tagLen()); err != nil {
+		return b, err
+	}
+	if err := p.to.fits(longest, p.from.tagLen()); err != nil {
+		return b, fmt.Errorf("to %v: %w", p.to, err)
+	}
+	return b, nil
 }
 
 // fits checks a frame's length, without the FCS, against the port's MTU.

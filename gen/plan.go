@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
@@ -23,6 +24,8 @@ type generator struct {
 	paths   []*path
 	nextID  uint32 // for stamps; it starts at random, which tells runs apart
 	ignored *eal.Counter
+
+	nextAnnouncement time.Duration // for the first worker
 }
 
 // end is a port and its presence on the network. Each has a host of its own, as the
@@ -38,6 +41,16 @@ type end struct {
 }
 
 func (e *end) String() string { return fmt.Sprintf("port %d (%s)", e.index, e.port.Name()) }
+
+// macOf returns the address for a port's end. It must differ from the peer's, or a bridge there
+// would keep the frames that are sent to it.
+func macOf(port *ethdev.Port) packet.MAC {
+	mac := port.MAC()
+	if port.Info().PeerHasMAC {
+		mac[0], mac[1] = mac[0]|2, ^mac[1] // locally administered, and the same in every run
+	}
+	return mac
+}
 
 // path is one direction of the traffic. With one port, from and to are the same.
 type path struct {
@@ -77,7 +90,7 @@ func (g *generator) plan(ports []*ethdev.Port) error {
 		return errors.New("a recording is sent in its order, from one queue: open the ports with one")
 	}
 	for i, port := range ports {
-		e := &end{index: i, port: port, mac: port.MAC()}
+		e := &end{index: i, port: port, mac: macOf(port)}
 		if g.ends = append(g.ends, e); i < len(c.Ports) {
 			e.Port = c.Ports[i]
 		}
@@ -131,6 +144,9 @@ func (g *generator) planPaths() error {
 	}
 	return second.adopt(to, first)
 }
+
+// rewrites reports whether a recording's frames get the path's MAC addresses.
+func (p *path) rewrites() bool { return p.nextHop.IsValid() || p.from.Peer != packet.MAC{} }
 
 // route finds where the frames go first.
 func (p *path) route() error {
@@ -188,11 +204,11 @@ func (g *generator) join(e *end) (err error) {
 			addresses = append(addresses, host.Address{Prefix: netip.PrefixFrom(a, e.Address.Bits())})
 		}
 	}
-	if e.host, err = host.New(g.rt, []*ethdev.Port{e.port}, host.Config{Addresses: addresses}); err != nil {
+	if e.host, err = host.New(g.rt, []*ethdev.Port{e.port}, host.Config{Addresses: addresses, MACs: map[int]packet.MAC{0: e.mac}}); err != nil {
 		return err
 	}
 	// A device that is not asked for its address may not ask for the port's either.
-	if slices.ContainsFunc(g.paths, func(p *path) bool { return p.to == e && !p.nextHop.IsValid() }) {
+	if e.mac != e.port.MAC() || slices.ContainsFunc(g.paths, func(p *path) bool { return p.to == e && !p.nextHop.IsValid() }) {
 		return e.port.SetPromiscuous(true)
 	}
 	return nil

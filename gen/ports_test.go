@@ -77,11 +77,17 @@ func TestAnInterruptedRunIsReported(t *testing.T) {
 	rt, ports := open(t, "net_ring0", ethdev.Config{Depth: 8})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	r, err := gen.Run(ctx, rt, ports, gen.Config{Rate: gen.Rate{PPS: 1e10}, Duration: time.Hour, ProgressPeriod: time.Millisecond, Progress: func(p gen.Progress) {
-		if p.Received > 0 && p.Elapsed > 50*time.Millisecond {
-			cancel()
+	config := gen.Config{Rate: gen.Rate{PPS: 1e10}, Duration: time.Hour, Wait: testenv.Patience, ProgressPeriod: 10 * time.Millisecond}
+	var sent uint64
+	advances := 0 // however the worker is scheduled, several periods lie between the first and the last
+	config.Progress = func(p gen.Progress) {
+		if p.Sent > sent {
+			if sent, advances = p.Sent, advances+1; advances == 8 {
+				cancel()
+			}
 		}
-	}})
+	}
+	r, err := gen.Run(ctx, rt, ports, config)
 	if testenv.Must(t, err); !r.Interrupted || r.Sent == 0 || r.Lost != 0 || r.RateReached {
 		t.Errorf("%+v", r)
 	}

@@ -21,6 +21,8 @@ const (
 	// pingPatience is short, as a device may well pass no pings.
 	pingPatience = 2 * time.Second
 	pingsEach    = 4 // a second, to each address
+	// announceInterval is well within the time after which a switch forgets an address.
+	announceInterval = 5 * time.Second
 )
 
 // preparation gets the ports and the device ready, so that no test frame is lost to an empty
@@ -145,8 +147,26 @@ func (s *silence) Error() string {
 		s.end, s.role, s.neighbour, protocol, s.end.index)
 }
 
+// announce shows a switch where the receiving ports are, so that it does not flood the test frames
+// to all its ports. A port's frame is addressed to itself, and so goes no further than the switch.
+func (g *generator) announce(stations []*station, now time.Duration) {
+	const experimental = 0x88b5 // an EtherType for local use, of IEEE 802
+	g.nextAnnouncement = now + announceInterval
+	for _, p := range g.paths {
+		if s := stations[p.to.index]; p.from != p.to && p.peer == p.to.mac && (g.config.Replay == nil || p.rewrites()) {
+			var frame [shortest]byte
+			s.encodeLink(frame[:], s.mac, experimental)
+			s.sendOwn(frame[:])
+		}
+	}
+}
+
 // teach pings the destinations until each has answered.
 func (p *preparation) teach(stations []*station, elapsed time.Duration) (bool, error) {
+	if now := p.rt.Now(); now >= p.nextAnnouncement {
+		p.announce(stations, now)
+		return false, nil // it leaves in the next turn
+	}
 	for range p.pacer.Owed(elapsed, burstSize) {
 		if i := int(p.pacer.Next) % max(len(p.pings), 1); i < len(p.pings) && !p.answered[i].Load() {
 			p.send(stations[p.pings[i].path.from.index], i)
@@ -175,11 +195,7 @@ func (p *preparation) send(s *station, number int) {
 	m := packet.ICMP(frame[len(frame)-length:])
 	m.Encode(packet.ICMPFields{Type: kind, ID: uint16(p.nextID), Sequence: uint16(number)})
 	m.FillChecksum(source, ping.to)
-	if b, ok := s.source.Alloc(); ok && s.source.Write(b, frame) {
-		s.tx.Buffer(b)
-	} else {
-		s.source.Free(b)
-	}
+	s.sendOwn(frame)
 }
 
 func (p *preparation) see(m icmpMessage) {

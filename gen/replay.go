@@ -20,7 +20,7 @@ type Recorded struct {
 }
 
 // ReadRecording returns all that a port receives until its input ends, as that of a capture
-// file does. It takes up to 1 GiB and four million frames.
+// file does. Zeros stand for what a snapshot length cut off. It takes up to 1 GiB and four million frames.
 func ReadRecording(ctx context.Context, port *ethdev.Port) ([]Recorded, error) {
 	const mostBytes, mostFrames = 1 << 30, 1 << 22
 	cache := port.Pool().NewCache()
@@ -36,8 +36,9 @@ func ReadRecording(ctx context.Context, port *ethdev.Port) ([]Recorded, error) {
 		n := rx.Receive(burst[:])
 		for _, b := range burst[:n] {
 			at, _ := b.Timestamp()
-			frame := make([]byte, b.Len())
-			bytes += b.CopyTo(frame, 0)
+			frame := make([]byte, max(b.Len(), min(b.WireLen(), maxSize)))
+			b.CopyTo(frame, 0)
+			bytes += len(frame)
 			recording = append(recording, Recorded{time.Duration(at), frame})
 		}
 		cache.Free(burst[:n]...)
@@ -78,7 +79,7 @@ type replayed struct {
 func (g *generator) newReplay(p *path) (*replay, error) {
 	recording := g.config.Replay
 	r := &replay{vlan: p.from.VLAN, seed: maphash.MakeSeed(), kinds: map[uint64]int{}}
-	if p.nextHop.IsValid() || p.from.Peer != (packet.MAC{}) {
+	if p.rewrites() {
 		r.own, r.peer = p.from.mac, p.peer
 	}
 	var elapsed time.Duration
@@ -170,6 +171,12 @@ func (r *replay) build(cache *mbuf.Cache, bufs []mbuf.Buf, made uint64) (n, byte
 
 func (r *receiver) takeReplayed(b mbuf.Buf) bool {
 	replay := r.course.replay
+	// The device's own question needs its answer, though the recording may have just the same.
+	if r.course.to.Address.IsValid() && packet.Ethernet(b.Bytes()).Source() != replay.own {
+		if _, is := packet.ParseNeighbourMessage(b.Bytes()); is {
+			return false
+		}
+	}
 	kind, known := replay.kinds[replay.fingerprint(b.Bytes())]
 	switch {
 	case !known:

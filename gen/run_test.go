@@ -241,6 +241,20 @@ func TestReplay(t *testing.T) {
 	}
 }
 
+// The recording was made on the same network, and has the very question that the router asks.
+func TestReplayAnswersARecordedQuestion(t *testing.T) {
+	net := testnet.New(t, testnet.Config{})
+	gateway := net.Port(0).Host("10.0.0.1")
+	question := packet.NeighbourMessage{SenderMAC: gateway.MAC, SenderAddr: acrossIPv4[0].Gateway, TargetAddr: acrossIPv4[0].Address.Addr()}.AppendFrame(nil)
+	result := startAlone(net, gen.Config{Ports: acrossIPv4[:1], Replay: []gen.Recorded{{Frame: question}}}, ethdev.Config{})
+	net.Advance(time.Second)
+	net.Port(0).Send(0, question)
+	net.Advance(3 * time.Second)
+	if wantCounts(t, result.Counts, 1, 0, 0, 0); result.Ignored != 1 {
+		t.Errorf("%+v", result)
+	}
+}
+
 func TestErrorsNameTheRemedy(t *testing.T) {
 	net := device{}.start(t)
 	with := func(first gen.Port) []gen.Port { return []gen.Port{first, acrossIPv4[1]} }

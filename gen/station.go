@@ -94,6 +94,16 @@ func (s *station) serve(frames []mbuf.Buf, see func(m icmpMessage)) {
 	}
 }
 
+// sendOwn sends a frame that is no test frame, in the next turn.
+func (s *station) sendOwn(frame []byte) {
+	cache := s.stack.Cache()
+	if b, ok := cache.Alloc(); ok && cache.Write(b, frame) {
+		s.tx.Buffer(b)
+	} else {
+		cache.Free(b)
+	}
+}
+
 // resolve asks for a neighbour's address, and keeps it current.
 func (s *station) resolve(neighbour netip.Addr) (packet.MAC, bool) {
 	_, mac, ok := s.stack.Resolve(s.Address.Addr(), neighbour)

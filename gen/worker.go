@@ -13,6 +13,7 @@ type worker struct {
 	receivers []*receiver // by end; nil where no test frame is due
 	senders   []*sender   // those that have more to send
 	strangers *strangers
+	first     bool
 
 	nextChores time.Duration
 	// The first worker ends the trial. It last saw a new frame at quietSince.
@@ -27,7 +28,7 @@ func (t *trial) work(ew *eal.Worker, sends bool) error {
 		return err
 	}
 	queue := ew.Index()
-	w := &worker{trial: t, stations: stations, receivers: make([]*receiver, len(stations)), strangers: &t.strangers[queue], quietSince: t.rt.Now()}
+	w := &worker{trial: t, stations: stations, receivers: make([]*receiver, len(stations)), strangers: &t.strangers[queue], first: queue == 0, quietSince: t.rt.Now()}
 	for _, c := range t.courses {
 		if w.receivers[c.to.index] = c.receivers[queue]; sends {
 			w.senders = append(w.senders, c.senders[queue])
@@ -46,7 +47,7 @@ func (t *trial) work(ew *eal.Worker, sends bool) error {
 			w.receive(s, w.receivers[i])
 			s.stack.Turn(now)
 		}
-		if len(w.senders) == 0 && queue == 0 && w.settled(now) {
+		if len(w.senders) == 0 && w.first && w.settled(now) {
 			t.over.Store(true)
 		}
 	}
@@ -60,6 +61,9 @@ func (w *worker) chores(now time.Duration) error {
 	w.nextChores = now + choresInterval
 	for _, s := range w.senders {
 		s.follow(w.stations[s.course.from.index])
+	}
+	if w.first && now >= w.nextAnnouncement {
+		w.announce(w.stations, now)
 	}
 	for _, s := range w.stations {
 		if err := s.err(); err != nil {

@@ -53,6 +53,8 @@ type Config struct {
 	Poll bool
 	// FixChecksums recomputes forwarded TCP and UDP checksums; see packet.RepairChecksum.
 	FixChecksums bool
+	// MACs has, by link, Ethernet addresses to use in place of the ports' own. The ports must receive them.
+	MACs map[int]packet.MAC
 }
 
 // Address is one of the host's own, with the length of its network, as in 192.0.2.1/24.
@@ -149,7 +151,7 @@ func New(rt *eal.Runtime, ports []*ethdev.Port, config Config) (*Host, error) {
 // may be running, and lose no packet. If it fails, nothing changes. A fault of one address or
 // route is a [*ConfigError].
 func (h *Host) Configure(addresses []Address, routes []Route) error {
-	f, err := newFIB(addresses, routes, h.ports)
+	f, err := newFIB(addresses, routes, h.ports, h.config.MACs)
 	if err != nil {
 		return err
 	}

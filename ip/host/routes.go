@@ -61,7 +61,7 @@ type entry struct {
 	line   int
 }
 
-func newFIB(addresses []Address, routes []Route, ports []*ethdev.Port) (*fib, error) {
+func newFIB(addresses []Address, routes []Route, ports []*ethdev.Port, macs map[int]packet.MAC) (*fib, error) {
 	if err := checkConfig(addresses, routes, len(ports)); err != nil {
 		return nil, err
 	}
@@ -86,7 +86,8 @@ func newFIB(addresses []Address, routes []Route, ports []*ethdev.Port) (*fib, er
 	}
 	for i, port := range ports {
 		l, info := &f.links[i], port.Info()
-		l.mac, l.mtu, l.addresses = info.MAC, info.MTU, append(l.addresses, netip.PrefixFrom(info.MAC.LinkLocal(), 64))
+		l.mac, l.mtu = cmp.Or(macs[i], info.MAC), info.MTU
+		l.addresses = append(l.addresses, netip.PrefixFrom(l.mac.LinkLocal(), 64))
 		f.hops = append(f.hops, peer{port: i})
 	}
 	gateways := map[netip.Addr]table.NextHop{}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/vishvananda/netlink"
+
 	"github.com/gopmd/gopmd/internal/testing/netlab"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/internal/testing/testprog"
@@ -59,7 +61,8 @@ func start(t *testing.T, in *netlab.Namespace, options string) *testprog.Process
 // report spells out the documented JSON.
 type report struct {
 	Sent, Received, Lost, Duplicates int
-	ICMPErrors                       int `json:"icmp_errors"`
+	ICMPErrors                       int     `json:"icmp_errors"`
+	TargetPPS                        float64 `json:"target_pps"`
 	Latency                          struct{ Samples int }
 	Throughput                       []struct {
 		Size, Limit string
@@ -97,6 +100,32 @@ func TestRouter(t *testing.T) {
 	if r := l.want(twoPorts+ipv4+quick+"--from-port 1000-1009 --wait 0.5", 120, 108); r.ICMPErrors == 0 {
 		t.Errorf("%+v", r)
 	}
+}
+
+func TestLinksSpeedAndMTU(t *testing.T) {
+	l := newLab(t)
+	if r := l.want(twoPorts+ipv4+quick+"--size 105 --rate 0.01%", 120, 120); r.TargetPPS != 1000 { // a veth has 10 Gbit/s
+		t.Errorf("%+v", r)
+	}
+	testenv.Must(t, l.tester.SetMTU("b", 1300))
+	start(t, l.tester, twoPorts+ipv4+"--size 1400").Expect(2, "port 1", "MTU of 1300")
+}
+
+// The bridge floods no unicast frame, so it must have learnt where the receiving port is.
+func TestBridge(t *testing.T) {
+	netlab.NeedTap(t)
+	n := netlab.ForTest(t)
+	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}}
+	testenv.Must(t, n.Silence(), n.Netlink.LinkAdd(bridge), n.SetUp("br0", true))
+	for _, name := range []string{"t0", "t1"} {
+		tap := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: name}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_MULTI_QUEUE_DEFAULTS}
+		testenv.Must(t, n.Do(func() error { return netlink.LinkAdd(tap) }))
+		testenv.Must(t, n.Netlink.LinkSetMaster(tap, bridge), n.Netlink.LinkSetFlood(tap, false))
+	}
+	const taps = "--vdev net_tap0,iface=t0 --vdev net_tap1,iface=t1 "
+	l := lab{t: t, tester: n}
+	l.want(taps+quick, 120, 120)
+	l.want(taps+quick+"--both --address 0,10.0.0.2/24 --address 1,10.0.0.3/24", 240, 240)
 }
 
 func TestNAT(t *testing.T) {
@@ -151,6 +180,9 @@ func TestTsharkReadsTheFramesAndARouterTheirReplay(t *testing.T) {
 	l := newLab(t)
 	l.want(twoPorts+ipv4+"--pcap "+file, 12, 12)
 	l.want(twoPorts+ipv4+quick+"--rate 10Mbit/s --pcap "+file, 120, 120)
+
+	run(t, nil, "--vdev net_pcap0,snaplen=64,tx_pcap="+file+" --count 12 --wait 1ms --size 200 --from 10.0.0.2 --to 192.0.2.2")
+	l.want(twoPorts+ipv4+"--pcap "+file, 12, 12) // a router drops a packet that is cut short
 }
 
 func TestSearchPrintsATableAndAPlot(t *testing.T) {

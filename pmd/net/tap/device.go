@@ -171,7 +171,7 @@ func (d *device) persist() error {
 
 func (d *device) Info() ethdev.Info {
 	info := d.Interface.Info()
-	info.Offloads = mbuf.OffloadChecksum | mbuf.OffloadSegmentation
+	info.Offloads, info.PeerHasMAC = mbuf.OffloadChecksum|mbuf.OffloadSegmentation, true
 	return info
 }
 
