@@ -50,6 +50,14 @@ func (c *impatientConn) renew() {
 // Dial starts a capture in the program with that --file-prefix. It waits for
 // the answer until ctx ends.
 func Dial(ctx context.Context, prefix string, instance int, request Request) (*Client, error) {
+	if request.Filter != nil {
+		// A program of another version may have no room for the filter, and would blame that.
+		probe, err := Dial(ctx, prefix, instance, Request{List: true})
+		if err != nil {
+			return nil, err
+		}
+		probe.Close()
+	}
 	conn, err := rundir.Dial(prefix, instance, rundir.CaptureNetwork, rundir.CaptureName)
 	if err != nil {
 		return nil, err
