@@ -205,6 +205,27 @@ func TestPromptOutlivesMistakes(t *testing.T) {
 	testenv.WantText(t, d.Stderr(), fmt.Sprint(len(mistakes), " of the commands failed"))
 }
 
+func TestTraceYieldsToACapture(t *testing.T) {
+	testenv.RuntimeDirectory(t)
+	tool := testprog.Build(t, "cmd/gopmd")
+	d := talkTo(t, nil, exec.Command(tool, strings.Fields("fwd --no-huge --vdev net_ring0 --vdev net_ring1 -- -i --forward-mode=rxonly")...))
+	capture := func(port string) *testprog.Process {
+		return testprog.Start(t, nil, exec.Command(tool, "capture", "-w", outputFile(t), port)).Await("capturing on")
+	}
+	running := capture("1")
+	if text := d.say("set verbose 1", "start tx_first", "stop"); strings.Contains(text, "Change verbose") || strings.Contains(text, "src=") {
+		t.Errorf("a refused level is in force:\n%s", text)
+	}
+	running.Stop().Expect(0)
+
+	testenv.WantText(t, d.say("set verbose 1", "port stop all"), "from 0 to 1")
+	running = capture("0")
+	testenv.WantText(t, d.say("port start all", "start"), "streams=2")
+	d.leave(1)
+	running.Expect(0)
+	testenv.WantText(t, d.Stderr(), "port 0 will not be printed", "1 of the commands failed")
+}
+
 func TestCommandFiles(t *testing.T) {
 	all, byKind := mixedTraffic()
 	out := outputFile(t)

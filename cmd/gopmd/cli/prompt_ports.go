@@ -41,7 +41,10 @@ func (p *prompt) restart(port *promptPort) error {
 		return err
 	}
 	port.cleared.forgetGone(p.read(port))
-	return errors.Join(err, p.beginTrace(port))
+	if err := p.beginTrace(port); err != nil { // a capture has taken the port, which runs all the same
+		fmt.Fprintf(p.messages, "The packets of port %d will not be printed: %v\n", port.number, err)
+	}
+	return err
 }
 
 func (p *prompt) setQueues(args []string) error {

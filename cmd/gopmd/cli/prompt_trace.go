@@ -32,7 +32,16 @@ func (p *prompt) setVerbose(args []string) error {
 	if err != nil {
 		return err
 	}
-	p.printf("Change verbose level from %d to %d\n", p.verbose, level)
+	before := p.verbose
+	if err := p.traceAll(level); err != nil {
+		_ = p.traceAll(0) // which asks nothing of a port
+		return err
+	}
+	p.printf("Change verbose level from %d to %d\n", before, level)
+	return nil
+}
+
+func (p *prompt) traceAll(level int) error {
 	p.verbose = level
 	for _, port := range p.ports {
 		port.endTrace()
