@@ -43,7 +43,7 @@ program,,103,103,dropped: blocked\x1b
 	}
 
 	for line, ports := range map[string]string{
-		"-i 1|len > 99": `"other"`, "-i 1 -i loop len > 99": `"other", "loop"`, "0 1|len > 99": `"loop", "other"`, "0,1 -f|len > 99": `"loop", "other"`,
+		"-nnU -pi 1|len > 99": `"other"`, "-i 1 -i loop len > 99": `"other", "loop"`, "0 1|len > 99": `"loop", "other"`, "0,1 -f|len > 99": `"loop", "other"`,
 	} {
 		words, filter, _ := strings.Cut(line, "|")
 		p := r.capture(nil, append(strings.Fields("-Q in -w "+r.file+" "+words), filter)...).Await("capturing on " + ports + "\n")
@@ -52,6 +52,8 @@ program,,103,103,dropped: blocked\x1b
 	}
 	r.capture(nil, "-w", r.file, "udp").Expect(1, `give "any"`)
 	r.capture(nil, "-w", r.file, "0", "othre").Expect(1, `no port "othre"`, `1 "other"`)
+	r.capture(nil, "-w", r.file, "othre", "port", "53").Expect(1, `no port "othre"`, `1 "other"`)
+	r.capture(nil, "-w", r.file, "0", "port", "53", "and").Expect(2, "it ends where")
 	r.capture(nil, "-w", r.file, "-i", "0", "-f", "udp", "port", "53").Expect(2, "in quotes")
 	r.capture(nil, "-w", r.file, "-i", "0", "host example.invalid").Expect(2, "not looked up")
 }

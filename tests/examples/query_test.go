@@ -28,7 +28,7 @@ func checkQuery(t *testing.T, prefix string) {
 	start(t, nil, "cmd/gopmd", line+" /info,"+strings.Repeat("x", 1024)).Expect(1, "may have 1023")
 
 	cmd := exec.Command(testprog.Build(t, "cmd/gopmd"), strings.Fields(line)...)
-	cmd.Stdin = strings.NewReader("\ufeff/ethdev/list\r\n\r\n# a comment\n ethdev/link_status , 0\nquit\n/none")
+	cmd.Stdin = strings.NewReader("\ufeff/ethdev/list\r\n\r\n# a comment\n ethdev/link_status , 0\nQuit\r\n/none")
 	if got := testprog.Start(t, nil, cmd).Expect(0).Stdout(); strings.Count(got, "\n") != 2 || !strings.Contains(got, `"status":"UP"`) {
 		t.Errorf("got %s", got)
 	}

@@ -71,6 +71,11 @@ packets, which are counted, never forwarded ones.`,
 	for name, letter := range map[string]string{"direction": "Q", "snaplen": "s", "count": "c"} { // tcpdump's
 		f.Lookup(name).Shorthand = letter
 	}
+	// These options of tcpdump's ask for what is always so.
+	for name, letter := range map[string]string{"numeric": "n", "packet-buffered": "U", "no-promiscuous-mode": "p"} {
+		f.BoolP(name, letter, false, "")
+		f.Lookup(name).Hidden = true
+	}
 	cmd.Flags().AddFlagSet(f)
 	return cmd
 }
@@ -118,12 +123,15 @@ func (o *captureOptions) choose(ctx context.Context, request *capwire.Request, a
 	}
 	request.Ports = o.ports
 	request.Filter, err = tcpdump.Compile(o.filter)
-	if err != nil && notPort != nil && len(strings.Fields(o.filter)) == 1 {
-		return fmt.Errorf("%w. Nor is that a filter: %w", notPort, err)
-	} else if err != nil {
-		return eal.UsageError(fmt.Errorf("the filter %.80q: %w", o.filter, err))
+	if err == nil {
+		return nil
 	}
-	return nil
+	if notPort != nil && len(strings.Fields(args[0])) == 1 {
+		if _, rest := tcpdump.Compile(strings.Join(args[1:], " ")); rest == nil { // so only that word is wrong
+			return fmt.Errorf("%w. Nor is that a filter: %w", notPort, err)
+		}
+	}
+	return eal.UsageError(fmt.Errorf("the filter %.80q: %w", o.filter, err))
 }
 
 func (o *captureOptions) run(cmd *cobra.Command, args []string) error {

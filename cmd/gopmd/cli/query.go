@@ -97,7 +97,7 @@ func (q *querier) sendWords(words []string) {
 func (q *querier) sendLines(in io.Reader) {
 	lines := bufio.NewScanner(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
 	for q.err == nil && lines.Scan() {
-		if line := strings.TrimSpace(lines.Text()); line == "quit" { // as scripts for dpdk-telemetry.py may end
+		if line := strings.TrimSpace(lines.Text()); strings.EqualFold(line, "quit") { // as scripts for dpdk-telemetry.py may end
 			return
 		} else if line != "" && line[0] != '#' {
 			q.send(line)
