@@ -3,6 +3,7 @@ package examples
 import (
 	"bytes"
 	"os/exec"
+	"os/signal"
 	"strings"
 	"syscall"
 	"testing"
@@ -37,6 +38,9 @@ func TestTopRestoresTheTerminal(t *testing.T) {
 	t.Setenv("TERM", "xterm")
 	observed := startObserved(t, "--vdev net_ring0 --idle=sleep")
 	for _, ending := range []string{"q", "\x03", "SIGTERM", "SIGHUP", "exit"} {
+		if ending == "SIGHUP" && signal.Ignored(syscall.SIGHUP) { // the tests run under nohup
+			continue
+		}
 		user, terminal := testprog.OpenTerminal(t)
 		await := func(text string) {
 			t.Helper()
@@ -61,8 +65,8 @@ func TestTopRestoresTheTerminal(t *testing.T) {
 		}
 		testenv.Must(t, unix.IoctlSetWinsize(int(terminal.Fd()), unix.TIOCSWINSZ, &unix.Winsize{Row: 4, Col: 60}))
 		await("more lines")
-		if signal := unix.SignalNum(ending); signal != 0 {
-			top.Signal(signal)
+		if number := unix.SignalNum(ending); number != 0 {
+			top.Signal(number)
 		} else if ending == "exit" {
 			observed.Stop()
 		} else {
