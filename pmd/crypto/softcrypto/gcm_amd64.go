@@ -23,7 +23,7 @@ func newGCM(c cryptodev.SessionConfig) (sessionCipher, error) {
 	return newVectorGCM(c), nil
 }
 
-const powersSize = 32 * blockSize // a power of two
+const powersSize = 128 * blockSize // a power of two, which covers a packet of 1,500 bytes
 
 // vectorGCM is libraryGCM in assembly.
 type vectorGCM struct {

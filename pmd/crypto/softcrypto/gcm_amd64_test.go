@@ -64,7 +64,7 @@ func (a area) edge(atEnd bool, n int) []byte {
 func TestAssemblyMatchesTheLibraryBetweenGuardPages(t *testing.T) {
 	d := newDraws(t)
 	sizes := [][2]int{{maxLength, 20}, {20, maxLength}, {65537, 4099}}
-	for n := range 4*powersSize + 40 {
+	for n := range 2*powersSize + 40 {
 		sizes = append(sizes, [2]int{n, d.IntN(50)}, [2]int{d.IntN(50), n}, [2]int{n, d.IntN(2 * powersSize)}, [2]int{n % 40, n / 40})
 	}
 	srcArea, dstArea, aadArea := newArea(t, maxLength), newArea(t, maxLength), newArea(t, maxLength)
