@@ -297,25 +297,43 @@ func (l *bondLab) expectNoLoss(when, active string) {
 	}
 }
 
-// failOver pulls a cable under traffic in both directions.
+// failOver pulls a cable under traffic in both directions. Linux takes its own time to report
+// that the link is down, so only the losses from then on are the bond's.
 func (l *bondLab) failOver() {
+	const before, after = 50, 150
 	streams := l.streams()
 	in, out := streams[0], streams[1]
 	dropped := l.ports[0].Stats().TxDropped
-	pulled := make(chan error)
-	for i := range 200 {
-		if i == 50 {
-			go func() { pulled <- l.Left.SetUp("cable0", false) }()
+	pass := func(times int) {
+		for range times {
+			in.pass(2 * time.Millisecond)
+			out.pass(2 * time.Millisecond)
 		}
-		in.pass(2 * time.Millisecond)
-		out.pass(2 * time.Millisecond)
 	}
+	pass(before)
+	pulled := make(chan error, 1)
+	go func() { pulled <- l.Left.SetUp("cable0", false) }()
+	testenv.Eventually(l.t, "the cable is out", func() bool { pass(1); return len(pulled) > 0 })
 	testenv.Must(l.t, <-pulled)
+	testenv.Eventually(l.t, "Linux reports that the link is down", func() bool {
+		pass(1)
+		link, err := l.Middle.Netlink.LinkByName("member0")
+		testenv.Must(l.t, err)
+		return link.Attrs().OperState != netlink.OperUp
+	})
+	first := out.sent
+	pass(after)
 	in.settle()
 	out.settle()
 	dropped = l.ports[0].Stats().TxDropped - dropped
-	l.t.Logf("fail-over: to the bond, %v; from it, %v, and it counted %d", in, out, dropped)
-	if out.lost > 50 {
-		l.t.Errorf("the bond lost more than was in flight: %v", out)
+	lostSince := 0
+	for number := first; number < first+after; number++ {
+		if !out.seen[uint32(number)] {
+			lostSince++
+		}
+	}
+	l.t.Logf("fail-over: to the bond, %v; from it, %v, and it counted %d; %d after Linux reported the link down", in, out, dropped, lostSince)
+	if lostSince > after/3 {
+		l.t.Errorf("the bond went on losing datagrams after Linux had reported the failure: %d of %d", lostSince, after)
 	}
 }
