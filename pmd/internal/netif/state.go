@@ -165,6 +165,11 @@ func (i *Interface) getLink(index int, attrs ...*nl.RtAttr) (link netlink.Link, 
 	if link, err = netlink.LinkDeserialize(nil, reply); err != nil {
 		return nil, 0, err
 	}
+	// Linux may move the interface between finding and describing it. The new index
+	// is of another namespace: here it would name another interface.
+	if index != 0 && link.Attrs().Index != index {
+		return nil, 0, unix.ENODEV
+	}
 	if limit := attribute(reply[header.Len():], unix.IFLA_MAX_MTU); limit != 0 {
 		return link, int(min(limit, math.MaxUint16)), nil
 	}

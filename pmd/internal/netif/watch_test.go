@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -40,6 +41,28 @@ func TestChangesAreReported(t *testing.T) {
 	await("the deletion", func(s State) bool { return s.Gone })
 	if err := i.SetMTU(1500); !errors.Is(err, unix.ENODEV) || !errors.Is(i.Err(), unix.ENODEV) {
 		t.Errorf("a deleted interface gave %v and %v", err, i.Err())
+	}
+}
+
+// A reading that overlaps the move may describe the interface as it is afterwards.
+func TestMoveUnderAnotherIndexIsNeverMissed(t *testing.T) {
+	for range 20 {
+		n := netlab.SilentPair(t, netlab.VethOptions{})
+		taken := netlab.ForTest(t)
+		testenv.Must(t, netlab.Veth(netlab.End{In: taken, Name: "c"}, netlab.End{In: taken, Name: "d"}, netlab.VethOptions{}))
+		i, await := watched(t, n)
+		var moved atomic.Bool
+		var reader sync.WaitGroup
+		reader.Go(func() {
+			for !moved.Load() {
+				i.Reread()
+			}
+		})
+		err := n.Move("b", taken)
+		moved.Store(true)
+		reader.Wait()
+		testenv.Must(t, err)
+		await("the move", func(s State) bool { return s.Gone })
 	}
 }
 
