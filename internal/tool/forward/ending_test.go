@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/testing/porttest"
 	"github.com/gopmd/gopmd/internal/testing/testenv"
 	"github.com/gopmd/gopmd/mbuf"
 )
@@ -47,7 +48,7 @@ func TestRunEndsWithItsLastStream(t *testing.T) {
 }
 
 func TestTooSmallAPoolFails(t *testing.T) {
-	e := openEngine(t, PortConfig{Buffers: 2}, Config{Mode: TxOnly, Traffic: Traffic{Segments: []int{9000}}}, "net_ring0")
+	e := openEngine(t, PortConfig{Buffers: 2}, Config{Mode: TxOnly}, "net_ring0")
 	testenv.WantError(t, runToFailure(t, e), "2 buffers", "--total-num-mbufs")
 
 	e = openEngine(t, PortConfig{Buffers: 2}, Config{}, "net_null0")
@@ -55,4 +56,23 @@ func TestTooSmallAPoolFails(t *testing.T) {
 	defer cache.Close()
 	defer cache.Free(all[:cache.AllocBurst(all)]...) // as a ring would keep them
 	testenv.WantError(t, runToFailure(t, e), "2 buffers", "--total-num-mbufs")
+}
+
+// The pool was fitted to short frames, as it is before "set txpkts" at the prompt.
+func TestLongFramesFillEveryRing(t *testing.T) {
+	for _, segments := range [][]int{{9000}, {64000}, {100, 100, 100, 100, 100}} {
+		rt := porttest.Runtime(t, "net_ring0", "net_ring1")
+		ports, err := OpenPorts(rt, PortConfig{}, Config{})
+		testenv.Must(t, err)
+		e, err := New(rt, ports, Config{Mode: TxOnly, Burst: MaxBurst, Traffic: Traffic{Segments: segments}})
+		testenv.Must(t, err)
+		ctx, stop := context.WithCancel(t.Context())
+		ended := make(chan error, 1)
+		go func() { ended <- e.Run(ctx) }()
+		testenv.Eventually(t, "both rings are full", func() bool {
+			return len(ended) > 0 || ports[0].Stats().TxPackets+ports[1].Stats().TxPackets == 2*1024
+		})
+		stop()
+		testenv.Must(t, <-ended)
+	}
 }

@@ -18,14 +18,22 @@ func (e *Engine) makeBlankPool() {
 	if !c.Mode.generates() || len(c.PortModes) > 0 || c.Traffic.frameLen() <= len(front{}) {
 		return
 	}
+	// A jumbo frame in one buffer has no later segments to erase.
+	const mostRoom, inFlight = 16 << 10, 1024
+	portRoom := e.ports[0].Pool().DataRoom()
+	dataRoom := max(portRoom, min(slices.Max(c.Traffic.Segments), mostRoom))
+	perFrame := len(c.Traffic.Segments) + c.Traffic.frameLen()/dataRoom
+	chained := len(c.Traffic.Segments) > 1 || c.Traffic.frameLen() > portRoom
 	var outputs []int
 	queues, inRings := 0, 0
 	for i, port := range e.ports {
 		_, txQueues := port.QueueCounts()
-		if port.Driver() == "net_mlx5" { // which sends in place from any pool
-			const inFlight = 1024
+		switch {
+		case port.Driver() == "net_mlx5": // which sends in place from any pool
 			inRings += txQueues * inFlight
-		} else if !traffic.CopiesFrames(e.rt, port) {
+		case port.Driver() == "net_ring" && chained: // whose slots hold whole chains, and would empty the ports' pool
+			inRings += txQueues * inFlight * perFrame
+		case !traffic.CopiesFrames(e.rt, port):
 			continue
 		}
 		outputs, queues = append(outputs, i), queues+txQueues
@@ -33,10 +41,7 @@ func (e *Engine) makeBlankPool() {
 	if queues == 0 {
 		return
 	}
-	// A jumbo frame in one buffer has no later segments to erase.
-	const mostRoom = 16 << 10
-	dataRoom := max(e.ports[outputs[0]].Pool().DataRoom(), min(slices.Max(c.Traffic.Segments), mostRoom))
-	burst := c.Burst * (len(c.Traffic.Segments) + c.Traffic.frameLen()/dataRoom)
+	burst := c.Burst * perFrame
 	cacheSize := min(burst, MaxBurst)
 	name := "generated"
 	if slices.ContainsFunc(mbuf.Pools(e.rt.Memory()), func(p *mbuf.Pool) bool { return p.Name() == name }) {
