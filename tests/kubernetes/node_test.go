@@ -29,7 +29,7 @@ mount --move . /
 DEVICE=` + device + ` exec chroot . /bin/sh -e /node/boot.sh`
 
 var machine = guest.Config{
-	Kernel: "6.12", NewQEMU: true, CPUs: 3, OneThread: true, MemoryMiB: 2048, Hugepages: 128, IOMMU: guest.FullIOMMU,
+	Kernel: "6.12", NewQEMU: true, CPUs: 3, MemoryMiB: 2048, Hugepages: 128, IOMMU: guest.FullIOMMU,
 	Modules:    []string{"overlay", "bridge", "veth", "virtio_net"},
 	Programs:   []string{"./tests/kubernetes/testdata/deviceplugin"},
 	KernelArgs: []string{"iommu=pt", "highres=off", "norandmaps"}, // the last two spare the emulator work

@@ -41,9 +41,6 @@ type Config struct {
 	NewQEMU bool
 	// CPUs defaults to 1, and MemoryMiB to 512 more than the hugepages take.
 	CPUs, MemoryMiB int
-	// OneThread emulates all CPUs in turn. With a thread for each, QEMU can crash when
-	// one CPU turns a device's registers on or off while another uses its own.
-	OneThread bool
 	// Hugepages is how many 2 MiB pages to reserve.
 	Hugepages int
 	// SharedMemory puts RAM in a memfd, as vhost-user and x-pci-proxy-dev need.
@@ -102,7 +99,9 @@ func (c Config) kernelArgs() string {
 // qemuArgs gives the script the first serial port and the kernel the second.
 func (c Config) qemuArgs(kernel, initramfs, console string) []string {
 	accel := "tcg"
-	if c.OneThread {
+	// With a thread for each CPU, QEMU can crash when one CPU turns a device's
+	// registers on or off while another uses its own.
+	if c.CPUs > 1 {
 		accel += ",thread=single"
 	}
 	args := []string{
