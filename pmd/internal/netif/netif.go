@@ -80,7 +80,10 @@ func Open(name string) (*Interface, error) {
 		RxQueues: attrs.NumRxQueues, TxQueues: attrs.NumTxQueues, link: link, requests: sockets{},
 	}
 	i.state.Store(&State{Name: name})
-	if err := i.follow(); err != nil {
+	if err = i.follow(); err == nil && i.State().Name != attrs.Name {
+		err = unix.ENODEV // it has just been moved or renamed, and the index may be another's
+	}
+	if err != nil {
 		i.Close()
 		return nil, i.Error("following it by netlink", err)
 	}
@@ -147,14 +150,16 @@ func (i *Interface) set(action string, header unix.IfInfomsg, attrs ...*nl.RtAtt
 		return i.Err()
 	}
 	requests := i.requests
+	header.Index = int32(i.Index)
 	if i.tap != nil && i.tap.moved && err == nil {
+		// Should it move again now, its name goes with it, but its index may be another's.
+		header.Index, attrs = 0, append(attrs, nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(i.State().Name)))
 		requests, err = i.tap.enter()
 		defer requests.close()
 	}
 	if err != nil {
 		return i.Error(action, err, NetAdmin)
 	}
-	header.Index = int32(i.link.Attrs().Index)
 	if _, err := requests.ask(unix.NETLINK_ROUTE, unix.RTM_SETLINK, &nl.IfInfomsg{IfInfomsg: header}, attrs...); err != nil {
 		return i.Error(action, err, NetAdmin)
 	}

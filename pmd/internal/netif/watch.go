@@ -32,7 +32,8 @@ func (i *Interface) follow() error {
 
 // listen takes over events, reads the state, and does so again after each event
 // that note finds relevant. Events are only hints, since a setter may already have
-// read something newer. Lost ones (ENOBUFS) therefore need nothing but a reading.
+// read something newer. Lost ones (ENOBUFS) therefore need nothing but a reading,
+// once the socket is empty: until then Linux drops more without saying so.
 func (i *Interface) listen(events *nl.NetlinkSocket, note func(syscall.NetlinkMessage) bool) error {
 	i.mu.Lock()
 	i.events = append(i.events, events)
@@ -41,22 +42,32 @@ func (i *Interface) listen(events *nl.NetlinkSocket, note func(syscall.NetlinkMe
 		return err
 	}
 	i.listeners.Go(func() {
-		for {
+		for stale := false; ; {
 			messages, _, err := events.Receive()
 			if i.closed.Load() {
 				return
 			}
-			relevant := err != nil
+			stale = stale || err != nil
 			for _, m := range messages {
-				relevant = note(m) || relevant
+				stale = note(m) || stale
 			}
-			if relevant {
+			if stale && !readable(events) {
+				stale = false
 				_ = i.update() // the last state stands until the next event
 				i.notify()
 			}
 		}
 	})
 	return nil
+}
+
+func readable(socket *nl.NetlinkSocket) bool {
+	for {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(socket.GetFd()), Events: unix.POLLIN}}, 0)
+		if !errors.Is(err, unix.EINTR) {
+			return ready > 0
+		}
+	}
 }
 
 func (i *Interface) update() error {
@@ -80,8 +91,11 @@ func (i *Interface) noteLinkEvent(m syscall.NetlinkMessage) (relevant bool) {
 	}
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	if i.tap != nil && i.tap.moved { // any event puts off recheckMoved, so it stands in for that
+		return true
+	}
 	header := nl.DeserializeIfInfomsg(m.Data)
-	if int(header.Index) != i.link.Attrs().Index || i.closed.Load() {
+	if int(header.Index) != i.Index || i.closed.Load() {
 		return false
 	}
 	switch {
@@ -89,7 +103,7 @@ func (i *Interface) noteLinkEvent(m syscall.NetlinkMessage) (relevant bool) {
 		// A bridge sends RTM_DELLINK too, in its own family, for a port that leaves.
 	case i.tap == nil: // sockets have lost it, even if it is back under the same index
 		i.markGone()
-	case !i.tap.moved: // after a move, the event may be of a namesake in a third namespace
+	default:
 		if last, err := netlink.LinkDeserialize(nil, m.Data); err == nil {
 			i.noteDrops(last)
 		}

@@ -6,9 +6,11 @@ import (
 	"os/exec"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/gopmd/gopmd/internal/testing/netlab"
@@ -87,6 +89,33 @@ func TestLostEventsAreMadeUpFor(t *testing.T) {
 	i.mu.Unlock()
 	testenv.Must(t, err)
 	await("the MTU", func(s State) bool { return s.MTU == 3000 })
+}
+
+// After an overrun, Linux drops events without a word until the socket is empty.
+func TestEventsLostWhileCatchingUpAreMadeUpFor(t *testing.T) {
+	n := netlab.SilentPair(t, netlab.VethOptions{})
+	b, err := n.Netlink.LinkByName("b")
+	testenv.Must(t, err)
+	i := &Interface{Index: b.Attrs().Index, requests: sockets{}}
+	i.state.Store(&State{})
+	defer i.Close()
+	var events *nl.NetlinkSocket
+	testenv.Must(t, n.Do(func() (err error) {
+		events, err = nl.Subscribe(unix.NETLINK_ROUTE, unix.RTNLGRP_LINK)
+		return errors.Join(err, i.requests.open(unix.NETLINK_ROUTE))
+	}))
+	testenv.Must(t, events.SetReceiveBufferSize(16<<10, false))
+	for mtu := 2000; mtu < 2050; mtu++ {
+		testenv.Must(t, n.SetMTU("a", mtu))
+	}
+	change := sync.OnceValue(func() error { return n.SetMTU("b", 3000) })
+	testenv.Must(t, i.listen(events, func(syscall.NetlinkMessage) bool {
+		if err := change(); err != nil {
+			t.Error(err)
+		}
+		return false
+	}))
+	testenv.Eventually(t, "the MTU follows", func() bool { return i.State().MTU == 3000 })
 }
 
 func TestCloseLeavesNoDescriptor(t *testing.T) {
