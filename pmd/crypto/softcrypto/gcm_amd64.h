@@ -112,3 +112,11 @@ lastRound: \
 	REDUCE; \
 	VPSHUFB X14, X0, X0; \
 	VPXOR   MASK, X0, X0
+
+// WIPE clears the registers that have held round keys, key stream or multiples of H.
+// Unlike VZEROALL, these idioms need no execution unit.
+#define WIPE \
+	VPXOR X0, X0, X0; VPXOR X1, X1, X1; VPXOR X2, X2, X2; VPXOR X3, X3, X3; VPXOR X4, X4, X4; \
+	VPXOR MASK, MASK, MASK; \
+	CLEAR_SUM; \
+	VZEROUPPER

@@ -255,7 +255,7 @@ TEXT ·sealVAES(SB), NOSPLIT, $0-96
 	VMOVDQU   vectorGCM_tagBytes(KEY), X2
 	VPBLENDVB X2, X0, X1, X0
 	VMOVDQU   X0, (DI)
-	VZEROUPPER
+	WIPE
 	RET
 
 // func openVAES(keys *vectorGCM, iv, tag *[16]byte, dst, src, aad []byte) bool
@@ -284,7 +284,7 @@ TEXT ·openVAES(SB), NOSPLIT, $0-97
 	CALL   crypt<>(SB)
 
 done:
-	VZEROUPPER
+	WIPE
 	RET
 
 // func fillPowers(keys *vectorGCM)
