@@ -109,7 +109,7 @@ func (o *fwdOptions) run(cmd *cobra.Command, config eal.Config) error {
 			return prompt.serve(cmd.Context(), rt, ports)
 		}
 		ports, o.engine = o.engine.Select(ports, numbers)
-		o.engine.Burst = cmp.Or(o.engine.Burst, defaultBurst(o.engine, ports))
+		o.engine.Burst, o.engine.Depth = cmp.Or(o.engine.Burst, defaultBurst(o.engine, ports)), o.ports.Depth
 		engine, err := forward.New(rt, ports, o.engine)
 		if err != nil {
 			return eal.UsageError(err)

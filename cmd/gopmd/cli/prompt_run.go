@@ -30,6 +30,7 @@ type forwarding struct {
 // so with them the options that suit only a generator wait for one.
 func (o *fwdOptions) plan() forward.Config {
 	c := o.engine
+	c.Depth = o.ports.Depth
 	if o.commands.given() && c.Mode != forward.FlowGen {
 		if c.Latency, c.LatencyWarmup = false, 0; c.Mode != forward.TxOnly {
 			c.Rate = 0

@@ -81,6 +81,7 @@ type Config struct {
 	PortModes map[int]Mode // exceptions to Mode, by input port
 	Topology  Topology
 	Burst     int
+	Depth     int           // as the ports were given it
 	Workers   int           // the most to use; 0 for all
 	Duration  time.Duration // from the first poll; 0 for no limit
 	Idle      Idle

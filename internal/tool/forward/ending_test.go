@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"testing"
@@ -60,17 +61,17 @@ func TestTooSmallAPoolFails(t *testing.T) {
 
 // The pool was fitted to short frames, as it is before "set txpkts" at the prompt.
 func TestLongFramesFillEveryRing(t *testing.T) {
-	for _, segments := range [][]int{{9000}, {64000}, {100, 100, 100, 100, 100}} {
+	for depth, segments := range map[int][]int{0: {9000}, 64: {64000}, 4096: {100, 100, 100, 100, 100}} {
 		rt := porttest.Runtime(t, "net_ring0", "net_ring1")
-		ports, err := OpenPorts(rt, PortConfig{}, Config{})
+		ports, err := OpenPorts(rt, PortConfig{Depth: depth}, Config{})
 		testenv.Must(t, err)
-		e, err := New(rt, ports, Config{Mode: TxOnly, Burst: MaxBurst, Traffic: Traffic{Segments: segments}})
+		e, err := New(rt, ports, Config{Mode: TxOnly, Burst: MaxBurst, Depth: depth, Traffic: Traffic{Segments: segments}})
 		testenv.Must(t, err)
 		ctx, stop := context.WithCancel(t.Context())
 		ended := make(chan error, 1)
 		go func() { ended <- e.Run(ctx) }()
 		testenv.Eventually(t, "both rings are full", func() bool {
-			return len(ended) > 0 || ports[0].Stats().TxPackets+ports[1].Stats().TxPackets == 2*1024
+			return len(ended) > 0 || ports[0].Stats().TxPackets+ports[1].Stats().TxPackets == uint64(2*cmp.Or(depth, 1024))
 		})
 		stop()
 		testenv.Must(t, <-ended)

@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/gopmd/gopmd/internal/monitor/traffic"
@@ -32,7 +33,7 @@ func (e *Engine) makeBlankPool() {
 		case port.Driver() == "net_mlx5": // which sends in place from any pool
 			inRings += txQueues * inFlight
 		case port.Driver() == "net_ring" && chained: // whose slots hold whole chains, and would empty the ports' pool
-			inRings += txQueues * inFlight * perFrame
+			inRings += txQueues * cmp.Or(c.Depth, inFlight) * perFrame
 		case !traffic.CopiesFrames(e.rt, port):
 			continue
 		}
