@@ -20,8 +20,9 @@ import (
 const (
 	// bytesPerTurn bounds the buffers of a backlog, and the time between looks at the receive queue.
 	bytesPerTurn = 256 << 10
-	// A link that takes nothing for stalled loses packets, so that it holds up no other.
-	stalled = 250 * time.Millisecond
+	// A link that takes nothing for stalled loses packets, so that it holds up no other. One that is
+	// alone has as long as Linux's transmit watchdog allows.
+	stalled, stalledAlone = 250 * time.Millisecond, 5 * time.Second
 	// No path is shorter than leastMTU4 or leastMTU6. The host has the same limits.
 	leastMTU4, leastMTU6 = 552, 1280
 
@@ -87,6 +88,10 @@ func (l *lane) output() bool {
 // offer reports whether the backlogs are empty now.
 func (l *lane) offer() (empty bool) {
 	empty = true
+	patience := stalled
+	if len(l.backlogs) == 1 {
+		patience = stalledAlone
+	}
 	for link := range l.backlogs {
 		q := &l.backlogs[link]
 		if len(q.frames) == 0 {
@@ -97,7 +102,7 @@ func (l *lane) offer() (empty bool) {
 			q.frames, q.since = slices.Delete(q.frames, 0, n), 0
 		case q.since == 0:
 			q.since = l.worker.Now()
-		case l.worker.Now()-q.since > stalled:
+		case l.worker.Now()-q.since > patience:
 			q.drop(l.worker, l.stack.drops.sendQueue)
 		}
 		empty = empty && len(q.frames) == 0

@@ -108,8 +108,8 @@ func TestAFullTransmitQueueLosesNothing(t *testing.T) {
 	p := newPair(t, ",rsize=5")
 	l := listen(t, p.right, ":80")
 	transfer(t, dial(t, p.left, "tcp", "192.0.2.2:80"), accept(t, l), 4<<20)
-	if stats := p.ports[0].Stats(); stats.TxDropped != 0 {
-		t.Errorf("the port dropped packets: %+v", stats)
+	if stats := p.ports[0].Stats(); stats.TxDropped != 0 || p.rt.DropReason("send_queue_full").Total() != 0 {
+		t.Errorf("packets were dropped: %+v", stats)
 	}
 }
 

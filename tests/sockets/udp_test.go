@@ -85,6 +85,23 @@ func TestASlowReaderLosesOnlyItsOwn(t *testing.T) {
 	}
 }
 
+func TestAPausedPeerLosesNothing(t *testing.T) {
+	p := newPair(t, ",rsize=5")
+	client := dial(t, p.left, "udp", "192.0.2.2:7")
+	echoOnce(t, client, listenUDP(t, p.right, ":7"), 1)
+	testenv.Must(t, p.right.Close())
+	const sent = 100 // more than the ring holds
+	before := p.ports[0].Stats().TxPackets
+	testenv.Must(t, second(client.(*sockets.UDPConn).WriteBatch(make([]sockets.Message, sent))))
+	time.Sleep(500 * time.Millisecond)
+	open(t, p.rt, p.ports[1], rightAddresses)
+	lost := p.rt.DropReason("send_queue_full")
+	testenv.Eventually(t, "every datagram to leave", func() bool { return p.ports[0].Stats().TxPackets+lost.Total() >= before+sent })
+	if lost.Total() != 0 {
+		t.Errorf("%d datagrams were dropped", lost.Total())
+	}
+}
+
 func TestAnEchoAllocatesNothing(t *testing.T) {
 	p := newPair(t, "")
 	client, server := dial(t, p.left, "udp", "192.0.2.3:7"), listenUDP(t, p.right, ":7")
