@@ -231,7 +231,7 @@ func (m *Model) setFeature(c command) (legal bool) {
 		return info[172] >= 2 // the driver's major version
 	case featureMTU:
 		m.note("set MTU %d", value)
-		m.mtu = int(value)
+		m.mtu, m.largestMTU = int(value), max(m.largestMTU, int(value))
 		return value >= 128 && value <= maxMTU
 	case featureEvents:
 		m.groups = le.Uint32(c[24:])

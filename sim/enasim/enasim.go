@@ -36,7 +36,8 @@ type Config struct {
 	Loopback bool
 	// WideLLQ recommends entries of 256 bytes.
 	WideLLQ bool
-	// Burst is how many bytes of LLQ entries may come between two doorbells: 8192 by default.
+	// Burst is how many bytes of LLQ entries may come between two doorbells: 8192 by default. A
+	// [sim.Host] shows the model only the latest doorbell, so there it is announced but not checked.
 	Burst uint16
 	// Timeout, of at most a minute, is how long a driver is told to wait for a keep-alive
 	// event, a send or a reply. Zero leaves that to the driver.

@@ -135,7 +135,7 @@ func (m *Model) send(sq *submissions) bool {
 			m.refuse("a header of %d bytes in a packet of %d", first[15], len(data))
 		}
 		for _, frame := range m.offload(data, le.Uint32(first[4:]), sq.meta, len(pushed)) {
-			if len(frame) > m.longestFrame() {
+			if len(frame) > longestFrame(m.largestMTU) {
 				m.refuse("a frame of %d bytes with an MTU of %d", len(frame), m.mtu)
 			}
 			m.sent.packets, m.sent.bytes = m.sent.packets+1, m.sent.bytes+uint64(len(frame))
@@ -152,7 +152,7 @@ func (m *Model) send(sq *submissions) bool {
 	return len(ids) > 0
 }
 
-func (m *Model) longestFrame() int { return m.mtu + packet.EthernetLen + 2*packet.VLANLen }
+func longestFrame(mtu int) int { return mtu + packet.EthernetLen + 2*packet.VLANLen }
 
 // descriptors takes a packet's, and keeps its metadata. In an LLQ the first entry has two
 // descriptors and then the start of the frame, and later entries have only descriptors.
@@ -242,7 +242,7 @@ func (m *Model) receive(frame []byte) bool {
 	} else if i := slices.IndexFunc(m.sqs[:], func(sq *submissions) bool { return sq != nil && sq.direction == directionRx }); i >= 0 {
 		sq = m.sqs[i]
 	}
-	if sq == nil || sq.direction != directionRx || len(frame) < packet.EthernetLen || len(frame) > m.longestFrame() {
+	if sq == nil || sq.direction != directionRx || len(frame) < packet.EthernetLen || len(frame) > longestFrame(m.mtu) {
 		m.locked(func() { m.losses.RxDrops++ })
 		return true
 	}

@@ -52,6 +52,7 @@ type state struct {
 
 	rxOffset   bool // the driver allows it
 	mtu        int
+	largestMTU int // since the reset: a frame may have been posted before the MTU fell
 	entryLen   int // of the LLQ
 	accelerate uint16
 	sqs        [maxQueues]*submissions
@@ -84,7 +85,7 @@ func (m *Model) Connect(bus sim.Bus) {
 
 // Reset implements [sim.Model].
 func (m *Model) Reset() {
-	m.state = state{mtu: 1500, key: []byte("this device's own key, of forty letters.")}
+	m.state = state{mtu: 1500, largestMTU: 1500, key: []byte("this device's own key, of forty letters.")}
 	m.selected = [16]uint16{hashPorts, hashPorts, hashPorts, hashPorts, hashAddresses, hashAddresses, hashAddresses}
 	m.rehash()
 	m.locked(func() { m.failure, m.losses = 0, Losses{} })

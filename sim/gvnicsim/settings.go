@@ -24,7 +24,7 @@ func (c *configureRSS) String() string {
 }
 
 // run leaves alone whatever is given as 0.
-func (c *configureRSS) run(m *Model) (err error) {
+func (c *configureRSS) run(m *Model) error {
 	if m.config.Old {
 		return errUnimplemented
 	}
@@ -36,11 +36,17 @@ func (c *configureRSS) run(m *Model) (err error) {
 	}
 	m.hashTypes = cmp.Or(c.Types, m.hashTypes)
 	m.rehash()
-	if c.TableSize != 0 {
-		m.table = make([]uint32, tableSize)
-		_, err = binary.Decode(m.read(c.TableAt, 4*tableSize), be, m.table)
+	if c.TableSize == 0 {
+		return nil
 	}
-	return errors.Join(err, require(!slices.ContainsFunc(m.table, func(q uint32) bool { return q >= uint32(m.config.Pairs) }), "there is no such queue"))
+	table := make([]uint32, tableSize)
+	if _, err := binary.Decode(m.read(c.TableAt, 4*tableSize), be, table); err != nil {
+		return err
+	} else if slices.Max(table) >= uint32(m.config.Pairs) {
+		return errors.New("there is no such queue")
+	}
+	m.table = table
+	return nil
 }
 
 const allHashTypes = 0x1ff

@@ -111,6 +111,9 @@ func (m *Model) tag() int {
 }
 
 func (m *Model) filterVLANs2(body []byte, on bool) outcome {
+	if on && len(m.vlans)+int(le.Uint16(body[2:])) > m.maxVLANs() {
+		return invalid
+	}
 	for filter := range slices.Chunk(body[8:], 32) {
 		tag, other := filter[8*m.tag():], filter[8-8*m.tag():]
 		if le.Uint16(other) != 0 || le.Uint16(tag) > 4095 || !slices.Contains([]uint16{0x8100, 0x88a8}, le.Uint16(tag[4:])) {

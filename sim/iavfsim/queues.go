@@ -64,7 +64,10 @@ func (m *Model) receive(frame []byte) bool {
 		le.PutUint32(last[4:], hash)
 	}
 	q, data := &m.rx[index], frame
-	if !q.enabled || len(frame)+fcsLen > q.longest {
+	if !q.enabled {
+		return true
+	} else if len(frame)+fcsLen > q.longest {
+		m.stats[rxDiscards]++
 		return true
 	}
 	if tci, tagged := vlanOf(frame); tagged && m.strip[m.tag()] {
@@ -138,6 +141,7 @@ func (m *Model) scatter(q *queue, data, last []byte, status uint64) {
 const (
 	typeData, typeContext, typeDone    = 0, 1, 15
 	endOfPacket, reportStatus, withTag = 1 << 4, 1 << 5, 1 << 7
+	insertCRC                          = 1 << 6
 	contextTSO, contextTag             = 1 << 4, 1 << 6
 )
 
@@ -192,7 +196,7 @@ func (m *Model) gather(q *queue, offered uint32) (p outgoing, _ error) {
 			continue
 		}
 		buffer := make([]byte, word>>34&0x3fff)
-		if word&15 != typeData || len(buffer) == 0 || m.bus.Read(le.Uint64(d), buffer) != nil {
+		if word&15 != typeData || word&insertCRC == 0 || len(buffer) == 0 || m.bus.Read(le.Uint64(d), buffer) != nil {
 			return p, fmt.Errorf("the transmit descriptor %x", d)
 		}
 		if p.data == nil {
@@ -246,7 +250,11 @@ func (p *outgoing) frames() ([][]byte, error) {
 	if seed := p.data[start+16:]; packet.Checksum(slices.Concat(addresses, []byte{0, 6, ^seed[0], ^seed[1]})) != 0 {
 		return nil, errors.New("a packet to be cut lacks the sum of its pseudo-header without the length")
 	}
-	return cable.Cut(p.data, start, size, network != v6), nil
+	frames := cable.Cut(p.data, start, size, network != v6)
+	if frames == nil || network != v6 && packet.IPv4(p.data[ipAt:]).Checksum() != 0 {
+		return nil, fmt.Errorf("a packet to be cut has the headers %x", p.data[:headers])
+	}
+	return frames, nil
 }
 
 // spanned returns how many buffers hold a range of the packet.

@@ -77,6 +77,12 @@ func (m *Model) Connect(bus sim.Bus) {
 	m.Reset()
 }
 
+// Close lets go of the host's doorbells, so that the PF's controls can outlast the host.
+func (m *Model) Close() (err error) {
+	m.bus.Do(func() { m.tails, err = barrier.NewRegion(make([]byte, tailsEnd), le) })
+	return err
+}
+
 // Reset implements [sim.Model].
 func (m *Model) Reset() {
 	m.function = function{addresses: map[packet.MAC]bool{}, vlans: map[uint16]bool{}}

@@ -120,6 +120,17 @@ func TestConformance(t *testing.T) {
 	}
 }
 
+func TestMTUCanFallBehindALongFrame(t *testing.T) {
+	model := newModel(t, enasim.Config{})
+	r := newRig(t, sim.VFIOGroup, model)
+	testenv.Must(t, r.SetMTU(9000))
+	r.device.SetManual(true)
+	r.send(datagram(9000, 1))
+	testenv.Must(t, r.SetMTU(1500))
+	r.device.SetManual(false)
+	testenv.Eventually(t, "the frame leaves", func() bool { return len(model.Collect()) == 1 })
+}
+
 func TestEveryWayToTheDevice(t *testing.T) {
 	for _, way := range sim.Ways() {
 		t.Run(string(way), func(t *testing.T) {

@@ -130,6 +130,26 @@ func TestVLANs(t *testing.T) {
 	})
 }
 
+func TestAFullListOfVLANsCanBeReplaced(t *testing.T) {
+	eachPF(t, func(t *testing.T, pf iavfsim.PF) {
+		r := newRig(t, iavfsim.Config{PF: pf, MAC: assigned, Untrusted: true}, "", ethdev.Config{Filter: &ethdev.Filter{VLANs: []uint16{1, 2, 3, 4, 5, 6, 7, 8}}})
+		for _, vlans := range [][]uint16{{11, 12, 13, 14, 15, 16, 17, 18}, {21, 22, 23, 24, 25, 26, 27, 28, 29}} {
+			testenv.Must(t, r.SetFilter(ethdev.Filter{VLANs: vlans}))
+			last := tagged(datagram(assigned, 100), byte(slices.Max(vlans)))
+			if got := r.receive(tagged(datagram(assigned, 100), 1), last); len(got) != 1 || got[0].frame != string(last) {
+				t.Errorf("with %v these arrived: %v", vlans, got)
+			}
+		}
+	})
+}
+
+func TestThePFOutlastsItsHost(t *testing.T) {
+	host, model := sim.New(sim.Config{}), newModel(t, iavfsim.Config{})
+	_, err := host.Attach(model, sim.Slot{})
+	testenv.Must(t, err, host.Close())
+	model.SetMAC(other) // which resets the function; newModel checks for objections
+}
+
 func TestRSSAndVerdicts(t *testing.T) {
 	eachPF(t, func(t *testing.T, pf iavfsim.PF) {
 		r := newRig(t, iavfsim.Config{PF: pf, MAC: assigned}, "", ethdev.Config{Queues: 16, MTU: 9702})
