@@ -78,7 +78,7 @@ func TestBondWithLinux(t *testing.T) {
 			l.failOver()
 			l.expectNoLoss("after the fail-over", "-+")
 
-			testenv.Must(t, l.Left.SetUp("cable0", true))
+			testenv.Must(t, l.Left.SetUp("cable0", true), l.Left.WaitRunning("cable0"))
 			if c.name == "active-backup" {
 				return // without a primary, neither end moves back
 			}

@@ -27,6 +27,9 @@ import (
 
 const (
 	takenPort, keptPort = 5300, 5301
+	// udpAddress is the server's too. Its neighbour entry is permanent, as Linux may drop a
+	// datagram that meets one being flushed.
+	udpAddress = "192.0.2.3"
 	// victimVariable makes a test's process open a port, and wait to be killed.
 	victimVariable = "GOPMD_TEST_VICTIM"
 )
@@ -106,7 +109,10 @@ func awaitKill(t *testing.T, o afxdp.Options) {
 func newHosts(t *testing.T) hosts {
 	h := hosts{t, netlab.Line{Left: netlab.ForTest(t), Right: netlab.ForTest(t)}}
 	testenv.Must(t, netlab.Veth(netlab.End{In: h.Left, Name: "eth"}, netlab.End{In: h.Right, Name: "eth"}, netlab.VethOptions{Queues: 2}),
-		h.Left.AddAddress("eth", netlab.LeftIPv4+"/24", netlab.LeftIPv6+"/64"), h.Right.AddAddress("eth", netlab.RightIPv4+"/24", netlab.RightIPv6+"/64"))
+		h.Left.AddAddress("eth", netlab.LeftIPv4+"/24", netlab.LeftIPv6+"/64"), h.Right.AddAddress("eth", netlab.RightIPv4+"/24", netlab.RightIPv6+"/64", udpAddress+"/24"))
+	testenv.Must(t, h.Left.WithLink("eth", func(link netlink.Link) error {
+		return h.Left.Netlink.NeighSet(&netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: net.ParseIP(udpAddress), HardwareAddr: h.attrs().HardwareAddr})
+	}))
 	testprog.Start(t, h.Left, exec.Command("sleep", "600")) // through which the port finds the veth's other end
 	return h
 }
@@ -222,7 +228,7 @@ type datagrams struct {
 }
 
 func (h hosts) udp(port int) datagrams {
-	d, address := datagrams{t: h.T}, &net.UDPAddr{IP: net.ParseIP(netlab.RightIPv4), Port: port}
+	d, address := datagrams{t: h.T}, &net.UDPAddr{IP: net.ParseIP(udpAddress), Port: port}
 	testenv.Must(h, h.Right.Do(func() (err error) {
 		d.to, err = net.ListenUDP("udp", address)
 		return err

@@ -65,7 +65,7 @@ func TestIsolatedPortSteersByPriority(t *testing.T) {
 
 // The model's wire is a loop, so the opening burst of 32 comes back and meets the rule.
 func TestRuleRunsInHardware(t *testing.T) {
-	p := start(t, "fwd --no-huge --sim mlx5,loopback=1 --tx-first --forward-mode=rxonly --flow-isolate-all --duration=1",
+	p := start(t, "fwd --no-huge --sim mlx5,loopback=1 --tx-first --forward-mode=rxonly --flow-isolate-all --duration=3",
 		"--flow", "0 ingress pattern eth / ipv4 / udp dst is 9 / end actions count / queue index 0 / end").expect(0)
 	testenv.WantText(t, p.Stdout(), "rule 0 in hardware, 32 packets")
 }

@@ -164,9 +164,8 @@ func TestActiveBackup(t *testing.T) {
 			testenv.Eventually(t, "the first is a backup", func() bool { return bonding.Members(l.rt, l.bond.Port)[0].Reason == "it is a backup" })
 		}
 		testenv.Eventually(t, "the duplicates end", func() bool { return flood() == 2 })
-		if s := l.bond.Stats(); s.TxPackets != 2 {
-			t.Errorf("announcements count as the program's: %+v", s)
-		}
+		// A reading is low while an announcement is on its way.
+		testenv.Eventually(t, "only the program's packets count", func() bool { return l.bond.Stats().TxPackets == 2 })
 	}
 }
 
