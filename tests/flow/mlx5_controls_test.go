@@ -189,6 +189,7 @@ func TestMLX5LeavesToSoftwareWhatItLacks(t *testing.T) {
 func TestMLX5RuleMeetsFirmwareFailure(t *testing.T) {
 	rule := flow.Rule{Match: mlx5UDP(7), Queues: []int{1, 2}, HashFields: packet.HashUDPv4, Mark: 1, Count: true, Place: flow.Hardware}
 	for nth, struck := 1, true; struck && !t.Failed(); nth++ {
+		struck = false // should -run leave the subtest out
 		t.Run("", func(t *testing.T) {
 			p, m := onMLX5Model(t, nil, ethdev.Config{})
 			finish := m.FailCommand(mlx5model.CommandFault{Nth: nth, Status: prm.StatusLimitExceeded})
