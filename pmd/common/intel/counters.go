@@ -3,6 +3,7 @@ package intel
 import (
 	"maps"
 	"math"
+	"slices"
 
 	"github.com/gopmd/gopmd/eal/vfio"
 )
@@ -29,31 +30,41 @@ type Counters struct {
 }
 
 // Rebase ignores what was counted since the last Update. Call it after each reset.
-func (c *Counters) Rebase(regs vfio.Registers) { c.read(regs, 0) }
+func (c *Counters) Rebase(regs vfio.Registers) { c.add(c.read(regs.Read32), 0) }
 
 // Update adds what was counted since the last reading.
-func (c *Counters) Update(regs vfio.Registers) {
-	if c.Stale == nil || !c.Stale() {
-		c.read(regs, math.MaxUint64)
+func (c *Counters) Update(regs vfio.Registers) { c.update(regs.Read32) }
+
+func (c *Counters) update(read32 func(int) uint32) {
+	// Stale is asked last, as the reset may come during the reading.
+	if values := c.read(read32); c.Stale == nil || !c.Stale() {
+		c.add(values, math.MaxUint64)
 	}
 }
 
-func (c *Counters) read(regs vfio.Registers, keep uint64) {
+func (c *Counters) read(read32 func(int) uint32) []uint64 {
 	if c.totals == nil {
 		c.last, c.totals = make([]uint64, len(c.List)), map[string]uint64{}
 	}
+	values := slices.Clone(c.last)
 	for i, counter := range c.List {
-		now := uint64(regs.Read32(counter.At))
-		if now == math.MaxUint32 { // the device is gone
+		low := read32(counter.At)
+		if low == math.MaxUint32 { // the device is gone
 			continue
 		}
-		if counter.Bits > 32 {
-			now |= uint64(regs.Read32(counter.At+4)) << 32
+		if values[i] = uint64(low); counter.Bits > 32 {
+			values[i] |= uint64(read32(counter.At+4)) << 32
 		}
-		c.totals[counter.Name] += (now - c.last[i]) & (1<<max(counter.Bits, 32) - 1) & keep
-		if c.Running {
-			c.last[i] = now
-		}
+	}
+	return values
+}
+
+func (c *Counters) add(values []uint64, keep uint64) {
+	for i, counter := range c.List {
+		c.totals[counter.Name] += (values[i] - c.last[i]) & (1<<max(counter.Bits, 32) - 1) & keep
+	}
+	if c.Running {
+		c.last = values
 	}
 }
 
