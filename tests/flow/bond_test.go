@@ -71,8 +71,7 @@ func TestBondWithLinux(t *testing.T) {
 			netlab.CheckPing(t, l.Left, bondAddress)
 			netlab.EchoStream(t, l.Line, bondAddress+":7000", bondAddress+":7000", new(net.Dialer), 1<<19)
 			// From here on, no ARP can tell a bridge where the bond is.
-			l.pin(l.Left, bondAddress, bondMAC)
-			l.pin(l.Right, bondPeerAddress, bondPeerMAC)
+			testenv.Must(t, l.Left.Pin("eth", bondAddress, bondMAC), l.Right.Pin("eth", bondPeerAddress, bondPeerMAC))
 			l.expectNoLoss("at first", c.active)
 
 			l.failOver()
@@ -121,12 +120,6 @@ func newBondLab(t *testing.T, linux netlink.Link, keys string) *bondLab {
 	}))
 	testenv.Must(t, l.ports[1].SetPromiscuous(true))
 	return l
-}
-
-func (l *bondLab) pin(n *netlab.Namespace, address string, mac net.HardwareAddr) {
-	testenv.Must(l.t, n.WithLink("eth", func(link netlink.Link) error {
-		return n.Netlink.NeighSet(&netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: net.ParseIP(address), HardwareAddr: mac})
-	}))
 }
 
 // await waits for the members to be in use or not, as in "+-".

@@ -154,6 +154,9 @@ func mlx5SharesPort(t *testing.T) {
 		arrived := false
 		testenv.Eventually(t, "the datagram", func() bool {
 			p.poll(func(queue int, b mbuf.Buf) {
+				if packet.Ethernet(b.Bytes()).Type() == packet.EtherTypeARP && wantQueue < 0 {
+					return
+				}
 				if arrived = true; pooltest.Bytes(b)[b.Len()-1] != serial || wantQueue >= 0 && queue != wantQueue {
 					t.Errorf("queue %d got %x in place of datagram %d", queue, pooltest.Bytes(b), serial)
 				}
@@ -189,6 +192,10 @@ func mlx5SharesPort(t *testing.T) {
 		t.Errorf("an isolated port warned: %s", &log)
 	}
 
+	// This port takes ARP too, and answers none.
+	eth0, err := net.InterfaceByName("eth0")
+	testenv.Must(t, err)
+	testenv.Must(t, far.Pin("eth1", "192.0.2.1", eth0.HardwareAddr))
 	p = openMLX5(t, rt, pciproxy.Address(0), ethdev.Config{})
 	toPort(8, -1)
 	p.close()

@@ -110,9 +110,7 @@ func newHosts(t *testing.T) hosts {
 	h := hosts{t, netlab.Line{Left: netlab.ForTest(t), Right: netlab.ForTest(t)}}
 	testenv.Must(t, netlab.Veth(netlab.End{In: h.Left, Name: "eth"}, netlab.End{In: h.Right, Name: "eth"}, netlab.VethOptions{Queues: 2}),
 		h.Left.AddAddress("eth", netlab.LeftIPv4+"/24", netlab.LeftIPv6+"/64"), h.Right.AddAddress("eth", netlab.RightIPv4+"/24", netlab.RightIPv6+"/64", udpAddress+"/24"))
-	testenv.Must(t, h.Left.WithLink("eth", func(link netlink.Link) error {
-		return h.Left.Netlink.NeighSet(&netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: net.ParseIP(udpAddress), HardwareAddr: h.attrs().HardwareAddr})
-	}))
+	testenv.Must(t, h.Left.Pin("eth", udpAddress, h.attrs().HardwareAddr))
 	testprog.Start(t, h.Left, exec.Command("sleep", "600")) // through which the port finds the veth's other end
 	return h
 }

@@ -31,7 +31,7 @@ func (c *cluster) checkForwarding(t *testing.T) {
 	testenv.Must(t, c.network.WithLink("wire", func(link netlink.Link) error {
 		index := link.Attrs().Index
 		addresses = slices.Concat(link.Attrs().HardwareAddr, mac)
-		testenv.Must(t, c.network.Netlink.NeighSet(&netlink.Neigh{LinkIndex: index, IP: net.ParseIP(podAddress), HardwareAddr: mac, State: netlink.NUD_PERMANENT}))
+		testenv.Must(t, c.network.Pin("wire", podAddress, mac))
 		return c.network.Do(func() error {
 			fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 			testenv.Must(t, err)

@@ -60,7 +60,9 @@ func soakLength(t *testing.T) time.Duration {
 
 func soakSeed(t *testing.T) uint64 {
 	text := strings.TrimSpace(os.Getenv("GOPMD_SEED"))
-	if text == "" {
+	if text == "" && os.Getenv("GOPMD_SOAK") == "" {
+		return 1
+	} else if text == "" {
 		return rand.Uint64()
 	}
 	seed, err := strconv.ParseUint(text, 10, 64)

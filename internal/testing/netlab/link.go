@@ -3,6 +3,7 @@ package netlab
 import (
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -58,6 +59,13 @@ func (n *Namespace) WaitRunning(name string) error {
 			return err
 		}
 	}
+}
+
+// Pin gives an interface a permanent neighbour, for which Linux sends no ARP.
+func (n *Namespace) Pin(name, address string, mac net.HardwareAddr) error {
+	return n.WithLink(name, func(link netlink.Link) error {
+		return n.Netlink.NeighSet(&netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: net.ParseIP(address), HardwareAddr: mac})
+	})
 }
 
 // AddAddress gives an interface addresses such as "192.0.2.1/24" and
