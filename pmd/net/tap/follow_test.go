@@ -111,6 +111,22 @@ func TestMovedTapIsFollowedAndKeepsNoNamespaceAlive(t *testing.T) {
 	r.awaitLink(port, "deleted")
 }
 
+// No event tells of a namespace's end, and those of other interfaces must not hide it.
+func TestMovedTapIsSeenToGoAmidOtherEvents(t *testing.T) {
+	r := newRig(t)
+	port, _ := r.open("net_tap0,iface=tap", ethdev.Config{})
+	away := silentNamespace(t)
+	testenv.Must(t, netlab.Veth(netlab.End{In: r.net, Name: "a"}, netlab.End{In: r.net, Name: "b"}, netlab.VethOptions{}), r.net.Move("tap", away))
+	r.awaitLink(port, "is down")
+	away.Close()
+	mtu := 0
+	testenv.Eventually(t, "the tap is known to be deleted", func() bool {
+		mtu ^= 1
+		testenv.Must(t, r.net.SetMTU("a", 2000+mtu))
+		return strings.Contains(port.Link().Reason, "deleted")
+	})
+}
+
 func TestLackOfDescriptorsNamesItsRemedy(t *testing.T) {
 	r := newRig(t)
 	var limit unix.Rlimit
