@@ -97,6 +97,7 @@ func checkNoAllocation(r *rig) {
 				r.receive(p.from, 0, minWindow)
 				p.from.tx[0].Send(nil)
 			}
+			doze(r, p.from.rx[0], bursts)
 		}
 	}
 	traffic() // a driver may grow its scratch space at first
@@ -111,8 +112,22 @@ func checkNoAllocation(r *rig) {
 	}
 }
 
-// burstAllocations counts, by function, the heap allocations made inside Send and
-// Receive. Unlike [testing.AllocsPerRun] it ignores peers and device models
+// doze has a Sleeper arm and disarm a quiet queue on most of its turns.
+func doze(r *rig, rx *ethdev.RxQueue, turns int) {
+	sleeper, err := ethdev.NewSleeper(context.Background(), rx)
+	r.must(err)
+	defer sleeper.Close()
+	for turn := range turns {
+		if turn == turns/4 {
+			time.Sleep(time.Millisecond) // longer than the quiet that it waits for
+		}
+		sleeper.WakeWithin(time.Microsecond)
+		sleeper.Polled(0)
+	}
+}
+
+// burstAllocations counts, by function, the heap allocations made inside Send, Receive
+// and a sleep. Unlike [testing.AllocsPerRun] it ignores peers and device models
 // that run in other goroutines.
 func burstAllocations() map[string]int64 {
 	runtime.GC() // publishes the profile
@@ -131,7 +146,7 @@ func burstAllocations() map[string]int64 {
 			if site == "" && !strings.HasPrefix(frame.Function, "runtime.") {
 				site = frame.Function
 			}
-			if strings.HasSuffix(frame.Function, "/ethdev.(*RxQueue).Receive") || strings.HasSuffix(frame.Function, "/ethdev.(*TxQueue).Send") {
+			if _, method, _ := strings.Cut(frame.Function, "/ethdev."); method == "(*RxQueue).Receive" || method == "(*TxQueue).Send" || method == "(*Sleeper).Polled" {
 				counts[site] += record.AllocObjects
 				break
 			}

@@ -21,21 +21,19 @@ func New() (FD, error) {
 	return FD(fd), nil
 }
 
+// one is shared, as the race detector would move a local array to the heap.
+var one = binary.NativeEndian.AppendUint64(nil, 1)
+
 // Signal makes fd readable. An eventfd refuses only if it already is.
-func (fd FD) Signal() {
-	var one [8]byte
-	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _ = unix.Write(int(fd), one[:])
-}
+func (fd FD) Signal() { _, _ = unix.Write(int(fd), one) }
 
 // Clear makes fd unreadable, and reports whether it was signalled. Where
 // the kernel has RWF_NOWAIT for eventfds, it returns at once even if a process
 // that shares fd has made it blocking.
 func (fd FD) Clear() bool {
-	var count [8]byte
-	n, err := unix.Preadv2(int(fd), [][]byte{count[:]}, -1, unix.RWF_NOWAIT)
-	if err != nil && err != unix.EAGAIN && !fd.lacks(unix.POLLIN) {
-		n, _ = unix.Read(int(fd), count[:])
+	n, errno := fd.readNoWait()
+	if errno != 0 && errno != unix.EAGAIN && !fd.lacks(unix.POLLIN) {
+		n, _ = unix.Read(int(fd), make([]byte, 8))
 	}
 	return n > 0
 }

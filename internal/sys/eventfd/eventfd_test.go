@@ -27,6 +27,9 @@ func TestSignalAndClear(t *testing.T) {
 	if first, second := fd.Clear(), fd.Clear(); !first || second {
 		t.Errorf("clearing twice reports %t and %t", first, second)
 	}
+	if n := testing.AllocsPerRun(100, func() { fd.Signal(); fd.Clear() }); n != 0 {
+		t.Errorf("a wake-up allocates %v times", n)
+	}
 	if flags, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); flags != unix.FD_CLOEXEC {
 		t.Error("a child process would inherit it")
 	}
