@@ -20,11 +20,10 @@ const (
 	mailAck       = 1 << 1 // ACK
 	mailOurs      = 1 << 2 // VFU
 	mailArrived   = 1 << 4 // PFSTS
-	mailTaken     = 1 << 5 // PFACK
 	mailResetting = 1 << 6 // RSTI
 	mailWasReset  = 1 << 7 // RSTD
 
-	mailClearedByReading = mailArrived | mailTaken | mailWasReset
+	mailClearedByReading = mailArrived | mailWasReset
 )
 
 // A message's first word has its type, a small argument from bit 16 on, and flags.
@@ -44,7 +43,7 @@ const (
 // MaxGroups is how many multicast hashes a message holds.
 const MaxGroups = 30
 
-const mailTimeout, resetTimeout = 3 * time.Second, 100 * time.Millisecond
+const mailTimeout, resendAfter, resetTimeout = 3 * time.Second, 50 * time.Millisecond, 100 * time.Millisecond
 
 var (
 	// ErrRefused means that the PF answered a request with no.
@@ -101,24 +100,37 @@ func (m *Mailbox) receive() (message [16]uint32, ok bool) {
 	return message, true
 }
 
-// Call sends a request of up to 16 words, and returns the answer.
-func (m *Mailbox) Call(request ...uint32) (answer [16]uint32, err error) {
-	if m.NeedsReset() {
-		return answer, errNoPF
+// send marks the mailbox stale if it fails.
+func (m *Mailbox) send(request []uint32) {
+	if m.lock() != nil {
+		return
 	}
-	if err := m.lock(); err != nil {
-		return answer, err
-	}
-	m.seen &^= mailArrived | mailTaken
+	m.seen &^= mailArrived
 	for i, word := range request {
 		m.Regs.Write32(m.Memory+4*i, word)
 	}
 	m.Regs.Write32(m.Control, mailRequest)
-	err = m.await(func() (ok bool) {
-		if m.status()&mailTaken != 0 {
-			answer, ok = m.receive()
+}
+
+// Call sends a request of up to 16 words, and returns the answer. The PF may get the request twice:
+// it writes its own messages, as for a link change, over a request or an answer that is still unread.
+func (m *Mailbox) Call(request ...uint32) (answer [16]uint32, err error) {
+	if m.NeedsReset() {
+		return answer, errNoPF
+	}
+	m.send(request)
+	var disturbed time.Time
+	err = m.await(func() (arrived bool) {
+		switch answer, arrived = m.receive(); {
+		case arrived && uint16(answer[0]) == uint16(request[0]) && answer[0]&(messageDone|messageRefused) != 0:
+			return true
+		case arrived && disturbed.IsZero():
+			disturbed = time.Now()
+		case !disturbed.IsZero() && time.Since(disturbed) > resendAfter:
+			disturbed = time.Time{}
+			m.send(request)
 		}
-		return ok && uint16(answer[0]) == uint16(request[0]) && answer[0]&(messageDone|messageRefused) != 0
+		return false
 	})
 	if err == nil && answer[0]&messageRefused != 0 {
 		m.stale = answer[0]&messageClear == 0 && request[0] != messageReset
