@@ -1,7 +1,6 @@
 package ethdevtest
 
 import (
-	"encoding/binary"
 	"fmt"
 	"runtime"
 	"slices"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/gopmd/gopmd/eal"
 	"github.com/gopmd/gopmd/ethdev"
+	"github.com/gopmd/gopmd/internal/sys/eventfd"
 	"github.com/gopmd/gopmd/internal/testing/pooltest"
 	"github.com/gopmd/gopmd/mbuf"
 	"github.com/gopmd/gopmd/packet"
@@ -23,8 +23,6 @@ import (
 type flaw string
 
 const modelDepth = 256
-
-var signal = binary.NativeEndian.AppendUint64(nil, 1)
 
 // model is a loopback device that copies. It is right but for its flaw.
 type model struct {
@@ -144,7 +142,7 @@ func (m *model) Arm(*ethdev.Queue) (fd int, ready bool) {
 
 func (m *model) Disarm(*ethdev.Queue) {
 	if m.flaw != "never disarms" {
-		_, _ = unix.Read(m.event, make([]byte, len(signal)))
+		eventfd.FD(m.event).Clear()
 	}
 }
 
@@ -168,7 +166,7 @@ func (m *model) Send(q *ethdev.Queue, bufs []mbuf.Buf) (n int) {
 		m.visible = before
 	}
 	if n > 0 && m.head == before && m.flaw != "never wakes" {
-		_, _ = unix.Write(m.event, signal)
+		eventfd.FD(m.event).Signal()
 	}
 	return n
 }
