@@ -63,6 +63,8 @@ type Model struct {
 	Unicast int
 	// Untrusted says that the administrator has set its address, so that it may add none.
 	Untrusted bool
+	// LastRoom has each further address asked for twice, as after a ping, with room for only the first.
+	LastRoom bool
 
 	bus       sim.Bus
 	doorbells barrier.Region // the tails
@@ -280,5 +282,5 @@ func (m *Model) filterAddress(operation uint32) bool {
 	if m.Unicast++; operation == removeAll {
 		m.Unicast = 0
 	}
-	return true
+	return !m.LastRoom || operation == removeAll
 }

@@ -115,13 +115,16 @@ func (m *Mailbox) send(request []uint32) {
 // Call sends a request of up to 16 words, and returns the answer. The PF may get the request twice:
 // it writes its own messages, as for a link change, over a request or an answer that is still unread.
 func (m *Mailbox) Call(request ...uint32) (answer [16]uint32, err error) {
-	if m.NeedsReset() {
+	greeting := request[0] == messageReset // until which no message has messageClear
+	if !greeting && m.NeedsReset() {
 		return answer, errNoPF
 	}
 	m.send(request)
 	var disturbed time.Time
 	err = m.await(func() (arrived bool) {
 		switch answer, arrived = m.receive(); {
+		case arrived && !greeting && answer[0]&messageClear == 0:
+			m.stale = true
 		case arrived && uint16(answer[0]) == uint16(request[0]) && answer[0]&(messageDone|messageRefused) != 0:
 			return true
 		case arrived && disturbed.IsZero():
@@ -133,7 +136,6 @@ func (m *Mailbox) Call(request ...uint32) (answer [16]uint32, err error) {
 		return false
 	})
 	if err == nil && answer[0]&messageRefused != 0 {
-		m.stale = answer[0]&messageClear == 0 && request[0] != messageReset
 		err = ErrRefused
 	}
 	return answer, err

@@ -213,7 +213,10 @@ func TestVirtualFunctionsFurtherAddresses(t *testing.T) {
 	r.device.Do(func() { r.model.Untrusted = true })
 	testenv.WantError(t, r.SetFilter(ethdev.Filter{Unicast: addresses}), "trust on")
 	testenv.Must(t, r.SetFilter(ethdev.Filter{VLANs: []uint16{7}}))
-	r.device.Do(func() { r.model.Untrusted = false })
+	r.device.Do(func() { r.model.Untrusted, r.model.LastRoom = false, true })
+	testenv.WantError(t, r.SetFilter(ethdev.Filter{Unicast: addresses}), "refused")
+	want(0)
+	r.device.Do(func() { r.model.LastRoom = false })
 	for _, n := range []int{2, 0, 2, 1} {
 		testenv.Must(t, r.SetFilter(ethdev.Filter{Unicast: addresses[:n]}))
 		want(n)

@@ -193,6 +193,9 @@ func (v *virtual) sendUnicast(addresses []packet.MAC) error {
 	for i := 0; err == nil && i < len(addresses); i++ {
 		err = ask(requestAddUnicast, addresses[i])
 	}
+	if errors.Is(err, intel.ErrRefused) && !v.added {
+		_ = ask(requestNoUnicast, v.info.MAC) // a request that was sent twice may have been granted once
+	}
 	return err
 }
 
