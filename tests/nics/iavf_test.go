@@ -1,6 +1,7 @@
 package nics
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -42,7 +43,12 @@ func TestLinuxOnIAVF(t *testing.T) {
 	for _, f := range functions {
 		name := m.checkLinux(t, f.nic)
 		testenv.WantText(t, m.run(t, "ethtool %s", name), map[iavfsim.PF]string{iavfsim.Ice: "100000Mb/s", iavfsim.I40e: "10000Mb/s"}[f.pf])
-		theirs = append(theirs, f.commands(t)...)
+		sent := f.commands(t)
+		testenv.Eventually(t, "Linux's watchdog to ask for the counters", func() bool {
+			sent = append(sent, f.Commands()...)
+			return slices.Contains(sent, "GET_STATS")
+		})
+		theirs = append(theirs, sent...)
 		f.ResetByPF(true)
 		testenv.Eventually(t, "Linux to recover from a reset", func() bool { return strings.Contains(strings.Join(f.Commands(), " "), "ENABLE_QUEUES") })
 		m.bind(t, f.nic, "vfio-pci")
