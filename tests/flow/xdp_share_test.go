@@ -53,7 +53,16 @@ func xdpSharesPort(t *testing.T) {
 			}
 			h := newHosts(t)
 			taken, kept := h.udp(takenPort), h.udp(keptPort)
-			defer h.keepTalking(h.udp(keptPort + 1))()
+			var sending sync.Mutex
+			defer h.keepTalking(h.udp(keptPort+1), &sending)()
+			// Whatever the native program, a veth may lose a frame that arrives as it is detached.
+			detaching := func(end func()) {
+				if mode == afxdp.ModeNative {
+					sending.Lock()
+					defer sending.Unlock()
+				}
+				end()
+			}
 			settings := h.settings()
 
 			port := openXDP(t, h.Right, options, ethdev.Config{Isolated: true})
@@ -73,7 +82,7 @@ func xdpSharesPort(t *testing.T) {
 			_, err = port.AddRule(takeUDP)
 			testenv.Must(t, err, port.SetLinkUp(false))
 			h.linuxWorks(kept)
-			testenv.Must(t, port.Close())
+			detaching(func() { testenv.Must(t, port.Close()) })
 			h.linuxWorks(taken, kept)
 			if now := h.settings(); now != settings {
 				t.Errorf("the link was\n%s\nand is left as\n%s", settings, now)
@@ -85,8 +94,10 @@ func xdpSharesPort(t *testing.T) {
 			taken.send("for the victim")
 			victim.Await("got a packet")
 			h.linuxWorks(kept)
-			victim.Kill()
-			testenv.Eventually(t, "the program and promiscuous mode end", func() bool { return !h.attrs().Xdp.Attached && h.attrs().Promisc == 0 })
+			detaching(func() {
+				victim.Kill()
+				testenv.Eventually(t, "the program and promiscuous mode end", func() bool { return !h.attrs().Xdp.Attached && h.attrs().Promisc == 0 })
+			})
 			h.linuxWorks(taken, kept)
 		})
 	}
@@ -174,7 +185,7 @@ func (h hosts) portGets(port *ethdev.Port, from datagrams, n int) {
 
 // keepTalking holds one TCP connection, as an SSH session would, and sends datagrams
 // beside it, which nothing sends again. It returns the check that all of them arrived.
-func (h hosts) keepTalking(beside datagrams) (check func()) {
+func (h hosts) keepTalking(beside datagrams, sending *sync.Mutex) (check func()) {
 	var listener net.Listener
 	var client net.Conn
 	testenv.Must(h, h.Right.Do(func() (err error) {
@@ -201,8 +212,10 @@ func (h hosts) keepTalking(beside datagrams) (check func()) {
 				h.Errorf("the connection broke at message %d", i)
 				return
 			}
+			sending.Lock()
 			beside.send(fmt.Sprint(i))
-			if got, err := beside.read(); string(got) != fmt.Sprint(i) {
+			got, err := beside.read()
+			if sending.Unlock(); string(got) != fmt.Sprint(i) {
 				h.Errorf("datagram %d arrived as %q: %v", i, got, err)
 				return
 			}

@@ -64,8 +64,9 @@ type Options struct {
 	// driver for up to that many packets, at most 65535, instead of awaiting an interrupt.
 	BusyBudget int
 	// Coalesce (coalesce_usecs) is how long a frame that closely follows another
-	// may wait on a veth, so that the kernel delivers a batch: 50 µs by default, at
-	// most 100, none if negative (coalesce_usecs=0). The interface's first port decides.
+	// may wait on a veth, so that the kernel delivers a batch: at most 100 µs, and none
+	// if negative (coalesce_usecs=0). The default is 50 µs, but none if the port
+	// leaves queues or packets to Linux. The interface's first port decides.
 	Coalesce time.Duration
 	// IgnoreVLAN (ignore_vlan) says that the link carries no VLAN tags, so that the
 	// port opens even where it could not keep them.
@@ -88,7 +89,7 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 	o := Options{Name: args.Name(), StartQueue: -1}
 	var mode string
 	var pinned bool
-	shared, coalesce := true, int(defaultCoalesce.Microseconds())
+	shared, coalesce := true, -1
 	args.Text("iface", &o.Interface)
 	args.Int("start_queue", &o.StartQueue, 0, maxQueue)
 	args.Int("queue_count", &o.QueueCount, 1, maxQueue)
@@ -105,7 +106,9 @@ func openArgs(rt *eal.Runtime, args *eal.DeviceArgs, config ethdev.Config) (*eth
 		return nil, err
 	}
 	o.Mode, o.PrivateUMEM = map[string]Mode{"drv": ModeNative, "skb": ModeGeneric}[mode], !shared
-	o.Coalesce = cmp.Or(time.Duration(coalesce)*time.Microsecond, -1)
+	if coalesce >= 0 {
+		o.Coalesce = cmp.Or(time.Duration(coalesce)*time.Microsecond, -1)
+	}
 	return ethdev.NewPort(rt, driverName, o.Name, config, func(s ethdev.Setup) (ethdev.Backend, error) {
 		o := o // the port may start again with other queues
 		switch {

@@ -152,8 +152,9 @@ func TestCoalescingEndsWithThePort(t *testing.T) {
 		}))
 		return n
 	}
+	var config ethdev.Config
 	check := func(keys string, want int) {
-		a := l.open(keys, ethdev.Config{})
+		a := l.open(keys, config)
 		if log := l.log.String(); strings.Contains(log, "not coalescing") && !strings.Contains(log, "GRO") {
 			t.Skip("needs Linux 6.13: " + log)
 		}
@@ -164,6 +165,13 @@ func TestCoalescingEndsWithThePort(t *testing.T) {
 	}
 	check("a", 3)
 	check("a,coalesce_usecs=0", 0)
+	check("a,filter_proto=udp", 0) // Linux's frames must not be held
+	check("a,queue_count=2", 0)
+	check("a,queue_count=3", 3)
+	check("a,filter_proto=udp,coalesce_usecs=50", 3)
+	config.Isolated = true
+	check("a", 0)
+	config.Isolated = false
 	l.must(l.net.Run(exec.Command(testenv.Program(t, "ethtool", "ethtool"), "-K", "a", "gro", "on")))
 	check("a", 0)
 }

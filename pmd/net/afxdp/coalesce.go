@@ -21,7 +21,9 @@ const (
 // program, so that not even a killed process leaves the setting behind.
 func (d *device) coalescing(p *program, attach func(*program) error) error {
 	pause := cmp.Or(d.options.Coalesce, defaultCoalesce)
-	if d.Kind != "veth" || pause < 0 {
+	// A veth discards what it holds when the program goes, and that must not be Linux's traffic.
+	sharing := d.setup.Isolated || !d.options.Filter.empty() || d.leavesQueues()
+	if d.Kind != "veth" || pause < 0 || sharing && d.options.Coalesce == 0 {
 		return attach(p)
 	}
 	before, why := netdev.Pollers(d.Index)

@@ -201,6 +201,8 @@ func (d *device) checkMTU(pieces int) error {
 	return nil
 }
 
+func (d *device) leavesQueues() bool { return d.options.StartQueue > 0 || d.span < d.State().RxQueues }
+
 func (d *device) checkQueues() error {
 	rx, tx := d.State().RxQueues, d.State().TxQueues
 	first := d.options.StartQueue
@@ -208,7 +210,7 @@ func (d *device) checkQueues() error {
 		return fmt.Errorf("interface %q has %d receive and %d transmit queues, and the port needs those from queue %d to queue %d: add some with ethtool -L, or use fewer",
 			d.Name, rx, tx, first, first+d.setup.Queues-1)
 	}
-	if first > 0 || d.span < rx {
+	if d.leavesQueues() {
 		d.log.Warn().Int("queues", rx).Int("first", first).Int("served", min(d.span, rx-first)).
 			Msg("the interface has receive queues that this port does not serve, and their packets go to Linux: steer traffic with ethtool -X or -N, or have a port serve them")
 	}
