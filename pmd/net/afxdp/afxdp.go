@@ -66,7 +66,7 @@ type Options struct {
 	// Coalesce (coalesce_usecs) is how long a frame that closely follows another
 	// may wait on a veth, so that the kernel delivers a batch: at most 100 µs, and none
 	// if negative (coalesce_usecs=0). The default is 50 µs, but none if the port
-	// leaves queues or packets to Linux. The interface's first port decides.
+	// leaves queues or packets to Linux. The interface's first port sets the delay.
 	Coalesce time.Duration
 	// IgnoreVLAN (ignore_vlan) says that the link carries no VLAN tags, so that the
 	// port opens even where it could not keep them.

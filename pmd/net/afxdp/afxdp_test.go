@@ -172,6 +172,13 @@ func TestCoalescingEndsWithThePort(t *testing.T) {
 	config.Isolated = true
 	check("a", 0)
 	config.Isolated = false
+	first := l.open("a", config)
+	joined := l.open("a,start_queue=1", ethdev.Config{Isolated: true})
+	if n := deferred(); n != 0 {
+		t.Errorf("%d pollers stay deferred after an isolated port has joined", n)
+	}
+	joined.close()
+	first.close()
 	l.must(l.net.Run(exec.Command(testenv.Program(t, "ethtool", "ethtool"), "-K", "a", "gro", "on")))
 	check("a", 0)
 }

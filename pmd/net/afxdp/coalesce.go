@@ -21,9 +21,7 @@ const (
 // program, so that not even a killed process leaves the setting behind.
 func (d *device) coalescing(p *program, attach func(*program) error) error {
 	pause := cmp.Or(d.options.Coalesce, defaultCoalesce)
-	// A veth discards what it holds when the program goes, and that must not be Linux's traffic.
-	sharing := d.setup.Isolated || !d.options.Filter.empty() || d.leavesQueues()
-	if d.Kind != "veth" || pause < 0 || sharing && d.options.Coalesce == 0 {
+	if d.Kind != "veth" || pause < 0 || d.sparesLinux() {
 		return attach(p)
 	}
 	before, why := netdev.Pollers(d.Index)
@@ -34,7 +32,7 @@ func (d *device) coalescing(p *program, attach func(*program) error) error {
 		why = errors.New("GRO is on, so the setting would outlive the port")
 	}
 	if why == nil {
-		why = d.deferPollers(pause)
+		why = d.deferPollers(p, pause)
 	}
 	if why != nil {
 		d.log.Info().AnErr("cause", why).Msg("not coalescing received frames")
@@ -42,11 +40,27 @@ func (d *device) coalescing(p *program, attach func(*program) error) error {
 	return nil
 }
 
-func (d *device) deferPollers(pause time.Duration) error {
+// sparesLinux reports whether no frame may wait. A veth discards those that do when the
+// program goes, and by default that must not be Linux's traffic.
+func (d *device) sparesLinux() bool {
+	return d.options.Coalesce == 0 && (d.setup.Isolated || !d.options.Filter.empty() || d.leavesQueues())
+}
+
+// endCoalescing is for a port that joins the program. It needs the commons.
+func (d *device) endCoalescing(p *program) {
+	if d.sparesLinux() {
+		for _, id := range p.deferred {
+			_ = netdev.Defer(id, 0) // a poller ends if the interface goes down
+		}
+		p.deferred = nil
+	}
+}
+
+func (d *device) deferPollers(p *program, pause time.Duration) error {
 	pollers, err := netdev.Pollers(d.Index)
 	for _, poller := range pollers {
 		if !poller.Deferred { // or else the interface has a setting of its own
-			err = cmp.Or(err, netdev.Defer(poller.ID, pause))
+			err, p.deferred = cmp.Or(err, netdev.Defer(poller.ID, pause)), append(p.deferred, poller.ID)
 		}
 	}
 	return err

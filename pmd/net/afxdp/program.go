@@ -38,6 +38,7 @@ type program struct {
 	id        ebpf.ProgramID
 	users     []*device
 	turnedOff []string // offloads, to be turned on again
+	deferred  []uint32 // the pollers that it made coalesce
 }
 
 // attached returns the interface's program, or 0, and whether it may run in its driver.
@@ -95,6 +96,7 @@ func (d *device) attach() error {
 		for _, user := range p.users {
 			err = errors.Join(err, user.yield(d))
 		}
+		d.endCoalescing(p)
 		if d.program, p.users = p, append(p.users, d); err == nil && d.setup.Isolated {
 			err = d.reload()
 		}

@@ -43,8 +43,8 @@ func Pollers(ifindex int) (pollers []Poller, err error) {
 }
 
 // Defer makes a poller that has just had work run next after pause, instead of
-// at the next packet. A run that finds nothing ends that.
+// at the next packet. A run that finds nothing ends that, and so does a pause of 0.
 func Defer(id uint32, pause time.Duration) error {
-	_, err := call("netdev", commandSet, unix.NLM_F_ACK, attr(attrID, id), attr(attrDeferHardIRQs, 1), attr(attrFlushTimeout, uint32(pause.Nanoseconds())))
+	_, err := call("netdev", commandSet, unix.NLM_F_ACK, attr(attrID, id), attr(attrDeferHardIRQs, uint32(min(pause, 1))), attr(attrFlushTimeout, uint32(pause.Nanoseconds())))
 	return err
 }
