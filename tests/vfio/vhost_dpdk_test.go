@@ -142,8 +142,13 @@ func TestVhostRestartsUnderDPDK(t *testing.T) {
 		t.Run(keys, func(t *testing.T) {
 			socket := lab.path("s")
 			defer os.Remove(socket)
-			kill := lab.forward(t, "--vdev", "net_vhost0,client=1,iface="+socket, "--rxq=2", "--txq=2", "--tx-first")
+			args := []string{"--vdev", "net_vhost0,client=1,iface=" + socket, "--rxq=2", "--txq=2"}
+			// The first back end sends nothing, as DPDK discards what arrives while its port starts.
+			kill := lab.forward(t, args...)
 			frontEnd := echoingVirtioUser(t, socket, keys, "--no-flush-rx")
+			testenv.Eventually(t, "the port to start", func() bool { return strings.Contains(frontEnd.Output(), "RX-packets") })
+			kill()
+			kill = lab.forward(t, append(args, "--tx-first")...)
 			testenv.Eventually(t, "frames to circle", func() bool { return flowing.MatchString(frontEnd.Output()) })
 			kill()
 			openVhostPort(t, vhost.Options{Socket: socket, Client: true}).echo(t, 0xff, 5000, 1514)
